@@ -1,0 +1,1 @@
+//! Gateways, which take keys from plain datagrams.

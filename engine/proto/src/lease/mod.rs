@@ -1,0 +1,1 @@
+//! Who may serve which range, and until when.

@@ -1,0 +1,1 @@
+//! Bounds of sealing and of the control link.

@@ -1,0 +1,1 @@
+//! The ring layer: which keys each node intends to own.

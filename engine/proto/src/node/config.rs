@@ -1,0 +1,43 @@
+//! What a node is told when it starts.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Incarnation, Name, route::TableConfig, wire::Keyring};
+
+/// What a cluster does when its nodes disagree about who is alive.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Consistency {
+    /// A key never has two owners; a minority stops serving.
+    #[default]
+    Exclusive,
+    /// Every side of a partition keeps serving; there are no epochs.
+    Available,
+}
+
+/// The settings of one process.
+#[derive(Clone, Debug)]
+pub struct NodeConfig {
+    /// Nodes with different cluster names never mix.
+    pub cluster_name: Name,
+    /// Shown to people.
+    pub name: Name,
+    /// The advertised control address.
+    pub address: SocketAddr,
+    /// How many event loops the node runs.
+    pub shards: u8,
+    /// Found a cluster of this kind, unless the node belongs to one or finds one.
+    pub init: Option<Consistency>,
+    /// The cluster keys.
+    pub keys: Keyring,
+    /// The largest UDP payload between nodes.
+    pub datagram_bytes: usize,
+    /// The size and budget of the routing tables.
+    pub tables: TableConfig,
+    /// Must come from the system's random generator: nonces and leases depend on it.
+    pub incarnation: Incarnation,
+    /// Seeds every other random choice.
+    pub seed: u64,
+}

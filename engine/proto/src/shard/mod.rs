@@ -1,0 +1,1 @@
+//! The one packet routine: bytes and time in; deliver, forward or drop out.

@@ -1,0 +1,78 @@
+//! What the control plane tells the shards.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ClusterId, Id, Name, Peer, Range, Session, Time, route::Routes, wire::Keyring};
+
+/// A fencing token: a key's epoch rises whenever its owner changes. It is a 16-bit generation
+/// above a 48-bit counter, and always zero in a cluster that chose availability.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct Epoch(pub u64);
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Permission to handle the keys of `range` while the clock reads less than `until`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Served {
+    /// The keys.
+    pub range: Range,
+    /// Their epoch.
+    pub epoch: Epoch,
+    /// When the lease ends.
+    pub until: Time,
+}
+
+/// The direct link to a neighbour is down, so its traffic goes through another node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Relay {
+    /// The neighbour.
+    pub target: Session,
+    /// The node that reaches it.
+    pub via: Peer,
+}
+
+/// An immutable view of the cluster, which shards read without locks.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    /// Rises with each snapshot. A shard reports it once no handler runs under an earlier one.
+    pub serial: u64,
+    /// This node. Its ID is meaningless until it has joined.
+    pub me: Peer,
+    /// This node's name.
+    pub name: Name,
+    /// The cluster, once known.
+    pub cluster: Option<ClusterId>,
+    /// The keys that seal and open datagrams.
+    pub keys: Keyring,
+    /// What this node may handle. The ranges do not overlap.
+    pub served: Vec<Served>,
+    /// Keys that wait here whenever they are not served: those that the node intends to own, and
+    /// those that it is handing over.
+    pub held: Vec<Range>,
+    /// Where every other key goes.
+    pub routes: Arc<Routes>,
+    /// Neighbours that are reached through another node.
+    pub relays: Vec<Relay>,
+}
+
+impl Snapshot {
+    /// The lease on `key`, which may have ended: compare its `until` with a fresh clock reading.
+    #[inline]
+    pub fn lease(&self, key: Id) -> Option<&Served> {
+        self.served.iter().find(|served| served.range.contains(key))
+    }
+
+    /// Whether a message for `key` waits here when it cannot be served.
+    #[inline]
+    pub fn holds(&self, key: Id) -> bool {
+        self.held.iter().any(|range| range.contains(key))
+    }
+}
