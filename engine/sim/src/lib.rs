@@ -1,1 +1,20 @@
-//! ringway
+//! Runs ringway's own protocol and packet routine on a fake clock, network and disk.
+//!
+//! A [`World`] holds the nodes and replays exactly from its seed. The other modules are the
+//! experiments behind `ringway simulate`.
+#![forbid(unsafe_code)]
+
+pub mod balance;
+pub mod churn;
+pub mod faults;
+pub mod hops;
+pub mod rejoin;
+pub mod rings;
+
+/// Why a simulation gave no result.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// An option is out of range. The text names it.
+    #[error("{0}")]
+    BadOption(String),
+}

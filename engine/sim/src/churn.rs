@@ -1,0 +1,1 @@
+//! Table and liveness traffic while nodes come and go.

@@ -1,0 +1,1 @@
+//! A returning node reconciles its saved table.
