@@ -1,0 +1,235 @@
+//! The settings of a node.
+
+use std::{
+    io,
+    net::{SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use ringway_proto::limits::DATAGRAM_BYTES_DEFAULT;
+
+use crate::{Consistency, Error, Gateway, Handler, Io, Keyring, Message, Node, Pinning};
+
+pub(crate) type MakeHandler = Arc<dyn Fn(usize) -> Box<dyn Handler> + Send + Sync>;
+pub(crate) type Resolve = Arc<dyn Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) enum KeySource {
+    File(PathBuf),
+    Given(Keyring),
+}
+
+/// The settings of a node, from [`Node::builder`]. [`Builder::start`] checks them.
+///
+/// A node needs the cluster keys, and on its first start either [`Builder::init`] or
+/// [`Builder::join`]. All else has a default.
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    pub(crate) init: bool,
+    pub(crate) consistency: Consistency,
+    pub(crate) join: Vec<String>,
+    pub(crate) keys: Option<KeySource>,
+    pub(crate) data_dir: Option<PathBuf>,
+    pub(crate) cluster: String,
+    pub(crate) name: Option<String>,
+    pub(crate) listen: Option<SocketAddr>,
+    pub(crate) advertise: Option<SocketAddr>,
+    pub(crate) client: Option<SocketAddr>,
+    pub(crate) shards: Option<usize>,
+    pub(crate) io: Io,
+    pub(crate) table_budget: Option<u32>,
+    pub(crate) gateways: Vec<Gateway>,
+    pub(crate) forward_to: Option<SocketAddr>,
+    pub(crate) gateway_nap: Duration,
+    pub(crate) gso: bool,
+    pub(crate) gro: bool,
+    pub(crate) busy_poll: Duration,
+    pub(crate) datagram_bytes: usize,
+    pub(crate) pinning: Pinning,
+    pub(crate) resolve: Resolve,
+    pub(crate) handler: Option<MakeHandler>,
+}
+
+impl Builder {
+    pub(crate) fn new() -> Builder {
+        Builder {
+            init: false,
+            consistency: Consistency::default(),
+            join: Vec::new(),
+            keys: None,
+            data_dir: None,
+            cluster: "ringway".into(),
+            name: None,
+            listen: None,
+            advertise: None,
+            client: None,
+            shards: None,
+            io: Io::Auto,
+            table_budget: None,
+            gateways: Vec::new(),
+            forward_to: None,
+            gateway_nap: crate::limits::GATEWAY_NAP_DEFAULT,
+            gso: true,
+            gro: true,
+            busy_poll: Duration::ZERO,
+            datagram_bytes: DATAGRAM_BYTES_DEFAULT,
+            pinning: Pinning::Auto,
+            resolve: Arc::new(|host, port| Ok((host, port).to_socket_addrs()?.collect())),
+            handler: None,
+        }
+    }
+
+    /// Founds a cluster, unless the data directory belongs to one or a `join` address answers.
+    pub fn init(self, init: bool) -> Builder {
+        Builder { init, ..self }
+    }
+
+    /// The kind of cluster that [`Builder::init`] founds. Joiners learn it from the cluster.
+    pub fn consistency(self, consistency: Consistency) -> Builder {
+        Builder { consistency, ..self }
+    }
+
+    /// Adds a member to join through, as `HOST` or `HOST:PORT`. Names are looked up again for as
+    /// long as the node runs.
+    pub fn join(mut self, member: impl ToString) -> Builder {
+        self.join.push(member.to_string());
+        self
+    }
+
+    /// Reads the cluster keys from a file, one a line. The first seals, and all open.
+    pub fn key_file(self, path: impl Into<PathBuf>) -> Builder {
+        Builder { keys: Some(KeySource::File(path.into())), ..self }
+    }
+
+    /// Gives the cluster keys directly, in place of [`Builder::key_file`].
+    pub fn keys(self, keys: Keyring) -> Builder {
+        Builder { keys: Some(KeySource::Given(keys)), ..self }
+    }
+
+    /// Where the node keeps its identity. It is made if missing, and locked while the node runs.
+    /// The default is [`default_data_dir`](crate::default_data_dir).
+    pub fn data_dir(self, path: impl Into<PathBuf>) -> Builder {
+        Builder { data_dir: Some(path.into()), ..self }
+    }
+
+    /// The cluster's name, by default `ringway`. Nodes with different ones never mix.
+    pub fn cluster(self, name: impl Into<String>) -> Builder {
+        Builder { cluster: name.into(), ..self }
+    }
+
+    /// The node's name as shown to people, by default the host name.
+    pub fn name(self, name: impl Into<String>) -> Builder {
+        Builder { name: Some(name.into()), ..self }
+    }
+
+    /// Where peers reach the node: this port for control traffic and the next one up for data.
+    /// Port 0 picks a free pair. The default is port 7420 on all addresses.
+    pub fn listen(self, address: impl Into<SocketAddr>) -> Builder {
+        Builder { listen: Some(address.into()), ..self }
+    }
+
+    /// The address that peers use, if it is not the one that the node finds. Port 0 stands for
+    /// the port that it listens on.
+    pub fn advertise(self, address: impl Into<SocketAddr>) -> Builder {
+        Builder { advertise: Some(address.into()), ..self }
+    }
+
+    /// Opens a client port for other processes. On any address but loopback it takes only
+    /// datagrams sealed with a cluster key. There is none by default.
+    pub fn client(self, address: impl Into<SocketAddr>) -> Builder {
+        Builder { client: Some(address.into()), ..self }
+    }
+
+    /// The number of event loops, by default one for each core that the process may use.
+    pub fn shards(self, shards: usize) -> Builder {
+        Builder { shards: Some(shards), ..self }
+    }
+
+    /// The I/O back end.
+    pub fn io(self, io: Io) -> Builder {
+        Builder { io, ..self }
+    }
+
+    /// Bytes a second, sent plus received, for keeping routing tables fresh; by default 16,384.
+    pub fn table_budget(self, bytes_per_second: u32) -> Builder {
+        Builder { table_budget: Some(bytes_per_second), ..self }
+    }
+
+    /// Adds a port that routes plain datagrams by a key found inside them.
+    pub fn gateway(mut self, gateway: Gateway) -> Builder {
+        self.gateways.push(gateway);
+        self
+    }
+
+    /// Where the gateway traffic that this node owns leaves, unchanged.
+    pub fn forward_to(self, address: impl Into<SocketAddr>) -> Builder {
+        Builder { forward_to: Some(address.into()), ..self }
+    }
+
+    /// How long a busy shard lets one-way gateway traffic gather, so that one system call moves
+    /// many datagrams. Requests never wait for it. Zero turns it off.
+    pub fn gateway_nap(self, gateway_nap: Duration) -> Builder {
+        Builder { gateway_nap, ..self }
+    }
+
+    /// Whether to send many datagrams as one with UDP segmentation offload. On by default.
+    pub fn gso(self, gso: bool) -> Builder {
+        Builder { gso, ..self }
+    }
+
+    /// Whether to receive many datagrams as one with UDP receive offload. On by default.
+    pub fn gro(self, gro: bool) -> Builder {
+        Builder { gro, ..self }
+    }
+
+    /// How long a shard spins after its last datagram before it sleeps. Zero, the default, never
+    /// spins; nor does a process under a CPU quota.
+    pub fn busy_poll(self, busy_poll: Duration) -> Builder {
+        Builder { busy_poll, ..self }
+    }
+
+    /// The largest UDP payload that the node sends to its peers, by default 1,200 bytes. It must
+    /// fit the path between any two nodes, since IP fragmentation is forbidden there.
+    pub fn datagram_bytes(self, datagram_bytes: usize) -> Builder {
+        Builder { datagram_bytes, ..self }
+    }
+
+    /// Which cores the shards run on.
+    pub fn pinning(self, pinning: Pinning) -> Builder {
+        Builder { pinning, ..self }
+    }
+
+    /// Looks up the host and port of a `join` name in place of the system's resolver. It runs on
+    /// a thread of its own and may block.
+    pub fn resolver(
+        self,
+        resolve: impl Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static,
+    ) -> Builder {
+        Builder { resolve: Arc::new(resolve), ..self }
+    }
+
+    /// Handles the messages that this node owns. `make` runs once on each shard's thread, with the
+    /// shard's number, so the handler need not be `Send`.
+    pub fn handler<H: Handler>(self, make: impl Fn(usize) -> H + Send + Sync + 'static) -> Builder {
+        Builder { handler: Some(Arc::new(move |shard| Box::new(make(shard)))), ..self }
+    }
+
+    /// Answers each request with its own payload, in place of [`Builder::handler`].
+    pub fn echo(self) -> Builder {
+        self.handler(|_| {
+            |message: Message<'_>| {
+                let payload = message.payload();
+                message.reply(payload);
+            }
+        })
+    }
+
+    /// Binds the ports and starts the threads. The node joins its cluster in the background: see
+    /// [`Node::wait_ready`].
+    pub fn start(self) -> Result<Node, Error> {
+        crate::start::start(self)
+    }
+}

@@ -1,0 +1,80 @@
+//! Why a node did not start, or stopped.
+
+use std::{fmt, io, net::SocketAddr, path::PathBuf, sync::Arc};
+
+use ringway_proto::node::Fatal;
+
+/// Why a node did not start, or stopped. The text of each is one complete message.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is wrong, so trying again will not help.
+    #[error("{setting}: {problem}")]
+    Setting {
+        /// The setting, spelt as the flag of `ringway run` without its dashes.
+        setting: &'static str,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// Another socket holds an address that the node needs.
+    #[error("{setting}: {address} is already in use; stop what holds it or choose another port")]
+    PortInUse {
+        /// The setting that asked for the address.
+        setting: &'static str,
+        /// The address.
+        address: SocketAddr,
+    },
+    /// Another node runs on this data directory.
+    #[error("the data directory {0:?} is locked by another node; give each node its own")]
+    Locked(PathBuf),
+    /// What the data directory holds does not let the node go on.
+    #[error("{directory:?}: {cause}")]
+    State {
+        /// The data directory.
+        directory: PathBuf,
+        /// What is wrong with it.
+        cause: Fatal,
+    },
+    /// The operating system refused something.
+    #[error("cannot {action}: {cause}")]
+    System {
+        /// What the node tried to do.
+        action: String,
+        /// The system's answer.
+        cause: Arc<io::Error>,
+    },
+    /// A recovery did not end.
+    #[error("recovery failed: {0}")]
+    Recovery(String),
+    /// One of the node's threads panicked outside a handler.
+    #[error("the node's {0} thread panicked")]
+    Panicked(String),
+    /// The node has stopped.
+    #[error("the node has stopped")]
+    Stopped,
+}
+
+impl Error {
+    /// Whether the fault lies in a setting.
+    pub fn is_setting(&self) -> bool {
+        matches!(self, Error::Setting { .. })
+    }
+
+    pub(crate) fn setting(setting: &'static str, problem: impl fmt::Display) -> Error {
+        Error::Setting { setting, problem: problem.to_string() }
+    }
+}
+
+/// Names the action that a system error interrupted.
+pub(crate) trait Doing<T> {
+    fn doing(self, action: impl fmt::Display) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
+    fn doing(self, action: impl fmt::Display) -> Result<T, Error> {
+        self.map_err(|cause| Error::System {
+            action: action.to_string(),
+            cause: Arc::new(cause.into()),
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! What a node says about itself.
+
+use std::{net::SocketAddr, time::Duration};
+
+use crate::{
+    ClusterId, Consistency, DropCounts, Epoch, Id, Io, Member, Name, Occupancy, Range, Unready,
+};
+
+/// Where a node listens, with every port 0 replaced by the port that it got.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Addresses {
+    /// The control socket. Data arrives one port up.
+    pub listen: SocketAddr,
+    /// What peers use, and what [`Builder::join`](crate::Builder::join) takes.
+    pub advertised: SocketAddr,
+    /// The client port, if there is one.
+    pub client: Option<SocketAddr>,
+    /// The gateways, in the order that they were added.
+    pub gateways: Vec<SocketAddr>,
+}
+
+/// The state of a node at one instant.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// The node's name.
+    pub name: Name,
+    /// Its position on the ring, which is meaningless until it has joined.
+    pub id: Id,
+    /// Its advertised address.
+    pub address: SocketAddr,
+    /// The back end in use; never [`Io::Auto`].
+    pub io: Io,
+    /// The number of event loops.
+    pub shards: usize,
+    /// The cluster's name.
+    pub cluster_name: Name,
+    /// The cluster and its kind, once known.
+    pub cluster: Option<(ClusterId, Consistency)>,
+    /// Why the node does not serve the keys at its own ID, if it does not.
+    pub unready: Option<Unready>,
+    /// The keys that it intends to own.
+    pub intent: Option<Range>,
+    /// The keys that it may serve at this instant, with their epochs.
+    pub ranges: Vec<(Range, Epoch)>,
+    /// The time left on the first of those leases to end. `None` if no lease limits it.
+    pub lease_left: Option<Duration>,
+    /// Its nearest nodes on both sides, clockwise from itself.
+    pub leaves: Vec<Member>,
+    /// Whether it is an arbiter.
+    pub arbiter: bool,
+    /// The address of every arbiter.
+    pub arbiters: Vec<SocketAddr>,
+    /// How many more arbiters may fail before leases stop.
+    pub failures_tolerated: usize,
+}
+
+/// Datagrams and their UDP payload bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// Datagrams, as they are on the wire.
+    pub datagrams: u64,
+    /// Bytes of UDP payload.
+    pub bytes: u64,
+}
+
+impl Traffic {
+    #[inline]
+    pub(crate) fn add(&mut self, datagrams: usize, bytes: usize) {
+        self.datagrams += datagrams as u64;
+        self.bytes += bytes as u64;
+    }
+}
+
+/// What one shard has done since the node started.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ShardMetrics {
+    /// Received on all its sockets.
+    pub received: Traffic,
+    /// Sent on all its sockets.
+    pub sent: Traffic,
+    /// Turns of its loop.
+    pub turns: u64,
+    /// Messages handled or passed to the application here.
+    pub delivered: u64,
+    /// Messages sent on to another node.
+    pub forwarded: u64,
+    /// Messages passed to another shard of this node.
+    pub strays: u64,
+    /// Delivered messages by the hops that they took, from 0. The last entry holds all longer ones.
+    pub hops: Vec<u64>,
+    /// Times that segmentation offload failed and was switched off.
+    pub gso_failures: u64,
+    /// Its queues and tables.
+    pub queues: Vec<Occupancy>,
+    /// The core that it is pinned to.
+    pub core: Option<usize>,
+}
+
+/// What a node has done since it started.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Metrics {
+    /// One entry a shard.
+    pub shards: Vec<ShardMetrics>,
+    /// Everything dropped by the shards, the control thread and the kernel.
+    pub dropped: DropCounts,
+    /// Received on the control socket.
+    pub control_received: Traffic,
+    /// Sent for membership and monitoring.
+    pub ring_sent: Traffic,
+    /// Sent for leases.
+    pub lease_sent: Traffic,
+    /// Sent for routing tables.
+    pub table_sent: Traffic,
+    /// The control plane's queues and tables.
+    pub queues: Vec<Occupancy>,
+}
