@@ -1,11 +1,12 @@
 //! Routing tables: hints about who owns what, and the events that keep them fresh.
 
+mod config;
 pub mod filter;
+mod geometry;
+mod routes;
+mod tables;
 
-/// An immutable routing table.
-#[derive(Debug)]
-pub struct Routes;
-
-/// How large the routing tables may grow, and what they may spend.
-#[derive(Clone, Debug, Default)]
-pub struct TableConfig;
+pub use config::{Spread, TableConfig};
+pub use geometry::{Region, nearer};
+pub use routes::{Hop, Routes};
+pub use tables::{MemberEvent, Message, Tables};

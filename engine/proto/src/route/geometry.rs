@@ -1,0 +1,75 @@
+//! Where a node's tables lie on the ring, and which of their entries is nearest to a key.
+
+use std::cmp::Reverse;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Id, Range};
+
+/// Picks the next hop towards a key whose owner is not known (T4): the candidate that shares the
+/// longest prefix with `key`, and of several the numerically nearest. It must beat `me`, if given.
+///
+/// All nodes rank by this one order, so such hops cannot form a loop. A node's neighbour on the
+/// side of the key either beats it or lies past the key, so they cannot get stuck either.
+pub fn nearer<T>(
+    me: Option<Id>,
+    key: Id,
+    candidates: impl IntoIterator<Item = (Id, T)>,
+) -> Option<T> {
+    let rank = |id: Id| (Reverse(id.shared_prefix(key)), id.max(key) - id.min(key));
+    let (id, best) = candidates.into_iter().min_by_key(|&(id, _)| rank(id))?;
+    me.is_none_or(|me| rank(id) < rank(me)).then_some(best)
+}
+
+/// An aligned slice of a ring: the positions that share a prefix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "u64", into = "u64")]
+pub struct Region {
+    prefix: u64,
+    bits: u32,
+}
+
+impl Region {
+    /// The longest prefix. Regions this narrow would need 2^56 nodes to fill.
+    pub const BITS_MAX: u32 = 56;
+    /// The whole ring.
+    pub const WHOLE: Region = Region { prefix: 0, bits: 0 };
+
+    /// The positions that share their first `bits` bits with `position`.
+    pub fn around(position: Id, bits: u32) -> Region {
+        let bits = bits.min(Region::BITS_MAX);
+        Region { prefix: position.prefix() & !(u64::MAX >> bits), bits }
+    }
+
+    /// The length of the prefix.
+    pub fn bits(self) -> u32 {
+        self.bits
+    }
+
+    /// Whether `position` is inside.
+    pub fn contains(self, position: Id) -> bool {
+        position.prefix() & !(u64::MAX >> self.bits) == self.prefix
+    }
+
+    /// The region as an arc.
+    pub fn range(self) -> Range {
+        let end = (self.prefix | u64::MAX >> self.bits).wrapping_add(1);
+        Range::new(Id::from_prefix(self.prefix), Id::from_prefix(end))
+    }
+}
+
+/// The prefix after a leading one, so that a wide region is a small number.
+impl From<Region> for u64 {
+    fn from(region: Region) -> u64 {
+        1 << region.bits | region.prefix.unbounded_shr(u64::BITS - region.bits)
+    }
+}
+
+impl TryFrom<u64> for Region {
+    type Error = &'static str;
+    fn try_from(code: u64) -> Result<Region, &'static str> {
+        let bits = code.checked_ilog2().filter(|&bits| bits <= Region::BITS_MAX);
+        let bits = bits.ok_or("no such region")?;
+        Ok(Region { prefix: code.unbounded_shl(u64::BITS - bits), bits })
+    }
+}

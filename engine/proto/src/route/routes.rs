@@ -1,0 +1,155 @@
+//! The immutable table that shards search for each message.
+
+use super::nearer;
+use crate::{Id, Peer, Range, Route};
+
+/// In place of a peer's index: nobody is known to own the segment.
+const UNKNOWN: u32 = u32::MAX;
+/// In place of a peer's index: this node is believed to own the segment.
+const ME: u32 = u32::MAX - 1;
+/// Radix slots for each segment. With four, about one key in a hundred needs the slow search.
+const SLOTS_PER_SEGMENT: usize = 4;
+/// So that a small ring almost never has two boundaries in a slot.
+const SLOTS_MIN: usize = 256;
+
+/// Where a message goes next. The number indexes [`Routes::peers`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hop {
+    /// To the node that is believed to own the key.
+    Owner(usize),
+    /// To a node that is nearer to the key, in the sense of [`nearer`].
+    Nearer(usize),
+}
+
+/// An immutable routing table: the ring cut into segments, each with its presumed owner.
+#[derive(Debug)]
+pub struct Routes {
+    /// For each value of a key's top bits, the segment that holds the lowest such key.
+    slots: Vec<u32>,
+    shift: u32,
+    /// For each segment, the top 64 bits of the next one's start.
+    ends: Vec<u64>,
+    /// For each segment, an index into `peers`, or `ME`, or `UNKNOWN`.
+    owners: Vec<u32>,
+    /// For each segment, its first ID. The first segment starts at zero.
+    starts: Vec<Id>,
+    /// Every other node, in ID order.
+    peers: Vec<Peer>,
+    me: Peer,
+    /// Whether this node owns anything. If not, it has no place from which to get nearer.
+    is_member: bool,
+}
+
+impl Routes {
+    /// Builds the table of node `me`. The routes may overlap, earlier ones winning, and may leave
+    /// gaps. `contacts` are further nodes, whose ranges are not known.
+    pub fn new(
+        me: Peer,
+        routes: impl IntoIterator<Item = Route>,
+        contacts: impl IntoIterator<Item = Peer>,
+    ) -> Routes {
+        let routes: Vec<Route> = routes.into_iter().collect();
+        let is_me = |peer: &Peer| peer.contact() == me.contact();
+        let order = |peer: &Peer| (peer.id, peer.session);
+        let named = routes.iter().map(|route| route.peer);
+        let mut peers: Vec<Peer> = named.chain(contacts).filter(|peer| !is_me(peer)).collect();
+        peers.sort_by_key(order);
+        peers.dedup_by_key(|peer| order(peer));
+
+        let index_of = |peer: &Peer| match is_me(peer) {
+            true => ME,
+            false => peers.partition_point(|other| order(other) < order(peer)) as u32,
+        };
+        let (starts, owners) = segments(&routes, index_of);
+        let ends = starts[1..].iter().map(|start| start.prefix()).chain([u64::MAX]).collect();
+        let slot_count = (starts.len() * SLOTS_PER_SEGMENT).next_power_of_two().max(SLOTS_MIN);
+        let shift = u64::BITS - slot_count.ilog2();
+        let mut segment = 0;
+        let slots = (0..slot_count as u64).map(|slot| {
+            let lowest = Id::from_prefix(slot << shift);
+            segment += starts[segment + 1..].iter().take_while(|&&start| start <= lowest).count();
+            segment as u32
+        });
+        let slots = slots.collect();
+        Routes { slots, shift, ends, is_member: owners.contains(&ME), owners, starts, peers, me }
+    }
+
+    /// Every node that [`Routes::next_hop`] may name, in ID order. Never this node.
+    #[inline]
+    pub fn peers(&self) -> &[Peer] {
+        &self.peers
+    }
+
+    /// Where a message for `key` goes. `None` if this node is itself the presumed owner, or knows
+    /// of no node that is nearer.
+    #[inline]
+    pub fn next_hop(&self, key: Id) -> Option<Hop> {
+        match self.owners[self.segment(key)] {
+            owner if owner < ME => Some(Hop::Owner(owner as usize)),
+            ME => None,
+            _ => self.step_towards(key).map(Hop::Nearer),
+        }
+    }
+
+    /// The presumed owner of `key`, which may be this node, and its unbroken range around `key`.
+    pub fn owner(&self, key: Id) -> Option<Route> {
+        let segment = self.segment(key);
+        let peer = match self.owners[segment] {
+            UNKNOWN => return None,
+            ME => self.me,
+            owner => self.peers[owner as usize],
+        };
+        let last = self.starts.len() - 1;
+        let wraps = last > 0 && self.owners[0] == self.owners[last];
+        let range = if wraps && (segment == 0 || segment == last) {
+            Range::new(self.starts[last], self.starts[1])
+        } else {
+            Range::new(self.starts[segment], self.starts[(segment + 1) % self.starts.len()])
+        };
+        Some(Route { range, peer })
+    }
+
+    #[inline]
+    fn segment(&self, key: Id) -> usize {
+        let prefix = key.prefix();
+        let first = self.slots[(prefix >> self.shift) as usize] as usize;
+        let segment = first + usize::from(self.ends[first] < prefix);
+        if prefix < self.ends[segment] { segment } else { self.search(key) }
+    }
+
+    /// For a slot with several boundaries, or a key that ties with one in its top 64 bits.
+    #[cold]
+    fn search(&self, key: Id) -> usize {
+        self.starts.partition_point(|&start| start <= key) - 1
+    }
+
+    /// The longest prefix is always shared by one of the two IDs around the key.
+    fn step_towards(&self, key: Id) -> Option<usize> {
+        let above = self.peers.partition_point(|peer| peer.id < key);
+        let around = above.saturating_sub(1)..self.peers.len().min(above + 1);
+        let me = self.is_member.then_some(self.me.id);
+        nearer(me, key, around.map(|index| (self.peers[index].id, index)))
+    }
+}
+
+/// Cuts the ring wherever its owner changes, and at zero. Returns starts and owners.
+fn segments(routes: &[Route], index_of: impl Fn(&Peer) -> u32) -> (Vec<Id>, Vec<u32>) {
+    let edges = routes.iter().flat_map(|route| [route.range.start, route.range.end]);
+    let mut cuts: Vec<Id> = edges.chain([Id::ZERO]).collect();
+    cuts.sort();
+    cuts.dedup();
+    let mut painted: Vec<(Id, u32)> = cuts.iter().map(|&cut| (cut, UNKNOWN)).collect();
+    for route in routes.iter().rev() {
+        let owner = index_of(&route.peer);
+        let mut at = cuts.partition_point(|&cut| cut < route.range.start);
+        loop {
+            painted[at].1 = owner;
+            at = (at + 1) % cuts.len();
+            if cuts[at] == route.range.end {
+                break;
+            }
+        }
+    }
+    painted.dedup_by_key(|&mut (_, owner)| owner);
+    painted.into_iter().unzip()
+}
