@@ -5,11 +5,16 @@
 #![forbid(unsafe_code)]
 
 pub mod balance;
+pub mod check;
 pub mod churn;
 pub mod faults;
 pub mod hops;
 pub mod rejoin;
 pub mod rings;
+pub mod world;
+
+pub use check::Violation;
+pub use world::{HostId, Network, Settings, World};
 
 /// Why a simulation gave no result.
 #[derive(Debug, thiserror::Error)]
@@ -17,4 +22,7 @@ pub enum Error {
     /// An option is out of range. The text names it.
     #[error("{0}")]
     BadOption(String),
+    /// The protocol broke an invariant.
+    #[error(transparent)]
+    Violation(#[from] Violation),
 }

@@ -1,0 +1,60 @@
+//! A machine: its settings, clock and disk, and the process that may run on it.
+
+use std::{net::SocketAddr, time::Duration};
+
+use ringway_proto::node::{Event, Fatal, Node, NodeConfig};
+
+use super::{Clock, Traffic};
+
+/// Names a host: they are numbered from 0, and traces show them as `n0`, `n1` and so on.
+pub type HostId = usize;
+
+/// A data directory.
+#[derive(Clone, Debug, Default)]
+pub struct Disk {
+    /// The state file, as last synced.
+    pub state: Option<Vec<u8>>,
+    /// The saved routing table and neighbours.
+    pub hints: Option<Vec<u8>>,
+}
+
+/// A machine. Changes to `config` and `seeds` apply at the next start.
+pub struct Host {
+    /// The settings of its process. Each start draws a new incarnation and seed.
+    pub config: NodeConfig,
+    /// Its `--join` addresses.
+    pub seeds: Vec<SocketAddr>,
+    /// Its clock. Replace it only while no process runs.
+    pub clock: Clock,
+    /// Its data directory.
+    pub disk: Disk,
+    /// How long a sync blocks the control thread. A crash meanwhile keeps either version.
+    pub sync_time: Duration,
+    /// The process dies in the middle of its next store.
+    pub crash_in_next_store: bool,
+    /// Its source ports are rewritten. Both those and the advertised ones reach it.
+    pub behind_nat: bool,
+    /// The bytes that it has exchanged with nodes.
+    pub traffic: Traffic,
+    /// What its processes have reported, and when. A light world keeps none.
+    pub events: Vec<(Duration, Event)>,
+    /// How its last process ended, if that ended by itself.
+    pub exit: Option<Result<(), Fatal>>,
+    pub(super) process: Option<Box<Process>>,
+    /// Counts starts, so that a task of a dead process does not reach the next.
+    pub(super) life: u32,
+}
+
+pub(super) struct Process {
+    pub node: Node,
+    pub leaving: bool,
+    /// The state being written; nothing is published or sent meanwhile.
+    pub syncing: Option<Vec<u8>>,
+    /// The control thread does nothing before this.
+    pub blocked_until: Duration,
+    /// The earliest wake-up on the agenda.
+    pub timer: Option<Duration>,
+    /// Wake-ups in a row after which the node wanted another at once.
+    pub spins: u32,
+    pub inputs: u32,
+}

@@ -1,0 +1,199 @@
+//! Datagrams between hosts, and what can go wrong with them.
+
+use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
+
+use ringway_proto::node::Layer;
+
+use super::{HostId, Task, World};
+
+/// What a NAT adds to the source ports of the host behind it.
+pub(super) const NAT_PORT_SHIFT: u16 = 30_000;
+
+/// How every link treats datagrams.
+#[derive(Clone, Copy, Debug)]
+pub struct Network {
+    /// The least time that a datagram takes.
+    pub delay: Duration,
+    /// Each takes up to this much longer, which reorders them.
+    pub jitter: Duration,
+    /// The share that is lost.
+    pub loss: f64,
+    /// The share that arrives twice.
+    pub duplication: f64,
+    /// The share that is held back for up to `straggle`.
+    pub stragglers: f64,
+    /// How late a straggler can be.
+    pub straggle: Duration,
+}
+
+/// A healthy datacentre network.
+impl Default for Network {
+    fn default() -> Network {
+        Network {
+            delay: Duration::from_micros(100),
+            jitter: Duration::from_micros(50),
+            loss: 0.0,
+            duplication: 0.0,
+            stragglers: 0.0,
+            straggle: Duration::from_secs(3),
+        }
+    }
+}
+
+/// A datagram on its way, as [`World::intercept`] sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct Sent {
+    /// The sender.
+    pub from: HostId,
+    /// The host that has its destination address.
+    pub to: HostId,
+    /// The layer of a control datagram; `None` for data.
+    pub layer: Option<Layer>,
+}
+
+/// What to do with an intercepted datagram.
+#[derive(Clone, Copy, Debug)]
+pub enum Fate {
+    /// Leave it to the network.
+    Pass,
+    /// Lose it.
+    Lose,
+    /// Hold it back first.
+    Delay(Duration),
+}
+
+/// Bytes of one kind of traffic, with IP and UDP headers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bytes {
+    /// Bytes that left, whether or not they arrived.
+    pub sent: u64,
+    /// Bytes that reached a running process.
+    pub received: u64,
+}
+
+impl Bytes {
+    /// Sent plus received.
+    pub fn total(self) -> u64 {
+        self.sent + self.received
+    }
+}
+
+/// All that one host has exchanged with other nodes, across restarts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// Membership, monitoring and handshakes.
+    pub ring: Bytes,
+    /// Claims, grants and rosters.
+    pub lease: Bytes,
+    /// Routing tables.
+    pub table: Bytes,
+    /// Messages between shards.
+    pub data: Bytes,
+}
+
+impl Traffic {
+    pub(super) fn of(&mut self, layer: Option<Layer>) -> &mut Bytes {
+        match layer {
+            Some(Layer::Ring) => &mut self.ring,
+            Some(Layer::Lease) => &mut self.lease,
+            Some(Layer::Table) => &mut self.table,
+            None => &mut self.data,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Packet {
+    pub from: SocketAddr,
+    pub to: SocketAddr,
+    pub layer: Option<Layer>,
+    pub bytes: Vec<u8>,
+}
+
+impl Packet {
+    pub fn wire_bytes(&self) -> u64 {
+        self.bytes.len() as u64 + if self.to.is_ipv4() { 20 + 8 } else { 40 + 8 }
+    }
+}
+
+type Interceptor = Box<dyn FnMut(Sent) -> Fate>;
+
+/// What stands between particular hosts.
+#[derive(Default)]
+pub(super) struct Obstacles {
+    cuts: BTreeSet<(HostId, HostId)>,
+    interceptor: Option<Interceptor>,
+}
+
+impl World {
+    /// Loses everything from `from` to `to`. The other direction still works.
+    pub fn cut_one_way(&mut self, from: HostId, to: HostId) {
+        self.note(format_args!("cut n{from} -> n{to}"));
+        self.obstacles.cuts.insert((from, to));
+    }
+
+    /// Loses everything between two hosts.
+    pub fn cut(&mut self, a: HostId, b: HostId) {
+        self.note(format_args!("cut n{a} <-> n{b}"));
+        self.obstacles.cuts.extend([(a, b), (b, a)]);
+    }
+
+    /// Cuts the hosts of `side` off from all others that exist now.
+    pub fn partition(&mut self, side: &[HostId]) {
+        self.note(format_args!("partition {side:?} from the rest"));
+        for outside in self.hosts().filter(|host| !side.contains(host)) {
+            let pairs = side.iter().flat_map(|&inside| [(inside, outside), (outside, inside)]);
+            self.obstacles.cuts.extend(pairs);
+        }
+    }
+
+    /// Lets `judge` decide the fate of each datagram between nodes, until [`World::heal`].
+    pub fn intercept(&mut self, judge: impl FnMut(Sent) -> Fate + 'static) {
+        self.obstacles.interceptor = Some(Box::new(judge));
+    }
+
+    /// Ends every cut and interception.
+    pub fn heal(&mut self) {
+        self.note(format_args!("heal"));
+        self.obstacles = Obstacles::default();
+    }
+
+    /// Changes how every link behaves from now on.
+    pub fn set_network(&mut self, network: Network) {
+        self.note(format_args!("{network:?}"));
+        self.settings.network = network;
+    }
+
+    pub(super) fn transmit(&mut self, from: HostId, mut packet: Packet) {
+        let sender = &mut self.hosts[from];
+        sender.traffic.of(packet.layer).sent += packet.wire_bytes();
+        if sender.behind_nat {
+            packet.from.set_port(packet.from.port() + NAT_PORT_SHIFT);
+        }
+        let Some(&to) = self.addresses.get(&packet.to.ip()) else { return };
+        let sent = Sent { from, to, layer: packet.layer };
+        let held = match self.obstacles.interceptor.as_mut().map(|judge| judge(sent)) {
+            _ if self.obstacles.cuts.contains(&(from, to)) => return,
+            Some(Fate::Lose) => return,
+            Some(Fate::Delay(held)) => held,
+            Some(Fate::Pass) | None => Duration::ZERO,
+        };
+        // A node's datagrams to itself cross only its loopback interface.
+        let network = if from == to { Network::default() } else { self.settings.network };
+        if self.chance(network.loss) {
+            return;
+        }
+        if self.chance(network.duplication) {
+            self.carry(to, packet.clone(), network, held);
+        }
+        self.carry(to, packet, network, held);
+    }
+
+    fn carry(&mut self, to: HostId, packet: Packet, network: Network, held: Duration) {
+        let mut delay = held + network.delay + self.up_to(network.jitter);
+        if self.chance(network.stragglers) {
+            delay += self.up_to(network.straggle);
+        }
+        self.agenda.push(self.now + delay, Task::Arrive(to, packet));
+    }
+}

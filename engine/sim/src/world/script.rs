@@ -1,0 +1,194 @@
+//! What a script can do to hosts and their processes.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use ringway_proto::{
+    Incarnation, Name, Time,
+    node::{Node, NodeConfig},
+};
+
+use super::{Clock, Disk, Host, HostId, Input, Process, Traffic, World, keyring};
+use crate::Violation;
+
+const CONTROL_PORT: u16 = 7420;
+
+/// Far longer than a join takes, even with a few datagrams lost.
+const JOIN_LIMIT: Duration = Duration::from_secs(30);
+
+fn name(text: &str) -> Name {
+    text.parse().expect("the simulator's names are valid")
+}
+
+impl World {
+    /// Adds a host with an empty disk and no process. Host 0 has `--init`; any other has the
+    /// addresses of up to three running hosts as its seeds, or else that of host 0.
+    pub fn add_host(&mut self) -> HostId {
+        let id = self.hosts.len();
+        let running = self.running();
+        let mut seeds = self.rng.choose_multiple(running, 3);
+        if seeds.is_empty() && id > 0 {
+            seeds.push(0);
+        }
+        let host = Host {
+            config: NodeConfig {
+                cluster_name: name("ringway"),
+                name: name(&format!("n{id}")),
+                address: self.new_address(id),
+                shards: self.rng.u8(1..=self.settings.shards_max),
+                init: (id == 0).then_some(self.settings.consistency),
+                keys: keyring(&[0]),
+                datagram_bytes: self.settings.datagram_bytes,
+                tables: self.settings.tables.clone(),
+                incarnation: Incarnation(0),
+                seed: 0,
+            },
+            seeds: seeds.into_iter().map(|seed| self.address(seed)).collect(),
+            clock: match self.settings.clock_error {
+                true => Clock::random(&mut self.rng),
+                false => Clock::new(Duration::ZERO, 0),
+            },
+            disk: Disk::default(),
+            sync_time: Duration::from_micros(500),
+            crash_in_next_store: false,
+            behind_nat: false,
+            traffic: Traffic::default(),
+            events: Vec::new(),
+            exit: None,
+            process: None,
+            life: 0,
+        };
+        self.hosts.push(host);
+        id
+    }
+
+    /// Adds a host and starts it, without waiting for it to join.
+    pub fn spawn(&mut self) -> HostId {
+        let id = self.add_host();
+        self.start(id);
+        id
+    }
+
+    /// Spawns `count` hosts, each once the one before serves its own ID.
+    pub fn grow(&mut self, count: usize) -> Result<(), Violation> {
+        for _ in 0..count {
+            let id = self.spawn();
+            self.run_until(JOIN_LIMIT, "a new node is ready", |world| world.is_ready(id))?;
+        }
+        Ok(())
+    }
+
+    /// Starts a process on a host that runs none. If it refuses to start, [`Host::exit`] says why.
+    pub fn start(&mut self, id: HostId) {
+        let host = &mut self.hosts[id];
+        assert!(host.process.is_none(), "n{id} is already running");
+        host.life += 1;
+        host.exit = None;
+        host.config.incarnation = Incarnation(self.rng.u128(..));
+        host.config.seed = self.rng.u64(..);
+        let (config, now) = (host.config.clone(), host.clock.read(self.now));
+        let (address, session) = (config.address, config.incarnation);
+        match Node::new(now, config, host.disk.state.as_deref(), host.disk.hints.as_deref()) {
+            Ok(mut node) => {
+                node.set_tracing(self.trace.is_some());
+                node.set_seeds(now, host.seeds.clone());
+                host.process = Some(Box::new(Process {
+                    node,
+                    leaving: false,
+                    syncing: None,
+                    blocked_until: self.now,
+                    timer: None,
+                    spins: 0,
+                    inputs: 0,
+                }));
+                self.note(format_args!("start n{id} as {session:?} on {address}"));
+                self.flush(id);
+            }
+            Err(fatal) => host.exit = Some(Err(fatal)),
+        }
+    }
+
+    /// SIGKILL. A store under way leaves the old state or the new.
+    pub fn kill(&mut self, id: HostId) {
+        let host = &mut self.hosts[id];
+        let Some(process) = &mut host.process else { return };
+        let syncing = process.syncing.take();
+        let torn = if syncing.is_some() { " in the middle of a store" } else { "" };
+        if syncing.is_some() && self.rng.bool() {
+            host.disk.state = syncing;
+        }
+        self.note(format_args!("kill n{id}{torn}"));
+        self.end_process(id);
+    }
+
+    pub(super) fn end_process(&mut self, id: HostId) {
+        self.hosts[id].process = None;
+    }
+
+    /// SIGTERM. The process ends by itself once it has handed over.
+    pub fn leave(&mut self, id: HostId) {
+        let Some(process) = &mut self.hosts[id].process else { return };
+        process.leaving = true;
+        self.note(format_args!("n{id} leaves"));
+        self.call(id, Node::leave);
+    }
+
+    /// SIGSTOP, and SIGCONT after `span`. Datagrams wait in the sockets meanwhile.
+    pub fn pause(&mut self, id: HostId, span: Duration) {
+        self.stall_control(id, span);
+    }
+
+    /// Blocks only the control thread for `span`; the shards go on under their last snapshot.
+    pub fn stall_control(&mut self, id: HostId, span: Duration) {
+        let Some(process) = &mut self.hosts[id].process else { return };
+        process.blocked_until = process.blocked_until.max(self.now + span);
+        self.note(format_args!("stall the control thread of n{id} for {span:?}"));
+    }
+
+    /// Runs `call` on the control thread with the host's clock reading, as soon as that can run:
+    /// for `recover`, `set_keys`, `set_seeds` and the like.
+    pub fn call(&mut self, id: HostId, call: impl FnOnce(&mut Node, Time) + 'static) {
+        self.control(id, Input::Call(Box::new(call)));
+    }
+
+    /// Writes the routing table and neighbours to disk, as the daemon does now and then.
+    pub fn save_hints(&mut self, id: HostId) {
+        self.hosts[id].disk.hints = Some(self.node(id).save_hints());
+    }
+
+    /// Kills the host's process, if any, and empties its data directory.
+    pub fn wipe(&mut self, id: HostId) {
+        self.kill(id);
+        self.note(format_args!("wipe n{id}"));
+        self.hosts[id].disk = Disk::default();
+    }
+
+    /// Adds a host, at an address of its own, with a copy of another's data directory.
+    pub fn add_clone(&mut self, original: HostId) -> HostId {
+        let id = self.add_host();
+        self.note(format_args!("clone the disk of n{original} to n{id}"));
+        self.hosts[id].disk = self.hosts[original].disk.clone();
+        id
+    }
+
+    /// Gives a stopped host a new address. Datagrams to the old one still count as its traffic.
+    pub fn move_host(&mut self, id: HostId) {
+        assert!(!self.is_running(id), "n{id} is running");
+        let address = self.new_address(id);
+        self.note(format_args!("move n{id} to {address}"));
+        self.hosts[id].config.address = address;
+    }
+
+    fn new_address(&mut self, id: HostId) -> SocketAddr {
+        // Until a host moves, n7 is 10.0.0.7.
+        let number = self.addresses.len() as u32;
+        let ip = match self.settings.ipv6 {
+            true => IpAddr::from(Ipv6Addr::from_bits(0xfd00 << 112 | u128::from(number))),
+            false => IpAddr::from(Ipv4Addr::from_bits(10 << 24 | number)),
+        };
+        self.addresses.insert(ip, id);
+        SocketAddr::new(ip, CONTROL_PORT)
+    }
+}
