@@ -37,7 +37,10 @@ fn check_node(ring: &[&Status], index: usize) -> Result<(), String> {
     let intent = intent.ok_or_else(|| format!("has no intent around its ID {:?}", me.id))?;
     let meets = next.intent.is_some_and(|theirs| theirs.start == intent.end);
     if !meets || (ring.len() > 1 && intent.contains(next.me.id)) {
-        return Err(format!("intends {intent:?}, and its successor {:?} {:?}", next.me, next.intent));
+        return Err(format!(
+            "intends {intent:?}, and its successor {:?} {:?}",
+            next.me, next.intent
+        ));
     }
     let unserved = served.iter().fold(vec![intent], |rest: Vec<Range>, lease| {
         rest.into_iter().flat_map(|range| range.without(lease.range)).collect()
