@@ -9,9 +9,12 @@ pub mod check;
 pub mod churn;
 pub mod faults;
 pub mod hops;
+mod parallel;
 pub mod rejoin;
 pub mod rings;
 pub mod world;
+
+use std::{fmt::Display, ops::RangeInclusive};
 
 pub use check::Violation;
 pub use world::{HostId, Network, Settings, World};
@@ -25,4 +28,13 @@ pub enum Error {
     /// The protocol broke an invariant.
     #[error(transparent)]
     Violation(#[from] Violation),
+}
+
+/// Refuses an option that is out of range.
+fn require<T: PartialOrd + Display>(name: &str, value: T, range: RangeInclusive<T>) -> Result<(), Error> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    let (least, most) = range.into_inner();
+    Err(Error::BadOption(format!("{name} must be from {least} to {most}, not {value}")))
 }

@@ -1,0 +1,171 @@
+//! The tables that a node of a population would hold.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use ringway_proto::{
+    Id, Peer, Range, Route, Session,
+    limits::ring::LEAVES_PER_SIDE,
+    route::{Region, Routes, TableConfig},
+};
+
+use super::population::Population;
+
+/// Rings are searched in slices of at least this many nodes on average.
+const NODES_PER_CELL: u64 = 4;
+
+fn peer(id: Id) -> Peer {
+    let session = Session(id.prefix() ^ id.rotate_right(64).prefix());
+    Peer { id, session, address: SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), shards: 1 }
+}
+
+/// The routes of all but the first and last of a run of neighbours.
+fn routes(run: &[Id]) -> impl Iterator<Item = Route> {
+    run.array_windows().map(|&[before, id, after]| Route {
+        range: Range::new(before.boundary(id), id.boundary(after)),
+        peer: peer(id),
+    })
+}
+
+/// A population, and the shape of its tables.
+pub(super) struct Rings<'a, P> {
+    pub population: P,
+    tables: &'a TableConfig,
+    region_bits: u32,
+    cell_bits: u32,
+}
+
+impl<P: Population> Rings<'_, P> {
+    pub fn new(population: P, nodes: u64, tables: &TableConfig) -> Rings<'_, P> {
+        let region_bits = tables.region_bits(tables.table_size(), nodes as f64);
+        Rings { population, tables, region_bits, cell_bits: (nodes / NODES_PER_CELL).max(1).ilog2() }
+    }
+
+    /// The node whose range holds `key`.
+    pub fn owner(&mut self, key: Id) -> Id {
+        let pair = self.around(0, key, 1);
+        if key - pair[0] < pair[0].boundary(pair[1]) - pair[0] { pair[0] } else { pair[1] }
+    }
+
+    /// Everything that `me` knows.
+    pub fn whole_table(&mut self, me: Id) -> Routes {
+        let base = self.region(0, me);
+        let mut run = self.population.within(0, base, Region::WHOLE);
+        run.sort_unstable();
+        let before = self.around(0, run[0], 1)[0];
+        let after = self.around(0, run[run.len() - 1] + Id::ONE, 1)[1];
+        let run = [&[before], &run[..], &[after]].concat();
+        let mut contacts = self.fingers_and_rotated_leaves(me);
+        for ring in 1..self.ring_count() {
+            contacts.extend(self.population.within(ring, self.region(ring, me), Region::WHOLE));
+        }
+        let leaves = self.leaves(me);
+        Routes::new(peer(me), routes(&leaves).chain(routes(&run)), contacts.into_iter().map(peer))
+    }
+
+    /// The part of [`Rings::whole_table`] that can be the next hop to `key`: of each region, only
+    /// the nodes that share the longest prefixes with it.
+    pub fn table_for(&mut self, me: Id, key: Id) -> Routes {
+        let base = self.region(0, me);
+        let mut known: Vec<Route> = routes(&self.leaves(me)).collect();
+        known.extend(routes(&self.around(0, key, 2)).filter(|route| base.contains(route.peer.id)));
+        let mut contacts = Vec::new();
+        if !known.iter().any(|route| route.range.contains(key)) {
+            contacts = self.fingers_and_rotated_leaves(me);
+            // The winner shares at least the prefix that the best so far does.
+            let shared = |contacts: &[Id]| contacts.iter().map(|id| id.shared_prefix(key)).max();
+            for ring in 0..self.ring_count() {
+                let least = shared(&contacts).unwrap_or(0);
+                let most = self.cell_bits.max(least);
+                let region = self.region(ring, me);
+                let mut widening = (least..=most).rev().filter(|bits| (bits - least) % 2 == 0);
+                contacts.extend(widening.find_map(|bits| {
+                    let found = self.population.within(ring, region, Region::around(key, bits));
+                    (!found.is_empty()).then_some(found)
+                }).into_iter().flatten());
+            }
+        }
+        Routes::new(peer(me), known, contacts.into_iter().map(peer))
+    }
+
+    fn ring_count(&self) -> u8 {
+        if self.region_bits == 0 { 1 } else { self.tables.ring_count() }
+    }
+
+    fn region(&self, ring: u8, me: Id) -> Region {
+        Region::around(self.tables.position(ring, me), self.region_bits)
+    }
+
+    /// `me` and its leaf set, with one more node at each end to bound their ranges.
+    fn leaves(&mut self, me: Id) -> Vec<Id> {
+        self.around(0, me, LEAVES_PER_SIDE + 2).split_off(1)
+    }
+
+    /// Fingers inside a region are left out, since the region holds them.
+    fn fingers_and_rotated_leaves(&mut self, me: Id) -> Vec<Id> {
+        let mut found = Vec::new();
+        for ring in 0..self.ring_count() {
+            let here = self.tables.position(ring, me);
+            let mut positions: Vec<Id> =
+                (0..self.region_bits).map(|bit| self.nearest(ring, here.flip_bit(bit))).collect();
+            if ring > 0 {
+                positions.extend(&self.around(ring, here, LEAVES_PER_SIDE + 1)[1..]);
+            }
+            found.extend(positions.into_iter().map(|position| self.tables.id_at(ring, position)));
+        }
+        found
+    }
+
+    fn nearest(&mut self, ring: u8, target: Id) -> Id {
+        let pair = self.around(ring, target, 1);
+        if pair[0].distance(target) < pair[1].distance(target) { pair[0] } else { pair[1] }
+    }
+
+    /// In order, the `count` positions before `point` and the first `count` from it on. In a
+    /// small ring they repeat.
+    fn around(&mut self, ring: u8, point: Id, count: usize) -> Vec<Id> {
+        let home = Region::around(point, self.cell_bits);
+        let mut before = self.cell(ring, home);
+        let mut after = before.split_off(before.partition_point(|&position| position < point));
+        let (mut low, mut high) = (home, home);
+        while before.len() < count {
+            low = Region::around(low.range().start - Id::ONE, self.cell_bits);
+            before.splice(..0, self.cell(ring, low));
+        }
+        while after.len() < count {
+            high = Region::around(high.range().end, self.cell_bits);
+            after.extend(self.cell(ring, high));
+        }
+        [&before[before.len() - count..], &after[..count]].concat()
+    }
+
+    fn cell(&mut self, ring: u8, cell: Region) -> Vec<Id> {
+        let mut positions = self.population.within(ring, cell, Region::WHOLE);
+        positions.iter_mut().for_each(|id| *id = self.tables.position(ring, *id));
+        positions.sort_unstable();
+        positions
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ringway_proto::route::Hop;
+
+    use super::{super::population::Lazy, *};
+
+    #[test]
+    fn the_part_of_a_table_picks_the_same_hop_as_the_whole() {
+        let tables = TableConfig { block_bits: 5, region_size: 32, ..TableConfig::default() };
+        let mut rng = fastrand::Rng::with_seed(2);
+        for nodes in [1 << 10, 1 << 14, 1 << 22].into_iter().cycle().take(90) {
+            let mut rings = Rings::new(Lazy::new(nodes, &tables, rng.fork()), nodes, &tables);
+            let (mut at, key) = (Some(rings.population.any(&mut rng)), Id::random(&mut rng));
+            while let Some(me) = at {
+                let [part, whole] = [rings.table_for(me, key), rings.whole_table(me)].map(|table| {
+                    table.next_hop(key).map(|(Hop::Owner(i) | Hop::Nearer(i))| table.peers()[i].id)
+                });
+                assert_eq!(part, whole);
+                at = part;
+            }
+        }
+    }
+}
