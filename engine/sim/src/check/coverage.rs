@@ -8,7 +8,7 @@ use super::Breach;
 use crate::HostId;
 
 /// Leaves on each side. The checker states the number itself rather than trust the product's.
-const LEAVES_PER_SIDE: usize = 8;
+pub(crate) const LEAVES_PER_SIDE: usize = 8;
 
 /// Checks the statuses of all running nodes. Each cluster among them must be a ring of its own.
 pub fn check(statuses: &[(HostId, Status)]) -> Result<(), Breach> {

@@ -62,7 +62,16 @@ impl Default for Options {
     fn default() -> Options {
         let TableConfig { block_bits, region_size: region_nodes, rings, .. } = Default::default();
         let (nodes, lookups) = (1_000_000_000_000, 20_000);
-        Options { nodes, lookups, seed: 1, stored: false, block_bits, region_nodes, rings, threads: None }
+        Options {
+            nodes,
+            lookups,
+            seed: 1,
+            stored: false,
+            block_bits,
+            region_nodes,
+            rings,
+            threads: None,
+        }
     }
 }
 

@@ -56,7 +56,8 @@ fn squeeze(id: Id) -> u128 {
 }
 
 fn unsqueeze(bits: u128) -> Id {
-    Id::from_prefix((bits >> 64) as u64) ^ Id::from_parts(u128::from(bits as u64 >> 32), bits as u32)
+    Id::from_prefix((bits >> 64) as u64)
+        ^ Id::from_parts(u128::from(bits as u64 >> 32), bits as u32)
 }
 
 /// The IDs that agree with `value` in the bits of `mask`.

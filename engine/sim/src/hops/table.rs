@@ -4,11 +4,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use ringway_proto::{
     Id, Peer, Range, Route, Session,
-    limits::ring::LEAVES_PER_SIDE,
     route::{Region, Routes, TableConfig},
 };
 
 use super::population::Population;
+use crate::check::coverage::LEAVES_PER_SIDE;
 
 /// Rings are searched in slices of at least this many nodes on average.
 const NODES_PER_CELL: u64 = 4;
@@ -37,7 +37,12 @@ pub(super) struct Rings<'a, P> {
 impl<P: Population> Rings<'_, P> {
     pub fn new(population: P, nodes: u64, tables: &TableConfig) -> Rings<'_, P> {
         let region_bits = tables.region_bits(tables.table_size(), nodes as f64);
-        Rings { population, tables, region_bits, cell_bits: (nodes / NODES_PER_CELL).max(1).ilog2() }
+        Rings {
+            population,
+            tables,
+            region_bits,
+            cell_bits: (nodes / NODES_PER_CELL).max(1).ilog2(),
+        }
     }
 
     /// The node whose range holds `key`.
@@ -78,10 +83,16 @@ impl<P: Population> Rings<'_, P> {
                 let most = self.cell_bits.max(least);
                 let region = self.region(ring, me);
                 let mut widening = (least..=most).rev().filter(|bits| (bits - least) % 2 == 0);
-                contacts.extend(widening.find_map(|bits| {
-                    let found = self.population.within(ring, region, Region::around(key, bits));
-                    (!found.is_empty()).then_some(found)
-                }).into_iter().flatten());
+                contacts.extend(
+                    widening
+                        .find_map(|bits| {
+                            let found =
+                                self.population.within(ring, region, Region::around(key, bits));
+                            (!found.is_empty()).then_some(found)
+                        })
+                        .into_iter()
+                        .flatten(),
+                );
             }
         }
         Routes::new(peer(me), known, contacts.into_iter().map(peer))
@@ -160,9 +171,12 @@ mod tests {
             let mut rings = Rings::new(Lazy::new(nodes, &tables, rng.fork()), nodes, &tables);
             let (mut at, key) = (Some(rings.population.any(&mut rng)), Id::random(&mut rng));
             while let Some(me) = at {
-                let [part, whole] = [rings.table_for(me, key), rings.whole_table(me)].map(|table| {
-                    table.next_hop(key).map(|(Hop::Owner(i) | Hop::Nearer(i))| table.peers()[i].id)
-                });
+                let [part, whole] =
+                    [rings.table_for(me, key), rings.whole_table(me)].map(|table| {
+                        table
+                            .next_hop(key)
+                            .map(|(Hop::Owner(i) | Hop::Nearer(i))| table.peers()[i].id)
+                    });
                 assert_eq!(part, whole);
                 at = part;
             }
