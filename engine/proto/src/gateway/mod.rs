@@ -1,1 +1,3 @@
 //! Gateways, which take keys from plain datagrams.
+
+pub mod statsd;

@@ -1,0 +1,1 @@
+//! The messages inside a datagram of the client port.

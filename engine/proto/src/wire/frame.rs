@@ -1,0 +1,1 @@
+//! The messages inside a datagram between shards.
