@@ -1,1 +1,89 @@
 //! Bounds and intervals of leases.
+
+use std::time::Duration;
+
+/// How long a lease lasts, from the moment that it was asked for. Failover takes about this long.
+pub const LEASE: Duration = Duration::from_secs(2);
+
+/// How far a clock's rate may be off, in parts per million.
+pub const CLOCK_ERROR_PPM: u64 = 10_000;
+
+/// How long an arbiter reserves a key. On the fastest clock it outlasts a lease on the slowest.
+pub const HOLD: Duration = Duration::from_millis(2041);
+
+const _: () = assert!(
+    HOLD.as_micros() * (1_000_000 - CLOCK_ERROR_PPM) as u128
+        >= LEASE.as_micros() * (1_000_000 + CLOCK_ERROR_PPM) as u128
+);
+
+/// The time between renewals. It leaves three quarters of a lease for retries.
+pub const RENEW: Duration = Duration::from_millis(500);
+
+/// The time between claims while a key is unserved or a majority has not answered.
+pub const RETRY: Duration = Duration::from_millis(50);
+
+/// The first retry after new keys were refused, doubling up to [`RETRY`]. An heir's claim may have
+/// only just overtaken the giver's release.
+pub const RETRY_FIRST: Duration = Duration::from_millis(1);
+
+/// How long, in milliseconds, a node stops claiming keys over which the seats are split.
+pub const TIE_BREAK_MILLIS: std::ops::Range<u64> = 100..500;
+
+/// Claims that await answers: a lease's worth of retries, and room for the urgent ones.
+pub const FLIGHTS_MAX: usize = 64;
+
+/// Separate stretches of the ring in one claim, grant or hold. Keeps each in one datagram.
+pub const SPANS_MAX: usize = 8;
+
+/// Epochs that a node serves side by side before it moves all its keys to one. A shard scans them
+/// for every message.
+pub const EPOCHS_MAX: usize = 4;
+
+/// Stretches with their own epoch or lease end. Only rivals all over a node's range come near it.
+pub const TENURES_MAX: usize = 32;
+
+/// Processes that one arbiter tracks. This bounds the size of an exclusive cluster.
+pub const HOLDERS_MAX: usize = 65_536;
+
+/// Rival holds examined for one claim, so that a claim of the whole ring costs no more than others.
+pub const RIVALS_EXAMINED_MAX: usize = 64;
+
+/// Rivals named in one grant, and waiting to be probed. One that answers is enough to merge rings.
+pub const HINTS_MAX: usize = 4;
+
+/// Epochs reserved by one disk write, so that a hand-over seldom waits for the disk.
+pub const CEILING_STEP: u64 = 1 << 20;
+
+/// The seats of a large cluster: it survives two failures at once.
+pub const SEATS_TARGET_MAX: usize = 5;
+
+/// A successor is seated before a leaver goes.
+pub const SEATS_MAX: usize = SEATS_TARGET_MAX + 1;
+
+/// A seat that has not answered for this long is replaced. A quick restart takes less.
+pub const SEAT_SILENCE: Duration = Duration::from_secs(5);
+
+/// A node that was heard this recently is taken to be up: it spans one lost renewal.
+pub const HEARD_LATELY: Duration = Duration::from_millis(1100);
+
+/// How often, in milliseconds, a seat considers changing the roster. Random, so that proposals
+/// seldom collide.
+pub const REVIEW_MILLIS: std::ops::Range<u64> = 50..250;
+
+/// How long a proposal may take, and so how long other seats leave it alone. Covers two syncs.
+pub const PROPOSAL: Duration = Duration::from_millis(600);
+
+/// A leaving arbiter gives up once the roster has not moved for this long.
+pub const LEAVE_STALL: Duration = Duration::from_secs(10);
+
+/// A leaving arbiter exits by now, within the 30 s that process supervisors commonly allow.
+pub const LEAVE_MAX: Duration = Duration::from_secs(25);
+
+/// How long a recovery waits for a node's answer.
+pub const ROLL_CALL: Duration = Duration::from_secs(3);
+
+/// The time between a recovery's calls to nodes that have not answered.
+pub const ROLL_CALL_RETRY: Duration = Duration::from_millis(200);
+
+/// Unsent messages. A recovery calls on every node at once.
+pub const OUTBOX_MAX: usize = HOLDERS_MAX;
