@@ -1,3 +1,17 @@
 //! Gateways, which take keys from plain datagrams.
 
 pub mod statsd;
+
+/// How a gateway finds keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gateway {
+    /// Each line is routed by its metric.
+    Statsd,
+    /// Each datagram is routed by some of its bytes, and replies go back to its sender.
+    Bytes {
+        /// Where the key starts.
+        offset: usize,
+        /// The key's length.
+        len: u8,
+    },
+}

@@ -1,1 +1,95 @@
 //! Bounds of the packet routine.
+
+use std::time::Duration;
+
+/// The largest payload of a message, a reply, a StatsD line or a datagram at a `bytes` gateway.
+/// Between nodes it takes 15 datagrams, and the loss of any one loses it.
+pub const PAYLOAD_BYTES_MAX: usize = 16 * 1024;
+
+/// The largest UDP payload over IPv4, and so the largest send with segmentation offload.
+pub const UDP_BYTES_MAX: usize = 65_507;
+
+/// Datagrams in one send. Older kernels refuse more.
+pub const SEGMENTS_MAX: usize = 64;
+
+/// Sends that a shard prepares between two flushes. Each borrows a buffer of 64 KiB, of which only
+/// the written pages are resident.
+pub const SEND_BUFFERS_MAX: usize = 1024;
+
+/// Parcels on their way from one shard to another, so that a stuck shard ties up 4 MiB at most.
+pub const PARCELS_MAX: usize = 64;
+
+/// With this many parcels not yet returned the receiver is behind, and only full ones follow.
+pub const PARCELS_EAGER: usize = 8;
+
+/// Hops in all (M4). The longest honest path, at 10^12 nodes, takes about ten.
+pub const HOPS_MAX: u8 = 32;
+
+/// Hops in a row to a presumed owner (M4).
+pub const DIRECT_HOPS_MAX: u8 = 4;
+
+/// Bytes waiting in one shard, for an owner or for the handler (M2).
+pub const QUEUE_BYTES_MAX: usize = 16 << 20;
+
+/// How long a message waits, summed over all nodes (M2). It outlasts a failover, and leaves time
+/// for the error to reach a caller that waits 5 s.
+pub const QUEUE_TIME_MAX: Duration = Duration::from_secs(3);
+
+/// A message that two nodes each send to the other rests this long for each hop that it has made.
+/// Over [`HOPS_MAX`] hops that gives their views two seconds to agree.
+pub const REST_PER_HOP: Duration = Duration::from_millis(4);
+
+/// Queued bytes let go at once. A whole queue would overflow the next socket's buffer.
+pub const RELEASE_BYTES: usize = 64 * 1024;
+
+/// The pause between two such bursts.
+pub const RELEASE_INTERVAL: Duration = Duration::from_micros(500);
+
+/// A handler call this long is slow: queueing the next message costs little in comparison.
+pub const SLOW_CALL: Duration = Duration::from_micros(50);
+
+/// Time spent in slow calls before the shard looks at its sockets and at other keys again.
+pub const HANDLER_SLICE: Duration = Duration::from_millis(1);
+
+/// Messages that a shard's handler has taken and not yet answered; about 12 MiB when full.
+pub const UNANSWERED_MAX: usize = 1 << 16;
+
+/// How long a handler may take to answer. Callers give up after as long by default.
+pub const ANSWER_TIME_MAX: Duration = Duration::from_secs(5);
+
+/// How long a hand-over waits for unanswered messages (M1).
+pub const DRAIN_TIME_MAX: Duration = Duration::from_secs(1);
+
+/// An attached application that is silent for this long is down.
+pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What a delivery takes from an application's window besides its bytes: about what the kernel
+/// charges a socket buffer for a datagram.
+pub const DELIVERY_OVERHEAD_BYTES: usize = 1024;
+
+/// Split messages being put together. Fragments leave back to back, so few are open at once.
+pub const REASSEMBLIES_MAX: usize = 64;
+
+/// How long the rest of a split message may take.
+pub const REASSEMBLY_TIME_MAX: Duration = Duration::from_secs(1);
+
+/// The least time between two redirects that a shard sends, and between two that it passes on.
+pub const REDIRECT_INTERVAL: Duration = Duration::from_millis(10);
+
+/// How often queues and tables are checked for expired entries while they hold any.
+pub const SWEEP_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The least time between two sends of StatsD lines, and so the longest that a line waits at a node.
+pub const LINGER: Duration = Duration::from_millis(2);
+
+/// The largest datagram for a StatsD server: what its clients send on an Ethernet.
+pub const STATSD_DATAGRAM_BYTES: usize = 1432;
+
+/// Senders that a shard's `bytes` gateways keep apart. Each takes a socket.
+pub const SESSIONS_MAX: usize = 1024;
+
+/// How long a silent session lasts: the same as an unanswered UDP flow in Linux's NAT.
+pub const SESSION_IDLE_MAX: Duration = Duration::from_secs(30);
+
+/// How long a silent session lasts once the table is full.
+pub const SESSION_IDLE_CROWDED: Duration = Duration::from_secs(2);

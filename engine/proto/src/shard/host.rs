@@ -1,0 +1,90 @@
+//! What a shard needs from the process around it.
+
+use crate::{
+    DropReason, Epoch, Range, Time,
+    wire::client::{Failure, Reply},
+};
+
+/// The clock, the in-process handler and the receiver of in-process replies.
+pub trait Host {
+    /// A fresh reading of the node's clock.
+    fn now(&mut self) -> Time;
+
+    /// Handles a message, under [`Handling::InProcess`](super::Handling::InProcess).
+    /// `reply` is empty, and is sent if the outcome is [`Outcome::Done`].
+    fn handle(&mut self, _delivery: Delivery<'_>, _reply: &mut Vec<u8>) -> Outcome {
+        Outcome::Failed
+    }
+
+    /// Ends the request `id` that was given to [`Shard::handle_local`](super::Shard::handle_local)
+    /// of this shard. A request that the network lost never ends: time it out.
+    fn complete(&mut self, _id: u64, _result: Result<Reply<'_>, Failure>) {}
+
+    /// Called before the first message of a gained range and after the last of a lost one.
+    fn range_changed(&mut self, _change: RangeChange) {}
+
+    /// A message with this payload was dropped before any handler saw it. It is already counted.
+    fn dropped(&mut self, _reason: DropReason, _payload: &[u8]) {}
+}
+
+/// A message at its owner.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery<'a> {
+    /// The message's key.
+    pub key: &'a [u8],
+    /// The message's payload.
+    pub payload: &'a [u8],
+    /// The key's fencing token.
+    pub epoch: Epoch,
+    /// Whether anybody waits for a reply.
+    pub is_request: bool,
+    /// Good for one [`Shard::handle_answer`](super::Shard::handle_answer), after [`Outcome::Later`].
+    pub token: Token,
+}
+
+/// How a handler call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The message is handled, and the reply is written.
+    Done,
+    /// The answer follows with the delivery's token. A hand-over waits up to a second for it.
+    Later,
+    /// The handler panicked or gave up.
+    Failed,
+}
+
+/// Names a message that awaits its answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Token(pub u64);
+
+impl Token {
+    /// The shard that takes the answer.
+    pub const fn shard(self) -> u8 {
+        self.0 as u8
+    }
+}
+
+/// A change to what a node serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RangeChange {
+    /// The keys are served under this epoch from now on. They may have been served under a lower
+    /// one just before, and another node may have served them in between.
+    Gained(Range, Epoch),
+    /// The keys are no longer served.
+    Lost(Range),
+}
+
+/// What turns `old` into `new`, losses first.
+pub fn range_changes(old: &[(Range, Epoch)], new: &[(Range, Epoch)]) -> Vec<RangeChange> {
+    fn outside(range: Range, others: impl Iterator<Item = Range>) -> Vec<Range> {
+        others.fold(vec![range], |parts, other| {
+            parts.into_iter().flat_map(|part| part.without(other)).collect()
+        })
+    }
+    let lost = old.iter().flat_map(|&(range, _)| outside(range, new.iter().map(|new| new.0)));
+    let gained = new.iter().flat_map(|&(range, epoch)| {
+        let kept = old.iter().filter(|old| old.1 == epoch).map(|old| old.0);
+        outside(range, kept).into_iter().map(move |part| RangeChange::Gained(part, epoch))
+    });
+    lost.map(RangeChange::Lost).chain(gained).collect()
+}

@@ -1,1 +1,0 @@
-//! The messages inside a datagram of the client port.

@@ -1,0 +1,130 @@
+//! What an application sends.
+
+use super::Failure;
+use crate::{
+    ClusterId, DropReason,
+    limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX},
+    wire::frame::{Fields, Frame, HEAD_BYTES, kind, put},
+};
+
+/// A frame from an application to its node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command<'a> {
+    /// A message that gets no reply.
+    Send {
+        /// Decides the owner.
+        key: &'a [u8],
+        /// For the handler.
+        payload: &'a [u8],
+    },
+    /// A message that gets a reply or a failure.
+    Request {
+        /// Comes back unchanged.
+        id: u64,
+        /// Decides the owner.
+        key: &'a [u8],
+        /// For the handler.
+        payload: &'a [u8],
+        /// Whether the reply should name the owner.
+        named: bool,
+    },
+    /// Asks for [`Info`](super::Info).
+    Hello,
+    /// The rest of this datagram is for this cluster only.
+    Pin(ClusterId),
+    /// Makes the sender the shard's handler, in place of any application before it.
+    Attach {
+        /// How many bytes of deliveries may be unanswered.
+        window: u32,
+    },
+    /// Keeps the sender attached, or attaches it if no other application is.
+    Heartbeat {
+        /// How many bytes of deliveries may be unanswered.
+        window: u32,
+    },
+    /// Stops deliveries. Those already made can still be answered.
+    Detach,
+    /// Ends a delivery, one-way ones too.
+    Answer {
+        /// From the delivery.
+        token: u64,
+        /// The reply, or `None` if the handler failed.
+        payload: Option<&'a [u8]>,
+    },
+}
+
+impl<'a> Command<'a> {
+    /// How many bytes [`Command::encode`] appends.
+    #[inline]
+    pub fn encoded_len(&self) -> usize {
+        HEAD_BYTES
+            + match *self {
+                Command::Send { key, payload } => key.len() + payload.len(),
+                Command::Request { key, payload, .. } => 8 + key.len() + payload.len(),
+                Command::Hello | Command::Detach => 0,
+                Command::Pin(_) => 8,
+                Command::Attach { .. } | Command::Heartbeat { .. } => 4,
+                Command::Answer { payload, .. } => 8 + payload.map_or(0, <[u8]>::len),
+            }
+    }
+
+    /// Appends the frame, or nothing if a key or a payload is over its limit.
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) -> Result<(), Failure> {
+        match *self {
+            Command::Send { key, payload } => {
+                put(out, kind::SEND, key_bytes(key, payload)?, &[key, payload]);
+            }
+            Command::Request { id, key, payload, named } => {
+                let kind = if named { kind::NAMED_REQUEST } else { kind::REQUEST };
+                put(out, kind, key_bytes(key, payload)?, &[&id.to_le_bytes(), key, payload]);
+            }
+            Command::Hello => put(out, kind::HELLO, 0, &[]),
+            Command::Pin(cluster) => put(out, kind::PIN, 0, &[&cluster.0.to_le_bytes()]),
+            Command::Attach { window } => put(out, kind::ATTACH, 0, &[&window.to_le_bytes()]),
+            Command::Heartbeat { window } => put(out, kind::HEARTBEAT, 0, &[&window.to_le_bytes()]),
+            Command::Detach => put(out, kind::DETACH, 0, &[]),
+            Command::Answer { token, payload } => {
+                let reply = payload.unwrap_or_default();
+                if reply.len() > PAYLOAD_BYTES_MAX {
+                    return Err(Failure::ReplyTooLarge);
+                }
+                put(out, kind::ANSWER, payload.is_none().into(), &[&token.to_le_bytes(), reply]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads a frame. The size of its payload is not checked.
+    #[inline]
+    pub fn decode(frame: Frame<'a>) -> Result<Command<'a>, DropReason> {
+        let mut fields = Fields(frame.body);
+        Ok(match frame.kind {
+            kind::SEND => Command::Send { key: fields.bytes(frame.small.into())?, payload: fields.0 },
+            kind::REQUEST | kind::NAMED_REQUEST => Command::Request {
+                id: fields.u64()?,
+                key: fields.bytes(frame.small.into())?,
+                payload: fields.0,
+                named: frame.kind == kind::NAMED_REQUEST,
+            },
+            kind::HELLO => Command::Hello,
+            kind::PIN => Command::Pin(ClusterId(fields.u64()?)),
+            kind::ATTACH => Command::Attach { window: fields.u32()? },
+            kind::HEARTBEAT => Command::Heartbeat { window: fields.u32()? },
+            kind::DETACH => Command::Detach,
+            kind::ANSWER => Command::Answer {
+                token: fields.u64()?,
+                payload: (frame.small == 0).then_some(fields.0),
+            },
+            _ => return Err(DropReason::Malformed),
+        })
+    }
+}
+
+#[inline]
+fn key_bytes(key: &[u8], payload: &[u8]) -> Result<u8, Failure> {
+    if key.len() > KEY_BYTES_MAX || payload.len() > PAYLOAD_BYTES_MAX {
+        return Err(Failure::TooLarge);
+    }
+    Ok(key.len() as u8)
+}
