@@ -105,6 +105,11 @@ impl Keyring {
         self.0.len()
     }
 
+    /// The ID of each key in hex, the sealing key's first. It is in every header, so no secret.
+    pub fn fingerprints(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|key| hex::encode(key.id))
+    }
+
     fn collect(
         lines: impl Iterator<Item = Result<(usize, [u8; KEY_BYTES]), KeyFileError>>,
     ) -> Result<Keyring, KeyFileError> {

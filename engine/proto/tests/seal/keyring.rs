@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
-use ringway_proto::wire::{KeyFileError, Keyring, Sealer};
+use ringway_proto::wire::{KeyFileError, Keyring};
 
-use crate::{endpoint, keys, with_room};
+use crate::keys;
 
 fn line(fill: u8) -> String {
     Keyring::format_key([fill; 32])
@@ -56,9 +56,7 @@ fn keys_that_headers_cannot_tell_apart_are_refused() {
     let twins = (0..=u16::MAX).find_map(|number| {
         let mut key = [0; 32];
         key[..2].copy_from_slice(&number.to_le_bytes());
-        let mut datagram = with_room(&[]);
-        Sealer::new(endpoint(1, 0), &Keyring::new(key)).seal(endpoint(2, 0), &mut datagram);
-        by_id.insert([datagram[3], datagram[4]], key).map(|twin| [twin, key])
+        by_id.insert(Keyring::new(key).fingerprints().collect::<String>(), key).map(|twin| [twin, key])
     });
     assert_eq!(Keyring::from_keys(twins.unwrap()), Err(KeyFileError::SameId { line: 2 }));
 }
