@@ -58,3 +58,57 @@ fn check_node(ring: &[&Status], index: usize) -> Result<(), String> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use ringway_proto::{Epoch, Id, Served, Time, node::Unready};
+
+    use super::{super::samples::ring, *};
+
+    fn statuses(count: usize) -> Vec<(HostId, Status)> {
+        let members = ring(count as u64);
+        let status = |host: HostId| Status {
+            me: members[host].peer,
+            cluster: None,
+            unready: None,
+            intent: Some(members[host].range),
+            served: vec![Served { range: members[host].range, epoch: Epoch(1), until: Time::NEVER }],
+            leaves: (1..count)
+                .filter(|&steps| steps.min(count - steps) <= 8)
+                .map(|steps| members[(host + steps) % count].clone())
+                .collect(),
+            arbiter: false,
+            arbiters: Vec::new(),
+            failures_tolerated: 0,
+        };
+        (0..count).map(|host| (host, status(host))).collect()
+    }
+
+    #[test]
+    fn a_right_ring_of_any_size_passes() {
+        for count in 1..=20 {
+            assert_eq!(check(&statuses(count)), Ok(()));
+        }
+    }
+
+    #[test]
+    fn a_gap_an_overlap_an_unserved_key_or_a_wrong_leaf_fails() {
+        fn resize(status: &mut Status, by: Id) {
+            status.served[0].range.end = status.served[0].range.end + by;
+            status.intent = Some(status.served[0].range);
+        }
+        let spoilers: [fn(&mut Status); _] = [
+            |status| resize(status, Id::ONE),
+            |status| resize(status, Id::MAX),
+            |status| status.served[0].range.end = status.served[0].range.last(),
+            |status| status.leaves.truncate(15),
+            |status| status.leaves[3].peer.session.0 += 99,
+            |status| status.unready = Some(Unready::NoLease),
+        ];
+        for spoil in spoilers {
+            let mut statuses = statuses(20);
+            spoil(&mut statuses[4].1);
+            assert!(check(&statuses).is_err());
+        }
+    }
+}

@@ -1,7 +1,15 @@
 //! The invariants, one a file. Each judges plain observations, so its tests can show it failing.
 
+pub mod accounted;
+pub mod at_most_once;
 pub mod bounds;
 pub mod coverage;
+pub mod epochs;
+pub mod lossless;
+#[cfg(test)]
+mod samples;
+pub mod single_owner;
+pub mod tables;
 
 use std::{fmt, time::Duration};
 

@@ -91,7 +91,7 @@ impl World {
         let from = self.address(id);
         while let Some(sent) = self.node_mut(id).poll_transmit() {
             let (to, layer) = (sent.to, Some(sent.layer));
-            self.transmit(id, Packet { from, to, layer, bytes: sent.datagram });
+            self.transmit(id, Packet { from, to, layer, bytes: sent.datagram, messages: 0 });
         }
         while let Some(event) = self.node_mut(id).poll_event() {
             self.trace_line(Some(id), format_args!("{event:?}"));
@@ -105,6 +105,7 @@ impl World {
                 if exit.is_ok() {
                     self.save_hints(id);
                 }
+                self.shut_shards_down(id);
                 self.end_process(id);
                 self.hosts[id].exit = Some(exit);
             }

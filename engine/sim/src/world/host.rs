@@ -1,10 +1,10 @@
 //! A machine: its settings, clock and disk, and the process that may run on it.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use ringway_proto::node::{Event, Fatal, Node, NodeConfig};
+use ringway_proto::{Snapshot, node::{Event, Fatal, Node, NodeConfig}};
 
-use super::{Clock, Traffic};
+use super::{Clock, Handler, Traffic, shards::Worker};
 
 /// Names a host: they are numbered from 0, and traces show them as `n0`, `n1` and so on.
 pub type HostId = usize;
@@ -32,6 +32,8 @@ pub struct Host {
     pub sync_time: Duration,
     /// The process dies in the middle of its next store.
     pub crash_in_next_store: bool,
+    /// How its handler behaves.
+    pub handler: Handler,
     /// Its source ports are rewritten. Both those and the advertised ones reach it.
     pub behind_nat: bool,
     /// The bytes that it has exchanged with nodes.
@@ -47,6 +49,12 @@ pub struct Host {
 
 pub(super) struct Process {
     pub node: Node,
+    /// The newest snapshot, which each shard takes at its next turn.
+    pub published: Option<Arc<Snapshot>>,
+    /// Empty until the first snapshot.
+    pub workers: Vec<Worker>,
+    /// The oldest snapshot that a shard may still act on.
+    pub drained: u64,
     pub leaving: bool,
     /// The state being written; nothing is published or sent meanwhile.
     pub syncing: Option<Vec<u8>>,

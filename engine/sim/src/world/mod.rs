@@ -2,7 +2,8 @@
 //!
 //! Every choice comes from the seed, so a script replays exactly. Times given as [`Duration`] are
 //! true time since the world began; a [`Time`] is a reading of one host's clock. The safety
-//! invariants are checked all along, and the first one to break ends the run with a [`Violation`].
+//! invariants are checked all along, and the first one to break ends the run with a
+//! [`Violation`](crate::Violation).
 //!
 //! ```
 //! use std::time::Duration;
@@ -19,9 +20,13 @@
 mod agenda;
 mod clock;
 mod control;
+mod handler;
 mod host;
+mod messages;
 mod network;
+mod run;
 mod script;
+mod shards;
 mod trace;
 
 use std::{
@@ -43,20 +48,21 @@ use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 pub(crate) use self::agenda::Agenda;
 pub use self::{
     clock::{CLOCK_ERROR_PPM_MAX, Clock},
+    handler::Handler,
     host::{Disk, Host, HostId},
+    messages::{Call, Load, Message, Reply},
     network::{Bytes, Fate, Network, Sent, Traffic},
     trace::Line,
 };
 use self::{
     control::Input,
     host::Process,
+    messages::Ledger,
+    shards::Work,
     network::{NAT_PORT_SHIFT, Obstacles, Packet},
     trace::Trace,
 };
-use crate::{
-    Violation,
-    check::{Breach, coverage},
-};
+use crate::check::{Breach, epochs::Epochs, single_owner::Owners};
 
 /// What all hosts of a world have in common.
 #[derive(Clone, Debug)]
@@ -66,6 +72,8 @@ pub struct Settings {
     /// Run no shards and keep no events, so that thousands of nodes fit. No messages can be sent,
     /// and ownership is checked only by [`World::settle`].
     pub light: bool,
+    /// Hold even a cluster that chose availability to a single owner for each key.
+    pub demand_single_owner: bool,
     /// Each host runs between one shard and this many.
     pub shards_max: u8,
     /// Give each clock a random origin and rate error. Otherwise all show true time.
@@ -85,6 +93,7 @@ impl Default for Settings {
         Settings {
             consistency: Consistency::Exclusive,
             light: false,
+            demand_single_owner: false,
             shards_max: 1,
             clock_error: true,
             ipv6: false,
@@ -102,7 +111,11 @@ pub fn keyring(numbers: &[u8]) -> Keyring {
 
 enum Task {
     Arrive(HostId, Packet),
+    /// For the process of that life.
     Control(HostId, u32, Input),
+    Shard(HostId, u32, u8, Work),
+    /// The next messages of the load that was set in that round.
+    Load(u32),
 }
 
 /// A cluster and all that surrounds it. Index it by [`HostId`] to reach a [`Host`].
@@ -115,6 +128,9 @@ pub struct World {
     hosts: Vec<Host>,
     addresses: HashMap<IpAddr, HostId, Xxh3DefaultBuilder>,
     obstacles: Obstacles,
+    ledger: Ledger,
+    owners: Owners,
+    epochs: Epochs,
     trace: Option<Trace>,
     breach: Option<Breach>,
 }
@@ -131,6 +147,9 @@ impl World {
             hosts: Vec::new(),
             addresses: HashMap::default(),
             obstacles: Obstacles::default(),
+            ledger: Ledger::default(),
+            owners: Owners::default(),
+            epochs: Epochs::default(),
             trace: None,
             breach: None,
         }
@@ -219,73 +238,6 @@ impl World {
         self.node_mut(id).snapshot()
     }
 
-    /// Lets `span` pass.
-    pub fn run_for(&mut self, span: Duration) -> Result<(), Violation> {
-        let end = self.now + span;
-        while self.breach.is_none() {
-            let Some((at, task)) = self.agenda.pop(end) else {
-                self.now = end;
-                break;
-            };
-            self.now = at;
-            self.perform(task);
-        }
-        self.breach.clone().map_or(Ok(()), |breach| Err(self.violation(breach)))
-    }
-
-    /// Runs until `done`, and returns how long that took. It is a violation if `limit` passes
-    /// first; `what` names the condition there.
-    pub fn run_until(
-        &mut self,
-        limit: Duration,
-        what: &str,
-        mut done: impl FnMut(&mut World) -> bool,
-    ) -> Result<Duration, Violation> {
-        self.run_until_ok(limit, |world| match done(world) {
-            true => Ok(()),
-            false => Err(Breach::new("progress", format!("waited until {what}"))),
-        })
-    }
-
-    /// Runs until every running node serves its intent, the intents of each cluster tile the
-    /// ring, and all leaf sets are right. Returns how long that took, which must be within `limit`.
-    pub fn settle(&mut self, limit: Duration) -> Result<Duration, Violation> {
-        self.run_until_ok(limit, |world| coverage::check(&world.statuses()))
-    }
-
-    /// Runs until `check` passes. It is asked each millisecond at first, and then each time the
-    /// wait has grown by a sixteenth.
-    pub fn run_until_ok(
-        &mut self,
-        limit: Duration,
-        mut check: impl FnMut(&mut World) -> Result<(), Breach>,
-    ) -> Result<Duration, Violation> {
-        let start = self.now;
-        loop {
-            let waited = self.now - start;
-            match check(self) {
-                Ok(()) => return Ok(waited),
-                Err(Breach { invariant, detail }) if waited >= limit => {
-                    let detail = format!("after {limit:?}: {detail}");
-                    return Err(self.violation(Breach { invariant, detail }));
-                }
-                Err(_) => {
-                    self.run_for((waited / 16).max(Duration::from_millis(1)).min(limit - waited))?
-                }
-            }
-        }
-    }
-
-    /// The status of every running host.
-    pub fn statuses(&self) -> Vec<(HostId, Status)> {
-        self.running().into_iter().map(|id| (id, self.status(id))).collect()
-    }
-
-    /// Adds the seed, the time and the trace to a breach.
-    pub fn violation(&self, breach: Breach) -> Violation {
-        Violation { seed: self.seed, at: self.now, breach, trace: self.trace().to_vec() }
-    }
-
     fn judge(&mut self, verdict: Result<(), Breach>) {
         if let Err(breach) = verdict {
             self.breach.get_or_insert(breach);
@@ -298,25 +250,30 @@ impl World {
             Task::Control(id, life, input) if life == self.hosts[id].life => {
                 self.control(id, input);
             }
+            Task::Shard(id, life, index, work) if life == self.hosts[id].life => {
+                self.turn(id, index, work);
+            }
             Task::Control(..) => {}
+            Task::Shard(.., work) => self.ledger.destroyed += work.messages(),
+            Task::Load(round) => self.offer_load(round),
         }
     }
 
     fn arrive(&mut self, id: HostId, packet: Packet) {
         let host = &mut self.hosts[id];
-        if host.process.is_none() {
+        let own = host.config.address;
+        if host.process.is_none() || packet.to.ip() != own.ip() {
+            self.ledger.destroyed += packet.messages;
             return;
         }
         host.traffic.of(packet.layer).received += packet.wire_bytes();
-        let own = host.config.address;
-        if packet.to.ip() == own.ip() && packet.to.port() % NAT_PORT_SHIFT == own.port() {
+        if packet.to.port() % NAT_PORT_SHIFT == own.port() {
             self.control(id, Input::Datagram(packet));
+        } else {
+            // The kernel steers by the second byte.
+            let index = packet.bytes[1] % host.config.shards;
+            self.turn(id, index, Work::Datagram(packet));
         }
-    }
-
-    fn publish(&mut self, id: HostId, snapshot: Snapshot) {
-        let task = Task::Control(id, self.hosts[id].life, Input::Drained(snapshot.serial));
-        self.agenda.push(self.now, task);
     }
 }
 

@@ -108,6 +108,8 @@ pub(super) struct Packet {
     pub to: SocketAddr,
     pub layer: Option<Layer>,
     pub bytes: Vec<u8>,
+    /// At most this many messages and replies are lost with it.
+    pub messages: u64,
 }
 
 impl Packet {
@@ -170,23 +172,32 @@ impl World {
         if sender.behind_nat {
             packet.from.set_port(packet.from.port() + NAT_PORT_SHIFT);
         }
-        let Some(&to) = self.addresses.get(&packet.to.ip()) else { return };
+        let messages = packet.messages;
+        if self.launch(from, packet).is_none() {
+            self.ledger.destroyed += messages;
+        }
+    }
+
+    /// `None` if the datagram is lost.
+    fn launch(&mut self, from: HostId, packet: Packet) -> Option<()> {
+        let to = self.host_at(packet.to)?;
         let sent = Sent { from, to, layer: packet.layer };
         let held = match self.obstacles.interceptor.as_mut().map(|judge| judge(sent)) {
-            _ if self.obstacles.cuts.contains(&(from, to)) => return,
-            Some(Fate::Lose) => return,
+            _ if self.obstacles.cuts.contains(&(from, to)) => return None,
+            Some(Fate::Lose) => return None,
             Some(Fate::Delay(held)) => held,
             Some(Fate::Pass) | None => Duration::ZERO,
         };
         // A node's datagrams to itself cross only its loopback interface.
         let network = if from == to { Network::default() } else { self.settings.network };
         if self.chance(network.loss) {
-            return;
+            return None;
         }
         if self.chance(network.duplication) {
             self.carry(to, packet.clone(), network, held);
         }
         self.carry(to, packet, network, held);
+        Some(())
     }
 
     fn carry(&mut self, to: HostId, packet: Packet, network: Network, held: Duration) {

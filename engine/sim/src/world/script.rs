@@ -10,7 +10,7 @@ use ringway_proto::{
     node::{Node, NodeConfig},
 };
 
-use super::{Clock, Disk, Host, HostId, Input, Process, Traffic, World, keyring};
+use super::{Clock, Disk, Handler, Host, HostId, Input, Process, Traffic, World, keyring};
 use crate::Violation;
 
 const CONTROL_PORT: u16 = 7420;
@@ -53,6 +53,7 @@ impl World {
             disk: Disk::default(),
             sync_time: Duration::from_micros(500),
             crash_in_next_store: false,
+            handler: Handler::default(),
             behind_nat: false,
             traffic: Traffic::default(),
             events: Vec::new(),
@@ -96,6 +97,9 @@ impl World {
                 node.set_seeds(now, host.seeds.clone());
                 host.process = Some(Box::new(Process {
                     node,
+                    published: None,
+                    workers: Vec::new(),
+                    drained: 0,
                     leaving: false,
                     syncing: None,
                     blocked_until: self.now,
@@ -124,6 +128,7 @@ impl World {
     }
 
     pub(super) fn end_process(&mut self, id: HostId) {
+        self.abandon_shards(id);
         self.hosts[id].process = None;
     }
 
@@ -137,7 +142,20 @@ impl World {
 
     /// SIGSTOP, and SIGCONT after `span`. Datagrams wait in the sockets meanwhile.
     pub fn pause(&mut self, id: HostId, span: Duration) {
-        self.stall_control(id, span);
+        let Some(process) = &mut self.hosts[id].process else { return };
+        let shards = process.workers.iter_mut().map(|worker| &mut worker.blocked_until);
+        for blocked_until in shards.chain([&mut process.blocked_until]) {
+            *blocked_until = (self.now + span).max(*blocked_until);
+        }
+        self.note(format_args!("pause n{id} for {span:?}"));
+    }
+
+    /// Blocks one random shard for `span`, with whatever snapshot it holds.
+    pub fn stall_shard(&mut self, id: HostId, span: Duration) {
+        let Some(process) = &mut self.hosts[id].process else { return };
+        let Some(worker) = self.rng.choice(&mut process.workers) else { return };
+        worker.blocked_until = worker.blocked_until.max(self.now + span);
+        self.note(format_args!("stall a shard of n{id} for {span:?}"));
     }
 
     /// Blocks only the control thread for `span`; the shards go on under their last snapshot.
@@ -148,9 +166,24 @@ impl World {
     }
 
     /// Runs `call` on the control thread with the host's clock reading, as soon as that can run:
-    /// for `recover`, `set_keys`, `set_seeds` and the like.
+    /// for `recover` and the like.
     pub fn call(&mut self, id: HostId, call: impl FnOnce(&mut Node, Time) + 'static) {
         self.control(id, Input::Call(Box::new(call)));
+    }
+
+    /// Rewrites the host's key file with these [`keyring`] numbers, and sends SIGHUP.
+    pub fn set_keys(&mut self, id: HostId, numbers: &[u8]) {
+        self.note(format_args!("n{id} gets the keys {numbers:?}"));
+        let keys = keyring(numbers);
+        self.hosts[id].config.keys = keys.clone();
+        self.call(id, |node, _| node.set_keys(keys));
+    }
+
+    /// Makes the host's `--join` names resolve to these hosts.
+    pub fn set_seeds(&mut self, id: HostId, seeds: &[HostId]) {
+        let seeds: Vec<SocketAddr> = seeds.iter().map(|&seed| self.address(seed)).collect();
+        self.hosts[id].seeds = seeds.clone();
+        self.call(id, |node, now| node.set_seeds(now, seeds));
     }
 
     /// Writes the routing table and neighbours to disk, as the daemon does now and then.

@@ -1,0 +1,81 @@
+//! Once faults stop, routing tables converge.
+
+use std::sync::Arc;
+
+use ringway_proto::{
+    Member, Route,
+    route::{Hop, Routes},
+};
+
+use super::Breach;
+use crate::HostId;
+
+/// One node of a settled ring, and what it believes.
+pub struct View {
+    /// Where it runs.
+    pub host: HostId,
+    /// The node and its intent.
+    pub truth: Route,
+    /// The members that it lists.
+    pub members: Vec<Member>,
+    /// What its shards route by.
+    pub routes: Arc<Routes>,
+}
+
+/// Checks the nodes of one ring. No table may list a member wrongly, and a lookup from anywhere
+/// must reach the owner. If `one_table`, each lists every member and lookups take one hop.
+pub fn check(ring: &[View], one_table: bool) -> Result<(), Breach> {
+    let fail = |view: &View, what| Err(Breach::new("tables converge", format!("n{} {what}", view.host)));
+    let hops_max = if one_table { 1 } else { ring.len() };
+    for view in ring {
+        let is_true = |member: &&Member| ring.iter().any(|other| other.truth == member.route());
+        if let Some(wrong) = view.members.iter().find(|member| !is_true(member)) {
+            let truth = ring.iter().map(|other| other.truth).find(|truth| truth.peer.id == wrong.peer.id);
+            return fail(view, format!("lists {wrong:?}, but the truth is {truth:?}"));
+        }
+        if one_table && view.members.len() != ring.len() {
+            return fail(view, format!("lists {} members of {}", view.members.len(), ring.len()));
+        }
+        for owner in ring {
+            for key in [owner.truth.range.start, owner.truth.range.last()] {
+                let next = |at: &&View| {
+                    let (Hop::Owner(index) | Hop::Nearer(index)) = at.routes.next_hop(key)?;
+                    ring.iter().find(|other| other.truth.peer == at.routes.peers()[index])
+                };
+                let mut path = std::iter::successors(Some(view), next).take(hops_max + 1);
+                if !path.any(|at| at.host == owner.host) {
+                    return fail(view, format!("does not route {key:?} to n{}", owner.host));
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::samples::ring, *};
+
+    fn views(truth: &[Member]) -> Vec<View> {
+        let view = |(host, me): (HostId, &Member)| {
+            let routes = Arc::new(Routes::new(me.peer, truth.iter().map(Member::route), []));
+            View { host, truth: me.route(), members: truth.to_vec(), routes }
+        };
+        truth.iter().enumerate().map(view).collect()
+    }
+
+    #[test]
+    fn a_missing_dead_or_unroutable_member_fails() {
+        let truth = ring(3);
+        let spoiled = |spoil: &dyn Fn(&mut View), one_table| {
+            let mut views = views(&truth);
+            spoil(&mut views[0]);
+            check(&views, one_table).is_err()
+        };
+        assert!(!spoiled(&|_| {}, true));
+        assert!(spoiled(&|view| view.members.truncate(2), true));
+        assert!(!spoiled(&|view| view.members.truncate(2), false));
+        assert!(spoiled(&|view| view.members[1].peer.session.0 += 9, false));
+        assert!(spoiled(&|view| view.routes = Arc::new(Routes::new(view.truth.peer, [], [])), false));
+    }
+}
