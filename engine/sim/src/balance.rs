@@ -43,7 +43,8 @@ pub fn run(options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<Repo
         progress(joined as u64, nodes as u64);
     }
     world.come_to_rest(STILL_FOR, SHIFTING_LIMIT)?;
-    let served = |host| world.status(host).served.iter().map(|lease| lease.range.share()).sum::<f64>();
+    let served =
+        |host| world.status(host).served.iter().map(|lease| lease.range.share()).sum::<f64>();
     let shares: Vec<f64> = world.hosts().map(|host| served(host) * nodes as f64).collect();
     Ok(Report {
         nodes,

@@ -11,7 +11,8 @@ fn breach(message: &Message, what: &str) -> Result<(), Breach> {
 
 /// Checks a new handler call against the message's record.
 pub fn check_call(message: &Message, call: &Call) -> Result<(), Breach> {
-    let refused = matches!(message.outcome, Some((_, Err(failure))) if !failure.may_have_been_handled());
+    let refused =
+        matches!(message.outcome, Some((_, Err(failure))) if !failure.may_have_been_handled());
     if message.call.is_some() {
         breach(message, &format!("n{} handles it again", call.host))
     } else if message.dropped.is_some() || refused {
@@ -46,7 +47,10 @@ mod tests {
         let refused = Some((Duration::ZERO, Err(Failure::Busy)));
         assert!(check_call(&sent(), &call()).is_ok());
         assert!(check_call(&handled(), &call()).is_err());
-        assert!(check_call(&Message { dropped: Some(DropReason::HopLimit), ..sent() }, &call()).is_err());
+        assert!(
+            check_call(&Message { dropped: Some(DropReason::HopLimit), ..sent() }, &call())
+                .is_err()
+        );
         assert!(check_call(&Message { outcome: refused, ..sent() }, &call()).is_err());
     }
 

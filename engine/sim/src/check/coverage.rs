@@ -72,7 +72,11 @@ mod tests {
             cluster: None,
             unready: None,
             intent: Some(members[host].range),
-            served: vec![Served { range: members[host].range, epoch: Epoch(1), until: Time::NEVER }],
+            served: vec![Served {
+                range: members[host].range,
+                epoch: Epoch(1),
+                until: Time::NEVER,
+            }],
             leaves: (1..count)
                 .filter(|&steps| steps.min(count - steps) <= 8)
                 .map(|steps| members[(host + steps) % count].clone())

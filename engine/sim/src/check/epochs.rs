@@ -27,7 +27,8 @@ impl Epochs {
         if self.0.contains(&new) {
             return Ok(());
         }
-        let replaced = |old: &mut Tenure| old.cluster == new.cluster && old.range.overlaps(new.range);
+        let replaced =
+            |old: &mut Tenure| old.cluster == new.cluster && old.range.overlaps(new.range);
         for old in self.0.extract_if(.., replaced).collect::<Vec<_>>() {
             if new.epoch < old.epoch || (new.epoch == old.epoch && new.holder != old.holder) {
                 let detail = format!(
@@ -54,7 +55,8 @@ mod tests {
         let mut epochs = Epochs::default();
         let failure = history.iter().position(|&(holder, start, end, epoch)| {
             let range = Range::new(Id::from_prefix(start), Id::from_prefix(end));
-            let tenure = Tenure { cluster: None, holder: Session(holder), range, epoch: Epoch(epoch) };
+            let tenure =
+                Tenure { cluster: None, holder: Session(holder), range, epoch: Epoch(epoch) };
             epochs.observe(tenure).is_err()
         });
         failure == Some(history.len() - 1)

@@ -8,7 +8,10 @@ pub fn check(messages: &[Message]) -> Result<(), Breach> {
     let mut lost = messages.iter().filter(|message| !message.succeeded());
     let Some(first) = lost.next() else { return Ok(()) };
     let (count, all) = (lost.count() + 1, messages.len());
-    Err(Breach::new("lossless", format!("{count} of {all} messages failed; the first is {first:?}")))
+    Err(Breach::new(
+        "lossless",
+        format!("{count} of {all} messages failed; the first is {first:?}"),
+    ))
 }
 
 #[cfg(test)]

@@ -37,7 +37,12 @@ pub fn answered() -> Message {
 pub fn ring(count: u64) -> Vec<Member> {
     let id = |index: u64| Id::from_prefix(u64::MAX / count * (index % count));
     let member = |index| Member {
-        peer: Peer { id: id(index), session: Session(index), address: ([10, 0, 0, index as u8], 1).into(), shards: 1 },
+        peer: Peer {
+            id: id(index),
+            session: Session(index),
+            address: ([10, 0, 0, index as u8], 1).into(),
+            shards: 1,
+        },
         name: "n".parse().unwrap(),
         range: Range::new(id(index), id(index + 1)),
     };

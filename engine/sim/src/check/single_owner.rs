@@ -43,7 +43,13 @@ impl Owners {
         let Some(old) = rival else { return Ok(()) };
         let detail = format!(
             "n{} may serve {:?} under epoch {}, while n{} may serve {:?} under epoch {} for {:?} more",
-            new.host, new.range, new.epoch, old.host, old.range, old.epoch, old.until - now
+            new.host,
+            new.range,
+            new.epoch,
+            old.host,
+            old.range,
+            old.epoch,
+            old.until - now
         );
         Err(Breach::new(NAME, detail))
     }
@@ -59,11 +65,21 @@ impl Owners {
     }
 
     /// Checks that `host` may do `act` for `key` under `epoch` at true time `at`.
-    pub fn check_act(&self, host: HostId, act: &str, key: Id, epoch: Epoch, at: Duration) -> Result<(), Breach> {
+    pub fn check_act(
+        &self,
+        host: HostId,
+        act: &str,
+        key: Id,
+        epoch: Epoch,
+        at: Duration,
+    ) -> Result<(), Breach> {
         let permitted = self.0.iter().any(|permit| {
-            (permit.host, permit.epoch) == (host, epoch) && permit.until > at && permit.range.contains(key)
+            (permit.host, permit.epoch) == (host, epoch)
+                && permit.until > at
+                && permit.range.contains(key)
         });
-        let detail = || format!("n{host} {act} for {key:?} under epoch {epoch} at {at:?}, with no lease");
+        let detail =
+            || format!("n{host} {act} for {key:?} under epoch {epoch} at {at:?}, with no lease");
         permitted.then_some(()).ok_or_else(|| Breach::new(NAME, detail()))
     }
 }
@@ -76,7 +92,14 @@ mod tests {
 
     fn permit(host: HostId, start: u64, end: u64) -> Permit {
         let range = Range::new(Id::from_prefix(start), Id::from_prefix(end));
-        Permit { host, cluster: None, serial: 1, range, epoch: Epoch(1), until: SECOND * (host as u32 + 1) }
+        Permit {
+            host,
+            cluster: None,
+            serial: 1,
+            range,
+            epoch: Epoch(1),
+            until: SECOND * (host as u32 + 1),
+        }
     }
 
     #[test]
@@ -95,7 +118,9 @@ mod tests {
     #[test]
     fn an_act_needs_the_key_the_epoch_and_the_time() {
         let owners = Owners(vec![permit(0, 10, 20)]);
-        let act = |host, key, epoch, at| owners.check_act(host, "acts", Id::from_prefix(key), Epoch(epoch), at);
+        let act = |host, key, epoch, at| {
+            owners.check_act(host, "acts", Id::from_prefix(key), Epoch(epoch), at)
+        };
         assert!(act(0, 10, 1, Duration::ZERO).is_ok());
         assert!(act(1, 10, 1, Duration::ZERO).is_err());
         assert!(act(0, 20, 1, Duration::ZERO).is_err());

@@ -25,12 +25,14 @@ pub struct View {
 /// Checks the nodes of one ring. No table may list a member wrongly, and a lookup from anywhere
 /// must reach the owner. If `one_table`, each lists every member and lookups take one hop.
 pub fn check(ring: &[View], one_table: bool) -> Result<(), Breach> {
-    let fail = |view: &View, what| Err(Breach::new("tables converge", format!("n{} {what}", view.host)));
+    let fail =
+        |view: &View, what| Err(Breach::new("tables converge", format!("n{} {what}", view.host)));
     let hops_max = if one_table { 1 } else { ring.len() };
     for view in ring {
         let is_true = |member: &&Member| ring.iter().any(|other| other.truth == member.route());
         if let Some(wrong) = view.members.iter().find(|member| !is_true(member)) {
-            let truth = ring.iter().map(|other| other.truth).find(|truth| truth.peer.id == wrong.peer.id);
+            let truth =
+                ring.iter().map(|other| other.truth).find(|truth| truth.peer.id == wrong.peer.id);
             return fail(view, format!("lists {wrong:?}, but the truth is {truth:?}"));
         }
         if one_table && view.members.len() != ring.len() {
@@ -76,6 +78,9 @@ mod tests {
         assert!(spoiled(&|view| view.members.truncate(2), true));
         assert!(!spoiled(&|view| view.members.truncate(2), false));
         assert!(spoiled(&|view| view.members[1].peer.session.0 += 9, false));
-        assert!(spoiled(&|view| view.routes = Arc::new(Routes::new(view.truth.peer, [], [])), false));
+        assert!(spoiled(
+            &|view| view.routes = Arc::new(Routes::new(view.truth.peer, [], [])),
+            false
+        ));
     }
 }

@@ -1,8 +1,25 @@
 //! Random clusters under random faults.
+//!
+//! A seed draws a cluster, starts it under client traffic, and puts it through a storm of faults.
+//! The safety invariants are checked all along. Then the faults stop, and the cluster must mend.
 
-use std::num::NonZeroUsize;
+mod calm;
+mod plan;
+mod storm;
+
+use std::{
+    fmt,
+    num::NonZeroUsize,
+    panic::{self, AssertUnwindSafe},
+};
 
 use serde::Serialize;
+
+use self::{plan::Plan, storm::Storm};
+use crate::{Error, Violation, World, check::Breach, parallel, require};
+
+/// Only the first failures are replayed for a trace: they usually share a cause.
+const TRACES_MAX: usize = 3;
 
 /// What to simulate.
 #[derive(Clone, Debug, Default)]
@@ -18,30 +35,114 @@ pub struct Options {
 }
 
 /// What the runs found.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     /// How many seeds ran.
     pub runs: u64,
     /// How many of them broke an invariant.
     pub violations: u64,
-    /// Those seeds, lowest first.
+    /// What the other runs went through.
+    #[serde(flatten)]
+    pub totals: Totals,
+    /// The seeds that broke an invariant, lowest first.
     pub failures: Vec<Failure>,
 }
 
-/// A seed that broke an invariant. Its `Display` has the replay command and the trace.
+/// How much some runs did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Totals {
+    /// True time in their worlds.
+    pub simulated_seconds: f64,
+    /// Faults and graceful changes.
+    pub faults: u64,
+    /// Messages that entered a ring.
+    pub messages: u64,
+    /// Those that reached a handler.
+    pub handled: u64,
+    /// Clusters that lost most of their seats, and were recovered.
+    pub recoveries: u64,
+}
+
+/// A seed that broke an invariant. Its `Display` has the trace and the replay command.
 #[derive(Clone, Debug, Serialize)]
 pub struct Failure {
     /// The seed.
     pub seed: u64,
+    /// The invariant's name.
+    pub invariant: &'static str,
+    /// What was seen instead, after the trace if this is one of the first failures.
+    pub story: String,
 }
 
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "seed {}", self.seed)
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\nreplay: ringway simulate faults --runs 1 --seed {}", self.story, self.seed)
     }
 }
 
 /// Runs the seeds. `progress` gets the runs done and their total, on the calling thread.
-pub fn run(_: &Options, _progress: impl FnMut(u64, u64)) -> Result<Report, crate::Error> {
-    todo!()
+pub fn run(options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<Report, Error> {
+    let &Options { runs, seed, threads, full_trace } = options;
+    require("runs", runs, 1..=u32::MAX.into())?;
+    let (mut report, mut violations) = (Report::default(), Vec::new());
+    let work = |index| run_seed(seed.wrapping_add(index), false);
+    parallel::for_each(runs, threads, work, |outcome| {
+        match outcome {
+            Ok(totals) => report.totals += totals,
+            Err(violation) => violations.push(violation),
+        }
+        report.runs += 1;
+        progress(report.runs, runs);
+    });
+    violations.sort_by_key(|violation| violation.seed);
+    for (index, violation) in violations.into_iter().enumerate() {
+        let seed = violation.seed;
+        let traced = (index < TRACES_MAX).then(|| run_seed(seed, true).err()).flatten();
+        let violation = traced.unwrap_or(violation);
+        let story = if full_trace { format!("{violation:#}") } else { violation.to_string() };
+        report.failures.push(Failure { seed, invariant: violation.breach.invariant, story });
+        report.violations += 1;
+    }
+    Ok(report)
+}
+
+/// Runs one seed on this thread. A panic in the protocol is a violation too.
+pub fn run_seed(seed: u64, tracing: bool) -> Result<Totals, Violation> {
+    let plan = Plan::draw(seed);
+    let mut world = World::new(seed, plan.settings.clone());
+    world.set_tracing(tracing);
+    world.note(format_args!("{plan}"));
+    panic::catch_unwind(AssertUnwindSafe(|| follow(&plan, &mut world))).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+        Err(world.violation(Breach::new("no panic", text.into())))
+    })
+}
+
+fn follow(plan: &Plan, world: &mut World) -> Result<Totals, Violation> {
+    let mut storm = Storm::boot(plan, world)?;
+    let mut recoveries = 0;
+    for _ in 0..plan.storms {
+        storm.rage(world)?;
+        calm::mend(&storm, world, &mut recoveries)?;
+    }
+    calm::audit(plan, world)?;
+    let messages = world.messages();
+    Ok(Totals {
+        simulated_seconds: world.now().as_secs() as f64,
+        faults: storm.faults,
+        messages: messages.len() as u64,
+        handled: messages.iter().filter(|message| message.call.is_some()).count() as u64,
+        recoveries: recoveries.into(),
+    })
+}
+
+impl std::ops::AddAssign for Totals {
+    fn add_assign(&mut self, other: Totals) {
+        self.simulated_seconds += other.simulated_seconds;
+        self.faults += other.faults;
+        self.messages += other.messages;
+        self.handled += other.handled;
+        self.recoveries += other.recoveries;
+    }
 }

@@ -2,12 +2,18 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use ringway_proto::{Snapshot, node::{Event, Fatal, Node, NodeConfig}};
+use ringway_proto::{
+    Snapshot,
+    node::{Event, Fatal, Node, NodeConfig},
+};
 
 use super::{Clock, Handler, Traffic, shards::Worker};
 
 /// Names a host: they are numbered from 0, and traces show them as `n0`, `n1` and so on.
 pub type HostId = usize;
+
+/// How long a healthy disk takes to sync.
+pub const SYNC_TIME_DEFAULT: Duration = Duration::from_micros(500);
 
 /// A data directory.
 #[derive(Clone, Debug, Default)]

@@ -159,7 +159,8 @@ impl World {
     }
 
     pub(super) fn offer_load(&mut self, round: u32) {
-        let Some(load) = self.ledger.load.clone().filter(|_| round == self.ledger.load_round) else {
+        let Some(load) = self.ledger.load.clone().filter(|_| round == self.ledger.load_round)
+        else {
             return;
         };
         let next = self.now + self.up_to(2 * load.interval);

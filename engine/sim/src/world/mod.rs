@@ -49,7 +49,7 @@ pub(crate) use self::agenda::Agenda;
 pub use self::{
     clock::{CLOCK_ERROR_PPM_MAX, Clock},
     handler::Handler,
-    host::{Disk, Host, HostId},
+    host::{Disk, Host, HostId, SYNC_TIME_DEFAULT},
     messages::{Call, Load, Message, Reply},
     network::{Bytes, Fate, Network, Sent, Traffic},
     trace::Line,
@@ -58,8 +58,8 @@ use self::{
     control::Input,
     host::Process,
     messages::Ledger,
-    shards::Work,
     network::{NAT_PORT_SHIFT, Obstacles, Packet},
+    shards::Work,
     trace::Trace,
 };
 use crate::check::{Breach, epochs::Epochs, single_owner::Owners};
@@ -106,7 +106,7 @@ impl Default for Settings {
 
 /// The cluster keys with these numbers; the first seals. Hosts start with key 0.
 pub fn keyring(numbers: &[u8]) -> Keyring {
-    todo!("{numbers:?}")
+    Keyring::from_keys(numbers.iter().map(|&number| [number + 1; _])).expect("a few distinct keys")
 }
 
 enum Task {

@@ -46,7 +46,11 @@ impl World {
     }
 
     /// Runs until the ring is settled and no boundary has moved for `still_for`.
-    pub fn come_to_rest(&mut self, still_for: Duration, limit: Duration) -> Result<Duration, Violation> {
+    pub fn come_to_rest(
+        &mut self,
+        still_for: Duration,
+        limit: Duration,
+    ) -> Result<Duration, Violation> {
         let (mut last, mut since) = (Vec::new(), self.now);
         self.run_until_ok(limit, |world| {
             let statuses = world.statuses();
@@ -112,5 +116,4 @@ impl World {
     pub fn violation(&self, breach: Breach) -> Violation {
         Violation { seed: self.seed, at: self.now, breach, trace: self.trace().to_vec() }
     }
-
 }

@@ -10,7 +10,9 @@ use ringway_proto::{
     node::{Node, NodeConfig},
 };
 
-use super::{Clock, Disk, Handler, Host, HostId, Input, Process, Traffic, World, keyring};
+use super::{
+    Clock, Disk, Handler, Host, HostId, Input, Process, SYNC_TIME_DEFAULT, Traffic, World, keyring,
+};
 use crate::Violation;
 
 const CONTROL_PORT: u16 = 7420;
@@ -51,7 +53,7 @@ impl World {
                 false => Clock::new(Duration::ZERO, 0),
             },
             disk: Disk::default(),
-            sync_time: Duration::from_micros(500),
+            sync_time: SYNC_TIME_DEFAULT,
             crash_in_next_store: false,
             handler: Handler::default(),
             behind_nat: false,

@@ -104,7 +104,8 @@ impl World {
                 self.judge(self.owners.check(self.now, &permit));
             }
             if exclusive && until > self.now {
-                let verdict = self.epochs.observe(Tenure { cluster, holder: me.session, range, epoch });
+                let verdict =
+                    self.epochs.observe(Tenure { cluster, holder: me.session, range, epoch });
                 self.judge(verdict);
             }
             self.owners.insert(permit);
@@ -150,7 +151,8 @@ impl World {
         let host = &mut self.hosts[id];
         let process = host.process.as_mut().expect("a worker has a process");
         let snapshot = process.published.as_ref().expect("a worker starts from a snapshot");
-        let Worker { shard, snapshot: held, dropped, .. } = &mut process.workers[usize::from(index)];
+        let Worker { shard, snapshot: held, dropped, .. } =
+            &mut process.workers[usize::from(index)];
         let mut witness = Witness {
             host: id,
             clock: host.clock,
@@ -194,7 +196,8 @@ impl World {
         *dropped += witness.dropped;
         let Witness { at, deferred, verdict, .. } = witness;
         for (due, token, number) in deferred {
-            self.agenda.push(due.max(at), Task::Shard(id, host.life, index, Work::Answer(token, number)));
+            self.agenda
+                .push(due.max(at), Task::Shard(id, host.life, index, Work::Answer(token, number)));
         }
         let sizes = bounds::check(id, shard.occupancy());
         self.judge(verdict.and(sizes));
@@ -216,12 +219,19 @@ impl World {
         let from = worker.snapshot.me.data_address();
         let packets = shard.transmits().iter().flat_map(|sent| {
             let (to, messages) = (sent.to, sent.messages as u64);
-            sent.datagrams().map(move |bytes| Packet { from, to, layer: None, bytes: bytes.to_vec(), messages })
+            sent.datagrams().map(move |bytes| Packet {
+                from,
+                to,
+                layer: None,
+                bytes: bytes.to_vec(),
+                messages,
+            })
         });
         let packets: Vec<Packet> = packets.collect();
         shard.clear_transmits();
         while let Some(parcel) = shard.poll_parcel() {
-            self.agenda.push(now + PARCEL_TIME, Task::Shard(id, life, parcel.to(), Work::Parcel(parcel)));
+            self.agenda
+                .push(now + PARCEL_TIME, Task::Shard(id, life, parcel.to(), Work::Parcel(parcel)));
         }
         let due = shard.poll_timeout();
         if due != Time::NEVER {

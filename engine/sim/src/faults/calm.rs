@@ -1,0 +1,136 @@
+//! Ends the faults, and holds the cluster to its promises of mending.
+
+use std::time::Duration;
+
+use ringway_proto::{
+    limits::shard::{ANSWER_TIME_MAX, QUEUE_TIME_MAX},
+    node::{Fatal, Status, Unready},
+};
+
+use super::{
+    plan::Plan,
+    storm::{Storm, set_application_up},
+};
+use crate::{
+    HostId, Network, Violation, World,
+    check::{Breach, bounds, coverage, lossless},
+    world::{Handler, SYNC_TIME_DEFAULT},
+};
+
+/// The longest pause of a storm can outlast it by nine seconds, a leaving arbiter waits 25 s, and
+/// the probes that merge two rings back off to 30 s.
+const SETTLE_LIMIT: Duration = Duration::from_secs(60);
+
+/// The repair of tables backs off to 30 s, and may need a few rounds.
+const CONVERGE_LIMIT: Duration = Duration::from_secs(180);
+
+/// How long seats must be missing before the operator takes them to be lost.
+const OPERATOR_PATIENCE: Duration = Duration::from_secs(12);
+
+/// Mends hosts and links, and waits for one settled ring in each cluster.
+pub(super) fn mend(
+    storm: &Storm,
+    world: &mut World,
+    recoveries: &mut u16,
+) -> Result<(), Violation> {
+    world.heal();
+    world.set_network(Network::default());
+    for host in world.hosts() {
+        world[host].handler = Handler::default();
+        world[host].sync_time = SYNC_TIME_DEFAULT;
+        world[host].crash_in_next_store = false;
+        set_application_up(world, host, true);
+    }
+    // Some hosts stay down for good.
+    for host in world.hosts() {
+        if !world.is_running(host) && (host == storm.anchor || world.chance(0.7)) {
+            storm.start(world, host);
+        }
+    }
+    // Names resolve to live nodes again.
+    let everyone: Vec<HostId> = world.hosts().collect();
+    for host in world.running() {
+        let mut seeds = world.rng().choose_multiple(everyone.iter().copied(), 2);
+        seeds.push(storm.anchor);
+        world.set_seeds(host, &seeds);
+    }
+    world.run_for(Duration::from_millis(500))?;
+    world.set_load(None);
+
+    let mut operator_due = world.now() + OPERATOR_PATIENCE;
+    world.run_until_ok(SETTLE_LIMIT, |world| {
+        let statuses = world.statuses();
+        if !world.is_running(storm.anchor) {
+            // It has finished leaving, or given way to its twin. Joiners need it as their seed.
+            restart_anchor(storm, world);
+            return Err(Breach::new("coverage", format!("n{} keeps exiting", storm.anchor)));
+        }
+        if world.now() >= operator_due
+            && !storm.plan.graceful
+            && let Some(survivor) = without_majority(world, &statuses)
+        {
+            recover(world, survivor, recoveries);
+            operator_due = world.now() + OPERATOR_PATIENCE;
+        }
+        coverage::check(&statuses)
+    })?;
+    for host in world.hosts() {
+        match &world[host].exit {
+            Some(Err(Fatal::DuplicateId(_))) if storm.cloned => {}
+            Some(Err(fatal)) => {
+                return Err(
+                    world.violation(Breach::new("no fatal error", format!("n{host}: {fatal}")))
+                );
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn restart_anchor(storm: &Storm, world: &mut World) {
+    if let Some(Err(Fatal::DuplicateId(twin))) = world[storm.anchor].exit
+        && let Some(twin) = world.host_at(twin).filter(|_| storm.cloned)
+    {
+        world.kill(twin);
+    }
+    storm.start(world, storm.anchor);
+}
+
+/// A node of a cluster in which nobody has a quorum, and whose own roster truly lacks a majority.
+fn without_majority(world: &World, statuses: &[(HostId, Status)]) -> Option<HostId> {
+    let lost = |(_, status): &&(HostId, Status)| {
+        let mut cluster = statuses.iter().filter(|(_, other)| other.cluster == status.cluster);
+        let seated = cluster.clone().filter(|&&(host, ref other)| {
+            other.arbiter && status.arbiters.contains(&world.address(host))
+        });
+        status.unready == Some(Unready::NoQuorum)
+            && seated.count() * 2 <= status.arbiters.len()
+            && cluster.all(|(_, other)| other.unready.is_some())
+    };
+    statuses.iter().find(lost).map(|&(host, _)| host)
+}
+
+/// Does what `ringway recover` asks of its operator.
+fn recover(world: &mut World, survivor: HostId, recoveries: &mut u16) {
+    for host in world.hosts() {
+        if !world.is_running(host) {
+            world.wipe(host);
+        }
+    }
+    world.note(format_args!("recover on n{survivor}"));
+    let generation = *recoveries;
+    world.call(survivor, move |node, now| node.recover(now, Some(generation)));
+    *recoveries += 1;
+}
+
+/// The checks that need a cluster at rest.
+pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
+    world.converge(CONVERGE_LIMIT, !plan.tight_tables)?;
+    world.run_until_ok(QUEUE_TIME_MAX + ANSWER_TIME_MAX, |world| {
+        world.check_accounts()?;
+        if plan.graceful { lossless::check(world.messages()) } else { Ok(()) }
+    })?;
+    let sizes = |host| bounds::check(host, world.node(host).occupancy());
+    world.running().into_iter().try_for_each(sizes).map_err(|breach| world.violation(breach))
+}

@@ -1,0 +1,167 @@
+//! What a seed decides before its run starts.
+
+use std::{fmt, time::Duration};
+
+use ringway_proto::{
+    limits::{DATAGRAM_BYTES_DEFAULT, seal::DATAGRAM_BYTES_MIN},
+    node::Consistency,
+    route::{Spread, TableConfig},
+};
+
+use crate::Settings;
+
+/// Something that happens to a cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    /// A new node starts.
+    Join,
+    /// A node leaves, and may come back.
+    Leave,
+    /// The cluster key goes one step through its rotation.
+    RotateKey,
+    /// A node's handler blocks and defers.
+    SlowHandler,
+    /// A node is killed, and may come back.
+    Crash,
+    /// Every node is killed at once, and comes back.
+    Blackout,
+    /// A node dies in the middle of its next store.
+    TornWrite,
+    /// A node dies with its saved table half written.
+    TornHints,
+    /// A node comes back with an empty disk.
+    Wipe,
+    /// A copy of a node's disk starts on another host.
+    Clone,
+    /// A node comes back on another address.
+    Move,
+    /// A process, its control thread or one of its shards stops for a while.
+    Pause,
+    /// A node's syncs take long.
+    SlowDisk,
+    /// A node's application goes down for a while.
+    ApplicationDown,
+    /// Some links fail both ways.
+    Cut,
+    /// A node cannot send to, or cannot hear, some others.
+    OneWayCut,
+    /// The hosts split in two.
+    Partition,
+    /// All links lose, delay, duplicate and reorder.
+    BadNetwork,
+}
+
+const GRACEFUL: &[Fault] =
+    &[Fault::Join, Fault::Leave, Fault::Leave, Fault::RotateKey, Fault::SlowHandler];
+
+const HARSH: &[Fault] = &[
+    Fault::Crash,
+    Fault::Crash,
+    Fault::Blackout,
+    Fault::TornWrite,
+    Fault::TornHints,
+    Fault::Wipe,
+    Fault::Clone,
+    Fault::Move,
+    Fault::Pause,
+    Fault::Pause,
+    Fault::SlowDisk,
+    Fault::ApplicationDown,
+    Fault::Cut,
+    Fault::OneWayCut,
+    Fault::Partition,
+    Fault::Partition,
+    Fault::BadNetwork,
+    Fault::BadNetwork,
+];
+
+pub(super) struct Plan {
+    pub settings: Settings,
+    /// How many nodes start.
+    pub nodes: usize,
+    /// Tables too small or too poor for the cluster, so that regions, trees and rotated rings run.
+    pub tight_tables: bool,
+    /// Only changes that must lose nothing.
+    pub graceful: bool,
+    /// Each run draws from only some kinds, so that each kind sometimes comes thick and fast.
+    pub faults: Vec<Fault>,
+    /// The time from the start to the first storm. Seats take about eight seconds to grow to five.
+    pub warm_up: Duration,
+    /// How many storms, with a calm after each.
+    pub storms: u32,
+    /// How long each lasts.
+    pub storm_length: Duration,
+    /// The mean time between faults.
+    pub fault_interval: Duration,
+}
+
+impl Plan {
+    pub fn draw(seed: u64) -> Plan {
+        // The world draws from the seed itself.
+        let rng = &mut fastrand::Rng::with_seed(seed).fork();
+        let large = rng.u8(..25) == 0;
+        let nodes = if large {
+            rng.usize(18..=22)
+        } else {
+            rng.usize(1..=5) + rng.usize(..=4) * rng.usize(..=1)
+        };
+        let tight_tables = rng.u8(..if large { 2 } else { 12 }) == 0;
+        let graceful = rng.u8(..6) == 0;
+        let settings = Settings {
+            consistency: if rng.u8(..5) == 0 {
+                Consistency::Available
+            } else {
+                Consistency::Exclusive
+            },
+            shards_max: if rng.u8(..3) == 0 { 3 } else { 1 },
+            ipv6: rng.u8(..8) == 0,
+            datagram_bytes: if rng.u8(..8) == 0 {
+                DATAGRAM_BYTES_MIN
+            } else {
+                DATAGRAM_BYTES_DEFAULT
+            },
+            tables: if tight_tables { draw_tight_tables(rng) } else { TableConfig::default() },
+            ..Settings::default()
+        };
+        let kinds = GRACEFUL.iter().chain(if graceful { &[] } else { HARSH });
+        let mut faults: Vec<Fault> = kinds.copied().filter(|_| rng.bool()).collect();
+        faults.push(if graceful { Fault::Leave } else { HARSH[rng.usize(..HARSH.len())] });
+        Plan {
+            settings,
+            nodes,
+            tight_tables,
+            graceful,
+            faults,
+            warm_up: Duration::from_millis(rng.u64(..9000)),
+            storms: if rng.u8(..10) == 0 { 2 } else { 1 },
+            storm_length: Duration::from_millis(rng.u64(2000..10_000)),
+            fault_interval: Duration::from_millis(rng.u64(300..1500)),
+        }
+    }
+}
+
+fn draw_tight_tables(rng: &mut fastrand::Rng) -> TableConfig {
+    TableConfig {
+        budget: if rng.bool() { 1000 } else { TableConfig::default().budget },
+        block_bits: rng.u32(1..=3),
+        region_size: 4,
+        rings: rng.u8(1..=4),
+        spread: [Spread::Auto, Spread::Flood, Spread::Tree][rng.usize(..3)],
+        ..TableConfig::default()
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { consistency, shards_max, datagram_bytes, tables, .. } = &self.settings;
+        write!(f, "{} nodes, {consistency:?}, up to {shards_max} shards, ", self.nodes)?;
+        write!(f, "datagrams of {datagram_bytes} bytes, {:?}", self.faults)?;
+        if self.graceful {
+            write!(f, ", graceful")?;
+        }
+        if self.tight_tables {
+            write!(f, ", {tables:?}")?;
+        }
+        Ok(())
+    }
+}

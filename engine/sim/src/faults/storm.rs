@@ -1,0 +1,250 @@
+//! Injects a plan's faults at random moments.
+//!
+//! It keeps to what ringway assumes: a copied or moved disk always gets a new address, and clocks
+//! stay within their error. One host keeps its disk throughout, so that the cluster survives.
+
+use std::time::Duration;
+
+use super::plan::{Fault, Plan};
+use crate::{
+    HostId, Network, Violation, World,
+    world::{Agenda, Clock, Handler, Load},
+};
+
+/// The key rings of one rotation: learn the new key, seal with it, forget the old one.
+const KEY_STEPS: [&[u8]; 4] = [&[0], &[0, 1], &[1, 0], &[1]];
+
+/// Joins and clones stop at this many hosts beyond the plan's, to keep runs short.
+const EXTRA_HOSTS_MAX: usize = 4;
+
+const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+enum Step {
+    Strike,
+    /// Starts the host once its process has ended, unless the storm ends first.
+    Restart(HostId),
+    ApplicationUp(HostId),
+    Heal,
+    GoodNetwork,
+}
+
+pub(super) struct Storm<'a> {
+    pub plan: &'a Plan,
+    /// The host that never loses its disk. In a graceful run it never leaves either.
+    pub anchor: HostId,
+    /// Whether any disk has been copied, which entitles a node to exit as a duplicate.
+    pub cloned: bool,
+    pub faults: u64,
+    key_step: usize,
+    rotated_at: Duration,
+    steps: Agenda<Step>,
+}
+
+impl<'a> Storm<'a> {
+    /// Starts the plan's nodes, all at once or spread out, and the client traffic.
+    pub fn boot(plan: &'a Plan, world: &mut World) -> Result<Storm<'a>, Violation> {
+        let spread = if world.rng().bool() { millis(300) } else { Duration::ZERO };
+        for _ in 0..plan.nodes {
+            let host = world.add_host();
+            world[host].behind_nat = world.chance(0.03);
+            world.start(host);
+            let gap = world.up_to(spread);
+            world.run_for(gap)?;
+        }
+        let anchor = world.rng().usize(..plan.nodes);
+        world.run_until(Duration::from_secs(30), "the first nodes are ready", |world| {
+            world.is_ready(0) && world.is_ready(anchor)
+        })?;
+        world.run_for(plan.warm_up)?;
+        let (rotated_at, steps) = (Duration::ZERO, Agenda::new());
+        Ok(Storm { plan, anchor, cloned: false, faults: 0, key_step: 0, rotated_at, steps })
+    }
+
+    /// One storm.
+    pub fn rage(&mut self, world: &mut World) -> Result<(), Violation> {
+        world.set_load(Some(Load { ready_only: self.plan.graceful, ..Load::default() }));
+        let end = world.now() + self.plan.storm_length;
+        self.steps = Agenda::new();
+        self.steps.push(world.now(), Step::Strike);
+        while let Some((at, step)) = self.steps.pop(end) {
+            world.run_for(at - world.now())?;
+            match step {
+                Step::Strike => {
+                    let fault = self.plan.faults[world.rng().usize(..self.plan.faults.len())];
+                    self.strike(world, fault);
+                    // A third come right after the last, so that changes collide.
+                    let wait = match world.rng().u8(..6) {
+                        0 => millis(2),
+                        1 => millis(100),
+                        _ => 3 * self.plan.fault_interval,
+                    };
+                    self.within(world, wait, Step::Strike);
+                }
+                Step::Restart(host) if world.is_running(host) => {
+                    self.within(world, millis(500), Step::Restart(host));
+                }
+                Step::Restart(host) => self.start(world, host),
+                Step::ApplicationUp(host) => set_application_up(world, host, true),
+                Step::Heal => world.heal(),
+                Step::GoodNetwork => world.set_network(Network::default()),
+            }
+        }
+        world.run_for(end - world.now())
+    }
+
+    /// Starts a stopped host with the present keys, and with seeds of which one stays good.
+    pub fn start(&self, world: &mut World, host: HostId) {
+        let hosts = world.hosts();
+        let seeds = [world.rng().usize(hosts), self.anchor];
+        world.set_seeds(host, &seeds);
+        world[host].config.keys = crate::world::keyring(KEY_STEPS[self.key_step]);
+        if world.chance(0.3) {
+            // The host has rebooted, so its clock has a new origin.
+            world[host].clock = Clock::random(world.rng());
+        }
+        world.start(host);
+    }
+
+    fn within(&mut self, world: &mut World, most: Duration, step: Step) {
+        self.steps.push(world.now() + world.up_to(most), step);
+    }
+
+    /// Short, about a lease, or longer than it takes to replace a seat.
+    fn span(world: &mut World) -> Duration {
+        let most = [millis(100), millis(1500), millis(4000), millis(9000)][world.rng().usize(..4)];
+        world.up_to(most)
+    }
+
+    fn later(&mut self, world: &mut World, step: Step) {
+        self.steps.push(world.now() + Storm::span(world), step);
+    }
+
+    fn strike(&mut self, world: &mut World, fault: Fault) {
+        let running = world.running();
+        let Some(&host) = world.rng().choice(&running) else { return };
+        let crowded = world.hosts().len() >= self.plan.nodes + EXTRA_HOSTS_MAX;
+        match fault {
+            Fault::Join | Fault::Clone if crowded => return,
+            Fault::Wipe if host == self.anchor => return,
+            Fault::Leave if host == self.anchor && self.plan.graceful => return,
+            Fault::RotateKey if self.key_step + 1 == KEY_STEPS.len() => return,
+            // An operator lets each step reach every node before the next.
+            Fault::RotateKey if world.now() < self.rotated_at + millis(700) => return,
+            Fault::Join => {
+                let joiner = world.add_host();
+                self.start(world, joiner);
+            }
+            Fault::Leave => {
+                world.leave(host);
+                self.later(world, Step::Restart(host));
+            }
+            Fault::RotateKey => {
+                (self.key_step, self.rotated_at) = (self.key_step + 1, world.now());
+                running.iter().for_each(|&host| world.set_keys(host, KEY_STEPS[self.key_step]));
+            }
+            Fault::SlowHandler => {
+                let slowness = if self.plan.graceful { millis(100) } else { Storm::span(world) };
+                world[host].handler = Handler { blocking: 0.1, deferring: 0.3, slowness };
+                world.note(format_args!("the handler of n{host} takes up to {slowness:?}"));
+            }
+            Fault::Crash | Fault::TornHints | Fault::Wipe | Fault::Move => {
+                self.crash(world, host, fault)
+            }
+            Fault::Blackout => {
+                for host in running {
+                    world.kill(host);
+                    self.within(world, millis(1500), Step::Restart(host));
+                }
+            }
+            Fault::TornWrite => {
+                world[host].crash_in_next_store = true;
+                self.later(world, Step::Restart(host));
+            }
+            Fault::Clone => {
+                self.cloned = true;
+                let clone = world.add_clone(host);
+                self.later(world, Step::Restart(clone));
+            }
+            Fault::Pause => {
+                let stop = [World::pause, World::pause, World::stall_control, World::stall_shard];
+                let (stop, span) = (stop[world.rng().usize(..stop.len())], Storm::span(world));
+                stop(world, host, span);
+            }
+            Fault::SlowDisk => {
+                let sync_time = world.up_to(millis(400));
+                world[host].sync_time = sync_time;
+                world.note(format_args!("the syncs of n{host} take {sync_time:?}"));
+            }
+            Fault::ApplicationDown => {
+                set_application_up(world, host, false);
+                self.later(world, Step::ApplicationUp(host));
+            }
+            Fault::Cut | Fault::OneWayCut | Fault::Partition => self.cut(world, host, fault),
+            Fault::BadNetwork => {
+                let network = bad_network(world.rng());
+                world.set_network(network);
+                self.within(world, millis(12_000), Step::GoodNetwork);
+            }
+        }
+        self.faults += 1;
+    }
+
+    fn crash(&mut self, world: &mut World, host: HostId, fault: Fault) {
+        if fault == Fault::TornHints || world.rng().bool() {
+            world.save_hints(host);
+        }
+        world.kill(host);
+        match fault {
+            Fault::Wipe => world.wipe(host),
+            Fault::Move => world.move_host(host),
+            Fault::TornHints => {
+                let written = world.rng().f64();
+                if let Some(hints) = &mut world[host].disk.hints {
+                    hints.truncate((hints.len() as f64 * written) as usize);
+                }
+            }
+            _ => {}
+        }
+        self.later(world, Step::Restart(host));
+    }
+
+    fn cut(&mut self, world: &mut World, host: HostId, fault: Fault) {
+        let share = [0.25, 0.5, 1.0][world.rng().usize(..3)];
+        let mut others: Vec<HostId> =
+            world.hosts().filter(|&other| other != host && world.chance(share)).collect();
+        let outwards = world.rng().bool();
+        match fault {
+            Fault::Partition => {
+                others.retain(|_| world.rng().bool());
+                others.push(host);
+                world.partition(&others);
+            }
+            Fault::OneWayCut if outwards => {
+                others.iter().for_each(|&to| world.cut_one_way(host, to))
+            }
+            Fault::OneWayCut => others.iter().for_each(|&from| world.cut_one_way(from, host)),
+            _ => others.iter().for_each(|&other| world.cut(host, other)),
+        }
+        self.within(world, millis(8000), Step::Heal);
+    }
+}
+
+pub(super) fn set_application_up(world: &mut World, host: HostId, up: bool) {
+    if !up {
+        world.note(format_args!("the application of n{host} goes down"));
+    }
+    world.call(host, move |node, now| node.set_application_up(now, up));
+}
+
+fn bad_network(rng: &mut fastrand::Rng) -> Network {
+    let mut pick = |values: [f64; 4]| values[rng.usize(..values.len())];
+    Network {
+        loss: pick([0.0, 0.02, 0.1, 0.4]),
+        duplication: pick([0.0, 0.0, 0.05, 0.3]),
+        stragglers: pick([0.0, 0.0, 0.02, 0.2]),
+        jitter: Duration::from_secs_f64(pick([0.001, 0.02, 0.02, 0.3])),
+        ..Network::default()
+    }
+}
