@@ -13,6 +13,8 @@ const INPUTS_PER_BOUNDS_CHECK: u32 = 64;
 /// A node that wants this many wake-ups in a row with no time between would spin a core.
 const SPINS_MAX: u32 = 1000;
 
+type Call = Box<dyn FnOnce(&mut Node, Time)>;
+
 /// Something that the control thread must attend to.
 pub(super) enum Input {
     Datagram(Packet),
@@ -20,7 +22,7 @@ pub(super) enum Input {
     Synced,
     Drained(u64),
     Redirect(Route),
-    Call(Box<dyn FnOnce(&mut Node, Time)>),
+    Call(Call),
 }
 
 impl World {
