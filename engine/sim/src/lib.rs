@@ -9,6 +9,7 @@ pub mod check;
 pub mod churn;
 pub mod faults;
 pub mod hops;
+pub mod leases;
 mod parallel;
 pub mod rejoin;
 pub mod rings;

@@ -167,7 +167,8 @@ impl Fence {
         self.panel.follow(now, &roster);
         self.holder.change_roster(now, self.roster().is_none());
         self.ledger.adopt(roster);
-        (self.roster_since, self.votes_from) = (now, now + HOLD);
+        self.roster_since = now;
+        self.votes_from = if weakened!(NoWaitOnNewRoster) { now } else { now + HOLD };
         self.proposal = None;
         self.round = 0;
         self.next_review = self.votes_from + self.review_delay();

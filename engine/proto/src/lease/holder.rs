@@ -10,7 +10,9 @@ use super::{
 };
 use crate::{
     Incarnation, Time,
-    limits::lease::{FLIGHTS_MAX, LEASE, RENEW, RETRY, RETRY_FIRST, SPANS_MAX, TIE_BREAK_MILLIS},
+    limits::lease::{
+        FLIGHTS_MAX, HEARD_LATELY, LEASE, RENEW, RETRY, RETRY_FIRST, SPANS_MAX, TIE_BREAK_MILLIS,
+    },
 };
 
 /// A claim that may still win something.
@@ -45,6 +47,7 @@ pub(super) struct Holder {
     answered_seq: u64,
     /// The first claim that tells the seats how things stand now.
     current_seq: u64,
+    quorum_until: Time,
     deaf_at: Time,
     deaf: bool,
     next_claim: Time,
@@ -63,6 +66,7 @@ impl Holder {
             seq: 0,
             answered_seq: 0,
             current_seq: 1,
+            quorum_until: now,
             deaf_at: now + LEASE,
             deaf: false,
             next_claim: now,
@@ -184,7 +188,7 @@ impl Holder {
         let (sent, first_majority) = (flight.sent, flight.answers.len() == quorum);
         let latest = flight.seq == self.seq && self.seq >= self.current_seq;
         self.answered_seq = self.answered_seq.max(flight.seq);
-        self.deaf_at = now + LEASE;
+        (self.quorum_until, self.deaf_at) = (now + HEARD_LATELY, now + LEASE);
         self.watch_for_tie(now, index);
 
         if settled {
@@ -223,6 +227,10 @@ impl Holder {
     pub fn poll_timeout(&self) -> Time {
         let deaf_at = if self.deaf { Time::NEVER } else { self.deaf_at };
         self.next_claim.min(deaf_at).min(self.tie_deadline()).min(self.tenures.next_expiry())
+    }
+
+    pub fn has_quorum(&self, now: Time) -> bool {
+        now < self.quorum_until
     }
 
     pub fn is_deaf(&self) -> bool {

@@ -250,6 +250,11 @@ impl Fence {
         self.holder.is_deaf()
     }
 
+    /// Whether a majority of the seats has answered a claim in about the last second.
+    pub fn has_quorum(&self, now: Time) -> bool {
+        self.holder.has_quorum(now)
+    }
+
     /// Whether this node has a seat.
     pub fn is_arbiter(&self) -> bool {
         self.panel.position(self.seat()).is_some()

@@ -49,7 +49,7 @@ impl Fence {
     }
 
     fn may_vote(&self, now: Time) -> bool {
-        now >= self.silent_until && (now >= self.votes_from || weakened!(NoWaitOnNewRoster))
+        now >= self.silent_until.max(self.votes_from)
     }
 
     fn open_proposal(&mut self, now: Time) -> Option<Proposal> {

@@ -150,8 +150,8 @@ impl Fence {
                     Some(_) => {}
                     None => {
                         recovery.phase = Phase::Waiting(closed);
-                        recovery.deadline =
-                            if weakened!(RecoverWithoutWait) { now } else { now + HOLD };
+                        recovery.deadline = now
+                            + if weakened!(RecoverWithoutWait) { ROLL_CALL_RETRY } else { HOLD };
                     }
                 }
             }

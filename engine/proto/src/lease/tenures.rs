@@ -65,10 +65,13 @@ impl Tenures {
                     Tenure { held_until: until, picked, serving: None }
                 });
                 tenure.held_until = tenure.held_until.max(until);
+            }
+            if let Some(tenure) = tenure.as_mut().filter(|_| keys.contains(first)) {
                 tenure.confirm(until, |epoch| {
-                    let counted = |a: &&Answer| a.covers(first) || weakened!(ConfirmWithoutCover);
-                    answers.iter().filter(counted).filter(|a| a.high >= epoch).count() >= quorum
-                        || weakened!(ServeBeforeConfirmation)
+                    let covers = |a: &&Answer| a.covers(first) || weakened!(ConfirmWithoutCover);
+                    let records =
+                        |a: &&Answer| a.high >= epoch || weakened!(ServeBeforeConfirmation);
+                    answers.iter().filter(covers).filter(records).count() >= quorum
                 });
             }
             pieces.extend(tenure.map(|tenure| (Span { first, last }, tenure)));

@@ -49,7 +49,7 @@ pub const HOLDERS_MAX: usize = 65_536;
 pub const RIVALS_EXAMINED_MAX: usize = 64;
 
 /// Rivals named in one grant, and waiting to be probed. One that answers is enough to merge rings.
-pub const HINTS_MAX: usize = 4;
+pub const HINTS_MAX: usize = 2;
 
 /// Epochs reserved by one disk write, so that a hand-over seldom waits for the disk.
 pub const CEILING_STEP: u64 = 1 << 20;

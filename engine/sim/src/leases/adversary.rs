@@ -1,0 +1,192 @@
+//! Chooses the faults and the intents.
+
+use ringway_proto::{Contact, Range, lease::Fence};
+
+use super::{
+    arena::{Arena, MS, Weather, address},
+    judge::{SLOTS, slot_start},
+};
+
+const STORM: u64 = 30_000 * MS;
+
+#[derive(Clone, Copy, Debug)]
+enum Move {
+    Want,
+    Release,
+    Crash,
+    Bounce,
+    CrashInWrite,
+    Leave,
+    Start,
+    Pause,
+    Cut,
+    Stall,
+    Isolate,
+    Deafen,
+    Split,
+    Wipe,
+    Clone,
+    Recover,
+}
+
+/// Each move with its weight, in the runs that use it at all.
+const MOVES: [(Move, usize); 16] = [
+    (Move::Want, 12),
+    (Move::Release, 6),
+    (Move::Crash, 2),
+    (Move::Bounce, 4),
+    (Move::CrashInWrite, 4),
+    (Move::Leave, 3),
+    (Move::Start, 4),
+    (Move::Pause, 2),
+    (Move::Cut, 8),
+    (Move::Stall, 8),
+    (Move::Isolate, 2),
+    (Move::Deafen, 2),
+    (Move::Split, 2),
+    (Move::Wipe, 1),
+    (Move::Clone, 1),
+    (Move::Recover, 1),
+];
+
+/// Each run uses its own few kinds of fault at its own pace. With all kinds at once, they would
+/// keep the cluster from getting anywhere interesting.
+pub(super) struct Adversary {
+    moves: Vec<Move>,
+    pace: u64,
+    weather: Weather,
+}
+
+impl Adversary {
+    pub fn new(arena: &mut Arena) -> Adversary {
+        let rng = &mut arena.rng;
+        let mut moves = vec![Move::Want, Move::Start];
+        for (kind, weight) in MOVES {
+            if rng.u8(..5) < 2 {
+                moves.extend([kind].repeat(weight));
+            }
+        }
+        let mut pick = |choices: [u64; 4]| choices[rng.usize(..4)];
+        let weather = Weather {
+            lost: pick([0, 0, 10, 30]) as u8,
+            repeated: pick([0, 0, 5, 30]) as u8,
+            late: pick([0, 2, 10, 30]) as u8,
+            delay_max: pick([1, 1, 20, 150]) * MS,
+            lateness_max: pick([100, 700, 2500, 6000]) * MS,
+            ambushed: pick([0, 0, 30, 100]) as u8,
+            replayed: pick([0, 0, 50, 100]) as u8,
+        };
+        Adversary { moves, pace: pick([60, 300, 1000, 2500]) * MS, weather }
+    }
+
+    pub fn run(&self, arena: &mut Arena) -> Result<(), String> {
+        arena.heal();
+        let hosts = arena.hosts.len();
+        for host in 0..hosts {
+            if arena.rng.bool() {
+                self.play(arena, Move::Want, host)?;
+            }
+            if host == 0 || arena.rng.u8(..4) > 0 {
+                arena.start(host)?;
+            }
+        }
+        arena.call(0, Fence::found)?;
+        let undisturbed = arena.rng.u64(0..=2) * 4000 * MS;
+        arena.run_for(undisturbed)?;
+
+        let end = arena.now + STORM;
+        while arena.now < end {
+            arena.weather = self.weather;
+            let kind = self.moves[arena.rng.usize(..self.moves.len())];
+            let host = arena.rng.usize(..hosts);
+            self.play(arena, kind, host)?;
+            // Faults come in bursts, since it takes several at once to get past a rule.
+            let longest = if arena.rng.bool() { self.pace * 2 } else { 10 * MS };
+            let rest = arena.rng.u64(..longest);
+            arena.run_for(rest)?;
+        }
+        Ok(())
+    }
+
+    fn play(&self, arena: &mut Arena, kind: Move, host: usize) -> Result<(), String> {
+        let hosts = arena.hosts.len();
+        let other = (host + arena.rng.usize(1..hosts)) % hosts;
+        let longest = [300, 3000, 9000][arena.rng.usize(..3)] * MS;
+        let span = arena.rng.u64(..longest);
+        let until = arena.now + span;
+        arena.note(format!("{kind:?} host {host} (other {other}, {} ms)", span / MS));
+        match kind {
+            Move::Want => {
+                let [start, end] = [(); 2].map(|()| slot_start(arena.rng.usize(..SLOTS)));
+                arena.set_intent(host, Some(Range::new(start, end)))?;
+            }
+            Move::Release => arena.set_intent(host, None)?,
+            Move::Crash | Move::Bounce => {
+                arena.hosts[host].restart_after = matches!(kind, Move::Bounce).then_some(span / 30);
+                arena.hosts[host].intent.take_if(|_| arena.rng.bool());
+                arena.kill(host);
+            }
+            Move::CrashInWrite => {
+                arena.hosts[host].doomed = true;
+                arena.hosts[host].restart_after = Some(span / 30);
+            }
+            Move::Leave => {
+                arena.hosts[host].restart_after = Some(span * 2);
+                arena.hosts[host].leaving = arena.fence(host).is_some();
+                arena.set_intent(host, None)?;
+                arena.call(host, Fence::set_leaving)?;
+            }
+            Move::Start => arena.start(host)?,
+            Move::Pause => arena.hosts[host].paused_until = until,
+            Move::Cut => arena.links[host][other].cut_until = until,
+            Move::Stall => arena.links[host][other].stalled_until = until,
+            Move::Deafen => arena.links.iter_mut().for_each(|links| links[host].cut_until = until),
+            Move::Isolate => arena.split(until, |index| index == host),
+            Move::Split => {
+                let sides = arena.rng.u8(..);
+                arena.split(until, |index| sides >> index & 1 == 1);
+            }
+            Move::Wipe | Move::Clone => {
+                // An older copy at the address where it was written is ruled out by assumption.
+                let copy = arena.hosts[other].disk.clone().filter(|state| {
+                    matches!(kind, Move::Clone) && state.seat.address != address(host)
+                });
+                arena.kill(host);
+                arena.hosts[host].disk = copy;
+                arena.start(host)?;
+            }
+            Move::Recover if arena.fence(host).is_some() => {
+                for lost in (0..hosts).filter(|&lost| lost != host) {
+                    if arena.rng.u8(..3) == 0 {
+                        arena.kill(lost);
+                    }
+                }
+                recover(arena, host)?;
+            }
+            Move::Recover => {}
+        }
+        Ok(())
+    }
+}
+
+/// Runs a recovery as an honest operator would: the nodes that are down are wiped first.
+pub(super) fn recover(arena: &mut Arena, host: usize) -> Result<(), String> {
+    arena.heal();
+    for down in arena.hosts.iter_mut().filter(|host| host.process.is_none()) {
+        down.disk = None;
+    }
+    let members: Vec<Contact> = (0..arena.hosts.len()).map(|host| address(host).into()).collect();
+    let generation = arena.judge.rosters.last_key_value().map(|(number, _)| number.generation);
+    arena.note(format!("host {host} recovers"));
+    arena.call(host, |fence, now| fence.recover(now, &members, generation))?;
+    let mut outcome = None;
+    for _ in 0..200 {
+        arena.run_for(100 * MS)?;
+        arena.call(host, |fence, _| outcome = fence.poll_recovered())?;
+        if outcome.is_some() || arena.fence(host).is_none() {
+            arena.note(format!("the recovery ends with {outcome:?}"));
+            return Ok(());
+        }
+    }
+    Err("a recovery never ended".into())
+}
