@@ -44,7 +44,9 @@ reasons! {
     LeaseEnded "lease_ended" "the lease ended before the reply could leave";
     ShardQueueFull "shard_queue_full" "the queue to the owning shard was full";
     NoHandler "no_handler" "the owner has no handler";
-    HandlerPanicked "handler_panicked" "the handler panicked";
+    HandlerFailed "handler_failed" "the handler panicked or gave up";
+    Unanswered "unanswered" "the handler did not answer in time";
+    StaleAnswer "stale_answer" "the handler answered twice or too late";
     Overloaded "overloaded" "the node shed load";
     KernelBuffer "kernel_buffer" "a socket's receive buffer overflowed";
     SendQueueFull "send_queue_full" "the send queue was full";
@@ -53,6 +55,7 @@ reasons! {
     NoForwardTarget "no_forward_target" "the owner has nowhere to forward gateway traffic to";
     SessionTableFull "session_table_full" "the gateway's session table was full";
     SessionExpired "session_expired" "the reply came after its gateway session had ended";
+    WrongSource "wrong_source" "a gateway session's socket heard from another address than its server's";
     ShuttingDown "shutting_down" "the node stopped before the message could leave";
 }
 

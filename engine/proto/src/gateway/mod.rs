@@ -1,5 +1,6 @@
 //! Gateways, which take keys from plain datagrams.
 
+pub(crate) mod sessions;
 pub mod statsd;
 
 /// How a gateway finds keys.

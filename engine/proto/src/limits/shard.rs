@@ -12,9 +12,12 @@ pub const UDP_BYTES_MAX: usize = 65_507;
 /// Datagrams in one send. Older kernels refuse more.
 pub const SEGMENTS_MAX: usize = 64;
 
-/// Sends that a shard prepares between two flushes. Each borrows a buffer of 64 KiB, of which only
-/// the written pages are resident.
-pub const SEND_BUFFERS_MAX: usize = 1024;
+/// Sends that a shard prepares between two flushes: enough for one read to reach every node of a
+/// full table. Each borrows a buffer of 64 KiB, of which only the written pages are resident.
+pub const SEND_BUFFERS_MAX: usize = 8192;
+
+/// Finished sends at which a shard asks for a flush, while their bytes are still in the cache.
+pub const READY_SENDS_MAX: usize = 64;
 
 /// Parcels on their way from one shard to another, so that a stuck shard ties up 4 MiB at most.
 pub const PARCELS_MAX: usize = 64;
@@ -76,7 +79,7 @@ pub const REASSEMBLY_TIME_MAX: Duration = Duration::from_secs(1);
 /// The least time between two redirects that a shard sends, and between two that it passes on.
 pub const REDIRECT_INTERVAL: Duration = Duration::from_millis(10);
 
-/// How often queues and tables are checked for expired entries while they hold any.
+/// How often a table is checked for expired entries while it holds any.
 pub const SWEEP_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The least time between two sends of StatsD lines, and so the longest that a line waits at a node.

@@ -2,7 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::{Route, drop::DropCounts, limits::shard::{HOPS_MAX, PARCELS_MAX}};
+use crate::{
+    Route,
+    drop::DropCounts,
+    limits::shard::{HOPS_MAX, PARCELS_MAX},
+};
 
 /// One of a shard's sockets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -111,8 +115,8 @@ pub struct Counters {
     pub strays: u64,
     /// Messages put into a queue.
     pub queued: u64,
-    /// Replies and failures given to callers of this node.
-    pub replies: u64,
+    /// Datagrams that the kernel gave to this shard although they named another.
+    pub missteered: u64,
     /// Messages handled here, by the hops that they took.
     pub hops: [u64; HOPS_MAX as usize + 1],
     /// Datagrams, messages and replies that went no further.
@@ -136,7 +140,7 @@ impl Default for Counters {
             forwarded: 0,
             strays: 0,
             queued: 0,
-            replies: 0,
+            missteered: 0,
             hops: [0; _],
             drops: DropCounts::default(),
         }

@@ -8,19 +8,47 @@
 //! 4. sends [`Shard::transmits`], then calls [`Shard::clear_transmits`];
 //! 5. passes on [`Shard::poll_parcel`], reports [`Shard::drained`], and sleeps until input comes
 //!    or [`Shard::poll_timeout`], which may be now.
-#![allow(unused_variables, dead_code, clippy::todo)]
 
+mod application;
 mod config;
+mod deliver;
+mod gateways;
 mod host;
+mod input;
 mod io;
+mod message;
+mod outbox;
+mod queue;
+mod reassembly;
+mod reply;
+mod routing;
+mod unanswered;
+mod waiting;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub use config::{Handling, ShardConfig};
 pub use host::{Delivery, Host, Outcome, RangeChange, Token, range_changes};
 pub use io::{Arrival, Counters, Event, Parcel, Port, Transmit};
 
-use crate::{DropReason, Id, Snapshot, Time, node::Occupancy};
+use self::{
+    application::Application,
+    input::Writer,
+    message::Run,
+    outbox::Outbox,
+    reassembly::Reassembly,
+    unanswered::Unanswered,
+    waiting::{Wait, Waiting},
+};
+use crate::{
+    DropReason, Epoch, Id, Range, Route, Snapshot, Time,
+    gateway::sessions::Sessions,
+    node::Occupancy,
+    wire::{
+        ClientPort, Endpoint, Sealer,
+        frame::{Caller, Context, Entry, Frames, Trail},
+    },
+};
 
 /// Which of a node's `shards` handles `key`.
 #[inline]
@@ -30,52 +58,281 @@ pub fn shard_of(key: Id, shards: u8) -> u8 {
 }
 
 /// One event loop's share of a node.
-pub struct Shard;
+pub struct Shard {
+    config: ShardConfig,
+    me: Entry,
+    snapshot: Arc<Snapshot>,
+    /// The served ranges, as last reported to the host.
+    ranges: Vec<(Range, Epoch)>,
+    /// The last value of [`Shard::drained`] before any calls began to drain.
+    drained: u64,
+    /// Read at the start of each input, and after each handler call.
+    now: Time,
+    run: Run,
+    counters: Counters,
+
+    sealer: Sealer,
+    client_port: ClientPort,
+    reassembly: Reassembly,
+    outbox: Outbox,
+    waiting: Waiting,
+    unanswered: Unanswered,
+    application: Application,
+    sessions: Sessions,
+
+    /// Time spent in slow handler calls in this turn.
+    slow_time: Duration,
+    /// The batch for the StatsD server, once looked up in this turn.
+    lines_slot: Option<usize>,
+    next_lines: Time,
+    /// Replies that other nodes owe, and when to take those for lost.
+    expected: usize,
+    expected_until: Time,
+    redirect: Option<Route>,
+    next_redirect_in: Time,
+    next_redirect_out: Time,
+
+    // Buffers that are kept so that no message allocates.
+    reply: Vec<u8>,
+    notice: Vec<u8>,
+    completion: Vec<u8>,
+    missteered: Vec<u8>,
+}
 
 impl Shard {
     /// Starts a shard. Make only one for each session and index: it counts nonces.
     /// Ranges that `snapshot` serves are reported with the next snapshot.
-    pub fn new(config: ShardConfig, snapshot: Arc<Snapshot>) -> Shard { todo!() }
+    pub fn new(config: ShardConfig, snapshot: Arc<Snapshot>) -> Shard {
+        let node = snapshot.me;
+        let endpoint = Endpoint { session: node.session, shard: config.index };
+        let me = Entry { endpoint, address: node.data_address() };
+        Shard {
+            me,
+            ranges: Vec::new(),
+            drained: snapshot.serial,
+            now: Time::ZERO,
+            run: Run::new(Context { trail: Trail::default(), entry: me, caller: Caller::Local }),
+            counters: Counters::default(),
+            sealer: Sealer::new(endpoint, &snapshot.keys),
+            client_port: ClientPort::new(endpoint, node.shards, &snapshot.keys),
+            reassembly: Reassembly::default(),
+            outbox: Outbox::new(&config, node.shards),
+            waiting: Waiting::new(config.queue_bytes),
+            unanswered: Unanswered::new(endpoint, config.unanswered),
+            application: Application::new(),
+            sessions: Sessions::new(node.session, config.sessions),
+            slow_time: Duration::ZERO,
+            lines_slot: None,
+            next_lines: Time::ZERO,
+            expected: 0,
+            expected_until: Time::ZERO,
+            redirect: None,
+            next_redirect_in: Time::ZERO,
+            next_redirect_out: Time::ZERO,
+            reply: Vec::new(),
+            notice: Vec::new(),
+            completion: Vec::new(),
+            missteered: Vec::new(),
+            config,
+            snapshot,
+        }
+    }
+
     /// Takes a newer snapshot, and routes again whatever waited.
-    pub fn set_snapshot(&mut self, host: &mut impl Host, snapshot: Arc<Snapshot>) { todo!() }
+    pub fn set_snapshot(&mut self, host: &mut impl Host, snapshot: Arc<Snapshot>) {
+        self.now = host.now();
+        self.drained = self.drained();
+        self.me.address = snapshot.me.data_address();
+        self.sealer.set_keys(&snapshot.keys);
+        self.client_port.set_keys(&snapshot.keys);
+        self.unanswered.follow(self.now, &snapshot);
+        self.sessions.follow(&snapshot);
+        self.snapshot = snapshot;
+
+        self.waiting.release(Wait::Rest);
+        self.waiting.release(Wait::Owner);
+        let served = self.snapshot.served.iter().map(|served| (served.range, served.epoch));
+        if !served.clone().eq(self.ranges.iter().copied()) {
+            let old = std::mem::replace(&mut self.ranges, served.collect());
+            range_changes(&old, &self.ranges).into_iter().for_each(|c| host.range_changed(c));
+            self.now = host.now();
+            self.send_ranges();
+            self.waiting.release(Wait::Handler);
+            // Lines of a lost range must leave before the snapshot counts as drained.
+            self.next_lines = Time::ZERO;
+        }
+        self.release_burst(host);
+    }
+
     /// Takes what one read returned: datagrams of `segment_bytes` each, or one if that is zero.
-    pub fn handle_datagrams(&mut self, host: &mut impl Host, arrival: Arrival, bytes: &mut [u8], segment_bytes: usize) { todo!() }
+    pub fn handle_datagrams(
+        &mut self,
+        host: &mut impl Host,
+        arrival: Arrival,
+        mut bytes: &mut [u8],
+        segment_bytes: usize,
+    ) {
+        self.now = host.now();
+        let step = if segment_bytes == 0 { bytes.len() } else { segment_bytes };
+        loop {
+            let (datagram, rest) = bytes.split_at_mut(step.min(bytes.len()));
+            self.counters.datagrams_in += 1;
+            let result = self.read_datagram(host, arrival, datagram);
+            self.count_error(result);
+            if rest.is_empty() {
+                return;
+            }
+            bytes = rest;
+        }
+    }
+
     /// Takes messages from this process: any number of encoded `Command::Send` and
     /// `Command::Request`, with no header. Requests end in [`Host::complete`].
-    pub fn handle_local(&mut self, host: &mut impl Host, frames: &[u8]) { todo!() }
+    pub fn handle_local(&mut self, host: &mut impl Host, frames: &[u8]) {
+        self.now = host.now();
+        self.begin_entry(Caller::Local);
+        let result = self.read_commands(host, Frames(frames));
+        self.count_error(result);
+    }
+
     /// Takes the answer that a handler put off: its reply, or `None` if it failed.
-    pub fn handle_answer(&mut self, host: &mut impl Host, token: Token, reply: Option<&[u8]>) { todo!() }
+    pub fn handle_answer(&mut self, host: &mut impl Host, token: Token, reply: Option<&[u8]>) {
+        self.now = host.now();
+        self.take_answer(host, token, reply);
+    }
+
     /// Takes a parcel from another shard.
-    pub fn handle_parcel(&mut self, host: &mut impl Host, parcel: Parcel) { todo!() }
+    pub fn handle_parcel(&mut self, host: &mut impl Host, parcel: Parcel) {
+        if !parcel.bytes.is_empty() {
+            self.now = host.now();
+            let result = self.read_frames(host, Writer::Shard, &parcel.bytes);
+            self.count_error(result);
+        }
+        self.outbox.recycle(parcel);
+    }
+
     /// Does what is due. Calling it early is harmless.
-    pub fn handle_timeout(&mut self, host: &mut impl Host) { todo!() }
+    pub fn handle_timeout(&mut self, host: &mut impl Host) {
+        self.now = host.now();
+        self.reassembly.expire(self.now, &mut self.counters.drops);
+        self.sessions.expire(self.now);
+        self.application.expire(self.now);
+        self.expire_calls(host, self.now);
+        self.work_queues(host);
+    }
+
     /// Fails whatever still waits, before the process ends. Flush afterwards.
-    pub fn shut_down(&mut self, host: &mut impl Host) { todo!() }
-    /// Whether send buffers run short, so that the driver should flush before more input.
-    pub fn wants_flush(&self) -> bool { todo!() }
+    pub fn shut_down(&mut self, host: &mut impl Host) {
+        self.now = host.now();
+        self.refuse_queued(host, DropReason::ShuttingDown);
+        self.expire_calls(host, Time::NEVER);
+        self.reassembly.expire(Time::NEVER, &mut self.counters.drops);
+        self.next_lines = Time::ZERO;
+    }
+
+    /// Whether so much is ready to send that the driver should flush before more input.
+    pub fn wants_flush(&self) -> bool {
+        self.outbox.wants_flush()
+    }
+
     /// Ends a turn: seals what is ready into [`Shard::transmits`].
-    pub fn flush(&mut self) { todo!() }
-    /// What to send, in order. The bytes stay put until the shard is next borrowed mutably.
-    pub fn transmits(&self) -> &[Transmit] { todo!() }
+    pub fn flush(&mut self) {
+        let lines_left = self.outbox.flush(self.now >= self.next_lines, |transmit, endpoint| {
+            for datagram in transmit.bytes.chunks_mut(transmit.segment_bytes) {
+                self.counters.datagrams_out += 1;
+                match (endpoint, transmit.port) {
+                    (Some(peer), Port::Data) => self.sealer.seal(peer, datagram),
+                    (Some(client), _) => self.client_port.seal(client, datagram),
+                    (None, _) => {}
+                }
+            }
+        });
+        if lines_left {
+            self.next_lines = self.now + self.config.linger;
+        }
+        (self.run.reply_slot, self.lines_slot, self.slow_time) = (None, None, Duration::ZERO);
+        self.sealer.retire_idle(self.now);
+        self.client_port.retire_idle(self.now);
+    }
+
+    /// What to send, in order. The bytes stay put until [`Shard::clear_transmits`].
+    pub fn transmits(&self) -> &[Transmit] {
+        self.outbox.transmits()
+    }
+
     /// Takes the buffers of [`Shard::transmits`] back.
-    pub fn clear_transmits(&mut self) { todo!() }
+    pub fn clear_transmits(&mut self) {
+        self.outbox.clear_transmits();
+    }
+
     /// The next parcel for another shard. Keep their order, and lose none.
-    pub fn poll_parcel(&mut self) -> Option<Parcel> { todo!() }
+    pub fn poll_parcel(&mut self) -> Option<Parcel> {
+        self.outbox.poll_parcel()
+    }
+
     /// The next event.
-    pub fn poll_event(&mut self) -> Option<Event> { todo!() }
+    pub fn poll_event(&mut self) -> Option<Event> {
+        (self.redirect.take().map(Event::Redirect))
+            .or_else(|| self.application.poll_change().map(Event::Application))
+            .or_else(|| self.sessions.poll_ended().map(Event::SessionEnded))
+    }
+
     /// When [`Shard::handle_timeout`] is next due; never, if the shard is idle.
-    pub fn poll_timeout(&self) -> Time { todo!() }
+    pub fn poll_timeout(&self) -> Time {
+        if !self.waiting[Wait::Handler].is_empty() && self.handler_has_room() {
+            return self.now;
+        }
+        let lines = if self.outbox.is_lingering() { self.next_lines } else { Time::NEVER };
+        let tables = [self.reassembly.due(), self.unanswered.due(), self.sessions.due()];
+        tables
+            .into_iter()
+            .fold(lines, Time::min)
+            .min(self.application.due())
+            .min(self.waiting.due())
+    }
+
     /// Until when StatsD lines would only wait in the shard, so that the driver may leave those
     /// gateways' sockets unread and save the wake-ups. In the past unless lines are flowing.
-    pub fn gateway_nap(&self) -> Time { todo!() }
+    pub fn gateway_nap(&self) -> Time {
+        self.next_lines
+    }
+
     /// The newest snapshot such that no message is being handled under an earlier one.
-    pub fn drained(&self) -> u64 { todo!() }
+    pub fn drained(&self) -> u64 {
+        if self.unanswered.is_draining() { self.drained } else { self.snapshot.serial }
+    }
+
     /// Whether nothing is queued, unanswered, unsent or expected back from another node.
-    pub fn is_idle(&self, now: Time) -> bool { todo!() }
+    pub fn is_idle(&self, now: Time) -> bool {
+        self.waiting.bytes() == 0
+            && self.unanswered.len() == 0
+            && self.outbox.is_empty()
+            && (self.expected == 0 || now >= self.expected_until)
+    }
+
     /// Counts drops that the driver saw.
-    pub fn count_drops(&mut self, reason: DropReason, count: u64) { todo!() }
+    pub fn count_drops(&mut self, reason: DropReason, count: u64) {
+        self.counters.drops.add(reason, count);
+    }
+
+    #[inline]
+    fn count_error(&mut self, result: Result<(), DropReason>) {
+        if let Err(reason) = result {
+            self.count_drops(reason, 1);
+        }
+    }
+
     /// What the shard has done so far.
-    pub fn counters(&self) -> &Counters { todo!() }
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
     /// Every queue and table with its bound.
-    pub fn occupancy(&self) -> [Occupancy; 5] { todo!() }
+    pub fn occupancy(&self) -> [Occupancy; 12] {
+        let [buffers, parcels] = self.outbox.occupancy();
+        let ([a, b, c], [d, e, f]) = (self.sealer.occupancy(), self.client_port.occupancy());
+        let (queued, unanswered) = (self.waiting.occupancy(), self.unanswered.occupancy());
+        let (split, sessions) = (self.reassembly.occupancy(), self.sessions.occupancy());
+        [queued, unanswered, split, sessions, buffers, parcels, a, b, c, d, e, f]
+    }
 }

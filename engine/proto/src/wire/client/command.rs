@@ -100,7 +100,9 @@ impl<'a> Command<'a> {
     pub fn decode(frame: Frame<'a>) -> Result<Command<'a>, DropReason> {
         let mut fields = Fields(frame.body);
         Ok(match frame.kind {
-            kind::SEND => Command::Send { key: fields.bytes(frame.small.into())?, payload: fields.0 },
+            kind::SEND => {
+                Command::Send { key: fields.bytes(frame.small.into())?, payload: fields.0 }
+            }
             kind::REQUEST | kind::NAMED_REQUEST => Command::Request {
                 id: fields.u64()?,
                 key: fields.bytes(frame.small.into())?,

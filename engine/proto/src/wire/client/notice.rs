@@ -141,7 +141,8 @@ impl<'a> Notice<'a> {
                 put(out, kind, key.len() as u8, &parts);
             }
             Notice::Ranges(Ranges { session, serial, entries }) => {
-                let parts = [&session.0.to_le_bytes(), &serial.to_le_bytes(), entries.as_flattened()];
+                let parts =
+                    [&session.0.to_le_bytes(), &serial.to_le_bytes(), entries.as_flattened()];
                 put(out, kind::RANGES, 0, &parts);
             }
             Notice::Refused(failure) => put(out, kind::REFUSED, failure as u8, &[]),

@@ -54,6 +54,8 @@ pub struct Trail {
     pub direct: u8,
     /// Time spent in queues, in units of [`Trail::WAIT_UNIT_MS`].
     pub waited: u8,
+    /// The low half of the session that made the last hop.
+    pub previous: u32,
 }
 
 impl Trail {
@@ -63,13 +65,14 @@ impl Trail {
 
 impl Context {
     /// The size of the largest context frame: a sealed client, and IPv6 throughout.
-    pub const BYTES_MAX: usize = HEAD_BYTES + 3 + 9 + 23 + 23 + 17 + 9;
+    pub const BYTES_MAX: usize = HEAD_BYTES + 7 + 9 + 23 + 23 + 17 + 9;
 
     /// Appends the frame.
     pub fn encode(&self, out: &mut Vec<u8>) {
         let start = out.len();
-        let Trail { hops, direct, waited } = self.trail;
-        out.extend_from_slice(&[0, 0, 0, 0, hops, direct, waited]);
+        let Trail { hops, direct, waited, previous } = self.trail;
+        let [a, b, c, d] = previous.to_le_bytes();
+        out.extend_from_slice(&[0, 0, 0, 0, hops, direct, waited, a, b, c, d]);
         put_endpoint(out, self.entry.endpoint);
         put_address(out, self.entry.address);
         let caller = match self.caller {
@@ -97,6 +100,7 @@ impl Context {
     pub fn decode(frame: Frame<'_>) -> Result<Context, DropReason> {
         let fields = &mut Fields(frame.body);
         let [hops, direct, waited] = fields.array()?;
+        let trail = Trail { hops, direct, waited, previous: fields.u32()? };
         let entry = Entry { endpoint: endpoint(fields)?, address: address(fields)? };
         let caller = match frame.small {
             0 => Caller::Local,
@@ -105,7 +109,7 @@ impl Context {
             3 => Caller::Gateway(remote(fields)?, fields.u8()?),
             _ => return Err(DropReason::Malformed),
         };
-        Ok(Context { trail: Trail { hops, direct, waited }, entry, caller })
+        Ok(Context { trail, entry, caller })
     }
 }
 

@@ -124,7 +124,8 @@ impl<'a> Iterator for Frames<'a> {
         match *std::mem::take(&mut self.0) {
             [] | [kind::PADDING, ..] => None,
             [kind, small, low, high, ref rest @ ..] => {
-                let Some((body, rest)) = rest.split_at_checked(u16::from_le_bytes([low, high]).into())
+                let Some((body, rest)) =
+                    rest.split_at_checked(u16::from_le_bytes([low, high]).into())
                 else {
                     return Some(Err(DropReason::Truncated));
                 };

@@ -1,0 +1,160 @@
+//! An application that handles a shard's messages over the client port.
+
+use super::{
+    Handling, Host, Shard,
+    deliver::Lease,
+    message::{Leg, Message},
+    outbox::Destination,
+    waiting::Wait,
+};
+use crate::{
+    DropReason, Time,
+    limits::shard::{DELIVERY_OVERHEAD_BYTES, HEARTBEAT_TIMEOUT, PAYLOAD_BYTES_MAX},
+    wire::{
+        client::{Failure, Notice, Ranges},
+        frame::Caller,
+    },
+};
+
+/// Far more ranges than a node serves, and few enough for one frame.
+const RANGES_MAX: usize = PAYLOAD_BYTES_MAX / Ranges::ENTRY_BYTES;
+
+#[derive(Clone, Copy)]
+enum State {
+    /// None has attached yet.
+    Absent,
+    Up {
+        at: Destination,
+        window: usize,
+        expiry: Time,
+    },
+    /// It has detached or fallen silent. Messages wait for it, or for the node to leave the ring.
+    Down,
+}
+
+pub(super) struct Application {
+    state: State,
+    /// What the driver was last told.
+    reported: Option<bool>,
+}
+
+impl Application {
+    pub fn new() -> Application {
+        Application { state: State::Absent, reported: None }
+    }
+
+    #[inline]
+    pub fn has_room(&self, unanswered_cost: usize) -> bool {
+        !matches!(self.state, State::Up { window, .. } if unanswered_cost >= window)
+    }
+
+    fn destination(&self) -> Option<Destination> {
+        match self.state {
+            State::Up { at, .. } => Some(at),
+            State::Absent | State::Down => None,
+        }
+    }
+
+    pub fn due(&self) -> Time {
+        match self.state {
+            State::Up { expiry, .. } => expiry,
+            State::Absent | State::Down => Time::NEVER,
+        }
+    }
+
+    pub fn expire(&mut self, now: Time) {
+        if now >= self.due() {
+            self.state = State::Down;
+        }
+    }
+
+    /// Whether the application is up, if that is news.
+    pub fn poll_change(&mut self) -> Option<bool> {
+        let is_up = match self.state {
+            State::Absent => return None,
+            State::Up { .. } => true,
+            State::Down => false,
+        };
+        (self.reported.replace(is_up) != Some(is_up)).then_some(is_up)
+    }
+}
+
+impl Shard {
+    fn client(&self) -> Option<Destination> {
+        match self.run.context.caller {
+            Caller::Client(remote, seal) => Some(Destination::Client(remote, seal)),
+            Caller::Local | Caller::Gateway(..) => None,
+        }
+    }
+
+    /// Takes an attach or a heartbeat from the client of the current run.
+    pub(super) fn attach(&mut self, host: &mut impl Host, window: u32, take_over: bool) {
+        let Some(at) = self.client() else { return };
+        let current = self.application.destination();
+        let is_taken = !take_over && current.is_some_and(|current| current != at);
+        if is_taken || self.config.handling != Handling::Attached {
+            return self.notify(host, Notice::Refused(Failure::HandlerTaken));
+        }
+        if current != Some(at) {
+            self.unanswered.forgive_costs();
+            self.waiting.release(Wait::Owner);
+        }
+        let (window, expiry) = (window.max(1) as usize, self.now + HEARTBEAT_TIMEOUT);
+        self.application.state = State::Up { at, window, expiry };
+        self.send_ranges();
+    }
+
+    /// Takes a detach from the client of the current run. It is refused from then on, which also
+    /// tells it that no more deliveries follow.
+    pub(super) fn detach(&mut self, host: &mut impl Host) {
+        if self.application.destination().is_some_and(|at| Some(at) == self.client()) {
+            self.application.state = State::Down;
+        }
+        self.notify(host, Notice::Refused(Failure::NoHandler));
+    }
+
+    pub(super) fn send_ranges(&mut self) {
+        let Some(at) = self.application.destination() else { return };
+        let served = self.snapshot.served.iter().filter(|served| self.now < served.until);
+        let entries = served.map(|served| Ranges::entry(served.range, served.epoch));
+        let entries = &entries.take(RANGES_MAX).collect::<Vec<_>>();
+        let (session, serial) = (self.snapshot.me.session, self.snapshot.serial);
+        let sent = self.tell_application(at, Notice::Ranges(Ranges { session, serial, entries }));
+        self.count_error(sent);
+    }
+
+    #[inline(never)]
+    pub(super) fn deliver_to_application(
+        &mut self,
+        host: &mut impl Host,
+        message: Message<'_>,
+        lease: Lease,
+    ) {
+        let at = match self.application.state {
+            State::Up { at, .. } => at,
+            State::Down => return self.wait(host, message, Wait::Owner),
+            State::Absent => return self.refuse(host, message, DropReason::NoHandler),
+        };
+        let token = self.unanswered.next_token();
+        let (key, payload, is_request) =
+            (message.key(), message.payload(), message.request().is_some());
+        let delivery = Notice::Deliver { token: token.0, epoch: lease.0, key, payload, is_request };
+        if let Err(reason) = self.tell_application(at, delivery) {
+            return self.refuse(host, message, reason);
+        }
+        self.count_handled();
+        self.await_answer(
+            message,
+            lease,
+            token,
+            key.len() + payload.len() + DELIVERY_OVERHEAD_BYTES,
+        );
+    }
+
+    fn tell_application(&mut self, at: Destination, notice: Notice<'_>) -> Result<(), DropReason> {
+        self.notice.clear();
+        notice.encode(&mut self.notice);
+        let slot = self.outbox.slot(at);
+        self.outbox.push_frame(slot, (&self.run, Leg::Back), &self.notice, &[])
+    }
+}

@@ -1,0 +1,306 @@
+//! Opens datagrams and parcels, and reads their frames.
+
+use super::{
+    Arrival, Host, Port, Shard, Token,
+    message::{Leg, Message},
+    outbox::Destination,
+};
+use crate::{
+    ClusterId, DropReason,
+    limits::{
+        KEY_BYTES_MAX, NAME_BYTES_MAX,
+        shard::{PAYLOAD_BYTES_MAX, UDP_BYTES_MAX},
+    },
+    wire::{
+        self, Endpoint,
+        client::{self, Command, Failure, Info, Notice},
+        frame::{self, Caller, Context, Frame, Frames, Remote, Trail, kind},
+    },
+};
+
+/// A named reply with the largest payload.
+const REPLY_BYTES_MAX: usize = 17 + NAME_BYTES_MAX + PAYLOAD_BYTES_MAX;
+
+/// Who wrote some frames with contexts, which decides the kinds that they may hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Writer {
+    /// Another node, in one datagram.
+    Peer(Endpoint),
+    /// Another node, in fragments.
+    Fragments,
+    /// Another shard of this node.
+    Shard,
+}
+
+impl Shard {
+    pub(super) fn read_datagram(
+        &mut self,
+        host: &mut impl Host,
+        Arrival { port, from, local }: Arrival,
+        datagram: &mut [u8],
+    ) -> Result<(), DropReason> {
+        let remote = Remote { address: from, local };
+        match (port, &*datagram) {
+            (_, []) => Err(DropReason::Empty),
+            (Port::Data | Port::Client, &[_, shard, ..])
+                if shard != self.config.index && shard < self.snapshot.me.shards =>
+            {
+                self.pass_datagram(port, remote, shard, datagram)
+            }
+            (Port::Data, _) => self.read_peer(host, remote, datagram),
+            (Port::Client, _) => self.read_client(host, remote, datagram),
+            (Port::Gateway(index), _) => self.read_gateway(host, index, remote, datagram),
+            (Port::Session(slot), _) => self.read_session(host, slot, from, datagram),
+            (Port::Forward, _) => Err(DropReason::SessionExpired),
+        }
+    }
+
+    /// Starts a run of messages that enter the ring here.
+    #[inline]
+    pub(super) fn begin_entry(&mut self, caller: Caller) {
+        self.run.begin(Context { trail: Trail::default(), entry: self.me, caller });
+    }
+
+    /// Only the shard that a datagram names has its replay window.
+    fn pass_datagram(
+        &mut self,
+        port: Port,
+        remote: Remote,
+        shard: u8,
+        datagram: &[u8],
+    ) -> Result<(), DropReason> {
+        if datagram.len() > u16::MAX.into() {
+            return Err(DropReason::TooLarge);
+        }
+        self.begin_entry(Caller::Client(remote, None));
+        let head = frame::head(kind::MISSTEERED, (port == Port::Client).into(), datagram.len());
+        let slot = self.outbox.slot(Destination::Shard(shard));
+        self.counters.missteered += 1;
+        self.outbox.push_frame(slot, (&self.run, Leg::Across), &head, datagram)
+    }
+
+    fn read_missteered(
+        &mut self,
+        host: &mut impl Host,
+        frame: Frame<'_>,
+    ) -> Result<(), DropReason> {
+        let context = self.run.context;
+        let Caller::Client(remote, _) = context.caller else { return Err(DropReason::Malformed) };
+        let mut datagram = std::mem::take(&mut self.missteered);
+        frame.body.clone_into(&mut datagram);
+        let result = match frame.small {
+            0 => self.read_peer(host, remote, &mut datagram),
+            _ => self.read_client(host, remote, &mut datagram),
+        };
+        self.missteered = datagram;
+        self.run.begin(context);
+        result
+    }
+
+    fn read_peer(
+        &mut self,
+        host: &mut impl Host,
+        remote: Remote,
+        datagram: &mut [u8],
+    ) -> Result<(), DropReason> {
+        let opened = self.sealer.open(datagram);
+        if let Some(answer) = self.sealer.take_answer() {
+            self.outbox.push_datagram(Destination::Plain(Port::Data, remote), answer)?;
+        }
+        opened?.map_or(Ok(()), |(from, body)| self.read_frames(host, Writer::Peer(from), body))
+    }
+
+    /// Reads frames that start with a context. An error ends the datagram.
+    pub(super) fn read_frames(
+        &mut self,
+        host: &mut impl Host,
+        writer: Writer,
+        bytes: &[u8],
+    ) -> Result<(), DropReason> {
+        let mut in_context = false;
+        for frame in Frames(bytes) {
+            let frame = frame?;
+            match frame.kind {
+                kind::SEND | kind::REQUEST | kind::NAMED_REQUEST | kind::LINE | kind::DATAGRAM
+                    if in_context =>
+                {
+                    let message = Message::decode(frame)?;
+                    self.counters.received += u64::from(writer != Writer::Shard);
+                    self.accept(host, message);
+                }
+                kind::REPLY | kind::NAMED_REPLY | kind::FAILED | kind::RETURNED if in_context => {
+                    if frame.body.len() > REPLY_BYTES_MAX {
+                        return Err(DropReason::TooLarge);
+                    }
+                    self.expected = self.expected.saturating_sub((writer != Writer::Shard).into());
+                    self.send_back(host, &frame.head(), frame.body);
+                }
+                kind::CONTEXT => {
+                    self.begin_context(Context::decode(frame)?)?;
+                    in_context = true;
+                }
+                _ => in_context = self.read_rare_frame(host, writer, in_context, frame)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn begin_context(&mut self, context: Context) -> Result<(), DropReason> {
+        let (entry, me) = (context.entry.endpoint, self.snapshot.me);
+        if entry.session == me.session && entry.shard >= me.shards {
+            return Err(DropReason::Malformed);
+        }
+        self.run.begin(context);
+        Ok(())
+    }
+
+    /// Returns whether the context still stands.
+    #[inline(never)]
+    fn read_rare_frame(
+        &mut self,
+        host: &mut impl Host,
+        writer: Writer,
+        in_context: bool,
+        frame: Frame<'_>,
+    ) -> Result<bool, DropReason> {
+        let context = self.run.context;
+        match (frame.kind, writer) {
+            (kind::FRAGMENT, Writer::Peer(from)) => {
+                let drops = &mut self.counters.drops;
+                if let Some(whole) = self.reassembly.add(self.now, from, frame.body, drops)? {
+                    let result = self.read_frames(host, Writer::Fragments, &whole);
+                    self.reassembly.recycle(whole);
+                    self.count_error(result);
+                }
+                return Ok(false);
+            }
+            _ if !in_context => return Err(DropReason::Malformed),
+            (kind::REDIRECT, Writer::Peer(_)) => {
+                if context.entry.endpoint.session == self.snapshot.me.session {
+                    self.take_redirect(frame.body)?;
+                } else {
+                    self.send_to_entry(&frame.head(), frame.body);
+                }
+            }
+            (kind::MISSTEERED, Writer::Shard) => {
+                let result = self.read_missteered(host, frame);
+                self.count_error(result);
+            }
+            (kind::ANSWER, Writer::Shard) => self.obey(host, Command::decode(frame)?),
+            _ => return Err(DropReason::Malformed),
+        }
+        Ok(true)
+    }
+
+    fn read_client(
+        &mut self,
+        host: &mut impl Host,
+        remote: Remote,
+        datagram: &mut [u8],
+    ) -> Result<(), DropReason> {
+        let (seal, body) = if self.config.plain_clients && !wire::is_sealed_client(datagram) {
+            (None, datagram)
+        } else {
+            let opened = self.client_port.open(self.now, datagram);
+            if let Some(answer) = self.client_port.take_answer() {
+                self.outbox.push_datagram(Destination::Plain(Port::Client, remote), answer)?;
+            }
+            let Some((client, body)) = opened? else { return Ok(()) };
+            (Some(client), body)
+        };
+        let frames = client::frames(body, client::TO_NODE)?;
+        if body[client::HEADER_BYTES] == kind::PADDING {
+            return Err(DropReason::Malformed);
+        }
+        self.begin_entry(Caller::Client(remote, seal));
+        self.read_commands(host, frames)
+    }
+
+    /// Reads the frames of a client, or of this process. An error ends the datagram.
+    pub(super) fn read_commands(
+        &mut self,
+        host: &mut impl Host,
+        mut frames: Frames<'_>,
+    ) -> Result<(), DropReason> {
+        while let Some(frame) = frames.next() {
+            let frame = frame?;
+            if matches!(frame.kind, kind::SEND | kind::REQUEST | kind::NAMED_REQUEST) {
+                let message = Message::decode(frame)?;
+                self.counters.entered += 1;
+                self.accept(host, message);
+                continue;
+            }
+            match Command::decode(frame)? {
+                Command::Pin(cluster) if self.snapshot.cluster != Some(cluster) => {
+                    return self.refuse_commands(host, frames, self.snapshot.cluster);
+                }
+                command => self.obey(host, command),
+            }
+        }
+        Ok(())
+    }
+
+    /// Acts on a command that carries no message, and leaves the current run as it was.
+    fn obey(&mut self, host: &mut impl Host, command: Command<'_>) {
+        match command {
+            Command::Hello => self.send_info(host),
+            Command::Attach { window } => self.attach(host, window, true),
+            Command::Heartbeat { window } => self.attach(host, window, false),
+            Command::Detach => self.detach(host),
+            Command::Answer { token, payload } => {
+                let context = self.run.context;
+                self.take_answer(host, Token(token), payload);
+                self.run.begin(context);
+            }
+            Command::Pin(_) | Command::Send { .. } | Command::Request { .. } => {}
+        }
+    }
+
+    /// Turns down the rest of a datagram that is pinned to another cluster than `ours`.
+    #[cold]
+    fn refuse_commands(
+        &mut self,
+        host: &mut impl Host,
+        frames: Frames<'_>,
+        ours: Option<ClusterId>,
+    ) -> Result<(), DropReason> {
+        let (reason, failure) = match ours {
+            Some(_) => (DropReason::WrongCluster, Failure::WrongCluster),
+            None => (DropReason::NoRoute, Failure::Retry),
+        };
+        for frame in frames {
+            let frame = frame?;
+            match Command::decode(frame)? {
+                Command::Send { .. } | Command::Request { .. } => {
+                    self.counters.entered += 1;
+                    self.refuse(host, Message::decode(frame)?, reason);
+                }
+                Command::Attach { .. } | Command::Heartbeat { .. } | Command::Detach => {
+                    self.notify(host, Notice::Refused(failure));
+                }
+                Command::Hello => self.send_info(host),
+                Command::Answer { .. } => self.count_drops(reason, 1),
+                Command::Pin(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn send_info(&mut self, host: &mut impl Host) {
+        let snapshot = self.snapshot.clone();
+        let datagram_bytes = match self.run.context.caller {
+            Caller::Client(_, None) => UDP_BYTES_MAX,
+            _ => self.config.datagram_bytes,
+        };
+        let info = Info {
+            shards: snapshot.me.shards,
+            cluster: snapshot.cluster,
+            session: snapshot.me.session,
+            key_bytes_max: KEY_BYTES_MAX as u16,
+            payload_bytes_max: PAYLOAD_BYTES_MAX as u16,
+            datagram_bytes: datagram_bytes as u16,
+            name: snapshot.name.as_str(),
+        };
+        self.notify(host, Notice::Info(info));
+    }
+}

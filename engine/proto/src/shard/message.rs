@@ -1,0 +1,190 @@
+//! A message in transit, and the run of messages that shares its context.
+
+use std::time::Duration;
+
+use crate::{
+    DropReason, Id, Session, Time,
+    limits::shard::{DIRECT_HOPS_MAX, QUEUE_TIME_MAX, REST_PER_HOP},
+    wire::frame::{self, Context, Fields, Frame, HEAD_BYTES, Trail, kind},
+};
+
+/// The bytes of a key's ID that travel with gateway traffic, which spares the owner a second parse.
+const ID_BYTES: usize = 16;
+
+/// A checked message frame and the ID of its key.
+#[derive(Clone, Copy)]
+pub(super) struct Message<'a> {
+    pub id: Id,
+    kind: u8,
+    key_bytes: u8,
+    /// Where the payload starts in `body`.
+    payload_at: u16,
+    /// The frame's body, less the ID of gateway traffic.
+    pub body: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    /// Reads a frame of kind `SEND`, `REQUEST`, `NAMED_REQUEST`, `LINE` or `DATAGRAM`.
+    #[inline(always)]
+    pub fn decode(frame: Frame<'a>) -> Result<Message<'a>, DropReason> {
+        let Frame { kind, small: key_bytes, body } = frame;
+        let key_at = match kind {
+            kind::SEND => 0,
+            kind::REQUEST | kind::NAMED_REQUEST => 8,
+            kind::LINE | kind::DATAGRAM => {
+                let mut fields = Fields(body);
+                let id = Id::from_parts(u128::from_be_bytes(fields.array()?), 0);
+                return Ok(Message::from_gateway(kind, id, fields.0));
+            }
+            _ => return Err(DropReason::Malformed),
+        };
+        let payload_at = key_at + u16::from(key_bytes);
+        let key = body.get(key_at.into()..payload_at.into()).ok_or(DropReason::Malformed)?;
+        Ok(Message { id: Id::of_key(key), kind, key_bytes, payload_at, body })
+    }
+
+    #[inline]
+    pub fn from_gateway(kind: u8, id: Id, payload: &'a [u8]) -> Message<'a> {
+        Message { id, kind, key_bytes: 0, payload_at: 0, body: payload }
+    }
+
+    #[inline]
+    pub fn kind(&self) -> u8 {
+        self.kind
+    }
+
+    #[inline]
+    pub fn is_from_gateway(&self) -> bool {
+        self.kind >= kind::LINE
+    }
+
+    #[inline]
+    pub fn key(&self) -> &'a [u8] {
+        &self.body[usize::from(self.payload_at - u16::from(self.key_bytes))..self.payload_at.into()]
+    }
+
+    #[inline]
+    pub fn payload(&self) -> &'a [u8] {
+        &self.body[self.payload_at.into()..]
+    }
+
+    /// What a reply must say, unless the message is one-way.
+    #[inline]
+    pub fn request(&self) -> Option<Request> {
+        let named = self.kind == kind::NAMED_REQUEST;
+        let id = self.body.first_chunk().filter(|_| named || self.kind == kind::REQUEST)?;
+        Some(Request { id: u64::from_le_bytes(*id), named })
+    }
+
+    /// Calls `write` with the bytes that precede `body` in the message's frame.
+    #[inline(always)]
+    pub fn with_head<T>(&self, write: impl FnOnce(&[u8]) -> T) -> T {
+        let mut head = [0; HEAD_BYTES + ID_BYTES];
+        let id_bytes = if self.is_from_gateway() { ID_BYTES } else { 0 };
+        let start = frame::head(self.kind, self.key_bytes, id_bytes + self.body.len());
+        head[..HEAD_BYTES].copy_from_slice(&start);
+        head[HEAD_BYTES..].copy_from_slice(&self.id.upper().to_be_bytes());
+        write(&head[..HEAD_BYTES + id_bytes])
+    }
+}
+
+/// What a reply repeats of its request.
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub id: u64,
+    pub named: bool,
+}
+
+/// Which way a frame leaves, which decides the context written before it.
+#[derive(Clone, Copy)]
+pub(super) enum Leg {
+    /// To the next node, after this many direct hops in a row.
+    Onward(u8),
+    /// To another shard of this node.
+    Across,
+    /// Towards the entry node.
+    Back,
+}
+
+/// The context of the frames being processed.
+pub(super) struct Run {
+    pub context: Context,
+    /// When the message first queued in this shard, if it comes out of a queue.
+    pub queued_at: Option<Time>,
+    /// The batch that takes this run's replies, once looked up.
+    pub reply_slot: Option<usize>,
+    me: Session,
+    /// All the time that the message has queued, in the trail's unit.
+    waited: u8,
+    /// Changes whenever an outgoing context would.
+    serial: u64,
+}
+
+impl Run {
+    pub fn new(context: Context) -> Run {
+        let me = context.entry.endpoint.session;
+        Run { context, queued_at: None, reply_slot: None, me, waited: 0, serial: 1 }
+    }
+
+    /// Starts on frames that have just arrived.
+    #[inline]
+    pub fn begin(&mut self, context: Context) {
+        self.set(context, context.trail.waited);
+        self.queued_at = None;
+    }
+
+    /// Starts on a message out of a queue.
+    pub fn resume(&mut self, context: Context, queued_at: Time, now: Time) {
+        let units = (now - queued_at).as_millis() / u128::from(Trail::WAIT_UNIT_MS);
+        self.set(context, context.trail.waited.saturating_add(units.try_into().unwrap_or(u8::MAX)));
+        self.queued_at = Some(queued_at);
+    }
+
+    #[inline]
+    fn set(&mut self, context: Context, waited: u8) {
+        if self.context != context || self.waited != waited {
+            (self.context, self.waited, self.reply_slot) = (context, waited, None);
+            self.serial += 1;
+        }
+    }
+
+    /// Equal stamps mean equal outgoing contexts. Never zero.
+    #[inline]
+    pub fn stamp(&self, leg: Leg) -> u64 {
+        let leg = match leg {
+            Leg::Onward(direct) => direct,
+            Leg::Across => DIRECT_HOPS_MAX + 1,
+            Leg::Back => DIRECT_HOPS_MAX + 2,
+        };
+        self.serial << 8 | u64::from(leg)
+    }
+
+    pub fn outgoing(&self, leg: Leg) -> Context {
+        let (trail, waited) = (self.context.trail, self.waited);
+        let hops = trail.hops.saturating_add(1);
+        let trail = match leg {
+            Leg::Onward(direct) => Trail { hops, direct, waited, previous: self.me.0 as u32 },
+            Leg::Across => Trail { waited, ..trail },
+            Leg::Back => Trail { hops, ..Trail::default() },
+        };
+        Context { trail, ..self.context }
+    }
+
+    /// Whether the last hop came from `session`.
+    #[inline]
+    pub fn came_from(&self, session: Session) -> bool {
+        self.context.trail.previous == session.0 as u32 && self.context.trail.hops > 0
+    }
+
+    /// When the message has waited as long as it may (M2).
+    pub fn expiry(&self, now: Time) -> Time {
+        let elsewhere = u64::from(self.context.trail.waited) * Trail::WAIT_UNIT_MS;
+        let left = QUEUE_TIME_MAX.saturating_sub(Duration::from_millis(elsewhere));
+        self.queued_at.unwrap_or(now) + left
+    }
+
+    /// When a message that M4 has stopped may start afresh.
+    pub fn rested(&self, now: Time) -> Time {
+        self.queued_at.unwrap_or(now) + REST_PER_HOP * self.context.trail.hops.into()
+    }
+}

@@ -1,0 +1,163 @@
+//! A queue that keeps each key's messages in order and gives different keys their turns.
+
+use std::{collections::VecDeque, io::Read, time::Duration};
+
+use crate::{Id, Time};
+
+/// Keys share lanes by hash. One bit of a word stands for each.
+const LANES: usize = u64::BITS as usize;
+
+/// A record starts with its length and the time at which it is due.
+const PREFIX_BYTES: usize = 4 + 8;
+
+/// An emptied lane keeps this much memory for its next use.
+const LANE_KEPT_BYTES: usize = 16 * 1024;
+
+/// Records fall due no more often than this, so that a run of them shares a wake-up.
+const DUE_STEP: Duration = Duration::from_millis(1);
+
+/// A set of lanes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Lanes(u64);
+
+impl Lanes {
+    #[inline]
+    pub fn has(self, key: Id) -> bool {
+        self.0 >> lane_of(key) & 1 != 0
+    }
+
+    #[inline]
+    pub fn set(&mut self, key: Id, member: bool) {
+        self.0 = self.0 & !(1 << lane_of(key)) | u64::from(member) << lane_of(key);
+    }
+}
+
+/// By bits that neither the ring nor the choice of a shard has used.
+#[inline]
+fn lane_of(key: Id) -> usize {
+    (key.upper() >> 32) as usize % LANES
+}
+
+pub(super) struct Queue {
+    /// Empty until first used.
+    lanes: Vec<VecDeque<u8>>,
+    occupied: Lanes,
+    next_lane: u32,
+    bytes: usize,
+    due: Time,
+}
+
+impl Queue {
+    pub fn new() -> Queue {
+        let occupied = Lanes::default();
+        Queue { lanes: Vec::new(), occupied, next_lane: 0, bytes: 0, due: Time::NEVER }
+    }
+
+    /// Whether messages for `key`, or for keys that share its lane, are waiting.
+    #[inline]
+    pub fn has(&self, key: Id) -> bool {
+        self.occupied.has(key)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes == 0
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn lane_bytes(&self, key: Id) -> usize {
+        self.lanes.get(lane_of(key)).map_or(0, VecDeque::len)
+    }
+
+    /// What a record of `record_bytes` adds to [`Queue::bytes`].
+    pub fn cost(record_bytes: usize) -> usize {
+        PREFIX_BYTES + record_bytes
+    }
+
+    /// No record at the front of a lane is due much before this.
+    pub fn due(&self) -> Time {
+        if self.is_empty() { Time::NEVER } else { self.due }
+    }
+
+    pub fn push(&mut self, key: Id, due: Time, head: &[u8], body: &[u8]) {
+        self.lanes.resize_with(LANES, VecDeque::new);
+        let (lane, len) = (&mut self.lanes[lane_of(key)], head.len() + body.len());
+        for part in [&(len as u32).to_le_bytes()[..], &due.as_nanos().to_le_bytes(), head, body] {
+            lane.extend(part);
+        }
+        self.due = self.due().min(due);
+        self.bytes += Queue::cost(len);
+        self.occupied.set(key, true);
+    }
+
+    /// Moves the first record of the next lane in turn into `record`.
+    pub fn pop(&mut self, record: &mut Vec<u8>) -> bool {
+        if self.is_empty() {
+            return false;
+        }
+        let skipped = self.occupied.0.rotate_right(self.next_lane).trailing_zeros();
+        let lane = (self.next_lane + skipped) % u64::BITS;
+        self.next_lane = lane + 1;
+        self.pop_lane(lane as usize, record);
+        true
+    }
+
+    /// Moves a record that is due into `record`.
+    pub fn pop_due(&mut self, now: Time, record: &mut Vec<u8>) -> bool {
+        if now < self.due() {
+            return false;
+        }
+        let mut earliest = Time::NEVER;
+        for step in 0..LANES {
+            let lane = (self.next_lane as usize + step) % LANES;
+            match self.front(lane) {
+                Some((_, due)) if due <= now => {
+                    self.next_lane = lane as u32;
+                    self.pop_lane(lane, record);
+                    return true;
+                }
+                Some((_, due)) => earliest = earliest.min(due),
+                None => {}
+            }
+        }
+        self.due = earliest.max(now + DUE_STEP);
+        false
+    }
+
+    fn front(&self, lane: usize) -> Option<(usize, Time)> {
+        let (first, second) = self.lanes[lane].as_slices();
+        let (mut len, mut due, mut reader) = ([0; 4], [0; 8], first.chain(second));
+        reader.read_exact(&mut len).and_then(|()| reader.read_exact(&mut due)).ok()?;
+        Some((u32::from_le_bytes(len) as usize, Time::from_nanos(u64::from_le_bytes(due))))
+    }
+
+    fn pop_lane(&mut self, index: usize, record: &mut Vec<u8>) {
+        let (len, _) = self.front(index).expect("the lane is occupied");
+        let lane = &mut self.lanes[index];
+        lane.drain(..PREFIX_BYTES);
+        record.resize(len, 0);
+        lane.read_exact(record).expect("records are whole");
+        self.bytes -= Queue::cost(len);
+        if lane.is_empty() {
+            lane.shrink_to(LANE_KEPT_BYTES);
+            self.occupied.0 &= !(1 << index);
+        }
+    }
+
+    /// Moves all of `older` to the front.
+    pub fn prepend(&mut self, older: &mut Queue) {
+        if older.is_empty() {
+            return;
+        }
+        for (front, back) in older.lanes.iter_mut().zip(&mut self.lanes) {
+            front.append(back);
+            back.shrink_to(LANE_KEPT_BYTES);
+        }
+        std::mem::swap(&mut self.lanes, &mut older.lanes);
+        self.due = self.due().min(older.due());
+        self.bytes += std::mem::take(&mut older.bytes);
+        self.occupied.0 |= std::mem::take(&mut older.occupied).0;
+    }
+}

@@ -1,0 +1,192 @@
+//! Messages that cannot move yet (M1, M2), and how they move again.
+
+use super::{
+    Host, Shard,
+    message::Message,
+    queue::{Lanes, Queue},
+};
+use crate::{
+    DropReason, Time,
+    limits::shard::{HANDLER_SLICE, RELEASE_BYTES, RELEASE_INTERVAL},
+    node::Occupancy,
+    wire::frame::{Context, Fields, Frames},
+};
+
+/// What a message waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wait {
+    /// A snapshot that serves its key or knows the owner, or the application's return.
+    Owner,
+    /// Time for its neighbours' views to agree, after M4 has stopped it.
+    Rest,
+    /// A handler that is behind.
+    Handler,
+    /// Its turn to be routed again, behind older messages that have stopped waiting.
+    Release,
+}
+
+impl Wait {
+    const ALL: [Wait; 4] = [Wait::Owner, Wait::Rest, Wait::Handler, Wait::Release];
+}
+
+/// One queue for each [`Wait`], under a shared bound.
+pub(super) struct Waiting {
+    queues: [Queue; 4],
+    bytes_max: usize,
+    next_release: Time,
+    /// Bytes that joined the release queue since the last burst. The next is larger by as much,
+    /// so that the queue shrinks at any load.
+    arrived: usize,
+    head: Vec<u8>,
+    record: Vec<u8>,
+    /// Lanes whose last handler call was slow.
+    pub slow_lanes: Lanes,
+}
+
+impl std::ops::Index<Wait> for Waiting {
+    type Output = Queue;
+    #[inline]
+    fn index(&self, wait: Wait) -> &Queue {
+        &self.queues[wait as usize]
+    }
+}
+
+impl Waiting {
+    pub fn new(bytes_max: usize) -> Waiting {
+        Waiting {
+            queues: Wait::ALL.map(|_| Queue::new()),
+            bytes_max,
+            next_release: Time::ZERO,
+            arrived: 0,
+            head: Vec::new(),
+            record: Vec::new(),
+            slow_lanes: Lanes::default(),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.queues.iter().map(Queue::bytes).sum()
+    }
+
+    /// Has the messages of one queue routed again, ahead of those already released.
+    pub fn release(&mut self, wait: Wait) {
+        if let Ok([older, released]) =
+            self.queues.get_disjoint_mut([wait as usize, Wait::Release as usize])
+        {
+            released.prepend(older);
+        }
+    }
+
+    pub fn due(&self) -> Time {
+        let release = if self[Wait::Release].is_empty() { Time::NEVER } else { self.next_release };
+        self.queues[..Wait::Release as usize].iter().map(Queue::due).fold(release, Time::min)
+    }
+
+    pub fn occupancy(&self) -> Occupancy {
+        Occupancy { name: "queued_bytes", len: self.bytes(), bound: self.bytes_max }
+    }
+}
+
+impl Shard {
+    /// Queues a message of the current run, or refuses it if there is no room.
+    #[cold]
+    pub(super) fn wait(&mut self, host: &mut impl Host, message: Message<'_>, wait: Wait) {
+        let waiting = &mut self.waiting;
+        let mut head = std::mem::take(&mut waiting.head);
+        head.clear();
+        head.extend_from_slice(&self.run.queued_at.unwrap_or(self.now).as_nanos().to_le_bytes());
+        self.run.context.encode(&mut head);
+        message.with_head(|start| head.extend_from_slice(start));
+        let cost = Queue::cost(head.len() + message.body.len());
+
+        // Past half of the bound, only keys that have little waiting may add to it.
+        let lane_bytes: usize = waiting.queues.iter().map(|q| q.lane_bytes(message.id)).sum();
+        let is_hot = lane_bytes > waiting.bytes_max / 8;
+        let bound = if is_hot { waiting.bytes_max / 2 } else { waiting.bytes_max };
+        let is_new = self.run.queued_at.is_none();
+        if is_new && waiting.bytes() + cost > bound {
+            let reason = match wait {
+                Wait::Handler => DropReason::Overloaded,
+                _ => DropReason::HoldQueueFull,
+            };
+            self.refuse(host, message, reason);
+        } else {
+            let expiry = self.run.expiry(self.now);
+            let due =
+                if wait == Wait::Rest { expiry.min(self.run.rested(self.now)) } else { expiry };
+            waiting.queues[wait as usize].push(message.id, due, &head, message.body);
+            waiting.arrived += if wait == Wait::Release { cost } else { 0 };
+            self.counters.queued += u64::from(is_new);
+        }
+        self.waiting.head = head;
+    }
+
+    /// Moves whatever is due out of the queues.
+    pub(super) fn work_queues(&mut self, host: &mut impl Host) {
+        for wait in [Wait::Owner, Wait::Rest, Wait::Handler] {
+            let now = self.now;
+            while self.take_one(host, wait, |queue, record| queue.pop_due(now, record)) {}
+        }
+        if self.now >= self.waiting.next_release {
+            self.release_burst(host);
+        }
+        let slice_end = self.now + HANDLER_SLICE;
+        while self.now < slice_end
+            && self.handler_has_room()
+            && !self.outbox.wants_flush()
+            && self.take_one(host, Wait::Handler, Queue::pop)
+        {}
+    }
+
+    /// Routes released messages until a burst's worth has left. Those that queue again are free.
+    pub(super) fn release_burst(&mut self, host: &mut impl Host) {
+        let burst = RELEASE_BYTES + std::mem::take(&mut self.waiting.arrived);
+        let floor = self.waiting.bytes().saturating_sub(burst);
+        while self.waiting.bytes() > floor && self.take_one(host, Wait::Release, Queue::pop) {
+            self.waiting.next_release = self.now + RELEASE_INTERVAL;
+        }
+    }
+
+    /// Refuses every queued message.
+    pub(super) fn refuse_queued(&mut self, host: &mut impl Host, reason: DropReason) {
+        let mut record = Vec::new();
+        for wait in Wait::ALL {
+            while self.waiting.queues[wait as usize].pop(&mut record) {
+                let message = self.resume(&record).expect("a record is what `wait` wrote");
+                self.refuse(host, message, reason);
+            }
+        }
+    }
+
+    fn take_one(
+        &mut self,
+        host: &mut impl Host,
+        wait: Wait,
+        pop: impl Fn(&mut Queue, &mut Vec<u8>) -> bool,
+    ) -> bool {
+        let mut record = std::mem::take(&mut self.waiting.record);
+        let found = pop(&mut self.waiting.queues[wait as usize], &mut record);
+        if found {
+            let message = self.resume(&record).expect("a record is what `wait` wrote");
+            if self.now < self.run.expiry(self.now) {
+                self.dispatch(host, message, wait == Wait::Handler);
+            } else if wait == Wait::Handler {
+                self.refuse(host, message, DropReason::Overloaded);
+            } else if self.snapshot.holds(message.id) {
+                self.refuse(host, message, DropReason::HoldTimeout);
+            } else {
+                self.refuse(host, message, DropReason::NoRoute);
+            }
+        }
+        self.waiting.record = record;
+        found
+    }
+
+    fn resume<'a>(&mut self, record: &'a [u8]) -> Option<Message<'a>> {
+        let mut fields = Fields(record);
+        let queued_at = Time::from_nanos(fields.u64().ok()?);
+        let mut frames = Frames(fields.0);
+        self.run.resume(frames.next()?.and_then(Context::decode).ok()?, queued_at, self.now);
+        frames.next()?.and_then(Message::decode).ok()
+    }
+}
