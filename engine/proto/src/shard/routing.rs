@@ -48,6 +48,10 @@ impl Shard {
         match (shard_of(message.id, self.snapshot.me.shards), lease) {
             (shard, _) if shard != self.config.index => self.pass_across(host, message, shard),
             (_, Some(lease)) => self.deliver(host, message, lease, is_next),
+            // Older messages for the key come first, even if they will end up waiting too.
+            _ if !is_next && self.waiting[Wait::Handler].has(message.id) => {
+                self.wait(host, message, Wait::Handler);
+            }
             (_, None) => self.wait(host, message, Wait::Owner),
         }
     }
