@@ -1,5 +1,7 @@
 //! Bounds and intervals of routing tables.
 
+use std::time::Duration;
+
 /// The base ring and three rotated ones resolve 40 bits, enough for 10^12 nodes.
 pub const RINGS_MAX: u8 = 4;
 
@@ -9,5 +11,79 @@ pub const TABLE_ENTRIES_MIN: usize = 16;
 /// The largest table. Bounds the time that one snapshot takes to build.
 pub const TABLE_ENTRIES_MAX: usize = 16_384;
 
+/// Regions come in powers of two, so a table may hold this many times its size. It then refuses
+/// new entries until its regions have narrowed.
+pub const TABLE_OVERFILL: usize = 2;
+
 /// Memory for one entry: itself, one offline entry, and its part of two snapshots.
 pub const ENTRY_MEMORY_BYTES: usize = 768;
+
+/// An entry in a table copy, with its share of the headers.
+pub const ENTRY_WIRE_BYTES: usize = 64;
+
+/// Nodes on each side in the leaf set of a rotated ring, as in the base ring.
+pub const LEAVES_A_SIDE: usize = 8;
+
+/// What sealing, UDP and IP add to a message.
+pub const HEADER_BYTES: usize = 64;
+
+/// The events in one message, so that it fits a datagram of the default size.
+pub const EVENT_BYTES_MAX: usize = 1080;
+
+/// Events wait this long for company, unless it has been quiet for as long.
+pub const REPORT_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Changes within this time share one snapshot.
+pub const BATCH_INTERVAL: Duration = Duration::from_millis(20);
+
+/// A relay drops an event that has waited this long: its subject may have been forgotten since.
+pub const EVENT_AGE_MAX: Duration = Duration::from_secs(120);
+
+/// A request is sent again after this long, which is many round trips in a datacentre.
+pub const RESEND_INTERVAL: Duration = Duration::from_millis(200);
+
+/// At 5% loss each way, one request in a thousand fails this often.
+pub const TRIES: u8 = 3;
+
+/// Unanswered requests of one kind. Repair makes up for any that are not sent.
+pub const REQUESTS_MAX: usize = 256;
+
+/// Messages that wait for the driver, which takes them after every input.
+pub const OUTBOX_MAX: usize = 4096;
+
+/// Children of a tree node. A region of 4,096 is three levels deep.
+pub const TREE_FAN_OUT: usize = 16;
+
+/// Silent nodes passed over for one span or announcement. Enough if half of all nodes are dead.
+pub const TAKE_OVERS_MAX: usize = 8;
+
+/// Nodes asked in one lookup. Each hop gains a bit at least, and a prefix has at most 56.
+pub const LOOKUP_STEPS_MAX: usize = 64;
+
+/// The least time between two checks of a finger or a rotated neighbour.
+pub const SLOW_PROBE_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The first comparison of digests after a mismatch or a change.
+pub const REPAIR_INTERVAL_MIN: Duration = Duration::from_millis(200);
+
+/// The time between comparisons while all is quiet.
+pub const REPAIR_INTERVAL_MAX: Duration = Duration::from_secs(30);
+
+/// How long the table may disagree with the leaf set before the node asks who is right. Most
+/// disagreements are an event on its way.
+pub const REVIEW_DELAY: Duration = Duration::from_millis(200);
+
+/// A joiner announces itself after its table copy, but no later than this.
+pub const ANNOUNCE_DELAY_MAX: Duration = Duration::from_secs(1);
+
+/// A copy that nobody answered starts again after this long.
+pub const COPY_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How often the table's size is set anew.
+pub const RESIZE_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Churn is the median of this many intervals, so that one storm does not shrink the table.
+pub const CHURN_SAMPLES: usize = 15;
+
+/// How long a node that is gone is remembered.
+pub const OFFLINE_AGE_MAX: Duration = Duration::from_secs(24 * 60 * 60);

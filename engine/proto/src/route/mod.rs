@@ -1,12 +1,22 @@
 //! Routing tables: hints about who owns what, and the events that keep them fresh.
+//!
+//! [`Tables`] is the state machine, and [`Routes`] the snapshot that it builds for the shards.
 
+mod budget;
 mod config;
+mod event;
 pub mod filter;
 mod geometry;
+mod message;
+mod queue;
 mod routes;
+mod saved;
+mod store;
 mod tables;
 
 pub use config::{Spread, TableConfig};
+pub use event::{Entry, Event, Life, Point};
 pub use geometry::{Region, nearer};
+pub use message::{Message, Reply, Request, Scope, Wave};
 pub use routes::{Hop, Routes};
-pub use tables::{MemberEvent, Message, Tables};
+pub use tables::{MemberEvent, Tables};

@@ -1,0 +1,122 @@
+//! What tables know about a node, and the events that change it (E1).
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{Id, Name, Peer, limits::SHARDS_MAX};
+
+/// One unbroken stay of a node in the ring. A later life outranks all news of an earlier one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Life {
+    /// How often the node has been started.
+    pub starts: u32,
+    /// How often this process has come back after it left or was called gone.
+    pub returns: u32,
+}
+
+impl Life {
+    /// The next life, if the counters leave room for one.
+    pub(super) fn next(self) -> Option<Life> {
+        match self.returns.checked_add(1) {
+            Some(returns) => Some(Life { returns, ..self }),
+            None => Some(Life { starts: self.starts.checked_add(1)?, returns: 0 }),
+        }
+    }
+}
+
+/// A position that travels without its trailing zero bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Point(pub Id);
+
+impl Serialize for Point {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let bytes = self.0.to_bytes();
+        let length = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+        serializer.serialize_bytes(&bytes[..length])
+    }
+}
+
+impl<'de> Deserialize<'de> for Point {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Point, D::Error> {
+        let short = <&[u8]>::deserialize(deserializer)?;
+        let mut bytes = [0; Id::BYTES];
+        let head = bytes.get_mut(..short.len());
+        head.ok_or_else(|| de::Error::custom("a position has at most 20 bytes"))?
+            .copy_from_slice(short);
+        Ok(Point(Id::from_bytes(bytes)))
+    }
+}
+
+/// An online node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// Who and where it is.
+    pub peer: Peer,
+    /// Its `--name`.
+    pub name: Name,
+    /// Where its range starts. The range ends where the next node's starts.
+    pub start: Point,
+    /// The first part of its version.
+    pub life: Life,
+    /// The second part: how often its start has moved in this life.
+    pub moves: u32,
+}
+
+impl Entry {
+    /// Whether a shard could send to this node.
+    pub(super) fn is_sound(&self) -> bool {
+        (1..=SHARDS_MAX).contains(&self.peer.shards)
+    }
+
+    /// Names this process in this life.
+    pub(super) fn tag(&self) -> u32 {
+        self.hash(0)
+    }
+
+    /// The entry's part of a digest. Rotated rings have no ranges, so moves do not count there.
+    pub(super) fn digest(&self, ring: u8) -> u32 {
+        self.hash(if ring == 0 { self.moves } else { 0 })
+    }
+
+    fn hash(&self, moves: u32) -> u32 {
+        let mut bytes = [0; 40];
+        bytes[..20].copy_from_slice(&self.peer.id.to_bytes());
+        bytes[20..28].copy_from_slice(&self.peer.session.0.to_le_bytes());
+        bytes[28..32].copy_from_slice(&self.life.starts.to_le_bytes());
+        bytes[32..36].copy_from_slice(&self.life.returns.to_le_bytes());
+        bytes[36..].copy_from_slice(&moves.to_le_bytes());
+        xxh3_64(&bytes) as u32
+    }
+
+    /// The event that ends this life.
+    pub(super) fn gone(&self) -> Event {
+        Event::Gone { id: self.peer.id, life: self.life }
+    }
+}
+
+/// News of one node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    /// It has left or crashed. This outranks every other event of the same life, so a detector
+    /// need not have heard of the node's last move.
+    Gone {
+        /// The node.
+        id: Id,
+        /// The life that has ended.
+        life: Life,
+    },
+    /// It is online.
+    Online(Arc<Entry>),
+    /// Its range starts elsewhere. The node is one of the first after `start`.
+    Moved {
+        /// A hash of the node's ID, session and life.
+        #[serde(with = "postcard::fixint::le")]
+        tag: u32,
+        /// The new start.
+        start: Point,
+        /// The new count of moves.
+        moves: u32,
+    },
+}

@@ -1,0 +1,139 @@
+//! What tables say to each other.
+
+use std::sync::Arc;
+
+use postcard::ser_flavors::Size;
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Event, Point, Region};
+use crate::{Id, Peer, limits::route::HEADER_BYTES};
+
+/// A region of one ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scope {
+    /// The ring; 0 is the base ring.
+    pub ring: u8,
+    /// The slice of it.
+    pub region: Region,
+}
+
+/// Events on their way down a tree (E4).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Wave {
+    /// The ring whose region they are for.
+    pub ring: u8,
+    /// Names the root of the next wave: the first node past this many 65,536ths of the region.
+    pub turn: u16,
+    /// The news.
+    pub events: Arc<[Event]>,
+}
+
+/// A message between the tables of two nodes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// Events to flood on (E3).
+    Report(Arc<[Event]>),
+    /// A wave at the tip of its tree. Repair is cheaper than an answer from every tip.
+    Wave(Wave),
+    /// Digests of the sender's online entries (E6).
+    Digests {
+        /// What they cover.
+        scope: Scope,
+        /// One for each of a power of two of equal parts.
+        digests: Vec<[u8; 4]>,
+    },
+    /// All of the sender's online entries in a part whose digests differ.
+    Bucket {
+        /// The part.
+        scope: Scope,
+        /// The entries.
+        entries: Vec<Arc<Entry>>,
+    },
+    /// The answer to a bucket.
+    Corrections {
+        /// What the bucket lacked.
+        events: Vec<Event>,
+        /// Nodes in the bucket that the sender has no current word of.
+        doubted: Vec<Id>,
+    },
+    /// Asks for the reply with the same ticket.
+    Request(u16, Request),
+    /// Answers the request with the same ticket.
+    Reply(u16, Reply),
+}
+
+/// A message that is sent again until it is answered.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Asks a node for its own state, and tells it what is said of it.
+    Probe(Option<Event>),
+    /// Hands events to the root of the next wave in this ring.
+    Collect(u8, Arc<[Event]>),
+    /// Has the receiver pass a wave to every node from the first point to just before the second.
+    Span(Wave, Point, Point),
+    /// Asks how large the cluster is and how fast it changes.
+    Shape,
+    /// Asks which nodes of a region are online (F1).
+    Recall(Scope),
+    /// Asks for the entries of a region from a position on.
+    Fetch(Scope, Point),
+    /// Asks for the nodes around a position.
+    Find {
+        /// The ring.
+        ring: u8,
+        /// The position.
+        target: Point,
+        /// How many on each side.
+        count: u8,
+        /// The sender, if it takes the receiver for a neighbour in that ring.
+        neighbour: Option<Peer>,
+    },
+}
+
+/// The answer to a [`Request`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Reply {
+    /// The sender takes the events on.
+    Accepted,
+    /// The sender has left, knows too little, or has no budget left.
+    Refused,
+    /// The sender's own state.
+    State(Event),
+    /// What a joiner needs to size its table (T5).
+    Shape {
+        /// An estimate of the cluster's size.
+        nodes: u64,
+        /// Bytes of events for each entry, in millionths a second.
+        churn: u32,
+        /// The turn of the last wave in the base ring.
+        turn: u16,
+    },
+    /// Who is online.
+    Recalled {
+        /// An encoded [`Filter`](super::filter::Filter).
+        filter: Vec<u8>,
+        /// As in [`Message::Digests`], to find what the filter could not tell (F3).
+        digests: Vec<[u8; 4]>,
+    },
+    /// Part of a table.
+    Page {
+        /// Entries in ring order.
+        entries: Vec<Arc<Entry>>,
+        /// Where to go on, unless the region ends here.
+        next: Option<Point>,
+    },
+    /// The nodes around a position.
+    Found(Vec<Peer>),
+}
+
+impl Message {
+    /// What the message counts against the budget of its sender, and of its receiver.
+    pub fn wire_bytes(&self) -> usize {
+        HEADER_BYTES + encoded_bytes(self)
+    }
+}
+
+/// The length of `value` on the wire.
+pub(super) fn encoded_bytes(value: &(impl Serialize + ?Sized)) -> usize {
+    postcard::serialize_with_flavor(value, Size::default()).expect("counting cannot fail")
+}

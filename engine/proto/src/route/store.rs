@@ -1,0 +1,281 @@
+//! The entries of a node's regions, online and offline.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound::{Excluded, Included, Unbounded},
+    sync::Arc,
+};
+
+use super::{Entry, Event, Life, Region, Scope, TableConfig, filter::fingerprint};
+use crate::{
+    Id, Range, Time,
+    limits::route::{OFFLINE_AGE_MAX, TABLE_OVERFILL},
+};
+
+/// How many entries past a moved start are searched for the node that moved. All but the last are
+/// nodes whose leave is still on its way.
+const MOVE_SEARCH: usize = 16;
+
+/// An entry with its position in some ring.
+pub(super) type Placed<'a> = (Id, &'a Arc<Entry>);
+
+/// What an event did.
+#[derive(Debug)]
+pub(super) enum Change {
+    /// The subject came online, perhaps in place of an earlier process.
+    Joined(Option<Arc<Entry>>),
+    /// The subject stays online.
+    Updated,
+    /// This entry went offline.
+    Left(Arc<Entry>),
+}
+
+#[derive(Debug)]
+struct Offline {
+    life: Life,
+    /// Known if the node was ever online here.
+    fingerprint: Option<u64>,
+    since: Time,
+}
+
+/// The online entries of one ring's region, by position.
+#[derive(Debug)]
+struct Slice {
+    region: Region,
+    entries: BTreeMap<Id, Arc<Entry>>,
+    digest: u32,
+}
+
+/// One slice while the table holds the whole ring, otherwise one for each ring.
+#[derive(Debug)]
+pub(super) struct Store {
+    config: TableConfig,
+    slices: Vec<Slice>,
+    online: usize,
+    offline: BTreeMap<Id, Offline>,
+    offline_by_age: BTreeSet<(Time, Id)>,
+}
+
+impl Store {
+    pub fn new(config: TableConfig) -> Store {
+        let (offline, offline_by_age) = Default::default();
+        let mut store = Store { config, slices: Vec::new(), online: 0, offline, offline_by_age };
+        store.reshape(Id::ZERO, 0);
+        store
+    }
+
+    /// Keeps only the regions of `bits` bits around `me`.
+    pub fn reshape(&mut self, me: Id, bits: u32) {
+        let entries: Vec<_> = self.entries().cloned().collect();
+        let rings = if bits == 0 { 1 } else { self.config.ring_count() };
+        let region = |ring| Region::around(self.config.position(ring, me), bits);
+        let empty = |ring| Slice { region: region(ring), entries: BTreeMap::new(), digest: 0 };
+        self.slices = (0..rings).map(empty).collect();
+        self.online = 0;
+        for entry in entries {
+            self.replace(entry.peer.id, Some(entry));
+        }
+    }
+
+    /// The prefix length of the regions.
+    pub fn bits(&self) -> u32 {
+        self.slices[0].region.bits()
+    }
+
+    /// The rings in which this node keeps a region.
+    pub fn rings(&self) -> std::ops::Range<u8> {
+        0..self.slices.len() as u8
+    }
+
+    /// The part of `ring` that the table holds. A whole table holds all of every ring.
+    pub fn scope(&self, ring: u8) -> Scope {
+        let region = self.slices.get(usize::from(ring)).map_or(Region::WHOLE, |own| own.region);
+        Scope { ring, region }
+    }
+
+    /// Whether `id` falls in the region that this node keeps in `ring`.
+    pub fn ring_covers(&self, ring: u8, id: Id) -> bool {
+        let slice = self.slices.get(usize::from(ring));
+        slice.is_some_and(|slice| slice.region.contains(self.config.position(ring, id)))
+    }
+
+    pub fn covers(&self, id: Id) -> bool {
+        self.rings().any(|ring| self.ring_covers(ring, id))
+    }
+
+    pub fn online_len(&self) -> usize {
+        self.online
+    }
+
+    pub fn ring_len(&self, ring: u8) -> usize {
+        self.slices.get(usize::from(ring)).map_or(self.online, |slice| slice.entries.len())
+    }
+
+    pub fn offline_len(&self) -> usize {
+        self.offline.len()
+    }
+
+    pub fn online_bound(&self) -> usize {
+        self.config.table_size() * TABLE_OVERFILL
+    }
+
+    pub fn get(&self, id: Id) -> Option<&Arc<Entry>> {
+        let ring = self.rings().find(|&ring| self.ring_covers(ring, id))?;
+        self.slices[usize::from(ring)].entries.get(&self.config.position(ring, id))
+    }
+
+    /// The last word on `id`.
+    pub fn state(&self, id: Id) -> Option<Event> {
+        let gone = || self.offline.get(&id).map(|offline| Event::Gone { id, life: offline.life });
+        self.get(id).cloned().map(Event::Online).or_else(gone)
+    }
+
+    /// Every online entry, once.
+    pub fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.rings().zip(&self.slices).flat_map(move |(ring, slice)| {
+            let is_first = move |id| !(0..ring).any(|earlier| self.ring_covers(earlier, id));
+            slice.entries.values().filter(move |entry| is_first(entry.peer.id))
+        })
+    }
+
+    /// The online entries of `ring` within `range`, clockwise from its start.
+    pub fn within(&self, ring: u8, range: Range) -> Box<dyn DoubleEndedIterator<Item = Placed<'_>> + '_> {
+        let Some(slice) = self.slices.get(usize::from(ring)) else {
+            // Only a node with a smaller table asks a whole one about a rotated ring.
+            let placed = self.entries().map(|entry| (self.config.position(ring, entry.peer.id), entry));
+            let mut placed: Vec<_> = placed.filter(|&(at, _)| range.contains(at)).collect();
+            placed.sort_unstable_by_key(|&(at, _)| at - range.start);
+            return Box::new(placed.into_iter());
+        };
+        let (end, wrapped_end) =
+            if range.start < range.end { (Excluded(range.end), Id::ZERO) } else { (Unbounded, range.end) };
+        let head = slice.entries.range((Included(range.start), end));
+        Box::new(head.chain(slice.entries.range(..wrapped_end)).map(|(&at, entry)| (at, entry)))
+    }
+
+    /// The online entries of `ring`, once round from `position`.
+    pub fn round_from(&self, ring: u8, position: Id) -> impl DoubleEndedIterator<Item = Placed<'_>> {
+        self.within(ring, Range::new(position, position))
+    }
+
+    /// The digests of the 2^`bits` equal parts of `scope`.
+    pub fn digests(&self, scope: Scope, bits: u32) -> Vec<[u8; 4]> {
+        match self.slices.get(usize::from(scope.ring)) {
+            Some(slice) if bits == 0 && slice.region == scope.region => vec![slice.digest.to_le_bytes()],
+            _ => digests(scope, bits, self.within(scope.ring, scope.region.range())),
+        }
+    }
+
+    /// The fingerprints of the offline entries in `scope`.
+    pub fn offline_fingerprints(&self, scope: Scope) -> Vec<u64> {
+        let inside = |id| scope.region.contains(self.config.position(scope.ring, id));
+        let offline = self.offline.iter().filter(|&(&id, _)| inside(id));
+        offline.filter_map(|(_, offline)| offline.fingerprint).collect()
+    }
+
+    /// Whom `event` is about. A move means nothing unless its subject is online here.
+    pub fn subject(&self, event: &Event) -> Option<Id> {
+        match *event {
+            Event::Gone { id, .. } => Some(id),
+            Event::Online(ref entry) => entry.is_sound().then_some(entry.peer.id),
+            Event::Moved { tag, start, .. } => {
+                let mut after = self.round_from(0, start.0).take(MOVE_SEARCH);
+                after.find(|(_, entry)| entry.tag() == tag).map(|(id, _)| id)
+            }
+        }
+    }
+
+    /// Records `event`, which is about `id`, if it is newer than what is known (E1).
+    pub fn apply(&mut self, now: Time, id: Id, event: &Event) -> Option<Change> {
+        if !self.covers(id) {
+            return None;
+        }
+        let current = self.get(id).cloned();
+        let has_ended = |life| self.offline.get(&id).is_some_and(|offline| offline.life >= life);
+        match (event, current) {
+            (&Event::Gone { life, .. }, Some(old)) if life >= old.life => {
+                self.replace(id, None);
+                let fingerprint = Some(fingerprint(id, old.peer.address));
+                self.remember(id, Offline { life, fingerprint, since: now });
+                Some(Change::Left(old))
+            }
+            (&Event::Gone { life, .. }, None) if !has_ended(life) => {
+                let fingerprint = self.forget(id).and_then(|offline| offline.fingerprint);
+                self.remember(id, Offline { life, fingerprint, since: now });
+                None
+            }
+            (Event::Online(new), None) if !has_ended(new.life) && self.online < self.online_bound() => {
+                self.forget(id);
+                self.replace(id, Some(new.clone()));
+                Some(Change::Joined(None))
+            }
+            (Event::Online(new), Some(old)) if (new.life, new.moves) > (old.life, old.moves) => {
+                self.replace(id, Some(new.clone()));
+                Some(if new.peer == old.peer { Change::Updated } else { Change::Joined(Some(old)) })
+            }
+            (&Event::Moved { start, moves, .. }, Some(old)) if moves > old.moves => {
+                self.replace(id, Some(Arc::new(Entry { start, moves, ..Entry::clone(&old) })));
+                Some(Change::Updated)
+            }
+            _ => None,
+        }
+    }
+
+    /// Sets or removes the online entry of `id`, whatever its version.
+    pub fn replace(&mut self, id: Id, entry: Option<Arc<Entry>>) {
+        let (mut was_online, mut is_online) = (false, false);
+        for (ring, slice) in (0..).zip(&mut self.slices) {
+            let position = self.config.position(ring, id);
+            if !slice.region.contains(position) {
+                continue;
+            }
+            let old = match &entry {
+                Some(entry) => slice.entries.insert(position, entry.clone()),
+                None => slice.entries.remove(&position),
+            };
+            (was_online, is_online) = (old.is_some(), entry.is_some());
+            old.iter().chain(&entry).for_each(|changed| slice.digest ^= changed.digest(ring));
+        }
+        self.online = self.online + usize::from(is_online) - usize::from(was_online);
+    }
+
+    /// Forgets the offline entries that are a day old (E7).
+    pub fn expire(&mut self, now: Time) {
+        while let Some(&(since, id)) = self.offline_by_age.first()
+            && now - since >= OFFLINE_AGE_MAX
+        {
+            self.forget(id);
+        }
+    }
+
+    pub fn forget_all_offline(&mut self) {
+        self.offline.clear();
+        self.offline_by_age.clear();
+    }
+
+    fn remember(&mut self, id: Id, offline: Offline) {
+        if self.offline.len() >= self.config.table_size()
+            && let Some(&(_, oldest)) = self.offline_by_age.first()
+        {
+            self.forget(oldest);
+        }
+        self.forget(id);
+        self.offline_by_age.insert((offline.since, id));
+        self.offline.insert(id, offline);
+    }
+
+    fn forget(&mut self, id: Id) -> Option<Offline> {
+        let offline = self.offline.remove(&id)?;
+        self.offline_by_age.remove(&(offline.since, id));
+        Some(offline)
+    }
+}
+
+/// The digests of the 2^`bits` equal parts of `scope`, in which all of `entries` lie.
+pub(super) fn digests<'a>(scope: Scope, bits: u32, entries: impl Iterator<Item = Placed<'a>>) -> Vec<[u8; 4]> {
+    let mut digests = vec![0; 1 << bits];
+    for (position, entry) in entries {
+        digests[scope.region.part_of(position, bits)] ^= entry.digest(scope.ring);
+    }
+    digests.into_iter().map(u32::to_le_bytes).collect()
+}

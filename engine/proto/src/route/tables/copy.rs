@@ -1,0 +1,239 @@
+//! Filling a region: page by page, or by a filter over the saved table (F1, F3).
+
+use std::sync::Arc;
+
+use super::{Tables, lookup::Goal, requests::Purpose};
+use crate::{
+    Id, Peer, Range, Time,
+    limits::route::{COPY_RETRY_INTERVAL, EVENT_BYTES_MAX},
+    route::{
+        Entry, Event, Point, Region, Reply, Request, Scope,
+        filter::{Filter, fingerprint},
+        message::encoded_bytes,
+        store,
+    },
+};
+
+/// The entries behind each digest that comes with a filter: about one page.
+const ENTRIES_A_DIGEST: usize = 16;
+/// Tries in a row without progress, after which repair is left to do the rest.
+const FAILURES_MAX: u8 = 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Step {
+    /// Asking how wide the regions should be.
+    Shape,
+    Recall,
+    Fetch,
+}
+
+/// The state of one region's copy.
+#[derive(Debug)]
+pub(super) struct Copy {
+    step: Step,
+    /// The parts still to fetch, the last one first.
+    parts: Vec<Region>,
+    /// How far the last part has come.
+    cursor: Id,
+    /// Whether the source is the nearest node to the cursor that a lookup could find.
+    source_is_nearest: bool,
+    failures: u8,
+    /// When to start again, should nothing be heard until then.
+    retry_at: Time,
+}
+
+impl Copy {
+    fn new(step: Step, region: Region) -> Copy {
+        let (parts, cursor) = (vec![region], region.range().start);
+        Copy { step, parts, cursor, source_is_nearest: false, failures: 0, retry_at: Time::ZERO }
+    }
+
+    /// Goes on at `next`, or with the next part if that is not ahead in this one.
+    fn advance(&mut self, next: Option<Id>) {
+        (self.failures, self.source_is_nearest) = (0, false);
+        match next.filter(|&next| next > self.cursor && self.parts.last().is_some_and(|part| part.contains(next))) {
+            Some(next) => self.cursor = next,
+            None => {
+                self.parts.pop();
+                self.cursor = self.parts.last().map_or(Id::ZERO, |part| part.range().start);
+            }
+        }
+    }
+}
+
+impl Tables {
+    pub(super) fn begin_copies(&mut self, via: Option<Peer>) {
+        self.requests.cancel_copies_and_lookups();
+        self.lanes.iter_mut().for_each(|lane| lane.copy = None);
+        match via {
+            Some(via) => {
+                self.lane(0).copy = Some(Copy::new(Step::Shape, Region::WHOLE));
+                self.ask_source(0, via);
+            }
+            None => self.saved = Vec::new(),
+        }
+    }
+
+    /// Fills every region, the base ring's from `via` if given.
+    pub(super) fn copy_regions(&mut self, via: Option<Peer>) {
+        for ring in self.store.rings() {
+            let scope = self.store.scope(ring);
+            let step = if self.saved_in(scope).len() > ENTRIES_A_DIGEST { Step::Recall } else { Step::Fetch };
+            self.lane(ring).copy = Some(Copy::new(step, scope.region));
+        }
+        if let Some(via) = via {
+            self.ask_source(0, via);
+        }
+    }
+
+    fn saved_in(&self, scope: Scope) -> Vec<(Id, Arc<Entry>)> {
+        let placed = self.saved.iter().map(|entry| (self.config.position(scope.ring, entry.peer.id), entry.clone()));
+        placed.filter(|&(position, _)| scope.region.contains(position)).collect()
+    }
+
+    /// Looks for a source for each copy that has none.
+    pub(super) fn resume_copies(&mut self) -> Time {
+        let mut due = Time::NEVER;
+        for ring in self.store.rings() {
+            let now = self.now;
+            if let Some(copy) = self.lane(ring).copy.as_mut().filter(|copy| copy.retry_at <= now) {
+                copy.retry_at = now + COPY_RETRY_INTERVAL;
+                copy.failures += 1;
+                let (cursor, failures) = (copy.cursor, copy.failures);
+                if failures > FAILURES_MAX {
+                    self.end_copy(ring, None);
+                } else if let Some(leaf) = self.rng.choice(&self.leaves).filter(|_| ring == 0 && failures % 2 == 0) {
+                    self.ask_source(ring, *leaf);
+                } else {
+                    self.look_up(ring, cursor, Goal::Source);
+                }
+            }
+            due = self.lane(ring).copy.as_ref().map_or(due, |copy| due.min(copy.retry_at));
+        }
+        due
+    }
+
+    /// A lookup has found the node nearest to the cursor.
+    pub(super) fn found_source(&mut self, ring: u8, cursor: Id, source: Peer) {
+        if let Some(copy) = self.lane(ring).copy.as_mut().filter(|copy| copy.cursor == cursor) {
+            copy.source_is_nearest = true;
+            self.ask_source(ring, source);
+        }
+    }
+
+    fn ask_source(&mut self, ring: u8, source: Peer) {
+        let retry_at = self.now + COPY_RETRY_INTERVAL;
+        let Some(copy) = &mut self.lane(ring).copy else { return };
+        let Some(&region) = copy.parts.last() else { return self.end_copy(ring, Some(source)) };
+        copy.retry_at = retry_at;
+        let request = match copy.step {
+            Step::Shape => Request::Shape,
+            Step::Recall => Request::Recall(Scope { ring, region }),
+            Step::Fetch => Request::Fetch(Scope { ring, region }, Point(copy.cursor)),
+        };
+        // One at a time, so that an answer is always to the copy's present state.
+        self.requests.cancel_copy(ring);
+        self.request(source, request, Purpose::Copy { ring });
+    }
+
+    pub(super) fn continue_copy(&mut self, ring: u8, source: Peer, reply: Option<Reply>) {
+        let (now, source_position) = (self.now, self.config.position(ring, source.id));
+        let Some(copy) = &mut self.lane(ring).copy else { return };
+        match (copy.step, reply) {
+            (Step::Shape, Some(Reply::Shape { nodes, churn, turn })) => {
+                self.lane(0).tree.turn = turn;
+                self.adopt_shape(nodes, churn);
+                return self.copy_regions(Some(source));
+            }
+            (Step::Recall, Some(reply)) => {
+                copy.step = Step::Fetch;
+                if let Reply::Recalled { filter, digests } = reply {
+                    self.reconcile(ring, &filter, &digests);
+                }
+            }
+            (Step::Fetch, Some(Reply::Page { entries, next })) => {
+                if entries.is_empty() && next == Some(Point(copy.cursor)) {
+                    // The source's region does not hold the cursor.
+                    if !copy.source_is_nearest {
+                        copy.retry_at = now;
+                        return;
+                    }
+                    // Nobody shares a longer prefix with the cursor, so nobody is there to copy.
+                    let empty = Region::around(copy.cursor, copy.cursor.shared_prefix(source_position) + 1);
+                    copy.advance(Some(empty.range().end));
+                } else {
+                    copy.advance(next.map(|next| next.0));
+                }
+                entries.into_iter().for_each(|entry| drop(self.learn(&Event::Online(entry))));
+            }
+            (_, None) => return copy.retry_at = now,
+            (_, Some(_)) => return,
+        }
+        self.ask_source(ring, source);
+    }
+
+    /// Takes back the saved entries that the filter calls online, wherever the digests then
+    /// agree. The other parts hold entries that only one side knows, or that have changed.
+    fn reconcile(&mut self, ring: u8, filter: &[u8], theirs: &[[u8; 4]]) {
+        let scope = self.store.scope(ring);
+        let (Ok(filter), Some(bits)) = (Filter::decode(filter), scope.region.bits_for(theirs.len())) else {
+            return;
+        };
+        let saved = self.saved_in(scope);
+        let prints: Vec<u64> = saved.iter().map(|(_, entry)| fingerprint(entry.peer.id, entry.peer.address)).collect();
+        let online = filter.online(&prints);
+        let online = || online.iter_ones().map(|at| (saved[at].0, &saved[at].1));
+        let mine = store::digests(scope, bits, online());
+        let agrees = |part: usize| mine[part] == theirs[part];
+        for (_, entry) in online().filter(|&(position, _)| agrees(scope.region.part_of(position, bits))) {
+            self.learn(&Event::Online(entry.clone()));
+        }
+        if let Some(copy) = &mut self.lane(ring).copy {
+            let differing = (0..mine.len()).filter(|&part| !agrees(part));
+            copy.parts = differing.map(|part| scope.region.part(part, bits)).chain([scope.region]).collect();
+            copy.advance(None);
+        }
+    }
+
+    fn end_copy(&mut self, ring: u8, source: Option<Peer>) {
+        self.lane(ring).copy = None;
+        self.is_changed = true;
+        self.repair.partner = source;
+        self.repair_after_mismatch();
+        if self.lanes.iter().all(|lane| lane.copy.is_none()) {
+            self.saved = Vec::new();
+        }
+        self.find_contacts(ring);
+    }
+
+    pub(super) fn handle_recall(&self, scope: Scope) -> Reply {
+        if !self.store.scope(scope.ring).region.covers(scope.region) || !self.has_budget(0.0) {
+            return Reply::Refused;
+        }
+        let entries = self.store.within(scope.ring, scope.region.range());
+        let online: Vec<u64> = entries.map(|(_, entry)| fingerprint(entry.peer.id, entry.peer.address)).collect();
+        let filter = Filter::build(&online, &self.store.offline_fingerprints(scope)).encode();
+        let parts = (online.len() / ENTRIES_A_DIGEST).next_power_of_two().min(1 << Region::CUT_BITS_MAX);
+        Reply::Recalled { filter, digests: self.store.digests(scope, scope.region.bits_for(parts).unwrap_or(0)) }
+    }
+
+    pub(super) fn handle_fetch(&self, scope: Scope, from: Id) -> Reply {
+        let own = self.store.scope(scope.ring).region;
+        if !self.has_budget(0.0) || !scope.region.contains(from) {
+            return Reply::Refused;
+        }
+        if !own.contains(from) {
+            return Reply::Page { entries: Vec::new(), next: Some(Point(from)) };
+        }
+        let end = if own.covers(scope.region) { scope.region } else { own }.range().end;
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        for (position, entry) in self.store.within(scope.ring, Range::new(from, end)) {
+            bytes += encoded_bytes(entry);
+            if bytes > EVENT_BYTES_MAX {
+                return Reply::Page { entries, next: Some(Point(position)) };
+            }
+            entries.push(entry.clone());
+        }
+        Reply::Page { entries, next: (end != scope.region.range().end).then_some(Point(end)) }
+    }
+}

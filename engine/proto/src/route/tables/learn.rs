@@ -1,0 +1,136 @@
+//! Taking events in, and making this node's own (E1).
+
+use std::sync::Arc;
+
+use super::{MemberEvent, Tables};
+use crate::{
+    Id, Peer, Time,
+    limits::route::TABLE_ENTRIES_MAX,
+    route::{Entry, Event, Point, queue::Duty, store::Change},
+};
+
+impl Tables {
+    /// Applies an event from elsewhere. Returns its subject and effect, if it had one.
+    pub(super) fn learn(&mut self, event: &Event) -> Option<(Id, Change)> {
+        let id = self.store.subject(event)?;
+        if id == self.my_id() {
+            self.refute(event);
+            return None;
+        }
+        Some((id, self.apply(id, event)?))
+    }
+
+    /// Answers false news of this node with a later life.
+    fn refute(&mut self, event: &Event) {
+        let Some(me) = self.member() else { return };
+        let life = match event {
+            Event::Gone { life, .. } => *life,
+            Event::Online(other) if other.peer != me.peer || other.life > me.life => other.life,
+            _ => return,
+        };
+        if let Some(life) = life.next().filter(|&next| next > me.life) {
+            self.announce_self(Entry { life, moves: 0, ..Entry::clone(&me) });
+        }
+    }
+
+    fn apply(&mut self, id: Id, event: &Event) -> Option<Change> {
+        let change = self.store.apply(self.now, id, event)?;
+        let (left, joined) = match &change {
+            Change::Joined(replaced) => (replaced.as_ref(), self.store.get(id).cloned()),
+            Change::Left(old) => (Some(old), None),
+            Change::Updated => (None, None),
+        };
+        if let Some(old) = left {
+            self.drop_contact(old.peer);
+        }
+        if self.store.ring_covers(0, id) {
+            let left = left.map(|old| MemberEvent::Left(self.as_member(old)));
+            let joined = joined.map(|new| MemberEvent::Joined(self.as_member(&new)));
+            self.events.extend(left.into_iter().chain(joined));
+            self.events.drain(..self.events.len().saturating_sub(TABLE_ENTRIES_MAX));
+        }
+        if !matches!(change, Change::Updated) && self.is_near(id) {
+            self.review_soon();
+        }
+        self.repair_after_change();
+        self.is_changed = true;
+        Some(change)
+    }
+
+    pub(super) fn announce_self(&mut self, entry: Entry) {
+        let entry = Arc::new(entry);
+        self.me = Some(entry.clone());
+        self.announce(Event::Online(entry.clone()));
+        // Even a table that is full, or holds a twin, must list its own node.
+        self.store.replace(entry.peer.id, Some(entry));
+    }
+
+    pub(super) fn announce_move(&mut self, me: &Entry, start: Point) {
+        let moves = me.moves.saturating_add(1);
+        self.me = Some(Arc::new(Entry { start, moves, ..me.clone() }));
+        self.announce_about(me.peer.id, Event::Moved { tag: me.tag(), start, moves });
+    }
+
+    /// Announces that `peer` is gone, if the table has that very process online.
+    pub(super) fn bury(&mut self, peer: Peer) {
+        self.drop_contact(peer);
+        let entry = self.store.get(peer.id).filter(|entry| entry.peer.session == peer.session);
+        if let Some(gone) = entry.map(|entry| entry.gone())
+            && self.is_member
+            && peer.id != self.my_id()
+        {
+            self.announce(gone);
+        }
+    }
+
+    pub(super) fn announce(&mut self, event: Event) {
+        if let Some(id) = self.store.subject(&event) {
+            self.announce_about(id, event);
+        }
+    }
+
+    fn announce_about(&mut self, id: Id, event: Event) {
+        self.apply(id, &event);
+        let (now, bound) = (self.now, self.queue_bound());
+        for ring in self.rings_for(id, &event) {
+            self.lane(ring).announcements.push(now, id, event.clone(), Duty::Announce, bound);
+        }
+    }
+
+    /// The rings in which `event`, about `id`, is news.
+    pub(super) fn rings_for(&self, id: Id, event: &Event) -> Vec<u8> {
+        let rings = if matches!(event, Event::Moved { .. }) { 0..1 } else { self.store.rings() };
+        rings.filter(|&ring| self.store.ring_covers(ring, id)).collect()
+    }
+
+    /// A queue holds one event a node, so it need be no longer than the table.
+    pub(super) fn queue_bound(&self) -> usize {
+        self.config.table_size()
+    }
+
+    /// Starts this node's own events on their way, by flood or by tree.
+    pub(super) fn send_announcements(&mut self, ring: u8) -> Time {
+        let lane = &self.lanes[usize::from(ring)];
+        if lane.announcements.is_empty() {
+            return Time::NEVER;
+        }
+        // Whom to tell, and how, depends on the table.
+        if lane.copy.is_some() && self.now < self.announce_by {
+            return self.announce_by;
+        }
+        if self.is_member && self.now < lane.flood.next_at {
+            return lane.flood.next_at;
+        }
+        while !self.lane(ring).announcements.is_empty() {
+            let now = self.now;
+            let events = self.lane(ring).announcements.take(now);
+            if self.affords_flood(ring, &events) {
+                self.flood(ring, events, None);
+            } else {
+                self.offer(ring, events, Vec::new());
+            }
+        }
+        self.end_report_interval(ring);
+        Time::NEVER
+    }
+}

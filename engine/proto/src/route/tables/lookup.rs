@@ -1,0 +1,115 @@
+//! Finding the node nearest to a position in any ring, by asking ever nearer ones.
+
+use super::{Tables, requests::Purpose};
+use crate::{
+    Id, Peer,
+    limits::{
+        SHARDS_MAX,
+        route::{LEAVES_A_SIDE, LOOKUP_STEPS_MAX},
+    },
+    route::{Point, Reply, Request, nearer},
+};
+
+/// Nodes on each side of the target in an answer: one, and a spare in case it is dead.
+const CANDIDATES_A_SIDE: usize = 2;
+
+/// What a lookup is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Goal {
+    /// A node to copy entries from.
+    Source,
+    /// The finger for this bit.
+    Finger(u32),
+    /// This node's own place in a rotated ring.
+    Place,
+    /// One question to a neighbour in a rotated ring, for this many of its leaves a side.
+    Neighbour(usize),
+}
+
+#[derive(Debug)]
+pub(super) struct Lookup {
+    ring: u8,
+    target: Id,
+    goal: Goal,
+    /// The nearest node that has answered.
+    best: Option<Peer>,
+    candidates: Vec<Peer>,
+    asked: Vec<Id>,
+}
+
+impl Tables {
+    pub(super) fn look_up(&mut self, ring: u8, target: Id, goal: Goal) {
+        self.look_up_from(ring, target, goal, self.known_around(ring, target, CANDIDATES_A_SIDE));
+    }
+
+    pub(super) fn look_up_from(&mut self, ring: u8, target: Id, goal: Goal, candidates: Vec<Peer>) {
+        let asked = vec![self.my_id()];
+        self.step_lookup(Lookup { ring, target, goal, best: None, candidates, asked });
+    }
+
+    fn step_lookup(&mut self, mut lookup: Lookup) {
+        let Lookup { ring, target, goal, best, .. } = lookup;
+        let position = |peer: &Peer| self.config.position(ring, peer.id);
+        let fresh = lookup.candidates.iter().filter(|peer| !lookup.asked.contains(&peer.id));
+        let next = nearer(best.as_ref().map(position), target, fresh.map(|peer| (position(peer), *peer)));
+        let Some(next) = next.filter(|_| lookup.asked.len() <= LOOKUP_STEPS_MAX) else {
+            return match (goal, best) {
+                (Goal::Source, Some(source)) => self.found_source(ring, target, source),
+                (Goal::Finger(bit), Some(finger)) => self.set_finger(ring, bit, finger),
+                _ => {}
+            };
+        };
+        lookup.asked.push(next.id);
+        let me = self.me.as_ref().map(|me| me.peer);
+        let (count, neighbour) = match goal {
+            Goal::Source | Goal::Finger(_) => (CANDIDATES_A_SIDE, None),
+            Goal::Place => (LEAVES_A_SIDE, me),
+            Goal::Neighbour(count) => (count, me),
+        };
+        let request = Request::Find { ring, target: Point(target), count: count as u8, neighbour };
+        self.request(next, request, Purpose::Lookup(lookup));
+    }
+
+    pub(super) fn continue_lookup(&mut self, mut lookup: Lookup, asked: Peer, reply: Option<Reply>) {
+        match (reply, lookup.goal) {
+            (Some(Reply::Found(mut peers)), goal) => {
+                peers.truncate(2 * LEAVES_A_SIDE);
+                peers.retain(|peer| (1..=SHARDS_MAX).contains(&peer.shards));
+                match goal {
+                    Goal::Neighbour(_) => return self.renew_leaves(lookup.ring, asked, &peers),
+                    Goal::Place => self.add_leaves(lookup.ring, &peers),
+                    Goal::Source | Goal::Finger(_) => {}
+                }
+                lookup.best = Some(asked);
+                lookup.candidates.extend(peers);
+            }
+            (_, Goal::Neighbour(_)) => return self.bury(asked),
+            _ => self.drop_contact(asked),
+        }
+        self.step_lookup(lookup);
+    }
+
+    pub(super) fn handle_find(&mut self, ring: u8, target: Id, count: u8, neighbour: Option<Peer>) -> Reply {
+        let found = self.known_around(ring, target, usize::from(count).min(LEAVES_A_SIDE));
+        if let Some(neighbour) = neighbour.filter(|peer| (1..=SHARDS_MAX).contains(&peer.shards)) {
+            self.add_leaves(ring, &[neighbour]);
+        }
+        Reply::Found(found)
+    }
+
+    /// The `count` nodes on each side of `target` in `ring`, of those that this node knows.
+    fn known_around(&self, ring: u8, target: Id, count: usize) -> Vec<Peer> {
+        let entries = || self.store.round_from(ring, target).map(|(_, entry)| entry.peer);
+        let entries = entries().take(count + 1).chain(entries().rev().take(count));
+        let known = entries.chain(self.contacts()).chain(self.leaves.iter().copied());
+        let mut known: Vec<(Id, Peer)> = known.map(|peer| (self.config.position(ring, peer.id) - target, peer)).collect();
+        // Whoever asks for the nodes around its own position knows of itself.
+        known.retain(|&(distance, _)| distance != Id::ZERO);
+        known.sort_by_key(|&(distance, _)| distance);
+        known.dedup_by_key(|&mut (distance, _)| distance);
+        if known.len() > 2 * count {
+            known.drain(count..known.len() - count);
+        }
+        known.into_iter().map(|(_, peer)| peer).collect()
+    }
+}

@@ -1,0 +1,298 @@
+//! The machine that keeps one node's routing tables. Each submodule adds one of its duties.
+
+mod copy;
+mod flood;
+mod learn;
+mod lookup;
+mod overlay;
+mod probe;
+mod repair;
+mod requests;
+mod size;
+mod tree;
+mod view;
+
+use std::{collections::VecDeque, sync::Arc};
+
+use super::{
+    Entry, Life, Message, Point, TableConfig, budget::Bucket, queue::Queue, saved, store::Store,
+};
+use crate::{
+    Contact, Id, Member, Peer, Range, Time,
+    limits::route::{ANNOUNCE_DELAY_MAX, BATCH_INTERVAL, ENTRY_WIRE_BYTES, OUTBOX_MAX},
+};
+
+/// A change to the member list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MemberEvent {
+    /// A node, possibly this one, came online.
+    Joined(Member),
+    /// A node left or crashed.
+    Left(Member),
+}
+
+/// What a node keeps for one ring, besides its entries.
+#[derive(Debug, Default)]
+struct Lane {
+    /// Events that start here.
+    announcements: Queue,
+    flood: flood::Flood,
+    tree: tree::Tree,
+    copy: Option<copy::Copy>,
+    overlay: overlay::Overlay,
+}
+
+/// One node's routing tables.
+#[derive(Debug)]
+pub struct Tables {
+    config: TableConfig,
+    rng: fastrand::Rng,
+    now: Time,
+    /// This node's latest entry, which it keeps after it has left.
+    me: Option<Arc<Entry>>,
+    is_member: bool,
+    /// The leaf set of the base ring.
+    leaves: Vec<Peer>,
+    store: Store,
+    lanes: Vec<Lane>,
+    /// Entries from an earlier stay, until a member has said which are still online.
+    saved: Vec<Arc<Entry>>,
+    bucket: Bucket,
+    /// What floods have cost lately, or would have.
+    flood_load: Bucket,
+    /// Until then, announcements wait for the table copy.
+    announce_by: Time,
+    requests: requests::Requests,
+    repair: repair::Repair,
+    size: size::Size,
+    review_at: Time,
+    redirect_at: Time,
+    slow_probe: overlay::SlowProbe,
+    serial: u64,
+    is_changed: bool,
+    batch_ends: Time,
+    due: Time,
+    outbox: VecDeque<(Contact, Message)>,
+    events: VecDeque<MemberEvent>,
+}
+
+impl Tables {
+    /// Starts from the bytes of [`Tables::save`], which are ignored if damaged.
+    pub fn new(now: Time, config: TableConfig, seed: u64, saved: Option<&[u8]>) -> Tables {
+        Tables {
+            rng: fastrand::Rng::with_seed(seed),
+            now,
+            me: None,
+            is_member: false,
+            leaves: Vec::new(),
+            store: Store::new(config.clone()),
+            lanes: (0..config.ring_count()).map(|_| Lane::default()).collect(),
+            saved: saved.and_then(saved::decode).unwrap_or_default(),
+            bucket: Bucket::new(config.budget.into()),
+            flood_load: Bucket::new(f64::from(config.budget) * flood::BUDGET_SHARE),
+            announce_by: now,
+            requests: requests::Requests::default(),
+            repair: repair::Repair::new(),
+            size: size::Size::new(now, &config),
+            review_at: Time::NEVER,
+            redirect_at: now,
+            slow_probe: overlay::SlowProbe::default(),
+            serial: 0,
+            is_changed: false,
+            batch_ends: now,
+            due: Time::NEVER,
+            outbox: VecDeque::new(),
+            events: VecDeque::new(),
+            config,
+        }
+    }
+
+    /// Announces this node, and fetches or reconciles its table through `via`. A founder has no
+    /// `via`. It may be called again, after [`Tables::leave`] or to take in another ring.
+    pub fn join(&mut self, now: Time, me: Member, start_count: u32, via: Option<Peer>) {
+        self.now = now;
+        if self.is_member && self.my_id() != me.peer.id {
+            self.leave(now);
+        }
+        let first = Life { starts: start_count, returns: 0 };
+        let life = self.me.as_ref().and_then(|old| old.life.next()).map_or(first, |next| next.max(first));
+        if self.me.is_some() {
+            self.saved = self.store.entries().cloned().collect();
+        }
+        if !self.is_member {
+            // Whom a node buried before it withdrew says more about it than about them.
+            self.store.forget_all_offline();
+            self.store.reshape(me.peer.id, self.store.bits());
+        }
+        self.is_member = true;
+        self.announce_by = now + ANNOUNCE_DELAY_MAX;
+        let start = Point(me.range.start);
+        self.announce_self(Entry { peer: me.peer, name: me.name, start, life, moves: 0 });
+        self.begin_copies(via);
+        self.review_soon();
+        self.settle();
+    }
+
+    /// This node's intent has changed.
+    pub fn set_range(&mut self, now: Time, range: Range) {
+        self.now = now;
+        if let Some(me) = self.member().filter(|me| me.start.0 != range.start) {
+            self.announce_move(&me, Point(range.start));
+            self.settle();
+        }
+    }
+
+    /// Takes the leaf set of the base ring, in any order.
+    pub fn set_leaves(&mut self, now: Time, leaves: &[Member]) {
+        self.now = now;
+        let peers = leaves.iter().map(|leaf| leaf.peer);
+        if !peers.clone().eq(self.leaves.iter().copied()) {
+            self.leaves = peers.collect();
+            self.review_soon();
+            self.settle();
+        }
+    }
+
+    /// This node has found `peer` dead.
+    pub fn announce_gone(&mut self, now: Time, peer: Peer) {
+        self.now = now;
+        self.bury(peer);
+        self.settle();
+    }
+
+    /// Announces that this node is gone. Its tables go on routing, but are no longer kept fresh.
+    pub fn leave(&mut self, now: Time) {
+        self.now = now;
+        let Some(me) = self.member() else { return };
+        self.is_member = false;
+        self.announce(me.gone());
+        self.requests.keep_only_events();
+        self.lanes.iter_mut().for_each(|lane| lane.copy = None);
+        self.store.rings().for_each(|ring| self.pass_collected_on(ring));
+        self.settle();
+    }
+
+    /// Whether every event that depends on this node has left it.
+    pub fn is_flushed(&self) -> bool {
+        let is_idle = |lane: &Lane| lane.announcements.is_empty() && lane.tree.collected.is_empty();
+        self.lanes.iter().all(is_idle) && !self.requests.carries_events()
+    }
+
+    /// Takes a message.
+    pub fn handle(&mut self, now: Time, from: Contact, message: Message) {
+        self.now = now;
+        self.spend(&message);
+        match message {
+            Message::Request(ticket, request) => {
+                let reply = self.answer(request);
+                self.send(from, Message::Reply(ticket, reply));
+            }
+            Message::Reply(ticket, reply) => self.handle_reply(from, ticket, reply),
+            _ if !self.is_member => {}
+            Message::Report(events) => self.handle_report(from, &events),
+            Message::Wave(wave) => self.handle_wave(&wave),
+            Message::Digests { scope, digests } => self.handle_digests(from, scope, &digests),
+            Message::Bucket { scope, entries } => self.handle_bucket(from, scope, &entries),
+            Message::Corrections { events, doubted } => self.handle_corrections(from, events, &doubted),
+        }
+        self.settle();
+    }
+
+    /// Does what is due.
+    pub fn handle_timeout(&mut self, now: Time) {
+        self.now = now;
+        if now >= self.due {
+            self.resend_requests();
+            self.settle();
+        }
+    }
+
+    /// When [`Tables::handle_timeout`] is next due.
+    pub fn poll_timeout(&self) -> Time {
+        self.due
+    }
+
+    /// The next message to send.
+    pub fn poll_transmit(&mut self) -> Option<(Contact, Message)> {
+        self.outbox.pop_front()
+    }
+
+    /// The next change to the member list.
+    pub fn poll_event(&mut self) -> Option<MemberEvent> {
+        self.events.pop_front()
+    }
+
+    /// Rises when [`Tables::routes`] would give something new, once for a batch of changes.
+    pub fn serial(&self) -> u64 {
+        self.serial
+    }
+
+    /// The table, for [`Tables::new`].
+    pub fn save(&self) -> Vec<u8> {
+        // Until the old table has been used, it is worth more than the new one.
+        match self.saved.is_empty() {
+            true => saved::encode(self.store.entries()),
+            false => saved::encode(self.saved.iter()),
+        }
+    }
+
+    /// Runs after every input. Each duty does what is due, and says when it is due next.
+    fn settle(&mut self) {
+        let mut due = Time::NEVER;
+        if self.is_member {
+            due = self.resize().min(self.resume_copies()).min(self.review());
+            due = due.min(self.probe_slowly()).min(self.compare_digests());
+        }
+        for ring in self.store.rings() {
+            due = due.min(self.send_announcements(ring));
+            due = due.min(self.send_report(ring)).min(self.send_wave(ring));
+        }
+        if self.is_changed && self.now >= self.batch_ends {
+            self.serial += 1;
+            self.is_changed = false;
+            self.batch_ends = self.now + BATCH_INTERVAL;
+        } else if self.is_changed {
+            due = due.min(self.batch_ends);
+        }
+        self.due = due.min(self.requests.due());
+    }
+
+    /// This node's entry, while it is in the ring.
+    fn member(&self) -> Option<Arc<Entry>> {
+        self.me.clone().filter(|_| self.is_member)
+    }
+
+    fn my_id(&self) -> Id {
+        self.me.as_ref().map_or(Id::ZERO, |me| me.peer.id)
+    }
+
+    fn lane(&mut self, ring: u8) -> &mut Lane {
+        &mut self.lanes[usize::from(ring)]
+    }
+
+    fn send(&mut self, to: Contact, message: Message) {
+        if self.outbox.len() < OUTBOX_MAX {
+            self.spend(&message);
+            self.outbox.push_back((to, message));
+        }
+    }
+
+    fn spend(&mut self, message: &Message) {
+        self.bucket.spend(self.now, message.wire_bytes(), 2 * self.burst_bytes());
+    }
+
+    /// What the bucket holds: a minute's budget, or two table copies if that is more (E5).
+    pub fn burst_bytes(&self) -> usize {
+        let minute = (self.config.budget as usize).saturating_mul(60);
+        minute.max(2 * self.store.online_len() * ENTRY_WIRE_BYTES)
+    }
+
+    /// When the bucket will hold at least this share of its tokens.
+    fn budget_at(&self, share: f64) -> Time {
+        self.now + self.bucket.wait(self.now, (self.burst_bytes() as f64 * (1.0 - share)) as usize)
+    }
+
+    fn has_budget(&self, share: f64) -> bool {
+        self.budget_at(share) <= self.now
+    }
+}

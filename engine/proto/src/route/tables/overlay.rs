@@ -1,0 +1,182 @@
+//! What a node knows beyond its regions: fingers, and the leaf sets of the rotated rings (T3).
+//!
+//! Within a region, events keep everything fresh. The rest is checked by slow probes, one at a
+//! time. They also find the crashes that the rotated regions must be told of.
+
+use std::collections::BTreeMap;
+
+use super::{Tables, lookup::Goal};
+use crate::{
+    Id, Peer, Time,
+    limits::route::{LEAVES_A_SIDE, SLOW_PROBE_INTERVAL},
+    route::nearer,
+};
+
+/// The share of the budget for slow probes.
+const BUDGET_SHARE: f64 = 0.1;
+/// What one costs on average, at both ends together.
+const PROBE_BYTES: usize = 700;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Side {
+    Before,
+    After,
+}
+
+/// One ring's contacts outside the region.
+#[derive(Debug, Default)]
+pub(super) struct Overlay {
+    /// By the bit that is flipped.
+    fingers: BTreeMap<u32, Peer>,
+    /// For each side, the leaves past the region's edge.
+    beyond: [Vec<Peer>; 2],
+}
+
+#[derive(Debug, Default)]
+pub(super) struct SlowProbe {
+    due: Time,
+    count: usize,
+}
+
+impl Tables {
+    /// Every finger, and every leaf of a rotated ring that is outside its region.
+    pub(super) fn contacts(&self) -> impl Iterator<Item = Peer> {
+        let overlays = self.lanes.iter().map(|lane| &lane.overlay);
+        overlays.flat_map(|overlay| overlay.fingers.values().chain(overlay.beyond.iter().flatten())).copied()
+    }
+
+    pub(super) fn drop_contact(&mut self, peer: Peer) {
+        if self.contacts().any(|contact| contact == peer) {
+            for Overlay { fingers, beyond } in self.lanes.iter_mut().map(|lane| &mut lane.overlay) {
+                fingers.retain(|_, finger| *finger != peer);
+                beyond.iter_mut().for_each(|side| side.retain(|leaf| *leaf != peer));
+            }
+            self.is_changed = true;
+        }
+    }
+
+    pub(super) fn set_finger(&mut self, ring: u8, bit: u32, finger: Peer) {
+        self.is_changed |= self.lane(ring).overlay.fingers.insert(bit, finger) != Some(finger);
+    }
+
+    /// Picks fingers and leaves for new regions from the nodes that were `known` before.
+    pub(super) fn rebuild_overlays(&mut self, known: &[Peer]) {
+        self.lanes.iter_mut().for_each(|lane| lane.overlay = Overlay::default());
+        for ring in self.store.rings() {
+            let me = self.config.position(ring, self.my_id());
+            let placed: Vec<_> = known.iter().map(|peer| (self.config.position(ring, peer.id), *peer)).collect();
+            for bit in 0..self.store.bits() {
+                if let Some(finger) = nearer(Some(me), me.flip_bit(bit), placed.iter().copied()) {
+                    self.set_finger(ring, bit, finger);
+                }
+            }
+            self.merge_leaves(ring, known);
+        }
+    }
+
+    /// Looks up this node's place and all of its fingers in a ring that it has just entered.
+    pub(super) fn find_contacts(&mut self, ring: u8) {
+        let me = self.config.position(ring, self.my_id());
+        for bit in 0..self.store.bits() {
+            self.look_up(ring, me.flip_bit(bit), Goal::Finger(bit));
+        }
+        if ring > 0 {
+            self.look_up(ring, me, Goal::Place);
+        }
+    }
+
+    /// On which side of this node `peer` is nearer in `ring`, and how far.
+    fn bearing(&self, ring: u8, peer: Peer) -> (Side, Id) {
+        let (me, other) = (self.config.position(ring, self.my_id()), self.config.position(ring, peer.id));
+        if other - me < me - other { (Side::After, other - me) } else { (Side::Before, me - other) }
+    }
+
+    /// One side of a rotated ring's leaf set, nearest first, with `more` candidates for it.
+    fn leaves_on(&self, ring: u8, side: Side, more: &[Peer]) -> Vec<Peer> {
+        let me = self.config.position(ring, self.my_id());
+        let entries = self.store.round_from(ring, me).map(|(_, entry)| entry.peer);
+        let mut leaves: Vec<Peer> = match side {
+            Side::After => entries.take(LEAVES_A_SIDE + 1).collect(),
+            Side::Before => entries.rev().take(LEAVES_A_SIDE).collect(),
+        };
+        leaves.extend(more.iter().filter(|peer| !self.store.ring_covers(ring, peer.id)));
+        leaves.extend(&self.lanes[usize::from(ring)].overlay.beyond[side as usize]);
+        leaves.retain(|&leaf| leaf.id != self.my_id() && self.bearing(ring, leaf).0 == side);
+        leaves.sort_by_cached_key(|&leaf| self.bearing(ring, leaf).1);
+        leaves.dedup_by_key(|leaf| leaf.id);
+        leaves.truncate(LEAVES_A_SIDE);
+        leaves
+    }
+
+    fn merge_leaves(&mut self, ring: u8, peers: &[Peer]) {
+        if ring == 0 || !self.store.rings().contains(&ring) {
+            return;
+        }
+        for side in [Side::Before, Side::After] {
+            let mut leaves = self.leaves_on(ring, side, peers);
+            leaves.retain(|leaf| !self.store.ring_covers(ring, leaf.id));
+            let beyond = &mut self.lanes[usize::from(ring)].overlay.beyond[side as usize];
+            self.is_changed |= *beyond != leaves;
+            *beyond = leaves;
+        }
+    }
+
+    /// Takes in nodes that are said to be near this one in a rotated ring.
+    pub(super) fn add_leaves(&mut self, ring: u8, peers: &[Peer]) {
+        self.merge_leaves(ring, peers);
+        peers.iter().for_each(|&peer| self.probe_if_missing(peer));
+    }
+
+    /// A neighbour knows the leaves past itself better, so those that it does not name are gone.
+    pub(super) fn renew_leaves(&mut self, ring: u8, neighbour: Peer, theirs: &[Peer]) {
+        let side = self.bearing(ring, neighbour).0;
+        let beyond = &mut self.lanes[usize::from(ring)].overlay.beyond[side as usize];
+        let before = beyond.len();
+        beyond.retain(|leaf| *leaf == neighbour || theirs.contains(leaf));
+        self.is_changed |= beyond.len() != before;
+        let same_side = theirs.iter().filter(|&&peer| self.bearing(ring, peer).0 == side);
+        self.add_leaves(ring, &same_side.copied().collect::<Vec<_>>());
+    }
+
+    /// Checks the next neighbour or finger, turn about.
+    pub(super) fn probe_slowly(&mut self) -> Time {
+        if self.store.bits() == 0 {
+            return Time::NEVER;
+        }
+        if self.now < self.slow_probe.due {
+            return self.slow_probe.due;
+        }
+        let pause = self.bucket.time_for(PROBE_BYTES, BUDGET_SHARE).max(SLOW_PROBE_INTERVAL);
+        self.slow_probe.due = (self.now + pause).max(self.budget_at(0.0));
+        self.slow_probe.count += 1;
+        let (turn, rings) = (self.slow_probe.count / 2, self.store.rings().len());
+        if self.slow_probe.count.is_multiple_of(2) {
+            self.check_finger((turn % rings) as u8, (turn / rings) as u32 % (self.store.bits() + 1));
+        } else if rings > 1 {
+            self.check_neighbour((1 + turn / 2 % (rings - 1)) as u8, [Side::Before, Side::After][turn % 2]);
+        }
+        self.slow_probe.due
+    }
+
+    fn check_finger(&mut self, ring: u8, bit: u32) {
+        let me = self.config.position(ring, self.my_id());
+        if bit < self.store.bits() {
+            self.look_up(ring, me.flip_bit(bit), Goal::Finger(bit));
+        } else if ring > 0 {
+            // From afar, which knits a rotated ring together if it has come apart.
+            let start = self.rng.choice(&self.leaves).copied();
+            self.look_up_from(ring, me, Goal::Place, start.into_iter().collect());
+        }
+    }
+
+    fn check_neighbour(&mut self, ring: u8, side: Side) {
+        let me = self.config.position(ring, self.my_id());
+        let leaves = self.leaves_on(ring, side, &[]);
+        let inside = leaves.iter().filter(|leaf| self.store.ring_covers(ring, leaf.id)).count();
+        let wanted = if inside == LEAVES_A_SIDE { 0 } else { LEAVES_A_SIDE };
+        match leaves.first() {
+            Some(&neighbour) => self.look_up_from(ring, me, Goal::Neighbour(wanted), vec![neighbour]),
+            None => self.look_up(ring, me, Goal::Place),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Asking a node itself, when the table and some other witness disagree about it.
+//!
+//! Every dead entry lies between two live neighbours, and every live node is in someone's leaf
+//! set. So checking the table against the leaf set finds each fault that events have left behind.
+
+use super::{Tables, requests::Purpose};
+use crate::{
+    Id, Peer, Range, Route, Time,
+    limits::route::{HEADER_BYTES, LEAVES_A_SIDE, REPORT_INTERVAL, REVIEW_DELAY},
+    route::{Event, Reply, Request},
+};
+
+/// The share of the budget for following up redirects.
+const REDIRECT_SHARE: f64 = 0.05;
+
+/// What to conclude if a probed node does not answer, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Silence {
+    Nothing,
+    /// It is gone, as others already believe.
+    Gone,
+    /// It is gone, and the region must be told.
+    Announce,
+}
+
+impl Tables {
+    /// Asks `peer` for its state, telling it the `rumour` that it may have to refute.
+    pub(super) fn probe(&mut self, peer: Peer, rumour: Option<Event>, silence: Silence) {
+        if let Some((request, earlier)) = self.requests.probe_of(peer) {
+            *earlier = silence.max(*earlier);
+            if rumour.is_some() {
+                *request = Request::Probe(rumour);
+            }
+        } else if peer.id != self.my_id() {
+            self.request(peer, Request::Probe(rumour), Purpose::Probe(silence));
+        }
+    }
+
+    /// Probes a node that is said to be online, if the table should have it and does not.
+    pub(super) fn probe_if_missing(&mut self, peer: Peer) {
+        let is_known = self.store.get(peer.id).is_some_and(|entry| entry.peer.session == peer.session);
+        if !is_known && self.store.covers(peer.id) {
+            self.probe(peer, self.store.state(peer.id), Silence::Nothing);
+        }
+    }
+
+    pub(super) fn handle_probe(&mut self, rumour: Option<Event>) -> Reply {
+        if let Some(rumour) = rumour.filter(|rumour| self.store.subject(rumour) == Some(self.my_id())) {
+            self.learn(&rumour);
+        }
+        match &self.me {
+            Some(me) if self.is_member => Reply::State(Event::Online(me.clone())),
+            Some(me) => Reply::State(me.gone()),
+            None => Reply::Refused,
+        }
+    }
+
+    pub(super) fn conclude_probe(&mut self, peer: Peer, silence: Silence, reply: Option<Reply>) {
+        if let Some(Reply::State(state)) = reply {
+            if silence == Silence::Announce && matches!(state, Event::Gone { .. }) {
+                self.bury(peer);
+            }
+            if self.learn(&state).is_some() && matches!(state, Event::Online(_)) {
+                // It may know of more that this node has missed.
+                self.repair.partner = Some(peer);
+            }
+            // A process that came back under another ID has answered, but not for this entry.
+            if self.store.subject(&state) == Some(peer.id) {
+                return;
+            }
+        }
+        let entry = self.store.get(peer.id).filter(|entry| entry.peer == peer);
+        match (silence, entry.map(|entry| entry.gone())) {
+            (Silence::Announce, _) => self.bury(peer),
+            (Silence::Gone, Some(gone)) => drop(self.learn(&gone)),
+            _ => {}
+        }
+    }
+
+    /// A shard was told that it used a stale route. The hint has no version, so its subject is
+    /// asked for one.
+    pub fn handle_redirect(&mut self, now: Time, route: Route) {
+        self.now = now;
+        let Route { peer, range } = route;
+        let entry = self.store.get(peer.id).filter(|entry| entry.peer == peer);
+        let is_news = entry.is_none_or(|entry| entry.start.0 != range.start);
+        if self.is_member && now >= self.redirect_at && self.store.ring_covers(0, peer.id) {
+            let pause = self.bucket.time_for(6 * HEADER_BYTES, REDIRECT_SHARE);
+            self.redirect_at = now + pause.max(REPORT_INTERVAL);
+            if is_news {
+                self.probe(peer, self.store.state(peer.id), Silence::Nothing);
+            } else {
+                // Then it is the end of its range that the table has wrong.
+                self.repair.partner = Some(peer);
+                self.repair_after_change();
+            }
+            self.settle();
+        }
+    }
+
+    /// The predecessor and the successor, by the leaf set.
+    pub(super) fn adjacent_leaves(&self) -> Option<[Peer; 2]> {
+        let me = self.my_id();
+        let others = || self.leaves.iter().copied().filter(|leaf| leaf.id != me);
+        Some([others().min_by_key(|leaf| me - leaf.id)?, others().min_by_key(|leaf| leaf.id - me)?])
+    }
+
+    /// The arcs on both sides of this node in which the leaf set has nobody.
+    fn empty_arcs(&self) -> [Range; 2] {
+        let me = self.my_id();
+        let [before, after] = self.adjacent_leaves().map_or([me; 2], |leaves| leaves.map(|leaf| leaf.id));
+        [Range::new(before, me), Range::new(me, after)]
+    }
+
+    /// Whether the leaf set has anything to say about `id`.
+    pub(super) fn is_near(&self, id: Id) -> bool {
+        self.leaves.iter().any(|leaf| leaf.id == id) || self.empty_arcs().iter().any(|arc| arc.contains(id))
+    }
+
+    pub(super) fn review_soon(&mut self) {
+        self.review_at = self.review_at.min(self.now + REVIEW_DELAY);
+    }
+
+    /// Probes the leaves that the table lacks, and the entries that the leaf set should have.
+    pub(super) fn review(&mut self) -> Time {
+        if self.now < self.review_at {
+            return self.review_at;
+        }
+        self.review_at = Time::NEVER;
+        for leaf in self.leaves.clone() {
+            self.probe_if_missing(leaf);
+        }
+        let [before, after] = self.empty_arcs();
+        let before = self.store.within(0, before).rev().take(2 * LEAVES_A_SIDE);
+        let after = self.store.within(0, after).take(2 * LEAVES_A_SIDE);
+        let suspects: Vec<Peer> = before.chain(after).map(|(_, entry)| entry.peer).collect();
+        for suspect in suspects {
+            if !self.leaves.iter().any(|leaf| leaf.id == suspect.id) {
+                self.probe(suspect, None, Silence::Announce);
+            }
+        }
+        self.review_at
+    }
+}

@@ -1,0 +1,203 @@
+//! Spreading events by tree (E4).
+//!
+//! Headers cost more than events do, so the announcers of a region share their trees. They hand
+//! their events to one root, which sends them as a wave once the budget has made up for the last.
+//! Each wave names the next root at random, and picks its inner nodes so, to spread the work.
+
+use std::{mem, sync::Arc, time::Duration};
+
+use super::{Tables, requests::Purpose};
+use crate::{
+    Id, Peer, Range, Time,
+    limits::route::{HEADER_BYTES, REPORT_INTERVAL, TAKE_OVERS_MAX, TREE_FAN_OUT},
+    route::{
+        Event, Message, Point, Reply, Request, Wave,
+        message::encoded_bytes,
+        queue::{Duty, Queue},
+    },
+};
+
+/// The share of the budget for waves. The rest pays for repair and table copies.
+pub(super) const BUDGET_SHARE: f64 = 0.75;
+/// A wave is received once and sent once a node, and about one message in ten is acknowledged.
+pub(super) const COST_FACTOR: f64 = 2.2;
+
+#[derive(Debug, Default)]
+pub(super) struct Tree {
+    /// What this node has taken on as the root of the next wave.
+    pub collected: Queue,
+    /// The turn of the last wave.
+    pub turn: u16,
+    /// The last span taken on, in case its sender missed the answer.
+    last_span: Option<(u16, Range)>,
+    last_wave_at: Time,
+    /// When the budget will have made up for the waves so far.
+    paid_at: Time,
+    /// A root waits until then, since a join or a leave is soon followed by its neighbour's move.
+    gathered_at: Time,
+}
+
+impl Tables {
+    /// Hands `events` to the next root, passing over the nodes that have `failed` to take them.
+    pub(super) fn offer(&mut self, ring: u8, events: Arc<[Event]>, failed: Vec<Id>) {
+        if !self.store.rings().contains(&ring) {
+            return;
+        }
+        match self.root(ring, &failed) {
+            Some(root) if root.id != self.my_id() && failed.len() < TAKE_OVERS_MAX => {
+                let request = Request::Collect(ring, events.clone());
+                self.request(root, request, Purpose::Offer { ring, events, failed });
+            }
+            _ if self.is_member => self.collect(ring, &events),
+            _ => self.start_wave(ring, events),
+        }
+    }
+
+    fn root(&self, ring: u8, failed: &[Id]) -> Option<Peer> {
+        let turn = self.lanes[usize::from(ring)].tree.turn;
+        let point = self.store.scope(ring).region.at(u64::from(turn) << 48);
+        let mut peers = self.store.round_from(ring, point).map(|(_, entry)| entry.peer);
+        peers.find(|peer| !failed.contains(&peer.id))
+    }
+
+    pub(super) fn handle_collect(&mut self, ring: u8, events: &[Event]) -> Reply {
+        // A whole table has no rotated rings of its own.
+        if !self.store.rings().contains(&ring) || self.lane(ring).copy.is_some() {
+            return Reply::Refused;
+        }
+        self.collect(ring, events);
+        Reply::Accepted
+    }
+
+    fn collect(&mut self, ring: u8, events: &[Event]) {
+        let (now, bound) = (self.now, self.queue_bound());
+        if self.lane(ring).tree.collected.is_empty() {
+            // At random, so that of two nodes that both think it their turn, one goes first.
+            let wait = self.wave_time(0).mul_f64(0.1 + 0.1 * self.rng.f64());
+            let tree = &mut self.lane(ring).tree;
+            tree.gathered_at = tree.paid_at.max(now) + wait;
+        }
+        for event in events {
+            self.learn(event);
+            if let Some(id) = self.store.subject(event) {
+                self.lane(ring).tree.collected.push(now, id, event.clone(), Duty::Announce, bound);
+            }
+        }
+    }
+
+    /// How long the budget takes to pay for a wave with `bytes` of events.
+    fn wave_time(&self, bytes: usize) -> Duration {
+        let cost = (HEADER_BYTES + bytes) as f64 * COST_FACTOR;
+        self.bucket.time_for(cost as usize, BUDGET_SHARE / self.store.rings().len() as f64)
+    }
+
+    /// Sends what this node has collected, when it is time.
+    pub(super) fn send_wave(&mut self, ring: u8) -> Time {
+        let (now, tree) = (self.now, &self.lanes[usize::from(ring)].tree);
+        if tree.collected.is_empty() {
+            return Time::NEVER;
+        }
+        // Waiting cannot make a full message cheaper, and the bucket is there for storms.
+        let is_storm = tree.collected.fills_a_message() && self.has_budget(0.5);
+        let ready_at = if is_storm { now } else { tree.gathered_at.max(self.budget_at(0.0)) };
+        let due = ready_at.max(tree.last_wave_at + REPORT_INTERVAL);
+        if now < due {
+            return due;
+        }
+        let events = self.lane(ring).tree.collected.take(now);
+        self.start_wave(ring, events);
+        self.pass_collected_on(ring);
+        self.send_wave(ring)
+    }
+
+    fn start_wave(&mut self, ring: u8, events: Arc<[Event]>) {
+        let turn = self.lane(ring).tree.turn.wrapping_add(self.rng.u16(1..));
+        let wave = Wave { ring, turn, events };
+        self.count_wave(&wave);
+        self.split(&wave, self.store.scope(ring).region.range(), TREE_FAN_OUT);
+    }
+
+    /// Gives what is left here to whoever is the root now.
+    pub(super) fn pass_collected_on(&mut self, ring: u8) {
+        let mut collected = mem::take(&mut self.lane(ring).tree.collected);
+        while !collected.is_empty() {
+            self.offer(ring, collected.take(self.now), Vec::new());
+        }
+    }
+
+    pub(super) fn handle_wave(&mut self, wave: &Wave) {
+        for event in wave.events.iter() {
+            if self.learn(event).is_some() {
+                self.size.count(event);
+            }
+        }
+        if self.store.rings().contains(&wave.ring) && self.lane(wave.ring).tree.turn != wave.turn {
+            self.count_wave(wave);
+            self.pass_collected_on(wave.ring);
+        }
+    }
+
+    /// Every node sees every wave, so whichever is the next root knows how long to wait.
+    fn count_wave(&mut self, wave: &Wave) {
+        self.count_flood(wave.ring, &wave.events);
+        let (now, cost) = (self.now, self.wave_time(encoded_bytes(wave)));
+        let tree = &mut self.lane(wave.ring).tree;
+        tree.turn = wave.turn;
+        tree.last_wave_at = now;
+        tree.paid_at = tree.paid_at.clamp(now, now + cost) + cost;
+    }
+
+    pub(super) fn handle_span(&mut self, wave: &Wave, span: Range) -> Reply {
+        self.handle_wave(wave);
+        if self.lane(wave.ring).copy.is_some() || !self.store.scope(wave.ring).region.range().covers(span) {
+            return Reply::Refused;
+        }
+        let this = Some((wave.turn, span));
+        if mem::replace(&mut self.lane(wave.ring).tree.last_span, this) != this {
+            self.split(wave, span, TREE_FAN_OUT);
+        }
+        Reply::Accepted
+    }
+
+    /// The other nodes in `span`, with their positions.
+    fn span_members(&self, ring: u8, span: Range, without: &[Id]) -> Vec<(Id, Peer)> {
+        let members = self.store.within(ring, span).map(|(at, entry)| (at, entry.peer));
+        members.filter(|(_, peer)| peer.id != self.my_id() && !without.contains(&peer.id)).collect()
+    }
+
+    /// Passes `wave` to all other nodes in `span`, through at most `children` of them.
+    pub(super) fn split(&mut self, wave: &Wave, span: Range, children: usize) {
+        let members = self.span_members(wave.ring, span, &[]);
+        if members.len() <= TREE_FAN_OUT {
+            for (_, peer) in members {
+                self.send(peer.contact(), Message::Wave(wave.clone()));
+            }
+            return;
+        }
+        // As few parts as keep the tree shallow, since only inner nodes cost an answer.
+        let parts = members.len().div_ceil(TREE_FAN_OUT + 1).clamp(2, children);
+        let mut start = span.start;
+        for part in 0..parts {
+            let (first, past) = (members.len() * part / parts, members.len() * (part + 1) / parts);
+            // The shortest position that parts two nodes.
+            let between = |&(next, _): &(Id, Peer)| next.truncate(next.shared_prefix(members[past - 1].0) + 1);
+            let end = members.get(past).map_or(span.end, between);
+            let child = members[self.rng.usize(first..past)].1;
+            self.delegate(child, wave.clone(), Range::new(start, end), Vec::new());
+            start = end;
+        }
+    }
+
+    /// Another node takes `span` over from those that have `failed` to answer.
+    pub(super) fn take_over(&mut self, wave: Wave, span: Range, failed: Vec<Id>) {
+        let members = self.span_members(wave.ring, span, &failed);
+        if let Some((_, child)) = self.rng.choice(members).filter(|_| failed.len() < TAKE_OVERS_MAX) {
+            self.delegate(child, wave, span, failed);
+        }
+    }
+
+    fn delegate(&mut self, child: Peer, wave: Wave, span: Range, failed: Vec<Id>) {
+        let request = Request::Span(wave.clone(), Point(span.start), Point(span.end));
+        self.request(child, request, Purpose::Span { wave, span, failed });
+    }
+}
