@@ -5,7 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ringway_proto::{DropReason, Epoch};
+use ringway_proto::{
+    Epoch,
+    wire::client::{Failure, Reply},
+};
 
 /// Ways to watch and stop a run. They are called on the sending threads, so keep them short.
 #[derive(Clone, Copy, Default)]
@@ -48,7 +51,7 @@ pub enum Ending<'a> {
     /// A handler answered.
     Replied(Answer<'a>),
     /// A node said why it could not be handled.
-    Failed(DropReason),
+    Failed(Failure),
     /// Nothing came back in time.
     Lost,
 }
@@ -64,4 +67,11 @@ pub struct Answer<'a> {
     pub hops: u8,
     /// What the handler said.
     pub payload: &'a [u8],
+}
+
+impl<'a> From<Reply<'a>> for Answer<'a> {
+    #[inline]
+    fn from(Reply { epoch, hops, owner, payload, .. }: Reply<'a>) -> Answer<'a> {
+        Answer { owner: owner.unwrap_or_default(), epoch, hops, payload }
+    }
 }

@@ -14,10 +14,12 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod client;
 mod dialect;
 mod hooks;
 mod keys;
 mod pace;
+mod packer;
 mod pending;
 mod plan;
 mod report;
@@ -32,7 +34,8 @@ pub use plan::{Distribution, Plan, Protocol, Rate};
 pub use report::{Generator, Percentiles, Report};
 
 use crate::{
-    dialect::{Client, Dialect, Echo},
+    client::Client,
+    dialect::{Dialect, Echo},
     keys::Keys,
     report::Tally,
     socket::Socket,
@@ -49,7 +52,7 @@ pub enum Error {
     #[error("nothing listens on {0}")]
     Refused(SocketAddr),
     /// The target did not complete the handshake.
-    #[error("{0} did not answer the handshake: is it a client port, and is this its key?")]
+    #[error("{0} did not answer: is it a client port? Off loopback it also needs its cluster key")]
     NoHandshake(SocketAddr),
     /// A system call failed.
     #[error("cannot send load: {0}")]
@@ -59,11 +62,13 @@ pub enum Error {
 /// Offers the load, waits for the last answers, and reports.
 pub fn run(plan: &Plan, hooks: Hooks<'_>) -> Result<Report, Error> {
     plan.check().map_err(Error::BadPlan)?;
-    match &plan.protocol {
-        Protocol::Plain => run_in(plan, hooks, |_| Ok(Client::plain())),
-        Protocol::Sealed(keys) => run_in(plan, hooks, |socket| Client::sealed(keys, plan, socket)),
-        Protocol::Echo => run_in(plan, hooks, |_| Ok(Echo { size: plan.size })),
-    }
+    let keys = match &plan.protocol {
+        Protocol::Plain => None,
+        Protocol::Sealed(keys) => Some(keys),
+        Protocol::Echo => return run_in(plan, hooks, |_| Ok(Echo { size: plan.size })),
+    };
+    let named = hooks.outcome.is_some();
+    run_in(plan, hooks, |socket| Client::connect(socket, plan.target, keys, named))
 }
 
 fn run_in<D: Dialect + Send>(

@@ -2,10 +2,9 @@
 
 use std::{fmt, net::SocketAddr, str::FromStr, time::Duration};
 
-use ringway_proto::wire::Keyring;
+use ringway_proto::{limits::shard::PAYLOAD_BYTES_MAX, wire::Keyring};
 use serde::{Serialize, Serializer};
 
-const PAYLOAD_BYTES_MAX: usize = 8192;
 /// Each thread holds a few megabytes of buffers.
 const THREADS_MAX: u64 = 256;
 /// Requests are scheduled to the nanosecond.
@@ -28,7 +27,7 @@ pub struct Plan {
     pub duration: Duration,
     /// Bytes of payload in each request.
     pub size: usize,
-    /// The most requests in a datagram. `None` packs as many as are due and fit.
+    /// The most requests in a datagram. `None` packs as many as are due and fit 1,200 bytes.
     pub batch: Option<usize>,
     /// Whether to hand the kernel many datagrams as one buffer (GSO). `None` does so unless
     /// `batch` is 1, which then means that each request crosses the network stack alone.

@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use hdrhistogram::Histogram;
-use ringway_proto::drop::DropCounts;
 use serde::Serialize;
 
 use crate::{Plan, Rate};
@@ -79,7 +78,7 @@ pub(crate) struct Tally {
     pub sent: u64,
     pub datagrams: u64,
     pub replied: u64,
-    pub errors: DropCounts,
+    pub errors: BTreeMap<&'static str, u64>,
     pub lost: u64,
     pub mismatched: u64,
     pub unexpected: u64,
@@ -100,7 +99,7 @@ impl Tally {
             sent: 0,
             datagrams: 0,
             replied: 0,
-            errors: DropCounts::default(),
+            errors: BTreeMap::new(),
             lost: 0,
             mismatched: 0,
             unexpected: 0,
@@ -118,7 +117,9 @@ impl Tally {
         self.sent += other.sent;
         self.datagrams += other.datagrams;
         self.replied += other.replied;
-        other.errors.iter().for_each(|(reason, count)| self.errors.add(reason, count));
+        for (name, count) in other.errors {
+            *self.errors.entry(name).or_default() += count;
+        }
         self.lost += other.lost;
         self.mismatched += other.mismatched;
         self.unexpected += other.unexpected;
@@ -135,9 +136,6 @@ impl Tally {
     pub fn report(self, plan: &Plan) -> Report {
         let seconds = self.elapsed.as_secs_f64();
         let per_second = |count: u64| if count == 0 { 0.0 } else { count as f64 / seconds };
-        let errors: BTreeMap<_, _> = (self.errors.iter())
-            .filter_map(|(reason, count)| (count > 0).then_some((reason.label(), count)))
-            .collect();
         let hop_counts = self.hops.iter().rposition(|&count| count > 0).map_or(0, |most| most + 1);
         let (latency_us, lag_us) = (percentiles(&self.latency_ns), percentiles(&self.lag_ns));
         let limit = if self.dropped > 0 {
@@ -156,8 +154,8 @@ impl Tally {
             seconds,
             sent: self.sent,
             replied: self.replied,
-            failed: errors.values().sum(),
-            errors,
+            failed: self.errors.values().sum(),
+            errors: self.errors,
             lost: self.lost,
             mismatched: self.mismatched,
             unexpected: self.unexpected,

@@ -16,12 +16,9 @@ use nix::{
         sendmmsg, sendmsg, setsockopt, sockopt,
     },
 };
+use ringway_proto::limits::shard::SEGMENTS_MAX;
 use socket2::{Domain, Type};
 
-/// The most datagrams in one send: what every kernel with GSO accepts.
-pub(crate) const SEGMENTS_MAX: usize = 64;
-/// The most bytes in one send: the largest UDP payload over IPv4.
-pub(crate) const SEND_BYTES_MAX: usize = 65_507;
 /// A read may hold a whole GRO batch.
 const READ_BYTES: usize = 1 << 16;
 const READS: usize = 32;

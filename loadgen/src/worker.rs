@@ -6,16 +6,17 @@ use std::{
 };
 
 use fastrand::Rng;
-use ringway_proto::DropReason;
+use ringway_proto::wire::client::Failure;
 
 use crate::{
     Ending, Error, Hooks, Outcome, Plan, Progress, Rate,
-    dialect::{DATAGRAM_BYTES, Dialect},
+    dialect::Dialect,
     keys::{Keys, key},
     pace::{Schedule, Window},
+    packer::Packer,
     pending::{Pending, Request},
     report::Tally,
-    socket::{SEGMENTS_MAX, SEND_BYTES_MAX, Socket},
+    socket::Socket,
 };
 
 /// The longest sleep, so that the stop flag and time-outs are seen.
@@ -24,7 +25,7 @@ const PROGRESS_NS: u64 = 100_000_000;
 /// How long past the planned end a generator that is behind may go on catching up.
 const CATCH_UP_NS: u64 = 500_000_000;
 /// The window holds at most this many full sends: more only adds delay, and misses the caches.
-const WINDOW_SENDS: usize = 8;
+const WINDOW_SENDS: u64 = 8;
 /// About what the kernel charges a socket's buffer for a datagram, beyond its bytes.
 const DATAGRAM_OVERHEAD_BYTES: usize = 1024;
 
@@ -65,12 +66,9 @@ pub(crate) struct Worker<'a, D> {
     rng: Rng,
     pending: Pending,
     tally: Tally,
-    /// Requests in a full datagram, and in a full send.
-    per_datagram: usize,
-    per_send: usize,
+    packer: Packer,
     /// What every request carries, but for its number in the first 8 bytes.
     payload: Vec<u8>,
-    outbox: Vec<u8>,
     start: Instant,
     /// What has been added to the shared counts of requests and replies.
     published: (u64, u64),
@@ -84,11 +82,7 @@ impl<'a, D: Dialect> Worker<'a, D> {
         dialect: D,
     ) -> Result<Worker<'a, D>, Error> {
         let plan = shared.plan;
-        let (overhead, request_bytes) = (dialect.overhead(), dialect.request_bytes(plan.size));
-        let fit = ((DATAGRAM_BYTES - overhead) / request_bytes).max(1);
-        let per_datagram = fit.min(plan.batch.unwrap_or(fit));
-        let datagram_bytes = overhead + per_datagram * request_bytes;
-        let datagrams = SEGMENTS_MAX.min(SEND_BYTES_MAX / datagram_bytes);
+        let packer = Packer::new(plan, &dialect);
         let pace = match plan.rate {
             Rate::PerSecond(rate) => {
                 let (thread, threads) = (thread as u64, plan.threads as u64);
@@ -98,9 +92,9 @@ impl<'a, D: Dialect> Worker<'a, D> {
             Rate::Max => {
                 // Our own buffer is the best guess at the node's, which all threads share.
                 let room = socket.buffer_bytes()? / 2 / plan.threads;
-                let room = room / (datagram_bytes + DATAGRAM_OVERHEAD_BYTES);
-                let datagrams = room.clamp(1, WINDOW_SENDS * datagrams);
-                Pace::Max(Window::new((datagrams * per_datagram) as u64))
+                let datagrams = room / (packer.datagram_bytes + DATAGRAM_OVERHEAD_BYTES);
+                let requests = (datagrams.max(1) * packer.per_datagram) as u64;
+                Pace::Max(Window::new(requests.min(WINDOW_SENDS * packer.capacity())))
             }
         };
         let mut rng = Rng::with_seed(plan.seed.wrapping_add(thread as u64));
@@ -114,9 +108,7 @@ impl<'a, D: Dialect> Worker<'a, D> {
             rng,
             pending: Pending::default(),
             tally: Tally::new(),
-            per_datagram,
-            per_send: per_datagram * datagrams,
-            outbox: Vec::with_capacity(SEND_BYTES_MAX),
+            packer,
             start: Instant::now(),
             published: (0, 0),
         })
@@ -139,7 +131,7 @@ impl<'a, D: Dialect> Worker<'a, D> {
             }
             let (count, wake) = self.due(now, end);
             if count > 0 {
-                self.send(count.min(self.per_send as u64), now)?;
+                self.send(count.min(self.packer.capacity()), now)?;
             }
             let worked = self.receive()? || count > 0;
             self.expire(now);
@@ -167,6 +159,7 @@ impl<'a, D: Dialect> Worker<'a, D> {
         }
         self.tally.busy = 1.0 - idle as f64 / self.now().min(end).max(1) as f64;
         self.tally.elapsed = Duration::from_nanos(last_work.max(end));
+        self.tally.datagrams = self.packer.datagrams;
         self.tally.dropped = self.socket.dropped.into();
         Ok(self.tally)
     }
@@ -183,7 +176,7 @@ impl<'a, D: Dialect> Worker<'a, D> {
                 (schedule.due_before(now + 1).min(*total) - sent, Some(schedule.due(sent)))
             }
             Pace::Max(window) if now < end => {
-                (window.room(self.pending.timely(), self.per_send as u64), Some(end))
+                (window.room(self.pending.timely(), self.packer.capacity()), Some(end))
             }
             _ => (0, None),
         }
@@ -196,27 +189,17 @@ impl<'a, D: Dialect> Worker<'a, D> {
         };
         self.tally.lag_ns.saturating_record_n(now - due, count);
         self.tally.sent += count;
-        self.outbox.clear();
-        let mut segment = 0;
-        for first in (0..count as usize).step_by(self.per_datagram) {
-            let datagram = self.outbox.len();
-            self.dialect.begin(&mut self.outbox);
-            for _ in 0..self.per_datagram.min(count as usize - first) {
-                let (number, drawn) = (self.pending.next(), self.shared.keys.draw(&mut self.rng));
-                self.dialect.push(&mut self.outbox, number, &key(drawn), &self.payload);
-                // Stamped in place: a payload that was just written would be slow to copy.
-                let payload = self.outbox.len() - self.payload.len();
-                if let Some(stamp) = self.outbox[payload..].first_chunk_mut() {
-                    *stamp = number.to_le_bytes();
-                }
-                self.pending.open(due, drawn);
-                due += step;
-            }
-            self.dialect.finish(&mut self.outbox, datagram);
-            segment = segment.max(self.outbox.len() - datagram);
-            self.tally.datagrams += 1;
+        let Worker { shared, socket, dialect, packer, pending, rng, payload, .. } = self;
+        for _ in 0..count {
+            let drawn = shared.keys.draw(rng);
+            packer.push(dialect, socket, pending.next(), &key(drawn), payload)?;
+            pending.open(due, drawn);
+            due += step;
         }
-        Ok(self.socket.send(&self.outbox, segment)?)
+        if let Some(greeting) = dialect.take_greeting() {
+            socket.send(&greeting, greeting.len())?;
+        }
+        Ok(packer.flush(dialect, socket)?)
     }
 
     /// Returns whether anything came.
@@ -247,11 +230,11 @@ impl<'a, D: Dialect> Worker<'a, D> {
                             (run_due, run_length) = (request.due, 0);
                         }
                         run_length += 1;
-                        shared.observe(*start, request, now, Ending::Replied(answer));
+                        shared.observe(*start, request, now, Ending::Replied(answer.into()));
                     }
                     Err(reason) => {
-                        tally.errors.add(reason, 1);
-                        shed = shed.max(means_overload(reason).then_some(number));
+                        *tally.errors.entry(reason.label()).or_default() += 1;
+                        shed = shed.max((reason == Failure::Busy).then_some(number));
                         shared.observe(*start, request, now, Ending::Failed(reason));
                     }
                 }
@@ -311,11 +294,6 @@ fn echoes(reply: &[u8], number: u64, payload: &[u8]) -> bool {
         (Some((stamp, rest)), Some(sent)) => *stamp == number.to_le_bytes() && rest == sent,
         _ => reply == payload,
     }
-}
-
-fn means_overload(reason: DropReason) -> bool {
-    use DropReason::{HoldQueueFull, Overloaded, SendQueueFull, ShardQueueFull};
-    matches!(reason, Overloaded | HoldQueueFull | ShardQueueFull | SendQueueFull)
 }
 
 fn nanos(time: Duration) -> u64 {
