@@ -24,8 +24,8 @@ pub const ENTRY_WIRE_BYTES: usize = 64;
 /// Nodes on each side in the leaf set of a rotated ring, as in the base ring.
 pub const LEAVES_A_SIDE: usize = 8;
 
-/// What sealing, UDP and IP add to a message.
-pub const HEADER_BYTES: usize = 64;
+/// What sealing, the layer's tag, UDP and IPv4 add to a message.
+pub const HEADER_BYTES: usize = crate::wire::OVERHEAD_BYTES + 1 + 28;
 
 /// The events in one message, so that it fits a datagram of the default size.
 pub const EVENT_BYTES_MAX: usize = 1080;

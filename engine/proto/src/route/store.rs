@@ -139,29 +139,43 @@ impl Store {
     }
 
     /// The online entries of `ring` within `range`, clockwise from its start.
-    pub fn within(&self, ring: u8, range: Range) -> Box<dyn DoubleEndedIterator<Item = Placed<'_>> + '_> {
+    pub fn within(
+        &self,
+        ring: u8,
+        range: Range,
+    ) -> Box<dyn DoubleEndedIterator<Item = Placed<'_>> + '_> {
         let Some(slice) = self.slices.get(usize::from(ring)) else {
             // Only a node with a smaller table asks a whole one about a rotated ring.
-            let placed = self.entries().map(|entry| (self.config.position(ring, entry.peer.id), entry));
+            let placed =
+                self.entries().map(|entry| (self.config.position(ring, entry.peer.id), entry));
             let mut placed: Vec<_> = placed.filter(|&(at, _)| range.contains(at)).collect();
             placed.sort_unstable_by_key(|&(at, _)| at - range.start);
             return Box::new(placed.into_iter());
         };
-        let (end, wrapped_end) =
-            if range.start < range.end { (Excluded(range.end), Id::ZERO) } else { (Unbounded, range.end) };
+        let (end, wrapped_end) = if range.start < range.end {
+            (Excluded(range.end), Id::ZERO)
+        } else {
+            (Unbounded, range.end)
+        };
         let head = slice.entries.range((Included(range.start), end));
         Box::new(head.chain(slice.entries.range(..wrapped_end)).map(|(&at, entry)| (at, entry)))
     }
 
     /// The online entries of `ring`, once round from `position`.
-    pub fn round_from(&self, ring: u8, position: Id) -> impl DoubleEndedIterator<Item = Placed<'_>> {
+    pub fn round_from(
+        &self,
+        ring: u8,
+        position: Id,
+    ) -> impl DoubleEndedIterator<Item = Placed<'_>> {
         self.within(ring, Range::new(position, position))
     }
 
     /// The digests of the 2^`bits` equal parts of `scope`.
     pub fn digests(&self, scope: Scope, bits: u32) -> Vec<[u8; 4]> {
         match self.slices.get(usize::from(scope.ring)) {
-            Some(slice) if bits == 0 && slice.region == scope.region => vec![slice.digest.to_le_bytes()],
+            Some(slice) if bits == 0 && slice.region == scope.region => {
+                vec![slice.digest.to_le_bytes()]
+            }
             _ => digests(scope, bits, self.within(scope.ring, scope.region.range())),
         }
     }
@@ -204,7 +218,9 @@ impl Store {
                 self.remember(id, Offline { life, fingerprint, since: now });
                 None
             }
-            (Event::Online(new), None) if !has_ended(new.life) && self.online < self.online_bound() => {
+            (Event::Online(new), None)
+                if !has_ended(new.life) && self.online < self.online_bound() =>
+            {
                 self.forget(id);
                 self.replace(id, Some(new.clone()));
                 Some(Change::Joined(None))
@@ -272,7 +288,11 @@ impl Store {
 }
 
 /// The digests of the 2^`bits` equal parts of `scope`, in which all of `entries` lie.
-pub(super) fn digests<'a>(scope: Scope, bits: u32, entries: impl Iterator<Item = Placed<'a>>) -> Vec<[u8; 4]> {
+pub(super) fn digests<'a>(
+    scope: Scope,
+    bits: u32,
+    entries: impl Iterator<Item = Placed<'a>>,
+) -> Vec<[u8; 4]> {
     let mut digests = vec![0; 1 << bits];
     for (position, entry) in entries {
         digests[scope.region.part_of(position, bits)] ^= entry.digest(scope.ring);

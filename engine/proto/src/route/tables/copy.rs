@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Tables, lookup::Goal, requests::Purpose};
 use crate::{
     Id, Peer, Range, Time,
-    limits::route::{COPY_RETRY_INTERVAL, EVENT_BYTES_MAX},
+    limits::route::{COPY_RETRY_INTERVAL, EVENT_BYTES_MAX, TRIES},
     route::{
         Entry, Event, Point, Region, Reply, Request, Scope,
         filter::{Filter, fingerprint},
@@ -51,7 +51,9 @@ impl Copy {
     /// Goes on at `next`, or with the next part if that is not ahead in this one.
     fn advance(&mut self, next: Option<Id>) {
         (self.failures, self.source_is_nearest) = (0, false);
-        match next.filter(|&next| next > self.cursor && self.parts.last().is_some_and(|part| part.contains(next))) {
+        match next.filter(|&next| {
+            next > self.cursor && self.parts.last().is_some_and(|part| part.contains(next))
+        }) {
             Some(next) => self.cursor = next,
             None => {
                 self.parts.pop();
@@ -78,7 +80,11 @@ impl Tables {
     pub(super) fn copy_regions(&mut self, via: Option<Peer>) {
         for ring in self.store.rings() {
             let scope = self.store.scope(ring);
-            let step = if self.saved_in(scope).len() > ENTRIES_A_DIGEST { Step::Recall } else { Step::Fetch };
+            let step = if self.saved_in(scope).len() > ENTRIES_A_DIGEST {
+                Step::Recall
+            } else {
+                Step::Fetch
+            };
             self.lane(ring).copy = Some(Copy::new(step, scope.region));
         }
         if let Some(via) = via {
@@ -87,7 +93,10 @@ impl Tables {
     }
 
     fn saved_in(&self, scope: Scope) -> Vec<(Id, Arc<Entry>)> {
-        let placed = self.saved.iter().map(|entry| (self.config.position(scope.ring, entry.peer.id), entry.clone()));
+        let placed = self
+            .saved
+            .iter()
+            .map(|entry| (self.config.position(scope.ring, entry.peer.id), entry.clone()));
         placed.filter(|&(position, _)| scope.region.contains(position)).collect()
     }
 
@@ -100,9 +109,11 @@ impl Tables {
                 copy.retry_at = now + COPY_RETRY_INTERVAL;
                 copy.failures += 1;
                 let (cursor, failures) = (copy.cursor, copy.failures);
-                if failures > FAILURES_MAX {
+                if failures > if self.leaves.is_empty() { TRIES } else { FAILURES_MAX } {
                     self.end_copy(ring, None);
-                } else if let Some(leaf) = self.rng.choice(&self.leaves).filter(|_| ring == 0 && failures % 2 == 0) {
+                } else if let Some(leaf) =
+                    self.rng.choice(&self.leaves).filter(|_| ring == 0 && failures % 2 == 0)
+                {
                     self.ask_source(ring, *leaf);
                 } else {
                     self.look_up(ring, cursor, Goal::Source);
@@ -159,7 +170,8 @@ impl Tables {
                         return;
                     }
                     // Nobody shares a longer prefix with the cursor, so nobody is there to copy.
-                    let empty = Region::around(copy.cursor, copy.cursor.shared_prefix(source_position) + 1);
+                    let empty =
+                        Region::around(copy.cursor, copy.cursor.shared_prefix(source_position) + 1);
                     copy.advance(Some(empty.range().end));
                 } else {
                     copy.advance(next.map(|next| next.0));
@@ -176,21 +188,27 @@ impl Tables {
     /// agree. The other parts hold entries that only one side knows, or that have changed.
     fn reconcile(&mut self, ring: u8, filter: &[u8], theirs: &[[u8; 4]]) {
         let scope = self.store.scope(ring);
-        let (Ok(filter), Some(bits)) = (Filter::decode(filter), scope.region.bits_for(theirs.len())) else {
+        let (Ok(filter), Some(bits)) =
+            (Filter::decode(filter), scope.region.bits_for(theirs.len()))
+        else {
             return;
         };
         let saved = self.saved_in(scope);
-        let prints: Vec<u64> = saved.iter().map(|(_, entry)| fingerprint(entry.peer.id, entry.peer.address)).collect();
+        let prints: Vec<u64> =
+            saved.iter().map(|(_, entry)| fingerprint(entry.peer.id, entry.peer.address)).collect();
         let online = filter.online(&prints);
         let online = || online.iter_ones().map(|at| (saved[at].0, &saved[at].1));
         let mine = store::digests(scope, bits, online());
         let agrees = |part: usize| mine[part] == theirs[part];
-        for (_, entry) in online().filter(|&(position, _)| agrees(scope.region.part_of(position, bits))) {
+        for (_, entry) in
+            online().filter(|&(position, _)| agrees(scope.region.part_of(position, bits)))
+        {
             self.learn(&Event::Online(entry.clone()));
         }
         if let Some(copy) = &mut self.lane(ring).copy {
             let differing = (0..mine.len()).filter(|&part| !agrees(part));
-            copy.parts = differing.map(|part| scope.region.part(part, bits)).chain([scope.region]).collect();
+            copy.parts =
+                differing.map(|part| scope.region.part(part, bits)).chain([scope.region]).collect();
             copy.advance(None);
         }
     }
@@ -211,10 +229,15 @@ impl Tables {
             return Reply::Refused;
         }
         let entries = self.store.within(scope.ring, scope.region.range());
-        let online: Vec<u64> = entries.map(|(_, entry)| fingerprint(entry.peer.id, entry.peer.address)).collect();
+        let online: Vec<u64> =
+            entries.map(|(_, entry)| fingerprint(entry.peer.id, entry.peer.address)).collect();
         let filter = Filter::build(&online, &self.store.offline_fingerprints(scope)).encode();
-        let parts = (online.len() / ENTRIES_A_DIGEST).next_power_of_two().min(1 << Region::CUT_BITS_MAX);
-        Reply::Recalled { filter, digests: self.store.digests(scope, scope.region.bits_for(parts).unwrap_or(0)) }
+        let parts =
+            (online.len() / ENTRIES_A_DIGEST).next_power_of_two().min(1 << Region::CUT_BITS_MAX);
+        Reply::Recalled {
+            filter,
+            digests: self.store.digests(scope, scope.region.bits_for(parts).unwrap_or(0)),
+        }
     }
 
     pub(super) fn handle_fetch(&self, scope: Scope, from: Id) -> Reply {

@@ -39,7 +39,8 @@ impl Tables {
             let duty = if is_join { Duty::RelayJoin } else { Duty::Relay };
             for ring in self.rings_for(id, event) {
                 let flood = &mut self.lane(ring).flood;
-                flood.source = (flood.relays.is_empty() || flood.source == Some(from)).then_some(from);
+                flood.source =
+                    (flood.relays.is_empty() || flood.source == Some(from)).then_some(from);
                 flood.relays.push(now, id, event.clone(), duty, bound);
             }
         }

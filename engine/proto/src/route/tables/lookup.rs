@@ -51,7 +51,8 @@ impl Tables {
         let Lookup { ring, target, goal, best, .. } = lookup;
         let position = |peer: &Peer| self.config.position(ring, peer.id);
         let fresh = lookup.candidates.iter().filter(|peer| !lookup.asked.contains(&peer.id));
-        let next = nearer(best.as_ref().map(position), target, fresh.map(|peer| (position(peer), *peer)));
+        let next =
+            nearer(best.as_ref().map(position), target, fresh.map(|peer| (position(peer), *peer)));
         let Some(next) = next.filter(|_| lookup.asked.len() <= LOOKUP_STEPS_MAX) else {
             return match (goal, best) {
                 (Goal::Source, Some(source)) => self.found_source(ring, target, source),
@@ -70,7 +71,12 @@ impl Tables {
         self.request(next, request, Purpose::Lookup(lookup));
     }
 
-    pub(super) fn continue_lookup(&mut self, mut lookup: Lookup, asked: Peer, reply: Option<Reply>) {
+    pub(super) fn continue_lookup(
+        &mut self,
+        mut lookup: Lookup,
+        asked: Peer,
+        reply: Option<Reply>,
+    ) {
         match (reply, lookup.goal) {
             (Some(Reply::Found(mut peers)), goal) => {
                 peers.truncate(2 * LEAVES_A_SIDE);
@@ -89,7 +95,13 @@ impl Tables {
         self.step_lookup(lookup);
     }
 
-    pub(super) fn handle_find(&mut self, ring: u8, target: Id, count: u8, neighbour: Option<Peer>) -> Reply {
+    pub(super) fn handle_find(
+        &mut self,
+        ring: u8,
+        target: Id,
+        count: u8,
+        neighbour: Option<Peer>,
+    ) -> Reply {
         let found = self.known_around(ring, target, usize::from(count).min(LEAVES_A_SIDE));
         if let Some(neighbour) = neighbour.filter(|peer| (1..=SHARDS_MAX).contains(&peer.shards)) {
             self.add_leaves(ring, &[neighbour]);
@@ -102,7 +114,8 @@ impl Tables {
         let entries = || self.store.round_from(ring, target).map(|(_, entry)| entry.peer);
         let entries = entries().take(count + 1).chain(entries().rev().take(count));
         let known = entries.chain(self.contacts()).chain(self.leaves.iter().copied());
-        let mut known: Vec<(Id, Peer)> = known.map(|peer| (self.config.position(ring, peer.id) - target, peer)).collect();
+        let mut known: Vec<(Id, Peer)> =
+            known.map(|peer| (self.config.position(ring, peer.id) - target, peer)).collect();
         // Whoever asks for the nodes around its own position knows of itself.
         known.retain(|&(distance, _)| distance != Id::ZERO);
         known.sort_by_key(|&(distance, _)| distance);

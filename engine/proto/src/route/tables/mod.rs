@@ -115,7 +115,8 @@ impl Tables {
             self.leave(now);
         }
         let first = Life { starts: start_count, returns: 0 };
-        let life = self.me.as_ref().and_then(|old| old.life.next()).map_or(first, |next| next.max(first));
+        let life =
+            self.me.as_ref().and_then(|old| old.life.next()).map_or(first, |next| next.max(first));
         if self.me.is_some() {
             self.saved = self.store.entries().cloned().collect();
         }
@@ -193,7 +194,9 @@ impl Tables {
             Message::Wave(wave) => self.handle_wave(&wave),
             Message::Digests { scope, digests } => self.handle_digests(from, scope, &digests),
             Message::Bucket { scope, entries } => self.handle_bucket(from, scope, &entries),
-            Message::Corrections { events, doubted } => self.handle_corrections(from, events, &doubted),
+            Message::Corrections { events, doubted } => {
+                self.handle_corrections(from, events, &doubted)
+            }
         }
         self.settle();
     }
@@ -202,7 +205,6 @@ impl Tables {
     pub fn handle_timeout(&mut self, now: Time) {
         self.now = now;
         if now >= self.due {
-            self.resend_requests();
             self.settle();
         }
     }
@@ -238,6 +240,7 @@ impl Tables {
 
     /// Runs after every input. Each duty does what is due, and says when it is due next.
     fn settle(&mut self) {
+        self.resend_requests();
         let mut due = Time::NEVER;
         if self.is_member {
             due = self.resize().min(self.resume_copies()).min(self.review());

@@ -42,7 +42,9 @@ impl Tables {
     /// Every finger, and every leaf of a rotated ring that is outside its region.
     pub(super) fn contacts(&self) -> impl Iterator<Item = Peer> {
         let overlays = self.lanes.iter().map(|lane| &lane.overlay);
-        overlays.flat_map(|overlay| overlay.fingers.values().chain(overlay.beyond.iter().flatten())).copied()
+        overlays
+            .flat_map(|overlay| overlay.fingers.values().chain(overlay.beyond.iter().flatten()))
+            .copied()
     }
 
     pub(super) fn drop_contact(&mut self, peer: Peer) {
@@ -64,7 +66,8 @@ impl Tables {
         self.lanes.iter_mut().for_each(|lane| lane.overlay = Overlay::default());
         for ring in self.store.rings() {
             let me = self.config.position(ring, self.my_id());
-            let placed: Vec<_> = known.iter().map(|peer| (self.config.position(ring, peer.id), *peer)).collect();
+            let placed: Vec<_> =
+                known.iter().map(|peer| (self.config.position(ring, peer.id), *peer)).collect();
             for bit in 0..self.store.bits() {
                 if let Some(finger) = nearer(Some(me), me.flip_bit(bit), placed.iter().copied()) {
                     self.set_finger(ring, bit, finger);
@@ -87,7 +90,8 @@ impl Tables {
 
     /// On which side of this node `peer` is nearer in `ring`, and how far.
     fn bearing(&self, ring: u8, peer: Peer) -> (Side, Id) {
-        let (me, other) = (self.config.position(ring, self.my_id()), self.config.position(ring, peer.id));
+        let (me, other) =
+            (self.config.position(ring, self.my_id()), self.config.position(ring, peer.id));
         if other - me < me - other { (Side::After, other - me) } else { (Side::Before, me - other) }
     }
 
@@ -151,9 +155,15 @@ impl Tables {
         self.slow_probe.count += 1;
         let (turn, rings) = (self.slow_probe.count / 2, self.store.rings().len());
         if self.slow_probe.count.is_multiple_of(2) {
-            self.check_finger((turn % rings) as u8, (turn / rings) as u32 % (self.store.bits() + 1));
+            self.check_finger(
+                (turn % rings) as u8,
+                (turn / rings) as u32 % (self.store.bits() + 1),
+            );
         } else if rings > 1 {
-            self.check_neighbour((1 + turn / 2 % (rings - 1)) as u8, [Side::Before, Side::After][turn % 2]);
+            self.check_neighbour(
+                (1 + turn / 2 % (rings - 1)) as u8,
+                [Side::Before, Side::After][turn % 2],
+            );
         }
         self.slow_probe.due
     }
@@ -175,7 +185,9 @@ impl Tables {
         let inside = leaves.iter().filter(|leaf| self.store.ring_covers(ring, leaf.id)).count();
         let wanted = if inside == LEAVES_A_SIDE { 0 } else { LEAVES_A_SIDE };
         match leaves.first() {
-            Some(&neighbour) => self.look_up_from(ring, me, Goal::Neighbour(wanted), vec![neighbour]),
+            Some(&neighbour) => {
+                self.look_up_from(ring, me, Goal::Neighbour(wanted), vec![neighbour])
+            }
             None => self.look_up(ring, me, Goal::Place),
         }
     }

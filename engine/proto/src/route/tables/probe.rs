@@ -38,14 +38,17 @@ impl Tables {
 
     /// Probes a node that is said to be online, if the table should have it and does not.
     pub(super) fn probe_if_missing(&mut self, peer: Peer) {
-        let is_known = self.store.get(peer.id).is_some_and(|entry| entry.peer.session == peer.session);
+        let is_known =
+            self.store.get(peer.id).is_some_and(|entry| entry.peer.session == peer.session);
         if !is_known && self.store.covers(peer.id) {
             self.probe(peer, self.store.state(peer.id), Silence::Nothing);
         }
     }
 
     pub(super) fn handle_probe(&mut self, rumour: Option<Event>) -> Reply {
-        if let Some(rumour) = rumour.filter(|rumour| self.store.subject(rumour) == Some(self.my_id())) {
+        if let Some(rumour) =
+            rumour.filter(|rumour| self.store.subject(rumour) == Some(self.my_id()))
+        {
             self.learn(&rumour);
         }
         match &self.me {
@@ -108,13 +111,15 @@ impl Tables {
     /// The arcs on both sides of this node in which the leaf set has nobody.
     fn empty_arcs(&self) -> [Range; 2] {
         let me = self.my_id();
-        let [before, after] = self.adjacent_leaves().map_or([me; 2], |leaves| leaves.map(|leaf| leaf.id));
+        let [before, after] =
+            self.adjacent_leaves().map_or([me; 2], |leaves| leaves.map(|leaf| leaf.id));
         [Range::new(before, me), Range::new(me, after)]
     }
 
     /// Whether the leaf set has anything to say about `id`.
     pub(super) fn is_near(&self, id: Id) -> bool {
-        self.leaves.iter().any(|leaf| leaf.id == id) || self.empty_arcs().iter().any(|arc| arc.contains(id))
+        self.leaves.iter().any(|leaf| leaf.id == id)
+            || self.empty_arcs().iter().any(|arc| arc.contains(id))
     }
 
     pub(super) fn review_soon(&mut self) {

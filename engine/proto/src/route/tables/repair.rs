@@ -89,7 +89,8 @@ impl Tables {
     }
 
     fn may_repair(&self, ring: u8) -> bool {
-        self.lanes.get(usize::from(ring)).is_some_and(|lane| lane.copy.is_none()) && self.has_budget(RESERVE)
+        self.lanes.get(usize::from(ring)).is_some_and(|lane| lane.copy.is_none())
+            && self.has_budget(RESERVE)
     }
 
     fn send_digests(&mut self, to: Contact, scope: Scope, bits: u32) {
@@ -97,7 +98,9 @@ impl Tables {
     }
 
     pub(super) fn handle_digests(&mut self, from: Contact, scope: Scope, theirs: &[[u8; 4]]) {
-        let Some(bits) = scope.region.bits_for(theirs.len()).filter(|_| self.may_repair(scope.ring)) else {
+        let Some(bits) =
+            scope.region.bits_for(theirs.len()).filter(|_| self.may_repair(scope.ring))
+        else {
             return;
         };
         let own = self.store.scope(scope.ring);
@@ -109,7 +112,8 @@ impl Tables {
             return;
         }
         let mine = self.store.digests(scope, bits);
-        let mut differing: Vec<usize> = (0..mine.len()).filter(|&at| mine[at] != theirs[at]).collect();
+        let mut differing: Vec<usize> =
+            (0..mine.len()).filter(|&at| mine[at] != theirs[at]).collect();
         self.rng.shuffle(&mut differing);
         for &index in differing.iter().take(FOLLOWED_MAX) {
             self.narrow(from, Scope { region: scope.region.part(index, bits), ..scope });
@@ -134,7 +138,8 @@ impl Tables {
     }
 
     pub(super) fn handle_bucket(&mut self, from: Contact, scope: Scope, theirs: &[Arc<Entry>]) {
-        if !self.may_repair(scope.ring) || !self.store.scope(scope.ring).region.covers(scope.region) {
+        if !self.may_repair(scope.ring) || !self.store.scope(scope.ring).region.covers(scope.region)
+        {
             return;
         }
         let Some(mine) = self.small_bucket(scope) else {
@@ -142,10 +147,13 @@ impl Tables {
         };
         self.repair_after_mismatch();
         let is_listed = |entry: &Entry| {
-            theirs.iter().any(|other| other.peer == entry.peer && (other.life, other.moves) >= (entry.life, entry.moves))
+            theirs.iter().any(|other| {
+                other.peer == entry.peer && (other.life, other.moves) >= (entry.life, entry.moves)
+            })
         };
         let unlisted = mine.into_iter().filter(|entry| !is_listed(entry));
-        let (mut events, mut doubted): (Vec<_>, Vec<_>) = (unlisted.map(Event::Online).collect(), Vec::new());
+        let (mut events, mut doubted): (Vec<_>, Vec<_>) =
+            (unlisted.map(Event::Online).collect(), Vec::new());
         for entry in theirs.iter().take(32 * BUCKET_ENTRIES_MAX) {
             self.consider(from, &Event::Online(entry.clone()));
             match self.store.state(entry.peer.id) {
@@ -176,7 +184,9 @@ impl Tables {
             (Event::Online(entry), None) if from.session != Some(entry.peer.session) => {
                 self.probe_if_missing(entry.peer);
             }
-            (Event::Gone { life, .. }, Some(entry)) if *life >= entry.life && id != self.my_id() => {
+            (Event::Gone { life, .. }, Some(entry))
+                if *life >= entry.life && id != self.my_id() =>
+            {
                 self.probe(entry.peer, Some(event.clone()), Silence::Gone);
             }
             _ => drop(self.learn(event)),

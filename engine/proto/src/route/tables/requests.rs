@@ -63,11 +63,14 @@ impl Requests {
 
     /// Forgets the requests that only made sense for the regions as they were.
     pub fn cancel_copies_and_lookups(&mut self) {
-        self.pending.retain(|pending| !matches!(pending.purpose, Purpose::Copy { .. } | Purpose::Lookup(_)));
+        self.pending.retain(|pending| {
+            !matches!(pending.purpose, Purpose::Copy { .. } | Purpose::Lookup(_))
+        });
     }
 
     pub fn cancel_copy(&mut self, of: u8) {
-        self.pending.retain(|pending| !matches!(pending.purpose, Purpose::Copy { ring } if ring == of));
+        self.pending
+            .retain(|pending| !matches!(pending.purpose, Purpose::Copy { ring } if ring == of));
     }
 
     /// The probe that is under way to `peer`.
@@ -84,7 +87,8 @@ impl Tables {
     pub(super) fn request(&mut self, to: Peer, request: Request, purpose: Purpose) {
         let kind = mem::discriminant(&purpose);
         let pending = self.requests.pending.iter();
-        if pending.filter(|other| mem::discriminant(&other.purpose) == kind).count() < REQUESTS_MAX {
+        if pending.filter(|other| mem::discriminant(&other.purpose) == kind).count() < REQUESTS_MAX
+        {
             let ticket = self.requests.last_ticket.wrapping_add(1);
             self.requests.last_ticket = ticket;
             self.try_request(Pending { ticket, to, request, purpose, tries: 0, due: self.now });
@@ -111,7 +115,8 @@ impl Tables {
 
     pub(super) fn handle_reply(&mut self, from: Contact, ticket: u16, reply: Reply) {
         let is_answered = |pending: &Pending| {
-            pending.ticket == ticket && from.session.is_none_or(|session| session == pending.to.session)
+            pending.ticket == ticket
+                && from.session.is_none_or(|session| session == pending.to.session)
         };
         let place = self.requests.pending.iter().position(is_answered);
         if let Some(pending) = place.and_then(|place| self.requests.pending.remove(place)) {
@@ -126,10 +131,14 @@ impl Tables {
             (Purpose::Copy { ring }, reply) => self.continue_copy(ring, to, reply),
             (Purpose::Lookup(lookup), reply) => self.continue_lookup(lookup, to, reply),
             (_, Some(Reply::Accepted)) => {}
-            (Purpose::Offer { ring, events, failed }, _) => self.offer(ring, events, and_this(failed)),
+            (Purpose::Offer { ring, events, failed }, _) => {
+                self.offer(ring, events, and_this(failed))
+            }
             // The child's region may be narrower than the span, and so may its neighbours'.
             (Purpose::Span { wave, span, .. }, Some(_)) => self.split(&wave, span, 2),
-            (Purpose::Span { wave, span, failed }, None) => self.take_over(wave, span, and_this(failed)),
+            (Purpose::Span { wave, span, failed }, None) => {
+                self.take_over(wave, span, and_this(failed))
+            }
         }
     }
 
@@ -148,7 +157,9 @@ impl Tables {
             Request::Shape => self.shape(),
             Request::Recall(scope) => self.handle_recall(scope),
             Request::Fetch(scope, from) => self.handle_fetch(scope, from.0),
-            Request::Find { ring, target, count, neighbour } => self.handle_find(ring, target.0, count, neighbour),
+            Request::Find { ring, target, count, neighbour } => {
+                self.handle_find(ring, target.0, count, neighbour)
+            }
         }
     }
 }

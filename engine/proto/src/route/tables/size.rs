@@ -28,7 +28,13 @@ pub(super) struct Size {
 impl Size {
     pub fn new(now: Time, config: &TableConfig) -> Size {
         let churn = [0; CHURN_SAMPLES];
-        Size { entries: config.table_size(), churn, event_bytes: 0, sampled_at: now, correction: 1.0 }
+        Size {
+            entries: config.table_size(),
+            churn,
+            event_bytes: 0,
+            sampled_at: now,
+            correction: 1.0,
+        }
     }
 
     /// Counts an event that was news.
@@ -45,7 +51,8 @@ impl Size {
     fn fit(&mut self, config: &TableConfig) {
         let for_events = f64::from(config.budget) * tree::BUDGET_SHARE * EVENT_SHARE;
         let an_entry = f64::from(self.churn().max(1)) / 1e6 * tree::COST_FACTOR;
-        self.entries = ((for_events / an_entry) as usize).clamp(TABLE_ENTRIES_MIN, config.table_size());
+        self.entries =
+            ((for_events / an_entry) as usize).clamp(TABLE_ENTRIES_MIN, config.table_size());
     }
 }
 
@@ -56,7 +63,8 @@ impl Tables {
         if bits == 0 {
             return self.store.online_len() as f64;
         }
-        let others: usize = self.store.rings().map(|ring| self.store.ring_len(ring).saturating_sub(1)).sum();
+        let others: usize =
+            self.store.rings().map(|ring| self.store.ring_len(ring).saturating_sub(1)).sum();
         let by_table = others as f64 / self.store.rings().len() as f64 * 2f64.powi(bits as i32);
         let by_leaves = self.size_by_leaves().filter(|_| others < LEAVES_A_SIDE);
         by_leaves.unwrap_or(by_table).max(1.0) * self.size.correction
@@ -124,7 +132,8 @@ impl Tables {
             return;
         }
         let entries = self.store.entries().map(|entry| entry.peer);
-        let known: Vec<Peer> = entries.chain(self.contacts()).chain(self.leaves.iter().copied()).collect();
+        let known: Vec<Peer> =
+            entries.chain(self.contacts()).chain(self.leaves.iter().copied()).collect();
         let had_rings = self.store.rings().end;
         self.store.reshape(self.my_id(), bits);
         self.requests.cancel_copies_and_lookups();

@@ -149,7 +149,9 @@ impl Tables {
 
     pub(super) fn handle_span(&mut self, wave: &Wave, span: Range) -> Reply {
         self.handle_wave(wave);
-        if self.lane(wave.ring).copy.is_some() || !self.store.scope(wave.ring).region.range().covers(span) {
+        if self.lane(wave.ring).copy.is_some()
+            || !self.store.scope(wave.ring).region.range().covers(span)
+        {
             return Reply::Refused;
         }
         let this = Some((wave.turn, span));
@@ -180,7 +182,9 @@ impl Tables {
         for part in 0..parts {
             let (first, past) = (members.len() * part / parts, members.len() * (part + 1) / parts);
             // The shortest position that parts two nodes.
-            let between = |&(next, _): &(Id, Peer)| next.truncate(next.shared_prefix(members[past - 1].0) + 1);
+            let between = |&(next, _): &(Id, Peer)| {
+                next.truncate(next.shared_prefix(members[past - 1].0) + 1)
+            };
             let end = members.get(past).map_or(span.end, between);
             let child = members[self.rng.usize(first..past)].1;
             self.delegate(child, wave.clone(), Range::new(start, end), Vec::new());
@@ -191,7 +195,8 @@ impl Tables {
     /// Another node takes `span` over from those that have `failed` to answer.
     pub(super) fn take_over(&mut self, wave: Wave, span: Range, failed: Vec<Id>) {
         let members = self.span_members(wave.ring, span, &failed);
-        if let Some((_, child)) = self.rng.choice(members).filter(|_| failed.len() < TAKE_OVERS_MAX) {
+        if let Some((_, child)) = self.rng.choice(members).filter(|_| failed.len() < TAKE_OVERS_MAX)
+        {
             self.delegate(child, wave, span, failed);
         }
     }

@@ -50,7 +50,9 @@ impl Tables {
     /// Every queue and table with its bound.
     pub fn occupancy(&self) -> Vec<Occupancy> {
         let rings = self.lanes.len();
-        let queued = |lane: &Lane| lane.announcements.len() + lane.flood.relays.len() + lane.tree.collected.len();
+        let queued = |lane: &Lane| {
+            lane.announcements.len() + lane.flood.relays.len() + lane.tree.collected.len()
+        };
         let contacts_max = rings * (Region::BITS_MAX as usize + 2 * LEAVES_A_SIDE);
         [
             // This node's own entry gets in even when the table is full.
@@ -68,9 +70,16 @@ impl Tables {
 
     /// The entries of the base region, each with the range that the table gives it.
     fn ranges(&self) -> Vec<(&Entry, Range)> {
-        let entries: Vec<&Entry> = self.store.round_from(0, Id::ZERO).map(|(_, entry)| &**entry).collect();
+        let entries: Vec<&Entry> =
+            self.store.round_from(0, Id::ZERO).map(|(_, entry)| &**entry).collect();
         let count = entries.len();
-        let range = |at: usize| self.range_between(entries[(at + count - 1) % count], entries[at], entries[(at + 1) % count]);
+        let range = |at: usize| {
+            self.range_between(
+                entries[(at + count - 1) % count],
+                entries[at],
+                entries[(at + 1) % count],
+            )
+        };
         (0..count).map(|at| (entries[at], range(at))).collect()
     }
 
