@@ -1,1 +1,104 @@
 //! Bounds and intervals of membership.
+
+use std::time::Duration;
+
+const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// Leaves on each side. The ring survives one fewer adjacent crashes at once.
+pub const LEAVES_PER_SIDE: usize = 8;
+/// The whole leaf set.
+pub const LEAVES_MAX: usize = 2 * LEAVES_PER_SIDE;
+/// Nodes kept outside the leaf set, to refill it.
+pub const SPARES_MAX: usize = 64;
+/// Crashed nodes that are still probed, in case they were only cut off.
+pub const LOST_MAX: usize = 32;
+/// Departures remembered. Forgetting one early costs a few probes.
+pub const DEPARTED_MAX: usize = 256;
+/// Requests awaiting an answer: enough to tell a whole leaf set of as many departures.
+pub const REQUESTS_MAX: usize = LEAVES_MAX * LEAVES_MAX;
+/// `--join` addresses used. A name that resolves to more gains nothing from the rest.
+pub const SEEDS_MAX: usize = 64;
+/// Addresses, besides the seeds, that a joining node tries.
+pub const CONTACTS_MAX: usize = 96;
+/// Addresses of each kind that a joining node probes in one round.
+pub const CONTACTS_PER_ROUND: usize = 8;
+/// IDs promised to joiners that the routing table does not show yet.
+pub const RESERVATIONS_MAX: usize = 1024;
+/// Events and trace lines that wait for the driver.
+pub const EVENTS_MAX: usize = 16_384;
+/// Hops of a routed request. By leaf sets alone that goes half way round 4,096 nodes.
+pub const ROUTED_HOPS_MAX: u8 = 255;
+
+/// Between two `Establish` messages to an adjacent node.
+pub const HEARTBEAT: Duration = ms(250);
+/// A heartbeat this late is asked for, which leaves a dozen tries before the TTL ends.
+pub const HEARTBEAT_OVERDUE: Duration = ms(350);
+/// After this much silence, messages also go through other leaves.
+pub const RELAY_AFTER: Duration = ms(500);
+/// How long a grant lets a node presume its neighbour alive. It ends before that node's lease.
+pub const MONITOR_TTL: Duration = ms(1000);
+/// Between two probes of a leaf that is not adjacent, and how long one may go unanswered.
+pub const PROBE_INTERVAL: Duration = ms(2000);
+/// Unanswered requests before a verdict, so that a node that was itself paused blames nobody.
+pub const ATTEMPTS_MIN: u32 = 8;
+/// A wake-up this late means that the node itself was paused.
+pub const STALL: Duration = ms(250);
+/// The first wait before a request is sent again.
+pub const RESEND: Duration = ms(50);
+/// How long a request is resent.
+pub const REQUEST_TTL: Duration = ms(1000);
+/// An unchanged leaf set is sent this often anyway, to mend what lost probes left out.
+pub const LEAF_LIST_INTERVAL: Duration = ms(5000);
+/// Probes that a spare gets before it is forgotten.
+pub const SPARE_PROBES_MAX: u32 = 4;
+/// How long hearsay about a departed node is ignored.
+pub const DEPARTED_TTL: Duration = ms(30_000);
+/// How long a node that has left forwards latecomers.
+pub const LINGER: Duration = ms(2000);
+/// The shortest wait between probes of a lost node or a seed.
+pub const MERGE_PROBE_MIN: Duration = ms(1000);
+/// The longest such wait.
+pub const MERGE_PROBE_MAX: Duration = ms(30_000);
+/// That wait is the time apart divided by this, so merging adds little to an outage.
+pub const MERGE_PROBE_DIVISOR: u32 = 32;
+/// When a lost node is given up. Seeds are probed for ever.
+pub const LOST_TTL: Duration = Duration::from_hours(24);
+
+/// The longest wait between two attempts to join.
+pub const JOIN_ROUND_MAX: Duration = ms(400);
+/// How long `--init` listens for its old cluster before it founds a new one.
+pub const INIT_LISTEN: Duration = ms(1500);
+/// Between two calls for an absent founder, so that several fall within [`INIT_LISTEN`].
+pub const SEEK_INTERVAL: Duration = ms(500);
+/// How long a restarted node looks for a ring before it may start one.
+pub const RESTART_LISTEN: Duration = ms(1000);
+/// How long it then leaves the start to a lower node that is also waiting.
+pub const RESTART_DEFER: Duration = ms(3000);
+/// How long a restarted node that reaches nobody waits before it starts a ring alone.
+pub const RESTART_ALONE: Duration = ms(30_000);
+/// How long a node is deaf, while a neighbour is not, before it withdraws.
+pub const DEAF_WITHDRAW: Duration = ms(1000);
+/// How long a node hears no member, while others hold leases, before it withdraws: two leases.
+pub const ISOLATED_WITHDRAW: Duration = ms(4000);
+/// How long an ID stays promised to a joiner.
+pub const RESERVATION_TTL: Duration = ms(5000);
+
+/// A node sheds keys above this multiple of the mean share.
+pub const SHIFT_ABOVE: f64 = 1.1;
+/// It sheds down to this multiple, and others take keys up to it.
+pub const SHIFT_LEVEL: f64 = 1.05;
+/// A shift of less than this part of the mean share is not worth a hand-over.
+pub const SHIFT_MIN: f64 = 0.005;
+/// How many nodes along a shift may reach.
+pub const SHIFT_REACH: u8 = 64;
+/// Between two looks at the balance, on average.
+pub const BALANCE_INTERVAL: Duration = ms(1000);
+/// Lets the tables catch up with a join before any shift.
+pub const BALANCE_AFTER_JOIN: Duration = ms(2000);
+/// Lets a restarting neighbour take its old range back before any shift.
+pub const BALANCE_AFTER_LEAVE: Duration = ms(30_000);
+/// Every shift is an event for every table. Under this budget a member, in bytes a second, the
+/// tables have none to spare, and the ring is left as it is.
+pub const BALANCE_BUDGET_PER_MEMBER: u64 = 4;

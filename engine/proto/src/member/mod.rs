@@ -1,1 +1,385 @@
-//! The ring layer: which keys each node intends to own.
+//! The ring layer: which keys each node intends to own. `docs/design.md` states its rules.
+//!
+//! Every message carries its sender's range, and adjacent nodes settle their boundary again with
+//! each heartbeat. So whatever is lost, late or crossed, the ranges come to tile the ring.
+
+mod balance;
+mod boundary;
+mod choose;
+mod depart;
+mod gap;
+mod handover;
+mod join;
+mod leave;
+mod leaves;
+mod locate;
+mod merge;
+mod message;
+mod monitor;
+mod send;
+mod spares;
+mod view;
+
+use std::{collections::VecDeque, net::SocketAddr};
+
+pub use message::{
+    Body, Charter, Hears, Leave, Locate, Message, Monitor, Onward, Path, Refusal, Stamps, Transfer,
+};
+
+use self::{
+    balance::Shift,
+    boundary::Edge,
+    choose::Reservation,
+    gap::Side,
+    handover::Handover,
+    join::Join,
+    leave::Leaving,
+    leaves::LeafSet,
+    merge::Lead,
+    send::{Request, Topic},
+    spares::{Departed, Spare},
+};
+use crate::{
+    ClusterId, Contact, DropReason, Id, Member, Name, Peer, Range, Time,
+    limits::ring::{LEAVES_MAX, STALL},
+    node::{Consistency, Unready},
+};
+
+/// What the ring layer asks of the routing tables.
+pub trait Directory {
+    /// A node nearer to the owner of `key`.
+    fn next_hop(&mut self, key: Id) -> Option<Peer>;
+    /// The live nodes of this node's region, in ID order.
+    fn members(&mut self) -> &[Member];
+    /// Whether that region is the whole ring.
+    fn is_whole_ring(&self) -> bool;
+    /// Whether the tables' budget leaves room for announcing shifts.
+    fn can_afford_balancing(&self) -> bool;
+}
+
+/// How the node stands with the arbiters. All is false where keys are not leased.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    /// A majority of them has just answered.
+    pub has_quorum: bool,
+    /// None has for a whole lease.
+    pub is_deaf: bool,
+    /// This node is one of them.
+    pub is_arbiter: bool,
+}
+
+/// What the ring layer tells the rest of the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RingEvent {
+    /// This node has founded a cluster.
+    Founded(ClusterId),
+    /// This node is in the ring, which it has started unless it came `via` a member.
+    Entered {
+        /// The node that gave it its first range.
+        via: Option<Peer>,
+    },
+    /// This node has met another ring of its cluster.
+    Merged {
+        /// A member of that ring.
+        via: Peer,
+    },
+    /// This node has left the ring: for good, or else for this reason.
+    Left(Option<Unready>),
+    /// It falls to this node to announce that another has crashed.
+    Crashed(Peer),
+    /// The node at this address belongs to another cluster of the same name.
+    Stranger(SocketAddr, ClusterId),
+    /// The node at this address has the better claim to this node's ID.
+    Twin(SocketAddr),
+}
+
+/// Who a node is when it starts.
+#[derive(Clone, Debug)]
+pub struct RingConfig {
+    /// The node. Its ID counts only if `has_id`.
+    pub me: Peer,
+    /// Whether it has joined before.
+    pub has_id: bool,
+    /// Its name.
+    pub name: Name,
+    /// Its cluster, if it has one.
+    pub charter: Option<Charter>,
+    /// The kind of cluster to found if it has none and finds none.
+    pub init: Option<Consistency>,
+    /// Its range before the restart.
+    pub wish: Option<Range>,
+    /// Seeds every random choice.
+    pub seed: u64,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Joining(Join),
+    Member,
+    Leaving(Leaving),
+}
+
+/// One node's part of the ring.
+#[derive(Debug)]
+pub struct Ring {
+    me: Peer,
+    has_id: bool,
+    name: Name,
+    charter: Option<Charter>,
+    init: Option<Consistency>,
+    phase: Phase,
+    /// `Some` exactly while the phase is `Member`.
+    intent: Option<Range>,
+    wish: Option<Range>,
+    edges: [Edge; 2],
+    handover: Option<Handover>,
+
+    leaves: LeafSet,
+    /// Nearest first.
+    spares: Vec<Spare>,
+    departed: Departed,
+    lost: Vec<Lead>,
+    seeds: Vec<Lead>,
+    /// Where a joining node looks besides the seeds.
+    contacts: Vec<SocketAddr>,
+    /// When any member was last heard.
+    last_heard: Time,
+
+    quitting: bool,
+    application_up: bool,
+    standing: Standing,
+    /// Since when this node has been deaf while a neighbour was not.
+    outcast_since: Option<Time>,
+    other_holder_seen: Option<Time>,
+    withdrawal: Option<Unready>,
+
+    reservations: Vec<Reservation>,
+    shift: Option<Shift>,
+    balance_after: Time,
+    /// Leaves that have gone, and until when they may come back to their old ranges.
+    balance_holds: Vec<(Id, Time)>,
+
+    seq: u64,
+    requests: Vec<Request>,
+    outbox: VecDeque<(Contact, Message)>,
+    events: VecDeque<RingEvent>,
+    changes: u64,
+    wake: Time,
+    rng: fastrand::Rng,
+}
+
+impl Ring {
+    /// A node that starts to look for its ring.
+    pub fn new(now: Time, config: RingConfig) -> Ring {
+        let RingConfig { me, has_id, name, charter, init, wish, seed } = config;
+        Ring {
+            me,
+            has_id,
+            name,
+            charter,
+            init,
+            phase: Phase::Joining(Join::new(now, has_id)),
+            intent: None,
+            wish,
+            edges: Default::default(),
+            handover: None,
+            leaves: LeafSet::new(me.id),
+            spares: Vec::new(),
+            departed: Departed::default(),
+            lost: Vec::new(),
+            seeds: Vec::new(),
+            contacts: Vec::new(),
+            last_heard: now,
+            quitting: false,
+            application_up: true,
+            standing: Standing::default(),
+            outcast_since: None,
+            other_holder_seen: None,
+            withdrawal: None,
+            reservations: Vec::new(),
+            shift: None,
+            balance_after: now,
+            balance_holds: Vec::new(),
+            seq: 0,
+            requests: Vec::new(),
+            outbox: VecDeque::new(),
+            events: VecDeque::new(),
+            changes: 0,
+            wake: now,
+            rng: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// Takes a message.
+    pub fn handle(&mut self, now: Time, message: Message, directory: &mut dyn Directory) -> Result<(), DropReason> {
+        if message.from.session == self.me.session {
+            return Ok(());
+        }
+        self.check_cluster(now, &message)?;
+        if let Path::Toward(target) = message.path {
+            self.outbox.push_back((target.contact(), Message { path: Path::Through(self.me), ..message }));
+            return Ok(());
+        }
+        self.forgive_stall(now);
+        match self.phase {
+            Phase::Joining(_) => self.handle_while_joining(now, &message),
+            Phase::Member => self.handle_as_member(now, &message, directory),
+            Phase::Leaving(_) => self.handle_while_leaving(now, &message),
+        }
+        self.advance(now);
+        Ok(())
+    }
+
+    fn check_cluster(&mut self, now: Time, message: &Message) -> Result<(), DropReason> {
+        match (&self.charter, message.cluster) {
+            (Some(charter), Some(theirs)) if charter.id != theirs => {
+                self.events.push_back(RingEvent::Stranger(message.from.address, theirs));
+                if !matches!(message.body, Body::WrongCluster) {
+                    self.send(now, message.from, Body::WrongCluster);
+                }
+                Err(DropReason::WrongCluster)
+            }
+            // A node without a cluster can only be looking for one.
+            (_, None) if message.range.is_some() || !matches!(message.body, Body::Probe | Body::Locate(_) | Body::Nak { .. }) => {
+                Err(DropReason::WrongCluster)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn handle_as_member(&mut self, now: Time, message: &Message, directory: &mut dyn Directory) {
+        if message.range.is_some() {
+            if message.from.id == self.me.id {
+                return self.meet_twin(now, message);
+            }
+            self.follow_lead(now, message);
+        }
+        let is_newest = self.hear(now, message);
+        self.pair_with_adjacent(now);
+        let from = message.from;
+        match &message.body {
+            Body::Probe => self.answer(now, message, Body::ProbeAck),
+            &Body::Locate(locate) => self.handle_locate(now, message, locate, directory),
+            Body::View { key, leaves, .. } => self.handle_foreign_view(now, message, *key, leaves),
+            &Body::TokenRequest { clearance, wish } => self.handle_token_request(now, message, clearance, wish),
+            Body::TokenTransfer(transfer) => self.handle_transfer(now, message, transfer, is_newest),
+            &Body::TokenAck { number } => self.handle_token_ack(from, number),
+            Body::Establish { monitor, .. } | Body::EstablishGrant(monitor) => {
+                self.handle_monitor(now, message, monitor, is_newest);
+            }
+            &Body::Introduce { expects } => self.handle_introduce(now, message, expects),
+            Body::IntroduceAck => self.settle_request(from.session, Topic::Introduce),
+            &Body::Terminate { between } => {
+                self.overhear(now, between, Some(from));
+                self.answer(now, message, Body::TerminateAck);
+            }
+            Body::TerminateAck => self.settle_request(from.session, Topic::Terminate),
+            Body::Leave(leave) => self.handle_leave(now, message, leave),
+            Body::LeaveAck { who, missed } => {
+                self.settle_request(from.session, Topic::Leave(*who));
+                self.insert_hearsay(now, missed, from);
+            }
+            Body::Nak { .. } if message.range.is_none() => self.handle_absent(now, message),
+            // A neighbour that disputes this node's view may know that a departed node is back.
+            Body::Nak { leaves, .. } => {
+                for &peer in leaves.iter().take(LEAVES_MAX) {
+                    if self.departed.get(now, &peer).is_none_or(|gone| gone.crashed) {
+                        self.add_spare(now, peer, Some(from));
+                    }
+                }
+            }
+            Body::ProbeAck | Body::Chosen { .. } | Body::Seek { .. } | Body::WrongCluster => {}
+        }
+    }
+
+    /// R8: two members run under one ID, and the higher session goes.
+    fn meet_twin(&mut self, now: Time, message: &Message) {
+        let is_verdict = matches!(message.body, Body::Nak { reason: Refusal::DuplicateId, .. });
+        if !is_verdict || message.from.session < self.me.session {
+            self.refuse(now, message, Refusal::DuplicateId);
+        }
+        if message.from.session < self.me.session {
+            self.events.push_back(RingEvent::Twin(message.from.address));
+        }
+    }
+
+    fn handle_while_leaving(&mut self, now: Time, message: &Message) {
+        self.hear(now, message);
+        match &message.body {
+            Body::Leave(leave) => self.handle_leave(now, message, leave),
+            Body::LeaveAck { who, .. } => self.settle_request(message.from.session, Topic::Leave(*who)),
+            Body::Probe | Body::Establish { .. } | Body::Introduce { .. } | Body::TokenRequest { .. } | Body::TokenTransfer(_) => {
+                self.refuse(now, message, Refusal::NotMember);
+            }
+            _ => {}
+        }
+    }
+
+    /// Does what is due. Calling it early is harmless.
+    pub fn handle_timeout(&mut self, now: Time) {
+        if now >= self.wake {
+            self.advance(now);
+        }
+    }
+
+    /// No handler runs outside [`Ring::admitted`], and no lease is claimed there.
+    pub fn handle_drained(&mut self, now: Time) {
+        if self.is_draining_handover() {
+            self.send_handover(now);
+        } else if self.awaits_drain() {
+            self.send_leave(now);
+        }
+        self.advance(now);
+    }
+
+    /// Updates how the node stands with the arbiters.
+    pub fn set_standing(&mut self, now: Time, standing: Standing) {
+        if self.standing != standing {
+            self.standing = standing;
+            self.advance(now);
+        }
+    }
+
+    /// Requests that went unanswered while this node was itself paused prove nothing.
+    fn forgive_stall(&mut self, now: Time) {
+        if now - self.wake >= STALL {
+            self.restart_attempts();
+        }
+    }
+
+    /// Draws the consequences of the last input, and does what is due.
+    fn advance(&mut self, now: Time) {
+        self.forgive_stall(now);
+        let mut wake = self.resend_requests(now);
+        match self.phase {
+            Phase::Joining(_) => wake = wake.min(self.continue_joining(now)),
+            Phase::Leaving(stage) => wake = wake.min(self.continue_leaving(now, stage)),
+            Phase::Member => {
+                self.pair_with_adjacent(now);
+                self.monitor_leaves(now);
+                self.pair_with_adjacent(now);
+                self.finish_handover();
+                self.start_shift();
+                let others = [self.probe_spares(now), self.probe_leads(now), self.consider_withdrawing(now)];
+                let requests = self.resend_requests(now);
+                wake = others.into_iter().fold(requests.min(self.monitoring_due()), Time::min);
+            }
+        }
+        self.wake = wake;
+    }
+
+    /// When [`Ring::handle_timeout`] is next due.
+    pub fn poll_timeout(&self) -> Time {
+        self.wake
+    }
+
+    /// The next message to send.
+    pub fn poll_transmit(&mut self) -> Option<(Contact, Message)> {
+        self.outbox.pop_front()
+    }
+
+    /// The next event.
+    pub fn poll_event(&mut self) -> Option<RingEvent> {
+        self.events.pop_front()
+    }
+}

@@ -1,0 +1,121 @@
+//! R3 and R9: this node's own way out of the ring.
+
+use super::{Phase, Ring, RingEvent, Side, depart::cut_between, leaves::within, send::Topic};
+use crate::{
+    Member, Range, Time,
+    limits::ring::{DEAF_WITHDRAW, ISOLATED_WITHDRAW, LINGER, MONITOR_TTL},
+    node::Unready,
+};
+
+/// How far a node that has given up its range has come.
+#[derive(Clone, Copy, Debug)]
+pub enum Leaving {
+    /// Messages for `range` wait until the heirs have answered.
+    Telling { range: Range },
+    /// Latecomers are forwarded.
+    Lingering { until: Time },
+    Done,
+}
+
+impl Ring {
+    /// Hands the range over for good; [`Ring::has_left`] says when that is done.
+    pub fn leave(&mut self, now: Time) {
+        self.quitting = true;
+        self.changes += 1;
+        self.advance(now);
+    }
+
+    /// Whether the node has left and forwarded its last latecomer.
+    pub fn has_left(&self) -> bool {
+        self.quitting && matches!(self.phase, Phase::Leaving(Leaving::Done))
+    }
+
+    /// While its application is down, the node stays out of the ring.
+    pub fn set_application_up(&mut self, now: Time, up: bool) {
+        if self.application_up != up {
+            self.application_up = up;
+            self.changes += 1;
+            self.advance(now);
+        }
+    }
+
+    /// Why the node is out of the ring or on its way out, if it is.
+    pub fn absence(&self) -> Option<Unready> {
+        if self.quitting {
+            Some(Unready::Leaving)
+        } else if !self.application_up {
+            Some(Unready::ApplicationDown)
+        } else {
+            self.withdrawal.or(self.intent.is_none().then_some(Unready::Joining))
+        }
+    }
+
+    pub(super) fn is_departing(&self) -> bool {
+        self.intent.is_some() && self.absence().is_some()
+    }
+
+    /// R9: a node that cannot get leases gives its range to neighbours that can.
+    pub(super) fn consider_withdrawing(&mut self, now: Time) -> Time {
+        let neighbour_has_quorum = Side::BOTH
+            .into_iter()
+            .filter_map(|side| self.leaves.adjacent(side))
+            .any(|leaf| leaf.has_quorum && within(now, leaf.heard, MONITOR_TTL));
+        self.outcast_since =
+            (self.standing.is_deaf && neighbour_has_quorum).then(|| self.outcast_since.unwrap_or(now));
+        let deadline = self.outcast_since.map_or(Time::NEVER, |since| since + DEAF_WITHDRAW);
+        let reason = if now >= deadline {
+            Unready::NoQuorum
+        } else if self.leaves.all().is_empty()
+            && self.other_holder_seen.is_some_and(|seen| seen - self.last_heard >= ISOLATED_WITHDRAW)
+        {
+            Unready::Isolated
+        } else {
+            return deadline;
+        };
+        if self.withdrawal.replace(reason).is_none() {
+            self.changes += 1;
+        }
+        Time::NEVER
+    }
+
+    /// No handler runs any more, and the lease is released: tell the leaf set.
+    pub(super) fn send_leave(&mut self, now: Time) {
+        let Some(range) = self.intent.take() else { return };
+        self.changes += 1;
+        self.wish = Some(range);
+        self.requests.clear();
+        self.phase = Phase::Leaving(Leaving::Telling { range });
+        let reason = self.absence().filter(|_| !self.quitting);
+        self.events.push_back(RingEvent::Left(reason));
+        let me = Member { peer: self.me, name: self.name.clone(), range };
+        let others = self.leaves.members();
+        let cut = cut_between(&me, &others);
+        self.leaves.divide(range, cut);
+        self.spread_leave(now, &me, cut, &[]);
+    }
+
+    /// Takes the next step out, and returns when the one after is due.
+    pub(super) fn continue_leaving(&mut self, now: Time, stage: Leaving) -> Time {
+        let heir_is_silent = |side| {
+            let heir = self.leaves.adjacent(side);
+            heir.is_some_and(|heir| self.is_requesting(heir.peer().session, Topic::Leave(self.me.session)))
+        };
+        let next = match stage {
+            Leaving::Telling { .. } if Side::BOTH.into_iter().any(heir_is_silent) => return Time::NEVER,
+            Leaving::Telling { .. } => {
+                self.changes += 1;
+                let alone = self.leaves.all().is_empty();
+                if alone { Leaving::Done } else { Leaving::Lingering { until: now + LINGER } }
+            }
+            Leaving::Lingering { until } if now < until => return until,
+            Leaving::Lingering { .. } => Leaving::Done,
+            Leaving::Done if self.quitting => return Time::NEVER,
+            Leaving::Done => {
+                self.start_joining(now);
+                return now;
+            }
+        };
+        self.phase = Phase::Leaving(next);
+        self.continue_leaving(now, next)
+    }
+}

@@ -1,0 +1,46 @@
+//! Carrying a `Locate` to the owner of its key.
+
+use super::{Body, Directory, Locate, Message, Refusal, Ring};
+use crate::{Id, Peer, Time, limits::ring::ROUTED_HOPS_MAX};
+
+impl Ring {
+    pub(super) fn handle_locate(&mut self, now: Time, message: &Message, locate: Locate, directory: &mut dyn Directory) {
+        let Locate { key, origin, choose, by_leaves, hops } = locate;
+        let (Some(intent), Some(charter)) = (self.intent, &self.charter) else { return };
+        if origin.session == self.me.session || hops == ROUTED_HOPS_MAX {
+            return;
+        }
+        let answers_itself = intent.contains(key) || (choose && directory.is_whole_ring());
+        let by_table = (!answers_itself && !by_leaves).then(|| directory.next_hop(key)).flatten();
+        // A stale entry for the origin's former self would swallow the request.
+        let by_table = by_table.filter(|peer| peer.address != origin.address && peer.session != message.from.session);
+        let next = by_table.or_else(|| self.nearer_leaf(key, message.from).filter(|_| !answers_itself));
+        match next {
+            Some(next) => self.send(now, next, Body::Locate(Locate { hops: hops + 1, ..locate })),
+            None if choose => {
+                let (id, clearance) = self.choose_id(now, origin.session, directory);
+                self.send(now, origin, Body::Chosen { id, clearance });
+            }
+            None if key == self.me.id && origin.id == key => {
+                if !self.is_departing() {
+                    self.send(now, origin, Body::Nak { reason: Refusal::DuplicateId, leaves: Vec::new() });
+                }
+            }
+            None => {
+                let view = Body::View { key, charter: charter.clone(), leaves: self.leaves.members() };
+                self.send(now, origin, view);
+            }
+        }
+    }
+
+    /// The leaf that owns `key`, or else the one nearest to it, if that is nearer than this node.
+    fn nearer_leaf(&self, key: Id, came_from: Peer) -> Option<Peer> {
+        let leaves = || self.leaves.all().iter().map(|leaf| &leaf.member);
+        let owner = leaves().find(|member| member.range.contains(key) && member.peer != came_from);
+        let nearest = || {
+            let nearest = leaves().min_by_key(|member| member.peer.id.distance(key));
+            nearest.filter(|member| member.peer.id.distance(key) < self.me.id.distance(key))
+        };
+        owner.or_else(nearest).map(|member| member.peer)
+    }
+}
