@@ -4,7 +4,7 @@ use super::{Directory, Onward, Ring, Side};
 use crate::{
     Id, Member, Range, Time,
     limits::ring::{
-        BALANCE_AFTER_JOIN, BALANCE_INTERVAL, SHIFT_ABOVE, SHIFT_LEVEL, SHIFT_MIN, SHIFT_REACH,
+        BALANCE_AFTER_JOIN, BALANCE_BUDGET_PER_MEMBER, BALANCE_INTERVAL, SHIFT_ABOVE, SHIFT_LEVEL, SHIFT_MIN, SHIFT_REACH,
     },
 };
 
@@ -67,19 +67,25 @@ impl Ring {
     }
 
     /// Sheds keys if this node has too many, and returns when to look again.
-    pub fn balance(&mut self, now: Time, directory: &mut dyn Directory) -> Time {
+    pub fn balance(&mut self, now: Time, directory: &dyn Directory) -> Time {
         self.balance_holds.retain(|&(_, until)| now < until);
         let is_settled = now >= self.balance_after && self.balance_holds.is_empty() && !self.is_busy();
-        if is_settled && self.shift.is_none() && directory.can_afford_balancing() {
+        let is_affordable = directory.member_count() as u64 <= directory.budget() / BALANCE_BUDGET_PER_MEMBER;
+        let serials = (directory.serial(), self.changes());
+        if is_settled && is_affordable && self.shift.is_none() && self.balance_seen != serials {
+            self.balance_seen = serials;
             self.shift = self.plan_shift(directory);
             self.advance(now);
         }
         now + self.jitter(BALANCE_INTERVAL)
     }
 
-    fn plan_shift(&self, directory: &mut dyn Directory) -> Option<Shift> {
+    fn plan_shift(&self, directory: &dyn Directory) -> Option<Shift> {
         let intent = self.intent.filter(|intent| !intent.is_whole())?;
         let is_ring = directory.is_whole_ring();
+        if is_ring && intent.share() * directory.member_count() as f64 <= SHIFT_ABOVE {
+            return None;
+        }
         let members = directory.members();
         let position = members.iter().position(|member| member.peer == self.me)?;
         let span = if is_ring { RING_UNITS } else { (members.last()?.peer.id - members[0].peer.id).prefix() as f64 };

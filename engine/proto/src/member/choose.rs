@@ -48,10 +48,10 @@ fn widest_gap(prefixes: &[u64], is_ring: bool) -> (u64, u64) {
 
 impl Ring {
     /// An ID for `joiner`, and how near another may be before its gap counts as taken.
-    pub(super) fn choose_id(&mut self, now: Time, joiner: Session, directory: &mut dyn Directory) -> (Id, Id) {
+    pub(super) fn choose_id(&mut self, now: Time, joiner: Session, directory: &dyn Directory) -> (Id, Id) {
         self.reservations.retain(|reserved| now < reserved.until && reserved.joiner != joiner);
         let is_ring = directory.is_whole_ring() || !self.leaves.is_full();
-        let known = directory.members().iter().map(|member| member.peer).chain(self.leaves.peers()).chain([self.me]);
+        let known = directory.members().into_iter().map(|member| member.peer).chain(self.leaves.peers()).chain([self.me]);
         let mut prefixes: Vec<_> = known.map(|peer| peer.id.prefix()).collect();
         prefixes.extend(self.reservations.iter().map(|reserved| reserved.prefix));
         prefixes.sort_unstable();

@@ -8,7 +8,7 @@ use crate::{Id, Member, Name, Peer, Range, Time, limits::ring::HEARTBEAT};
 /// The one hand-over that a node has under way.
 #[derive(Debug)]
 pub struct Handover {
-    taker: Peer,
+    pub taker: Peer,
     /// The taker's name, if it is a joiner and so not yet a leaf.
     joiner: Option<Name>,
     /// The intent afterwards.

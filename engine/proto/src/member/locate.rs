@@ -4,7 +4,7 @@ use super::{Body, Directory, Locate, Message, Refusal, Ring};
 use crate::{Id, Peer, Time, limits::ring::ROUTED_HOPS_MAX};
 
 impl Ring {
-    pub(super) fn handle_locate(&mut self, now: Time, message: &Message, locate: Locate, directory: &mut dyn Directory) {
+    pub(super) fn handle_locate(&mut self, now: Time, message: &Message, locate: Locate, directory: &dyn Directory) {
         let Locate { key, origin, choose, by_leaves, hops } = locate;
         let (Some(intent), Some(charter)) = (self.intent, &self.charter) else { return };
         if origin.session == self.me.session || hops == ROUTED_HOPS_MAX {

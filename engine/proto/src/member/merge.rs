@@ -125,7 +125,7 @@ impl Ring {
     }
 
     /// Calls for an absent founder, lest it run `--init` on an empty disk and found a rival.
-    pub fn seek_founder(&mut self, now: Time, directory: &mut dyn Directory) -> Time {
+    pub fn seek_founder(&mut self, now: Time, directory: &dyn Directory) -> Time {
         let Some(charter) = &mut self.charter else { return now + SEEK_INTERVAL };
         let is_caller = match self.intent {
             Some(intent) if charter.consistency == Consistency::Available => intent.contains(Id::ZERO),
@@ -137,7 +137,7 @@ impl Ring {
                 let at_address = members.iter().find(|member| member.peer.address == charter.founder_address);
                 at_address.or(members.iter().find(|member| member.name == charter.founder)).map(|member| member.peer.address)
             };
-            match self.intent.and_then(|_| find(directory.members())) {
+            match self.intent.and_then(|_| find(&directory.members())) {
                 Some(address) => charter.founder_address = address,
                 None => {
                     let (address, founder) = (charter.founder_address, charter.founder.clone());

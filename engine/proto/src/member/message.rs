@@ -280,3 +280,19 @@ impl Body {
         }
     }
 }
+
+/// The kind with its telling fields, for traces.
+impl std::fmt::Display for Body {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.kind())?;
+        match self {
+            Body::Locate(Locate { key, hops, .. }) => write!(f, "({key:?}, hop {hops})"),
+            Body::Chosen { id, .. } => write!(f, "({id:?})"),
+            Body::TokenTransfer(Transfer { range, stamps, .. }) => write!(f, "({range:?}, {stamps:?})"),
+            Body::Establish { monitor, .. } | Body::EstablishGrant(monitor) => write!(f, "({:?})", monitor.stamps),
+            Body::Leave(Leave { who, cut, table, .. }) => write!(f, "({who:?}, cut {cut:?}, table of {})", table.len()),
+            Body::Nak { reason, .. } => write!(f, "({reason:?})"),
+            _ => Ok(()),
+        }
+    }
+}

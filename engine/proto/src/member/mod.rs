@@ -48,13 +48,17 @@ use crate::{
 /// What the ring layer asks of the routing tables.
 pub trait Directory {
     /// A node nearer to the owner of `key`.
-    fn next_hop(&mut self, key: Id) -> Option<Peer>;
+    fn next_hop(&self, key: Id) -> Option<Peer>;
     /// The live nodes of this node's region, in ID order.
-    fn members(&mut self) -> &[Member];
+    fn members(&self) -> Vec<Member>;
+    /// How many nodes the tables hold.
+    fn member_count(&self) -> usize;
+    /// Rises whenever the members change.
+    fn serial(&self) -> u64;
     /// Whether that region is the whole ring.
     fn is_whole_ring(&self) -> bool;
-    /// Whether the tables' budget leaves room for announcing shifts.
-    fn can_afford_balancing(&self) -> bool;
+    /// The tables' budget, in bytes a second.
+    fn budget(&self) -> u64;
 }
 
 /// How the node stands with the arbiters. All is false where keys are not leased.
@@ -156,6 +160,8 @@ pub struct Ring {
     reservations: Vec<Reservation>,
     shift: Option<Shift>,
     balance_after: Time,
+    /// The serials of the tables and the ring at the last look at the balance.
+    balance_seen: (u64, u64),
     /// Leaves that have gone, and until when they may come back to their old ranges.
     balance_holds: Vec<(Id, Time)>,
 
@@ -199,6 +205,7 @@ impl Ring {
             reservations: Vec::new(),
             shift: None,
             balance_after: now,
+            balance_seen: (0, 0),
             balance_holds: Vec::new(),
             seq: 0,
             requests: Vec::new(),
@@ -211,7 +218,7 @@ impl Ring {
     }
 
     /// Takes a message.
-    pub fn handle(&mut self, now: Time, message: Message, directory: &mut dyn Directory) -> Result<(), DropReason> {
+    pub fn handle(&mut self, now: Time, message: Message, directory: &dyn Directory) -> Result<(), DropReason> {
         if message.from.session == self.me.session {
             return Ok(());
         }
@@ -247,7 +254,7 @@ impl Ring {
         }
     }
 
-    fn handle_as_member(&mut self, now: Time, message: &Message, directory: &mut dyn Directory) {
+    fn handle_as_member(&mut self, now: Time, message: &Message, directory: &dyn Directory) {
         if message.range.is_some() {
             if message.from.id == self.me.id {
                 return self.meet_twin(now, message);

@@ -76,6 +76,16 @@ impl Ring {
         held
     }
 
+    /// The one node that takes over all of `range`, if this node knows of one.
+    pub fn heir_of(&self, range: Range) -> Option<Peer> {
+        let taker = self.handover.as_ref().filter(|handover| handover.give.covers(range));
+        let heir = match self.leaves.all() {
+            [only] => Some(only),
+            leaves => leaves.iter().find(|leaf| leaf.member.range.covers(range)),
+        };
+        taker.map(|handover| handover.taker).or(heir.filter(|_| self.admitted().is_none_or(|own| !own.overlaps(range))).map(|leaf| leaf.peer()))
+    }
+
     /// The ranges of this node and its leaves, the more trusted first.
     pub fn near(&self) -> Vec<Route> {
         let mut leaves: Vec<_> = self.leaves.all().iter().collect();

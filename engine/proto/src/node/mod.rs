@@ -6,130 +6,319 @@
 //! 2. publishes whatever [`Node::poll_snapshot`] returns to the shards;
 //! 3. sends whatever [`Node::poll_transmit`] returns;
 //! 4. takes [`Node::poll_event`], checks [`Node::exit`], and sleeps until [`Node::poll_timeout`].
-#![allow(unused_variables, clippy::todo)]
 
 mod config;
+mod control;
+mod directory;
+mod inspect;
+mod release;
 mod report;
+mod settle;
+mod stored;
 
-use std::net::SocketAddr;
+use std::{collections::VecDeque, net::SocketAddr};
 
 pub use config::{Consistency, NodeConfig};
 pub use report::{Event, Fatal, Layer, Occupancy, Status, Transmit, Unready};
 
-use crate::{Member, Route, Snapshot, Time, drop::DropCounts, wire::Keyring};
+use self::{
+    directory::{RoutesCache, TableDirectory},
+    release::Release,
+    stored::{File, Hints, State},
+};
+use crate::{
+    ClusterId, Id, Peer, Range, Route, Served, Snapshot, Time,
+    lease::Fence,
+    member::{Ring, RingConfig},
+    route::Tables,
+    wire::{Keyring, Link, LinkConfig, Versions},
+};
 
 /// The control plane of one node.
-pub struct Node;
+pub struct Node {
+    config: NodeConfig,
+    link: Link,
+    ring: Ring,
+    /// Present once the node belongs to an exclusive cluster.
+    fence: Option<Fence>,
+    tables: Tables,
+    release: Release,
+    routes: RoutesCache,
+    fence_seed: u64,
+    start_count: u32,
+    leaving: bool,
+    exit: Option<Result<(), Fatal>>,
+
+    /// The fence's leases, as far as the ring admits their keys.
+    served: Vec<Served>,
+    served_changes: u64,
+    /// The last snapshot's serial, what it was made from, and the end of the last lease in any.
+    serial: u64,
+    published: Option<[u64; 3]>,
+    published_until: Time,
+
+    // What each part was last told or last did, to tell when it needs to hear more.
+    served_basis: (Option<Range>, u64),
+    fence_intent: Option<Range>,
+    tables_told: u64,
+    stored_identity: Option<(SocketAddr, bool)>,
+    unstored: bool,
+
+    seek_due: Time,
+    balance_due: Time,
+    /// Nodes of other clusters, and when each was reported.
+    strangers: Vec<(SocketAddr, Time)>,
+    events: VecDeque<Event>,
+    trace: Option<VecDeque<String>>,
+    encoded: Vec<u8>,
+}
 
 impl Node {
     /// Starts a node from the last bytes of [`Node::poll_store`] and [`Node::save_hints`].
-    pub fn new(
-        now: Time,
-        config: NodeConfig,
-        state: Option<&[u8]>,
-        hints: Option<&[u8]>,
-    ) -> Result<Node, Fatal> {
-        todo!()
+    pub fn new(now: Time, config: NodeConfig, state: Option<&[u8]>, hints: Option<&[u8]>) -> Result<Node, Fatal> {
+        let state = state.map(State::decode).transpose()?;
+        if let Some(stored) = state.as_ref().map(|state| &state.cluster_name).filter(|&name| *name != config.cluster_name) {
+            return Err(Fatal::OtherCluster { stored: stored.clone(), given: config.cluster_name });
+        }
+        let charter = state.as_ref().map(|state| state.charter.clone());
+        let hints = hints
+            .and_then(|hints| Hints::decode(hints).ok())
+            .filter(|hints| charter.as_ref().is_some_and(|charter| Some(charter.id) == hints.cluster))
+            .unwrap_or_default();
+        let mut rng = fastrand::Rng::with_seed(config.seed);
+        let (session, id) = (config.incarnation.session(), state.as_ref().and_then(|state| state.id));
+        let me = Peer { id: id.unwrap_or_else(|| Id::random(&mut rng)), session, address: config.address, shards: config.shards };
+        let mut ring = Ring::new(
+            now,
+            RingConfig { me, has_id: id.is_some(), name: config.name.clone(), charter, init: config.init, wish: hints.range, seed: rng.u64(..) },
+        );
+        hints.neighbours.into_iter().for_each(|address| ring.add_contact(address));
+        let saved_tables = Some(&hints.tables[..]).filter(|saved| !saved.is_empty());
+        let fence_seed = rng.u64(..);
+        let mut node = Node {
+            link: Link::new(LinkConfig {
+                session,
+                port: config.address.port(),
+                cluster_name: config.cluster_name.clone(),
+                keys: config.keys.clone(),
+                datagram_bytes: config.datagram_bytes,
+                versions: Versions::CURRENT,
+            }),
+            ring,
+            start_count: state.as_ref().map_or(1, |state| state.start_count.saturating_add(1)),
+            fence: state.and_then(|state| state.fence).map(|stored| Fence::new(now, config.incarnation, config.address, Some(stored), fence_seed)),
+            tables: Tables::new(now, config.tables.clone(), rng.u64(..), saved_tables),
+            config,
+            release: Release::default(),
+            routes: RoutesCache::default(),
+            fence_seed,
+            leaving: false,
+            exit: None,
+            served: Vec::new(),
+            served_changes: 0,
+            serial: 0,
+            published: None,
+            published_until: Time::ZERO,
+            served_basis: (None, 0),
+            fence_intent: None,
+            tables_told: 0,
+            stored_identity: None,
+            unstored: false,
+            seek_due: now,
+            balance_due: now,
+            strangers: Vec::new(),
+            events: VecDeque::new(),
+            trace: None,
+            encoded: Vec::new(),
+        };
+        node.add_standing_contacts();
+        node.settle(now);
+        Ok(node)
     }
-    /// Takes a datagram from the control socket.
-    pub fn handle_datagram(&mut self, now: Time, from: SocketAddr, datagram: &mut [u8]) {
-        todo!()
+
+    fn cluster(&self) -> Option<ClusterId> {
+        self.ring.charter().map(|charter| charter.id)
     }
+
+    /// The seats are members too, and their addresses are on disk.
+    fn add_standing_contacts(&mut self) {
+        for seat in self.fence.iter().filter_map(Fence::roster).flat_map(|roster| &roster.seats) {
+            self.ring.add_contact(seat.address);
+        }
+        if let Some(founder) = self.ring.charter().map(|charter| charter.founder_address) {
+            self.ring.add_contact(founder);
+        }
+    }
+
     /// Does what is due. Calling it early is harmless.
     pub fn handle_timeout(&mut self, now: Time) {
-        todo!()
+        self.link.handle_timeout(now);
+        if let Some(fence) = self.fence.as_mut().filter(|fence| now >= fence.poll_timeout()) {
+            fence.handle_timeout(now);
+        }
+        self.ring.handle_timeout(now);
+        if now >= self.tables.poll_timeout() {
+            self.tables.handle_timeout(now);
+        }
+        let directory = TableDirectory { tables: &self.tables, routes: None, budget: self.config.tables.budget };
+        // No timer of its own: the search for the founder wakes the node often enough.
+        if now >= self.balance_due {
+            self.balance_due = self.ring.balance(now, &directory);
+        }
+        if now >= self.seek_due {
+            self.seek_due = self.ring.seek_founder(now, &directory);
+            self.add_standing_contacts();
+        }
+        self.settle(now);
     }
+
+    /// When [`Node::handle_timeout`] is next due.
+    pub fn poll_timeout(&self) -> Time {
+        let fence = self.fence.as_ref().map_or(Time::NEVER, Fence::poll_timeout);
+        [self.link.poll_timeout(), self.ring.poll_timeout(), fence, self.tables.poll_timeout(), self.release.deadline(), self.served_until()]
+            .into_iter()
+            .fold(self.seek_due, Time::min)
+    }
+
     /// Every shard has taken snapshot `serial`, and runs no handler under an earlier one.
     pub fn handle_drained(&mut self, now: Time, serial: u64) {
-        todo!()
+        if self.awaited_serial().is_some() {
+            self.release.handle_drained(serial);
+            self.settle(now);
+        }
     }
+
+    /// The serial that the node is waiting to hear in [`Node::handle_drained`], if any.
+    pub fn awaited_serial(&self) -> Option<u64> {
+        self.release.awaited_serial()
+    }
+
     /// A shard was told that it used a stale route.
     pub fn handle_redirect(&mut self, now: Time, route: Route) {
-        todo!()
+        self.tables.handle_redirect(now, route);
+        self.settle(now);
     }
+
     /// The addresses that the `--join` names resolve to now.
     pub fn set_seeds(&mut self, now: Time, seeds: Vec<SocketAddr>) {
-        todo!()
+        self.ring.set_seeds(now, &seeds);
+        self.settle(now);
     }
+
     /// Replaces the cluster keys.
     pub fn set_keys(&mut self, keys: Keyring) {
-        todo!()
+        self.link.set_keys(&keys);
+        self.config.keys = keys;
+        self.published = None;
     }
+
     /// While its application is down, a node stays out of the ring.
     pub fn set_application_up(&mut self, now: Time, up: bool) {
-        todo!()
+        self.ring.set_application_up(now, up);
+        self.settle(now);
     }
+
     /// Hands the node's keys and seat over; [`Node::exit`] says when that is done.
     pub fn leave(&mut self, now: Time) {
-        todo!()
+        if !std::mem::replace(&mut self.leaving, true) {
+            self.ring.leave(now);
+            if let Some(fence) = &mut self.fence {
+                fence.set_leaving(now);
+            }
+            self.settle(now);
+        }
     }
-    /// Makes this node the only arbiter of a new generation; ends with [`Event::Recovered`].
+
+    /// Makes this node the only arbiter of a new generation. It ends with [`Event::Recovered`]
+    /// or [`Event::RecoveryFailed`].
     pub fn recover(&mut self, now: Time, generation: Option<u16>) {
-        todo!()
+        let members = self.members().into_iter().chain(self.ring.leaves());
+        let mut others: Vec<_> = members.map(|member| member.peer.contact()).collect();
+        others.extend(self.ring.known_addresses().into_iter().map(crate::Contact::from));
+        others.retain(|other| other.address != self.config.address);
+        others.sort_by_key(|other| (other.address, other.session.is_none()));
+        others.dedup_by_key(|other| other.address);
+        match &mut self.fence {
+            Some(fence) => fence.recover(now, &others, generation),
+            None => self.emit(Event::RecoveryFailed("this node belongs to no cluster that has arbiters".into())),
+        }
+        self.settle(now);
     }
+
     /// State to sync to disk before anything more is published or sent.
     pub fn poll_store(&mut self) -> Option<Vec<u8>> {
-        todo!()
+        let fence_changed = self.fence.as_mut().and_then(Fence::poll_store).is_some();
+        if !(std::mem::take(&mut self.unstored) || fence_changed) {
+            return None;
+        }
+        let state = State {
+            cluster_name: self.config.cluster_name.clone(),
+            charter: self.ring.charter()?.clone(),
+            id: self.ring.has_id().then_some(self.ring.me().id),
+            start_count: self.start_count,
+            fence: self.fence.as_ref().map(|fence| fence.state().clone()),
+        };
+        Some(state.encode())
     }
+
+    /// The routing table and neighbours, to save now and then. Losing them is harmless.
+    pub fn save_hints(&self) -> Vec<u8> {
+        let (neighbours, tables) = (self.ring.known_addresses(), self.tables.save());
+        Hints { cluster: self.cluster(), neighbours, range: self.ring.wish(), tables }.encode()
+    }
+
+    /// Moves on to the next serial if the last snapshot is out of date.
+    fn renew_snapshot(&mut self) -> bool {
+        let basis = Some([self.ring.changes(), self.tables.serial(), self.served_changes]);
+        if std::mem::replace(&mut self.published, basis) == basis {
+            return false;
+        }
+        self.serial += 1;
+        self.published_until = self.served.iter().map(|served| served.until).fold(self.published_until, Time::max);
+        true
+    }
+
     /// A new snapshot, if the last one is out of date. The first call always returns one.
     pub fn poll_snapshot(&mut self) -> Option<Snapshot> {
-        todo!()
+        self.renew_snapshot().then(|| self.snapshot())
     }
+
     /// For a driver without shards, in place of [`Node::poll_snapshot`] and
     /// [`Node::handle_drained`]: builds no routing table.
     pub fn skip_snapshot(&mut self, now: Time) {
-        todo!()
+        while self.renew_snapshot() {
+            self.routes = RoutesCache::default();
+            self.handle_drained(now, self.serial);
+        }
     }
-    /// The current snapshot, for inspection.
+
+    /// The current state as a snapshot, for inspection. Shards take only [`Node::poll_snapshot`].
     pub fn snapshot(&mut self) -> Snapshot {
-        todo!()
+        Snapshot {
+            serial: self.serial,
+            me: self.ring.me(),
+            name: self.config.name.clone(),
+            cluster: self.cluster(),
+            keys: self.config.keys.clone(),
+            served: self.served.clone(),
+            held: self.ring.held(),
+            routes: self.routes.get(&self.tables, &self.ring),
+            relays: self.ring.relays(),
+        }
     }
-    /// The serial that the node is waiting to hear in [`Node::handle_drained`], if any.
-    pub fn awaited_serial(&self) -> Option<u64> {
-        todo!()
-    }
+
     /// The next datagram for the control socket.
     pub fn poll_transmit(&mut self) -> Option<Transmit> {
-        todo!()
+        self.link.poll_transmit()
     }
+
     /// The next event.
     pub fn poll_event(&mut self) -> Option<Event> {
-        todo!()
+        self.events.pop_front()
     }
-    /// When [`Node::handle_timeout`] is next due.
-    pub fn poll_timeout(&self) -> Time {
-        todo!()
-    }
+
     /// Whether the process should end, and whether that is a failure.
     pub fn exit(&self) -> Option<Result<(), Fatal>> {
-        todo!()
-    }
-    /// The routing table and neighbours, to save now and then. Losing them is harmless.
-    pub fn save_hints(&self) -> Vec<u8> {
-        todo!()
-    }
-    /// The node's state at `now`.
-    pub fn status(&self, now: Time) -> Status {
-        todo!()
-    }
-    /// The live members that this node knows, itself included, in ring order.
-    pub fn members(&self) -> Vec<Member> {
-        todo!()
-    }
-    /// Control datagrams dropped so far.
-    pub fn drops(&self) -> &DropCounts {
-        todo!()
-    }
-    /// Every queue and table with its bound.
-    pub fn occupancy(&self) -> Vec<Occupancy> {
-        todo!()
-    }
-    /// Starts or stops recording one line for each control message received.
-    pub fn set_tracing(&mut self, on: bool) {
-        todo!()
-    }
-    /// The next recorded line.
-    pub fn poll_trace(&mut self) -> Option<String> {
-        todo!()
+        self.exit.clone()
     }
 }

@@ -40,6 +40,8 @@ pub enum Event {
     },
     /// A recovery has ended: this node is now the only arbiter.
     Recovered,
+    /// A recovery has failed, for this reason.
+    RecoveryFailed(String),
 }
 
 /// Why a node does not serve the keys at its own ID.

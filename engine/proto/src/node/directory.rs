@@ -1,0 +1,58 @@
+//! The routing tables as the ring layer and the shards see them.
+
+use std::sync::Arc;
+
+use crate::{
+    Id, Member, Peer,
+    member::{Directory, Ring},
+    route::{Hop, Routes, Tables},
+};
+
+/// The flat table, rebuilt only when the tables or the leaf set have changed.
+#[derive(Default)]
+pub struct RoutesCache(Option<((u64, u64), Arc<Routes>)>);
+
+impl RoutesCache {
+    pub fn get(&mut self, tables: &Tables, ring: &Ring) -> Arc<Routes> {
+        let serials = (tables.serial(), ring.changes());
+        self.0.take_if(|(built, _)| *built != serials);
+        let build = || (serials, Arc::new(tables.routes(ring.me(), &ring.near())));
+        self.0.get_or_insert_with(build).1.clone()
+    }
+}
+
+/// Lends the tables to the ring for one call.
+pub struct TableDirectory<'a> {
+    pub tables: &'a Tables,
+    /// Present when the call routes a request.
+    pub routes: Option<Arc<Routes>>,
+    pub budget: u32,
+}
+
+impl Directory for TableDirectory<'_> {
+    fn next_hop(&self, key: Id) -> Option<Peer> {
+        let routes = self.routes.as_ref()?;
+        let (Hop::Owner(index) | Hop::Nearer(index)) = routes.next_hop(key)?;
+        routes.peers().get(index as usize).copied()
+    }
+
+    fn members(&self) -> Vec<Member> {
+        self.tables.members()
+    }
+
+    fn member_count(&self) -> usize {
+        self.tables.len()
+    }
+
+    fn serial(&self) -> u64 {
+        self.tables.serial()
+    }
+
+    fn is_whole_ring(&self) -> bool {
+        self.tables.is_whole_ring()
+    }
+
+    fn budget(&self) -> u64 {
+        self.budget.into()
+    }
+}

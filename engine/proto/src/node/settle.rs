@@ -1,0 +1,198 @@
+//! Carrying each layer's news to the others after every input.
+
+use std::net::SocketAddr;
+
+use super::{Consistency, Event, Fatal, Node, release::DRAIN_WITHOUT_LEASES};
+use crate::{
+    Epoch, Range, Served, Time,
+    lease::Fence,
+    limits::ring::{EVENTS_MAX, LOST_MAX, MERGE_PROBE_MAX},
+    member::{RingEvent, Standing},
+    route::MemberEvent,
+};
+
+impl Node {
+    pub(super) fn settle(&mut self, now: Time) {
+        loop {
+            let changes = self.ring.changes();
+            self.follow_charter(now);
+            while let Some(event) = self.ring.poll_event() {
+                self.handle_ring_event(now, event);
+            }
+            self.follow_fence(now);
+            self.release_drained(now);
+            if self.ring.changes() == changes {
+                break;
+            }
+        }
+        self.follow_tables(now);
+        self.update_served(now);
+        while let Some((address, reason)) = self.link.poll_refusal() {
+            self.emit(Event::Refused { address, reason: reason.to_string() });
+        }
+        if self.ring.has_left() && self.tables.is_flushed() && self.fence.as_ref().is_none_or(|fence| fence.may_exit(now)) {
+            self.exit.get_or_insert(Ok(()));
+        }
+        self.flush(now);
+    }
+
+    pub(super) fn emit(&mut self, event: Event) {
+        if self.events.len() == EVENTS_MAX {
+            self.events.pop_front();
+        }
+        self.events.push_back(event);
+    }
+
+    /// Starts leasing once the cluster turns out to be exclusive, and notes what must be stored.
+    fn follow_charter(&mut self, now: Time) {
+        let Some(charter) = self.ring.charter() else { return };
+        if charter.consistency == Consistency::Exclusive && self.fence.is_none() {
+            let config = &self.config;
+            let mut fence = Fence::new(now, config.incarnation, config.address, None, self.fence_seed);
+            if self.leaving {
+                fence.set_leaving(now);
+            }
+            self.fence = Some(fence);
+        }
+        let identity = Some((charter.founder_address, self.ring.has_id()));
+        self.unstored |= std::mem::replace(&mut self.stored_identity, identity) != identity;
+    }
+
+    fn handle_ring_event(&mut self, now: Time, event: RingEvent) {
+        match event {
+            RingEvent::Founded(cluster) => {
+                self.follow_charter(now);
+                if let Some(fence) = &mut self.fence {
+                    fence.found(now);
+                }
+                self.emit(Event::Founded(cluster));
+            }
+            RingEvent::Entered { via } => {
+                self.join_tables(now, via);
+                self.emit(Event::Joined(self.ring.me().id));
+            }
+            RingEvent::Merged { via } => self.join_tables(now, Some(via)),
+            RingEvent::Left(reason) => {
+                self.tables.leave(now);
+                if let Some(reason) = reason {
+                    self.emit(Event::Withdrew(reason));
+                }
+            }
+            RingEvent::Crashed(peer) => self.tables.announce_gone(now, peer),
+            RingEvent::Stranger(address, cluster) => {
+                if self.is_new_stranger(now, address) {
+                    let own = self.cluster().map(|own| own.to_string()).unwrap_or_default();
+                    let reason = format!("it belongs to cluster {cluster} and this node to {own}, which were founded apart and never merge");
+                    self.emit(Event::Refused { address, reason });
+                }
+            }
+            RingEvent::Twin(address) => self.exit = Some(Err(Fatal::DuplicateId(address))),
+        }
+    }
+
+    fn is_new_stranger(&mut self, now: Time, address: SocketAddr) -> bool {
+        self.strangers.retain(|&(_, reported)| now - reported < MERGE_PROBE_MAX);
+        let is_new = self.strangers.len() < LOST_MAX && self.strangers.iter().all(|&(known, _)| known != address);
+        if is_new {
+            self.strangers.push((address, now));
+        }
+        is_new
+    }
+
+    fn join_tables(&mut self, now: Time, via: Option<crate::Peer>) {
+        if let Some(me) = self.ring.member() {
+            self.tables.set_leaves(now, &self.ring.leaves());
+            self.tables.join(now, me, self.start_count, via);
+        }
+    }
+
+    fn follow_fence(&mut self, now: Time) {
+        let Some(fence) = &mut self.fence else { return };
+        let standing = Standing { has_quorum: fence.has_quorum(now), is_deaf: fence.is_deaf(), is_arbiter: fence.is_arbiter() };
+        self.ring.set_standing(now, standing);
+        while let Some(holder) = fence.poll_holder_hint() {
+            self.ring.note_other_holder(now, holder.address);
+        }
+        match fence.poll_recovered() {
+            Some(Ok(())) => self.emit(Event::Recovered),
+            Some(Err(error)) => self.emit(Event::RecoveryFailed(error.to_string())),
+            None => {}
+        }
+    }
+
+    /// Claims what the ring admits, and lets it give keys away once the shards are done with them.
+    fn release_drained(&mut self, now: Time) {
+        let deadline = if self.fence.is_some() { self.published_until } else { now + DRAIN_WITHOUT_LEASES };
+        self.release.admit(self.ring.me().id, self.ring.admitted(), self.serial + 1, deadline);
+        self.release.handle_timeout(now);
+        let claimed = self.release.claimed();
+        if let Some(fence) = self.fence.as_mut().filter(|_| self.fence_intent != claimed) {
+            self.fence_intent = claimed;
+            fence.set_intent(now, claimed);
+        }
+        if self.ring.awaits_drain() && self.release.awaited_serial().is_none() {
+            self.ring.handle_drained(now);
+        }
+    }
+
+    fn follow_tables(&mut self, now: Time) {
+        if std::mem::replace(&mut self.tables_told, self.ring.changes()) != self.tables_told
+            && let Some(intent) = self.ring.intent()
+        {
+            self.tables.set_leaves(now, &self.ring.leaves());
+            self.tables.set_range(now, intent);
+        }
+        while let Some(event) = self.tables.poll_event() {
+            match event {
+                MemberEvent::Joined(member) => {
+                    self.ring.overhear(now, member.peer, None);
+                    self.emit(Event::MemberJoined(member));
+                }
+                MemberEvent::Left(member) => self.emit(Event::MemberLeft(member)),
+            }
+        }
+    }
+
+    /// Works out what may be served, and tells the application what it has gained and lost.
+    fn update_served(&mut self, now: Time) {
+        let admitted = self.ring.admitted();
+        let basis = (admitted, self.fence.as_ref().map_or(0, Fence::served_changes));
+        if std::mem::replace(&mut self.served_basis, basis) == basis && now < self.served_until() {
+            return;
+        }
+        let unfenced = [Served { range: Range::WHOLE, epoch: Epoch(0), until: Time::NEVER }];
+        let leases = self.fence.as_ref().map_or(&unfenced[..], Fence::served);
+        let served: Vec<_> = leases
+            .iter()
+            .filter(|lease| now < lease.until)
+            .flat_map(|lease| admitted.into_iter().flat_map(move |admitted| lease.range.intersection(admitted).map(move |range| Served { range, ..*lease })))
+            .collect();
+        if served == self.served {
+            return;
+        }
+        let before = std::mem::replace(&mut self.served, served.clone());
+        self.served_changes += 1;
+        for old in &before {
+            // A lapse is a loss, even if the keys are back by the time that this node notices.
+            for range in remainder(old.range, served.iter().filter(|new| now < old.until || new.epoch == old.epoch)) {
+                let to = self.ring.heir_of(range);
+                self.emit(Event::RangeLost { range, to });
+            }
+        }
+        for new in &served {
+            for range in remainder(new.range, before.iter().filter(|old| old.epoch == new.epoch)) {
+                self.emit(Event::RangeGained { range, epoch: new.epoch });
+            }
+        }
+    }
+
+    /// When the first of the leases ends.
+    pub(super) fn served_until(&self) -> Time {
+        self.served.iter().map(|served| served.until).min().unwrap_or(Time::NEVER)
+    }
+}
+
+/// The parts of `range` that none of `others` covers.
+fn remainder<'a>(range: Range, others: impl Iterator<Item = &'a Served>) -> Vec<Range> {
+    others.fold(vec![range], |parts, other| parts.iter().flat_map(|part| part.without(other.range)).collect())
+}
