@@ -4,7 +4,8 @@ use super::{Directory, Onward, Ring, Side};
 use crate::{
     Id, Member, Range, Time,
     limits::ring::{
-        BALANCE_AFTER_JOIN, BALANCE_BUDGET_PER_MEMBER, BALANCE_INTERVAL, SHIFT_ABOVE, SHIFT_LEVEL, SHIFT_MIN, SHIFT_REACH,
+        BALANCE_AFTER_JOIN, BALANCE_BUDGET_PER_MEMBER, BALANCE_INTERVAL, SHIFT_ABOVE, SHIFT_LEVEL,
+        SHIFT_MIN, SHIFT_REACH,
     },
 };
 
@@ -30,7 +31,12 @@ pub struct Shift {
 
 /// How much the nodes in `along`, nearest first, can take between them, and how many nodes away
 /// the first with room is.
-fn room<'a>(side: Side, along: impl Iterator<Item = &'a Member>, level: u64, least: u64) -> (u64, usize) {
+fn room<'a>(
+    side: Side,
+    along: impl Iterator<Item = &'a Member>,
+    level: u64,
+    least: u64,
+) -> (u64, usize) {
     let (mut total, mut first, mut bottleneck) = (0, usize::MAX, u64::MAX);
     for (distance, member) in along.enumerate() {
         let taken = level.saturating_sub(width(member.range)).min(bottleneck);
@@ -51,9 +57,15 @@ impl Ring {
 
     /// Notes that what was just taken, as far as it lifts this node over the level, goes on.
     pub(super) fn pass_on(&mut self, side: Side, taken: Range, onward: Onward) {
-        let (Some(intent), Some(reach)) = (self.intent, onward.reach.checked_sub(1)) else { return };
+        let (Some(intent), Some(reach)) = (self.intent, onward.reach.checked_sub(1)) else {
+            return;
+        };
         let amount = width(taken).min(width(intent).saturating_sub(onward.level));
-        self.shift = Some(Shift { side, amount, onward: Onward { reach: reach.min(SHIFT_REACH), ..onward } });
+        self.shift = Some(Shift {
+            side,
+            amount,
+            onward: Onward { reach: reach.min(SHIFT_REACH), ..onward },
+        });
     }
 
     pub(super) fn start_shift(&mut self) {
@@ -69,8 +81,10 @@ impl Ring {
     /// Sheds keys if this node has too many, and returns when to look again.
     pub fn balance(&mut self, now: Time, directory: &dyn Directory) -> Time {
         self.balance_holds.retain(|&(_, until)| now < until);
-        let is_settled = now >= self.balance_after && self.balance_holds.is_empty() && !self.is_busy();
-        let is_affordable = directory.member_count() as u64 <= directory.budget() / BALANCE_BUDGET_PER_MEMBER;
+        let is_settled =
+            now >= self.balance_after && self.balance_holds.is_empty() && !self.is_busy();
+        let is_affordable =
+            directory.member_count() as u64 <= directory.budget() / BALANCE_BUDGET_PER_MEMBER;
         let serials = (directory.serial(), self.changes());
         if is_settled && is_affordable && self.shift.is_none() && self.balance_seen != serials {
             self.balance_seen = serials;
@@ -88,7 +102,11 @@ impl Ring {
         }
         let members = directory.members();
         let position = members.iter().position(|member| member.peer == self.me)?;
-        let span = if is_ring { RING_UNITS } else { (members.last()?.peer.id - members[0].peer.id).prefix() as f64 };
+        let span = if is_ring {
+            RING_UNITS
+        } else {
+            (members.last()?.peer.id - members[0].peer.id).prefix() as f64
+        };
         let mean = span / (members.len() - usize::from(!is_ring)).max(1) as f64;
         let (level, least) = ((mean * SHIFT_LEVEL) as u64, (mean * SHIFT_MIN) as u64);
         if width(intent) as f64 <= mean * SHIFT_ABOVE {
@@ -96,17 +114,22 @@ impl Ring {
         }
         let options = Side::BOTH.into_iter().filter_map(|side| {
             let along = (1..members.len().min(usize::from(SHIFT_REACH))).map_while(|step| {
-                let index = position + if side == Side::After { step } else { members.len() - step };
+                let index =
+                    position + if side == Side::After { step } else { members.len() - step };
                 let wraps = (index >= members.len()) == (side == Side::After);
                 (is_ring || !wraps).then(|| &members[index % members.len()])
             });
             // A table that disagrees with the leaf set is still catching up.
-            along.clone().next().filter(|next| self.leaves.is_adjacent_on(side, next.peer.session))?;
+            along
+                .clone()
+                .next()
+                .filter(|next| self.leaves.is_adjacent_on(side, next.peer.session))?;
             let (room, distance) = room(side, along, level, least);
             let amount = (width(intent) - level).min(room).min(passable(side, self.me.id, intent));
             (amount >= least).then_some((distance, side, amount))
         });
-        let (_, side, amount) = options.min_by_key(|&(distance, _, amount)| (distance, std::cmp::Reverse(amount)))?;
+        let (_, side, amount) =
+            options.min_by_key(|&(distance, _, amount)| (distance, std::cmp::Reverse(amount)))?;
         Some(Shift { side, amount, onward: Onward { level, reach: SHIFT_REACH } })
     }
 }

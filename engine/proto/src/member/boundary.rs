@@ -19,7 +19,8 @@ impl Ring {
     }
 
     pub(super) fn stamps_for(&self, session: Session) -> Stamps {
-        self.edges.map(|edge| edge.partner.filter(|peer| peer.session == session).map(|_| edge.stamp))
+        self.edges
+            .map(|edge| edge.partner.filter(|peer| peer.session == session).map(|_| edge.stamp))
     }
 
     /// Whether `session` is adjacent on every side on which it takes this node to be.
@@ -35,7 +36,9 @@ impl Ring {
             self.intent = Some(intent);
             self.changes += 1;
             self.abandon_unsent_handover();
-            self.ask_all_leaves(now);
+            for leaf in self.leaves.all_mut() {
+                leaf.ask_afresh(now);
+            }
         }
     }
 
@@ -62,11 +65,12 @@ impl Ring {
                 continue;
             }
             self.edges[side as usize] = Edge { partner, stamp: 0 };
-            let Some(leaf) = partner.and_then(|peer| self.leaves.get_mut(peer.session)) else { continue };
+            let Some(leaf) = partner.and_then(|peer| self.leaves.get_mut(peer.session)) else {
+                continue;
+            };
             // Its TTL runs from the first request that it left unanswered.
             leaf.granted = leaf.granted.max(leaf.asked.unwrap_or(now));
-            leaf.ask(now);
-            leaf.due = now;
+            leaf.ask_afresh(now);
             let (partner, their_range) = (leaf.peer(), leaf.member.range);
             let gap = Gap::on(side, self.me.id, partner.id);
             if intent.is_whole() || !gap.allows(side.edge(intent)) {
@@ -74,7 +78,8 @@ impl Ring {
                 let fits = !their_range.is_whole() && gap.allows(theirs);
                 self.move_edge(now, side, if fits { theirs } else { gap.middle() });
             }
-            if let Some(former) = former.filter(|former| self.leaves.get(former.session).is_some()) {
+            if let Some(former) = former.filter(|former| self.leaves.get(former.session).is_some())
+            {
                 self.request(now, former, Topic::Terminate, Body::Terminate { between: partner });
             }
         }
@@ -89,7 +94,9 @@ impl Ring {
             else {
                 continue;
             };
-            if self.is_draining_handover() || !self.leaves.is_adjacent_on(side, message.from.session) {
+            if self.is_draining_handover()
+                || !self.leaves.is_adjacent_on(side, message.from.session)
+            {
                 continue;
             }
             let gap = Gap::on(side, self.me.id, message.from.id);
@@ -107,7 +114,7 @@ impl Ring {
                 };
                 self.move_edge(now, side, point);
                 if let Some(leaf) = self.leaves.get_mut(message.from.session) {
-                    leaf.ask(now);
+                    leaf.ask_afresh(now);
                 }
             }
         }

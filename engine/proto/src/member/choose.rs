@@ -19,7 +19,8 @@ pub struct Reservation {
 fn widest_gap(prefixes: &[u64], is_ring: bool) -> (u64, u64) {
     let next = prefixes.iter().cycle().skip(1);
     let half_width = |from: u64, to: u64| to.wrapping_sub(from).wrapping_sub(1) / 2 + 1;
-    let mut gaps: Vec<_> = prefixes.iter().zip(next).map(|(&from, &to)| (from, half_width(from, to))).collect();
+    let mut gaps: Vec<_> =
+        prefixes.iter().zip(next).map(|(&from, &to)| (from, half_width(from, to))).collect();
     gaps.sort_by_key(|&(_, half)| half);
     if !is_ring && gaps.len() > 1 {
         gaps.pop();
@@ -39,7 +40,9 @@ fn widest_gap(prefixes: &[u64], is_ring: bool) -> (u64, u64) {
         let (mut node_counts, mut gap_counts) = ([0; 2], [0; 2]);
         nodes.iter().for_each(|&node| node_counts[half_of(node)] += 1);
         gaps.iter().for_each(|gap| gap_counts[half_of(middle(gap).wrapping_sub(origin))] += 1);
-        let chosen = usize::from(gap_counts[0] == 0 || (gap_counts[1] > 0 && node_counts[1] < node_counts[0]));
+        let chosen = usize::from(
+            gap_counts[0] == 0 || (gap_counts[1] > 0 && node_counts[1] < node_counts[0]),
+        );
         nodes.retain(|&node| half_of(node) == chosen);
         gaps.retain(|gap| half_of(middle(gap).wrapping_sub(origin)) == chosen);
     }
@@ -48,10 +51,20 @@ fn widest_gap(prefixes: &[u64], is_ring: bool) -> (u64, u64) {
 
 impl Ring {
     /// An ID for `joiner`, and how near another may be before its gap counts as taken.
-    pub(super) fn choose_id(&mut self, now: Time, joiner: Session, directory: &dyn Directory) -> (Id, Id) {
+    pub(super) fn choose_id(
+        &mut self,
+        now: Time,
+        joiner: Session,
+        directory: &dyn Directory,
+    ) -> (Id, Id) {
         self.reservations.retain(|reserved| now < reserved.until && reserved.joiner != joiner);
         let is_ring = directory.is_whole_ring() || !self.leaves.is_full();
-        let known = directory.members().into_iter().map(|member| member.peer).chain(self.leaves.peers()).chain([self.me]);
+        let known = directory
+            .members()
+            .into_iter()
+            .map(|member| member.peer)
+            .chain(self.leaves.peers())
+            .chain([self.me]);
         let mut prefixes: Vec<_> = known.map(|peer| peer.id.prefix()).collect();
         prefixes.extend(self.reservations.iter().map(|reserved| reserved.prefix));
         prefixes.sort_unstable();
@@ -62,7 +75,10 @@ impl Ring {
         }
         self.reservations.push(Reservation { joiner, prefix, until: now + RESERVATION_TTL });
         // The rotated rings place a node by its last bits, which must therefore be random.
-        (Id::from_prefix(prefix) + (Id::random(&mut self.rng) >> 64), Id::from_prefix(half_width / 4))
+        (
+            Id::from_prefix(prefix) + (Id::random(&mut self.rng) >> 64),
+            Id::from_prefix(half_width / 4),
+        )
     }
 }
 

@@ -21,9 +21,8 @@ fn nearest(side: Side, id: Id, members: &[Member]) -> Vec<&Member> {
 pub fn cut_between(gone: &Member, others: &[Member]) -> Id {
     let [before, after] = Side::BOTH.map(|side| nearest(side, gone.peer.id, others));
     match (before.first(), after.first()) {
-        (Some(before), Some(after)) => {
-            Gap { lower: before.peer.id, upper: after.peer.id }.meet(gone.range.start, gone.range.end)
-        }
+        (Some(before), Some(after)) => Gap { lower: before.peer.id, upper: after.peer.id }
+            .meet(gone.range.start, gone.range.end),
         _ => gone.range.start,
     }
 }
@@ -45,7 +44,9 @@ impl Surroundings {
         let mut table = Vec::new();
         for side in Side::BOTH {
             let own = &self.sides[side as usize];
-            let Some(rank) = own.iter().position(|member| member.peer == recipient) else { continue };
+            let Some(rank) = own.iter().position(|member| member.peer == recipient) else {
+                continue;
+            };
             let beyond = &self.sides[side.opposite() as usize];
             if beyond.is_empty() {
                 continue;
@@ -74,7 +75,9 @@ impl Ring {
         let is_arc = centre != self.me.id && self.leaves.all().len() + 1 >= LEAVES_MAX;
         let sides = Side::BOTH.map(|side| {
             let mut members = self.neighbourhood();
-            members.retain(|Member { peer, .. }| !is_arc || side.distance(centre, peer.id) == centre.distance(peer.id));
+            members.retain(|Member { peer, .. }| {
+                !is_arc || (peer.id - centre < centre - peer.id) == (side == Side::After)
+            });
             nearest(side, centre, &members).into_iter().cloned().collect()
         });
         Surroundings { centre, sides }
@@ -82,9 +85,16 @@ impl Ring {
 
     /// Tells the neighbours of `gone` that are not in `told`, each with a table of its own, and
     /// returns them.
-    pub(super) fn spread_leave(&mut self, now: Time, gone: &Member, cut: Id, told: &[Session]) -> Vec<Member> {
+    pub(super) fn spread_leave(
+        &mut self,
+        now: Time,
+        gone: &Member,
+        cut: Id,
+        told: &[Session],
+    ) -> Vec<Member> {
         let surroundings = self.surroundings(gone.peer.id);
-        let is_untold = |member: &&Member| member.peer != self.me && !told.contains(&member.peer.session);
+        let is_untold =
+            |member: &&Member| member.peer != self.me && !told.contains(&member.peer.session);
         let untold: Vec<_> = surroundings.members().filter(is_untold).cloned().collect();
         let mut told: Vec<_> = told.iter().copied().take(2 * LEAVES_MAX).collect();
         told.extend(untold.iter().map(|member| member.peer.session).chain([self.me.session]));
@@ -114,7 +124,8 @@ impl Ring {
     /// Of all who know of a crash, the node that now follows the gap tells the routing tables:
     /// its own range starts elsewhere now, and both events fit one report.
     fn announce_crashes(&mut self) {
-        let predecessor = self.leaves.adjacent(Side::Before).map_or(self.me.id, |leaf| leaf.peer().id);
+        let predecessor =
+            self.leaves.adjacent(Side::Before).map_or(self.me.id, |leaf| leaf.peer().id);
         let vacated = Range::new(predecessor, self.me.id);
         for gone in &mut self.departed.0 {
             if gone.unannounced && vacated.contains(gone.peer.id) && self.intent.is_some() {
@@ -146,7 +157,13 @@ impl Ring {
                 self.move_edge(now, side, cut);
             }
         }
-        let relayed: Vec<_> = self.leaves.all().iter().filter(|leaf| leaf.via == Some(peer)).map(|leaf| leaf.peer()).collect();
+        let relayed: Vec<_> = self
+            .leaves
+            .all()
+            .iter()
+            .filter(|leaf| leaf.via == Some(peer))
+            .map(|leaf| leaf.peer())
+            .collect();
         for other in relayed {
             self.leaves.set_via(other.session, None);
         }
@@ -164,11 +181,22 @@ impl Ring {
     /// The sender says that it is outside the ring.
     pub(super) fn handle_absent(&mut self, now: Time, message: &Message) {
         self.forget_spare(&message.from);
-        let Some(leaf) = self.leaves.get(message.from.session).filter(|leaf| leaf.seq < message.seq) else {
+        let Some(leaf) =
+            self.leaves.get(message.from.session).filter(|leaf| leaf.seq < message.seq)
+        else {
             return;
         };
         let cut = cut_between(&leaf.member, &self.neighbourhood());
-        self.remove(Departure { peer: leaf.peer(), seq: message.seq, at: now, crashed: false, unannounced: false }, cut);
+        self.remove(
+            Departure {
+                peer: leaf.peer(),
+                seq: message.seq,
+                at: now,
+                crashed: false,
+                unannounced: false,
+            },
+            cut,
+        );
     }
 
     pub(super) fn handle_leave(&mut self, now: Time, message: &Message, leave: &Leave) {
@@ -183,12 +211,16 @@ impl Ring {
         if !is_outdated {
             let was_leaf = leaf.is_some();
             let seq = if by_proxy { leaf.map_or(0, |leaf| leaf.seq) } else { message.seq };
-            let table: Vec<_> = leave.table.iter().filter(|member| member.peer != who).cloned().collect();
+            let table: Vec<_> =
+                leave.table.iter().filter(|member| member.peer != who).cloned().collect();
             let gone = Member { peer: who, name: message.name.clone(), range: leave.range };
             // Before the removal, for a nearer heir; after it, for the slot that it frees.
             self.insert_hearsay(now, &table, message.from);
             if was_leaf || self.departed.get(now, &who).is_none() {
-                self.remove(Departure { peer: who, seq, at: now, crashed: by_proxy, unannounced: by_proxy }, leave.cut);
+                self.remove(
+                    Departure { peer: who, seq, at: now, crashed: by_proxy, unannounced: by_proxy },
+                    leave.cut,
+                );
             }
             if by_proxy && was_leaf && self.intent.is_some() {
                 missed = self.spread_leave(now, &gone, leave.cut, &leave.told);
@@ -206,7 +238,12 @@ impl Ring {
     fn answer_empty_leave(&mut self, now: Time, sender: Peer, leave: &Leave) {
         let table = self.surroundings(leave.who.id).table_for(sender);
         if !table.is_empty() {
-            self.request(now, sender, Topic::Leave(leave.who.session), Body::Leave(Leave { table, ..leave.clone() }));
+            self.request(
+                now,
+                sender,
+                Topic::Leave(leave.who.session),
+                Body::Leave(Leave { table, ..leave.clone() }),
+            );
         }
     }
 }

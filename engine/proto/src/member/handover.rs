@@ -36,7 +36,13 @@ impl Ring {
         }
     }
 
-    fn begin_handover(&mut self, taker: Peer, joiner: Option<Name>, keep: Range, onward: Option<Onward>) {
+    fn begin_handover(
+        &mut self,
+        taker: Peer,
+        joiner: Option<Name>,
+        keep: Range,
+        onward: Option<Onward>,
+    ) {
         if let Some(give) = self.intent.and_then(|intent| intent.without(keep).next()) {
             self.handover = Some(Handover { taker, joiner, keep, give, onward, sent: None });
             self.changes += 1;
@@ -46,7 +52,8 @@ impl Ring {
     /// Whether moving the edge on `side` to `point` gives keys away and keeps this node's ID.
     fn is_inward(&self, side: Side, gap: Gap, point: Id) -> bool {
         let reach = |point| side.distance(self.me.id, point);
-        gap.allows(point) && self.intent.is_some_and(|intent| reach(point) < reach(side.edge(intent)))
+        gap.allows(point)
+            && self.intent.is_some_and(|intent| reach(point) < reach(side.edge(intent)))
     }
 
     /// Starts giving the adjacent node on `side` all that lies beyond `point`, if anything does.
@@ -58,7 +65,13 @@ impl Ring {
         }
     }
 
-    pub(super) fn handle_token_request(&mut self, now: Time, message: &Message, clearance: Id, wish: Option<Range>) {
+    pub(super) fn handle_token_request(
+        &mut self,
+        now: Time,
+        message: &Message,
+        clearance: Id,
+        wish: Option<Range>,
+    ) {
         let (joiner, Some(intent)) = (message.from, self.intent) else { return };
         if message.range.is_some()
             || self.handover.as_ref().is_some_and(|handover| handover.taker == joiner)
@@ -73,7 +86,8 @@ impl Ring {
             Some(Refusal::WrongOwner)
         } else if self.is_busy() {
             Some(Refusal::Busy)
-        } else if crowds(self.me.id) || self.leaves.all().iter().any(|leaf| crowds(leaf.peer().id)) {
+        } else if crowds(self.me.id) || self.leaves.all().iter().any(|leaf| crowds(leaf.peer().id))
+        {
             Some(Refusal::GapTaken)
         } else {
             None
@@ -83,11 +97,16 @@ impl Ring {
         }
         let mut keep = intent;
         for side in Side::BOTH {
-            let is_joiners_side = Range::new(self.me.id, intent.end).contains(joiner.id) == (side == Side::After);
+            let is_joiners_side =
+                Range::new(self.me.id, intent.end).contains(joiner.id) == (side == Side::After);
             if intent.is_whole() || is_joiners_side {
                 let gap = Gap::on(side, self.me.id, joiner.id);
-                let wished = wish.filter(|wish| !wish.is_whole()).map(|wish| side.opposite().edge(wish));
-                keep = side.with_edge(keep, wished.filter(|&point| gap.allows(point)).unwrap_or(gap.middle()));
+                let wished =
+                    wish.filter(|wish| !wish.is_whole()).map(|wish| side.opposite().edge(wish));
+                keep = side.with_edge(
+                    keep,
+                    wished.filter(|&point| gap.allows(point)).unwrap_or(gap.middle()),
+                );
             }
         }
         self.begin_handover(joiner, Some(message.name.clone()), keep, None);
@@ -133,7 +152,9 @@ impl Ring {
             }
         }
         for side in Side::BOTH {
-            if before.is_some_and(|before| before.is_whole() || side.edge(before) != side.edge(keep)) {
+            if before
+                .is_some_and(|before| before.is_whole() || side.edge(before) != side.edge(keep))
+            {
                 let edge = &mut self.edges[side as usize];
                 edge.stamp = edge.stamp.saturating_add(1);
             }
@@ -145,7 +166,13 @@ impl Ring {
     }
 
     /// A member takes keys from its neighbour.
-    pub(super) fn handle_transfer(&mut self, now: Time, message: &Message, transfer: &Transfer, is_newest: bool) {
+    pub(super) fn handle_transfer(
+        &mut self,
+        now: Time,
+        message: &Message,
+        transfer: &Transfer,
+        is_newest: bool,
+    ) {
         if transfer.to != self.me.id || !is_newest || self.is_draining_handover() {
             return;
         }
@@ -155,13 +182,22 @@ impl Ring {
         let adopted = self.agree(now, message, transfer.stamps);
         self.answer(now, message, Body::TokenAck { number: transfer.number });
         if let Some(onward) = transfer.onward.filter(|_| adopted) {
-            let from_before = self.intent.is_some_and(|intent| intent.start == transfer.range.start);
-            self.pass_on(if from_before { Side::After } else { Side::Before }, transfer.range, onward);
+            let from_before =
+                self.intent.is_some_and(|intent| intent.start == transfer.range.start);
+            self.pass_on(
+                if from_before { Side::After } else { Side::Before },
+                transfer.range,
+                onward,
+            );
         }
     }
 
     pub(super) fn handle_token_ack(&mut self, taker: Peer, number: u64) {
-        if self.handover.as_ref().is_some_and(|handover| handover.taker == taker && handover.sent == Some(number)) {
+        if self
+            .handover
+            .as_ref()
+            .is_some_and(|handover| handover.taker == taker && handover.sent == Some(number))
+        {
             self.settle_request(taker.session, Topic::Transfer);
         }
     }
@@ -170,7 +206,9 @@ impl Ring {
     /// the range all the same, until monitoring finds it crashed.
     pub(super) fn finish_handover(&mut self) {
         let Some(Handover { taker, sent: Some(_), .. }) = self.handover else { return };
-        if !self.is_requesting(taker.session, Topic::Transfer) || !self.leaves.is_adjacent(taker.session) {
+        if !self.is_requesting(taker.session, Topic::Transfer)
+            || !self.leaves.is_adjacent(taker.session)
+        {
             self.settle_request(taker.session, Topic::Transfer);
             self.handover = None;
             self.changes += 1;

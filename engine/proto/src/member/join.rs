@@ -77,6 +77,7 @@ impl Ring {
         }
         self.leaves.reset(self.me.id);
         self.spares.clear();
+        self.departed.0.clear();
         self.requests.clear();
         self.edges = Default::default();
         self.phase = Phase::Joining(Join::new(now, self.has_id));
@@ -87,12 +88,18 @@ impl Ring {
         let leaves = self.leaves.all().iter().map(|leaf| leaf.peer().address);
         let spares = self.spares.iter().map(|spare| spare.peer.address);
         let lost = self.lost.iter().map(|lost| lost.address);
-        leaves.chain(spares).chain(lost).chain(self.contacts.iter().copied()).take(CONTACTS_MAX).collect()
+        leaves
+            .chain(spares)
+            .chain(lost)
+            .chain(self.contacts.iter().copied())
+            .take(CONTACTS_MAX)
+            .collect()
     }
 
     /// An address at which a member of this cluster has run.
     pub fn add_contact(&mut self, address: SocketAddr) {
-        if self.intent.is_none() && address != self.me.address && !self.contacts.contains(&address) {
+        if self.intent.is_none() && address != self.me.address && !self.contacts.contains(&address)
+        {
             if self.contacts.len() == CONTACTS_MAX {
                 self.contacts.pop();
             }
@@ -132,7 +139,8 @@ impl Ring {
         let seeds: Vec<_> = self.seeds.iter().map(|seed| seed.address).collect();
         let mut addresses = Vec::new();
         for list in [&seeds, &self.contacts] {
-            let turn = list.iter().cycle().skip((round - 1) * CONTACTS_PER_ROUND % list.len().max(1));
+            let turn =
+                list.iter().cycle().skip((round - 1) * CONTACTS_PER_ROUND % list.len().max(1));
             addresses.extend(turn.take(CONTACTS_PER_ROUND.min(list.len())));
         }
         addresses.extend(self.join().and_then(|join| join.lower(now)).map(|peer| peer.address));
@@ -158,14 +166,19 @@ impl Ring {
         let Phase::Joining(join) = &mut self.phase else { return false };
         let quiet = now - join.quiet_since;
         let Some(charter) = &self.charter else {
-            return self.init.is_some() && !join.cluster_exists && quiet >= INIT_LISTEN && join.lower(now).is_none();
+            return self.init.is_some()
+                && !join.cluster_exists
+                && quiet >= INIT_LISTEN
+                && join.lower(now).is_none();
         };
         // Without one of these signs it is more likely cut off than the first to come back.
         let entitled = self.has_id
             && (has_quorum
                 || within(now, join.company, INIT_LISTEN)
-                || (charter.consistency == Consistency::Available && (knows_nobody || quiet >= RESTART_ALONE)));
-        join.entitled_since = entitled.then(|| join.entitled_since.unwrap_or(now).max(join.quiet_since));
+                || (charter.consistency == Consistency::Available
+                    && (knows_nobody || quiet >= RESTART_ALONE)));
+        join.entitled_since =
+            entitled.then(|| join.entitled_since.unwrap_or(now).max(join.quiet_since));
         let patience = if join.lower(now).is_some() { RESTART_DEFER } else { RESTART_LISTEN / 2 };
         quiet >= RESTART_LISTEN && join.entitled_since.is_some_and(|since| now - since >= patience)
     }
@@ -201,7 +214,8 @@ impl Ring {
 
     /// Takes a message while outside the ring and looking for it.
     pub(super) fn handle_while_joining(&mut self, now: Time, message: &Message) {
-        let (me, has_id, is_deaf, from) = (self.me, self.has_id, self.standing.is_deaf, message.from);
+        let (me, has_id, is_deaf, from) =
+            (self.me, self.has_id, self.standing.is_deaf, message.from);
         let is_ours = self.charter.is_some() && message.cluster.is_some();
         let may_join = self.application_up && !self.quitting;
         let Phase::Joining(join) = &mut self.phase else { return };
@@ -219,15 +233,22 @@ impl Ring {
                 self.me.id = id;
                 self.locate_own_place(now, from);
             }
-            Body::View { key, charter, .. } if *key == me.id && may_join && Some(charter.id) == message.cluster => {
+            Body::View { key, charter, .. }
+                if *key == me.id && may_join && Some(charter.id) == message.cluster =>
+            {
                 // R9: it would only take keys that it cannot lease.
-                let Some(clearance) = join.clearance.filter(|_| !(is_deaf && message.has_quorum)) else { return };
+                let Some(clearance) = join.clearance.filter(|_| !(is_deaf && message.has_quorum))
+                else {
+                    return;
+                };
                 join.asked = Some((from, now));
                 self.charter.get_or_insert_with(|| charter.clone());
                 self.add_contact(from.address);
                 self.send(now, from, Body::TokenRequest { clearance, wish: self.wish });
             }
-            Body::TokenTransfer(transfer) if is_ours && transfer.to == me.id && join.asked.is_some() => {
+            Body::TokenTransfer(transfer)
+                if is_ours && transfer.to == me.id && join.asked.is_some() =>
+            {
                 self.accept_first_range(now, message, transfer);
             }
             &Body::Nak { reason, .. } => match reason {
@@ -258,7 +279,10 @@ impl Ring {
             }
             // The owner that was asked may already take this node for a member, and rightly.
             Body::Establish { .. } | Body::Probe
-                if message.range.is_some() && join.asked.is_some_and(|(owner, at)| owner == from && now - at < MONITOR_TTL) => {}
+                if message.range.is_some()
+                    && join
+                        .asked
+                        .is_some_and(|(owner, at)| owner == from && now - at < MONITOR_TTL) => {}
             Body::Probe if message.range.is_none() => {
                 let lowest = join.lower(now).unwrap_or(me).address;
                 let reason = match (&self.charter, self.init) {
@@ -294,17 +318,27 @@ impl Ring {
         let Some(join) = self.join() else { return };
         let (choose, by_leaves) = (join.clearance.is_none(), join.round % 3 == 0);
         let key = if choose { Id::random(&mut self.rng) } else { self.me.id };
-        self.send(now, entry, Body::Locate(Locate { key, origin: self.me, choose, by_leaves, hops: 0 }));
+        self.send(
+            now,
+            entry,
+            Body::Locate(Locate { key, origin: self.me, choose, by_leaves, hops: 0 }),
+        );
     }
 
     fn accept_first_range(&mut self, now: Time, message: &Message, transfer: &Transfer) {
-        let Some(giver) = message.sender().filter(|giver| giver.peer.id != self.me.id) else { return };
+        let Some(giver) = message.sender().filter(|giver| giver.peer.id != self.me.id) else {
+            return;
+        };
         if !transfer.range.contains(self.me.id) {
             return;
         }
         self.enter(now, transfer.range, Some(giver.peer));
         self.insert_leaf(Leaf::new(now, giver, now));
-        self.insert_hearsay(now, &transfer.leaves[..transfer.leaves.len().min(LEAVES_MAX)], message.from);
+        self.insert_hearsay(
+            now,
+            &transfer.leaves[..transfer.leaves.len().min(LEAVES_MAX)],
+            message.from,
+        );
         self.pair_with_adjacent(now);
         self.hear(now, message);
         let mut expects = self.intent.unwrap_or(transfer.range);
@@ -314,8 +348,12 @@ impl Ring {
                 Some(given) if *partner == Some(message.from) => *stamp = given,
                 _ => {
                     let Some(gap) = self.gap(side) else { continue };
-                    let wished = self.wish.filter(|wish| !wish.is_whole()).map(|wish| side.edge(wish));
-                    expects = side.with_edge(expects, wished.filter(|&point| gap.allows(point)).unwrap_or(gap.middle()));
+                    let wished =
+                        self.wish.filter(|wish| !wish.is_whole()).map(|wish| side.edge(wish));
+                    expects = side.with_edge(
+                        expects,
+                        wished.filter(|&point| gap.allows(point)).unwrap_or(gap.middle()),
+                    );
                 }
             }
         }

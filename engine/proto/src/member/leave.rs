@@ -11,9 +11,13 @@ use crate::{
 #[derive(Clone, Copy, Debug)]
 pub enum Leaving {
     /// Messages for `range` wait until the heirs have answered.
-    Telling { range: Range },
+    Telling {
+        range: Range,
+    },
     /// Latecomers are forwarded.
-    Lingering { until: Time },
+    Lingering {
+        until: Time,
+    },
     Done,
 }
 
@@ -60,13 +64,15 @@ impl Ring {
             .into_iter()
             .filter_map(|side| self.leaves.adjacent(side))
             .any(|leaf| leaf.has_quorum && within(now, leaf.heard, MONITOR_TTL));
-        self.outcast_since =
-            (self.standing.is_deaf && neighbour_has_quorum).then(|| self.outcast_since.unwrap_or(now));
+        self.outcast_since = (self.standing.is_deaf && neighbour_has_quorum)
+            .then(|| self.outcast_since.unwrap_or(now));
         let deadline = self.outcast_since.map_or(Time::NEVER, |since| since + DEAF_WITHDRAW);
         let reason = if now >= deadline {
             Unready::NoQuorum
         } else if self.leaves.all().is_empty()
-            && self.other_holder_seen.is_some_and(|seen| seen - self.last_heard >= ISOLATED_WITHDRAW)
+            && self
+                .other_holder_seen
+                .is_some_and(|seen| seen - self.last_heard >= ISOLATED_WITHDRAW)
         {
             Unready::Isolated
         } else {
@@ -98,10 +104,14 @@ impl Ring {
     pub(super) fn continue_leaving(&mut self, now: Time, stage: Leaving) -> Time {
         let heir_is_silent = |side| {
             let heir = self.leaves.adjacent(side);
-            heir.is_some_and(|heir| self.is_requesting(heir.peer().session, Topic::Leave(self.me.session)))
+            heir.is_some_and(|heir| {
+                self.is_requesting(heir.peer().session, Topic::Leave(self.me.session))
+            })
         };
         let next = match stage {
-            Leaving::Telling { .. } if Side::BOTH.into_iter().any(heir_is_silent) => return Time::NEVER,
+            Leaving::Telling { .. } if Side::BOTH.into_iter().any(heir_is_silent) => {
+                return Time::NEVER;
+            }
             Leaving::Telling { .. } => {
                 self.changes += 1;
                 let alone = self.leaves.all().is_empty();

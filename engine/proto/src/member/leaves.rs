@@ -70,6 +70,12 @@ impl Leaf {
         }
     }
 
+    /// As [`Leaf::ask`], even if a request is under way: this node has news.
+    pub fn ask_afresh(&mut self, now: Time) {
+        self.ask(now);
+        self.due = now;
+    }
+
     pub fn hears(&self, now: Time) -> Hears {
         if within(now, self.heard_directly, RELAY_AFTER) {
             Hears::Direct
@@ -175,7 +181,8 @@ impl LeafSet {
         let slot = self.slot(leaf.peer().id).filter(|_| self.wants(&leaf.peer()))?;
         self.toggle(leaf.peer());
         self.leaves.insert(slot, leaf);
-        let farthest = (self.leaves.len() > LEAVES_MAX).then(|| self.leaves[LEAVES_PER_SIDE].peer());
+        let farthest =
+            (self.leaves.len() > LEAVES_MAX).then(|| self.leaves[LEAVES_PER_SIDE].peer());
         self.remove(farthest?.session).map(|leaf| leaf.peer())
     }
 

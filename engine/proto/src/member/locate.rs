@@ -4,7 +4,13 @@ use super::{Body, Directory, Locate, Message, Refusal, Ring};
 use crate::{Id, Peer, Time, limits::ring::ROUTED_HOPS_MAX};
 
 impl Ring {
-    pub(super) fn handle_locate(&mut self, now: Time, message: &Message, locate: Locate, directory: &dyn Directory) {
+    pub(super) fn handle_locate(
+        &mut self,
+        now: Time,
+        message: &Message,
+        locate: Locate,
+        directory: &dyn Directory,
+    ) {
         let Locate { key, origin, choose, by_leaves, hops } = locate;
         let (Some(intent), Some(charter)) = (self.intent, &self.charter) else { return };
         if origin.session == self.me.session || hops == ROUTED_HOPS_MAX {
@@ -13,8 +19,10 @@ impl Ring {
         let answers_itself = intent.contains(key) || (choose && directory.is_whole_ring());
         let by_table = (!answers_itself && !by_leaves).then(|| directory.next_hop(key)).flatten();
         // A stale entry for the origin's former self would swallow the request.
-        let by_table = by_table.filter(|peer| peer.address != origin.address && peer.session != message.from.session);
-        let next = by_table.or_else(|| self.nearer_leaf(key, message.from).filter(|_| !answers_itself));
+        let by_table = by_table
+            .filter(|peer| peer.address != origin.address && peer.session != message.from.session);
+        let next =
+            by_table.or_else(|| self.nearer_leaf(key, message.from).filter(|_| !answers_itself));
         match next {
             Some(next) => self.send(now, next, Body::Locate(Locate { hops: hops + 1, ..locate })),
             None if choose => {
@@ -23,11 +31,16 @@ impl Ring {
             }
             None if key == self.me.id && origin.id == key => {
                 if !self.is_departing() {
-                    self.send(now, origin, Body::Nak { reason: Refusal::DuplicateId, leaves: Vec::new() });
+                    self.send(
+                        now,
+                        origin,
+                        Body::Nak { reason: Refusal::DuplicateId, leaves: Vec::new() },
+                    );
                 }
             }
             None => {
-                let view = Body::View { key, charter: charter.clone(), leaves: self.leaves.members() };
+                let view =
+                    Body::View { key, charter: charter.clone(), leaves: self.leaves.members() };
                 self.send(now, origin, view);
             }
         }

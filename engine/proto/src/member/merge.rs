@@ -31,9 +31,11 @@ impl Lead {
 impl Ring {
     /// The addresses that the `--join` names resolve to now.
     pub fn set_seeds(&mut self, now: Time, addresses: &[SocketAddr]) {
-        let addresses = addresses.iter().filter(|&&address| address != self.me.address).take(SEEDS_MAX);
+        let addresses =
+            addresses.iter().filter(|&&address| address != self.me.address).take(SEEDS_MAX);
         let known = |address| self.seeds.iter().find(|seed| seed.address == address).copied();
-        self.seeds = addresses.map(|&address| known(address).unwrap_or(Lead::new(now, address))).collect();
+        self.seeds =
+            addresses.map(|&address| known(address).unwrap_or(Lead::new(now, address))).collect();
         self.hurry_join(now);
         self.advance(now);
     }
@@ -79,7 +81,8 @@ impl Ring {
             let spread = self.jitter(MERGE_PROBE_MIN);
             let mut due = Vec::new();
             for lead in self.lost.iter_mut().chain(&mut self.seeds).filter(|lead| lead.due <= now) {
-                let wait = ((now - lead.since) / MERGE_PROBE_DIVISOR).clamp(MERGE_PROBE_MIN, MERGE_PROBE_MAX);
+                let wait = ((now - lead.since) / MERGE_PROBE_DIVISOR)
+                    .clamp(MERGE_PROBE_MIN, MERGE_PROBE_MAX);
                 (lead.due, lead.probed) = (now + (wait - MERGE_PROBE_MIN + spread), Some(now));
                 due.push(lead.address);
             }
@@ -103,18 +106,36 @@ impl Ring {
         if matches!(message.body, Body::ProbeAck) {
             // A seed's name may resolve to another address than the one that it advertises.
             for lead in self.seeds.iter_mut().chain(&mut self.lost) {
-                answered |= lead.probed.take_if(|probed| now - *probed < MONITOR_TTL && (lead.address == address || lead.address.port() == address.port())).is_some();
+                answered |= lead
+                    .probed
+                    .take_if(|probed| {
+                        now - *probed < MONITOR_TTL
+                            && (lead.address == address || lead.address.port() == address.port())
+                    })
+                    .is_some();
             }
         }
         if was_lost || answered {
             self.lost.retain(|lost| lost.address != address);
-            let locate = Locate { key: self.me.id, origin: self.me, choose: false, by_leaves: false, hops: 0 };
+            let locate = Locate {
+                key: self.me.id,
+                origin: self.me,
+                choose: false,
+                by_leaves: false,
+                hops: 0,
+            };
             self.send(now, message.from, Body::Locate(locate));
         }
     }
 
     /// Another node owns this node's ID, so it is in another ring.
-    pub(super) fn handle_foreign_view(&mut self, now: Time, message: &Message, key: Id, leaves: &[Member]) {
+    pub(super) fn handle_foreign_view(
+        &mut self,
+        now: Time,
+        message: &Message,
+        key: Id,
+        leaves: &[Member],
+    ) {
         let Some(expects) = self.intent.filter(|_| key == self.me.id) else { return };
         for peer in leaves.iter().take(LEAVES_MAX).map(|member| member.peer).chain([message.from]) {
             if self.leaves.wants(&peer) || peer == message.from {
@@ -128,14 +149,19 @@ impl Ring {
     pub fn seek_founder(&mut self, now: Time, directory: &dyn Directory) -> Time {
         let Some(charter) = &mut self.charter else { return now + SEEK_INTERVAL };
         let is_caller = match self.intent {
-            Some(intent) if charter.consistency == Consistency::Available => intent.contains(Id::ZERO),
+            Some(intent) if charter.consistency == Consistency::Available => {
+                intent.contains(Id::ZERO)
+            }
             Some(_) => self.standing.is_arbiter,
             None => self.has_id && !self.quitting,
         };
         if is_caller && charter.founder_address != self.me.address {
             let find = |members: &[Member]| {
-                let at_address = members.iter().find(|member| member.peer.address == charter.founder_address);
-                at_address.or(members.iter().find(|member| member.name == charter.founder)).map(|member| member.peer.address)
+                let at_address =
+                    members.iter().find(|member| member.peer.address == charter.founder_address);
+                at_address
+                    .or(members.iter().find(|member| member.name == charter.founder))
+                    .map(|member| member.peer.address)
             };
             match self.intent.and_then(|_| find(&directory.members())) {
                 Some(address) => charter.founder_address = address,

@@ -288,9 +288,15 @@ impl std::fmt::Display for Body {
         match self {
             Body::Locate(Locate { key, hops, .. }) => write!(f, "({key:?}, hop {hops})"),
             Body::Chosen { id, .. } => write!(f, "({id:?})"),
-            Body::TokenTransfer(Transfer { range, stamps, .. }) => write!(f, "({range:?}, {stamps:?})"),
-            Body::Establish { monitor, .. } | Body::EstablishGrant(monitor) => write!(f, "({:?})", monitor.stamps),
-            Body::Leave(Leave { who, cut, table, .. }) => write!(f, "({who:?}, cut {cut:?}, table of {})", table.len()),
+            Body::TokenTransfer(Transfer { range, stamps, .. }) => {
+                write!(f, "({range:?}, {stamps:?})")
+            }
+            Body::Establish { monitor, .. } | Body::EstablishGrant(monitor) => {
+                write!(f, "({:?})", monitor.stamps)
+            }
+            Body::Leave(Leave { who, cut, table, .. }) => {
+                write!(f, "({who:?}, cut {cut:?}, table of {})", table.len())
+            }
             Body::Nak { reason, .. } => write!(f, "({reason:?})"),
             _ => Ok(()),
         }

@@ -218,13 +218,19 @@ impl Ring {
     }
 
     /// Takes a message.
-    pub fn handle(&mut self, now: Time, message: Message, directory: &dyn Directory) -> Result<(), DropReason> {
+    pub fn handle(
+        &mut self,
+        now: Time,
+        message: Message,
+        directory: &dyn Directory,
+    ) -> Result<(), DropReason> {
         if message.from.session == self.me.session {
             return Ok(());
         }
         self.check_cluster(now, &message)?;
         if let Path::Toward(target) = message.path {
-            self.outbox.push_back((target.contact(), Message { path: Path::Through(self.me), ..message }));
+            self.outbox
+                .push_back((target.contact(), Message { path: Path::Through(self.me), ..message }));
             return Ok(());
         }
         self.forgive_stall(now);
@@ -247,7 +253,13 @@ impl Ring {
                 Err(DropReason::WrongCluster)
             }
             // A node without a cluster can only be looking for one.
-            (_, None) if message.range.is_some() || !matches!(message.body, Body::Probe | Body::Locate(_) | Body::Nak { .. }) => {
+            (_, None)
+                if message.range.is_some()
+                    || !matches!(
+                        message.body,
+                        Body::Probe | Body::Locate(_) | Body::Nak { .. }
+                    ) =>
+            {
                 Err(DropReason::WrongCluster)
             }
             _ => Ok(()),
@@ -268,8 +280,12 @@ impl Ring {
             Body::Probe => self.answer(now, message, Body::ProbeAck),
             &Body::Locate(locate) => self.handle_locate(now, message, locate, directory),
             Body::View { key, leaves, .. } => self.handle_foreign_view(now, message, *key, leaves),
-            &Body::TokenRequest { clearance, wish } => self.handle_token_request(now, message, clearance, wish),
-            Body::TokenTransfer(transfer) => self.handle_transfer(now, message, transfer, is_newest),
+            &Body::TokenRequest { clearance, wish } => {
+                self.handle_token_request(now, message, clearance, wish)
+            }
+            Body::TokenTransfer(transfer) => {
+                self.handle_transfer(now, message, transfer, is_newest)
+            }
             &Body::TokenAck { number } => self.handle_token_ack(from, number),
             Body::Establish { monitor, .. } | Body::EstablishGrant(monitor) => {
                 self.handle_monitor(now, message, monitor, is_newest);
@@ -314,8 +330,14 @@ impl Ring {
         self.hear(now, message);
         match &message.body {
             Body::Leave(leave) => self.handle_leave(now, message, leave),
-            Body::LeaveAck { who, .. } => self.settle_request(message.from.session, Topic::Leave(*who)),
-            Body::Probe | Body::Establish { .. } | Body::Introduce { .. } | Body::TokenRequest { .. } | Body::TokenTransfer(_) => {
+            Body::LeaveAck { who, .. } => {
+                self.settle_request(message.from.session, Topic::Leave(*who))
+            }
+            Body::Probe
+            | Body::Establish { .. }
+            | Body::Introduce { .. }
+            | Body::TokenRequest { .. }
+            | Body::TokenTransfer(_) => {
                 self.refuse(now, message, Refusal::NotMember);
             }
             _ => {}
@@ -367,7 +389,8 @@ impl Ring {
                 self.pair_with_adjacent(now);
                 self.finish_handover();
                 self.start_shift();
-                let others = [self.probe_spares(now), self.probe_leads(now), self.consider_withdrawing(now)];
+                let others =
+                    [self.probe_spares(now), self.probe_leads(now), self.consider_withdrawing(now)];
                 let requests = self.resend_requests(now);
                 wake = others.into_iter().fold(requests.min(self.monitoring_due()), Time::min);
             }

@@ -33,7 +33,14 @@ impl Ring {
             }
         }
         let adjacent = self.leaves.is_adjacent(session);
-        let Some(leaf) = self.leaves.get_mut(session).filter(|leaf| leaf.peer() == sender.peer) else {
+        // One exchange serves both ends, so the higher session probes only if the lower fails to.
+        let period = match adjacent {
+            true => HEARTBEAT,
+            false if self.me.session < session => PROBE_INTERVAL,
+            false => PROBE_INTERVAL + HEARTBEAT,
+        };
+        let Some(leaf) = self.leaves.get_mut(session).filter(|leaf| leaf.peer() == sender.peer)
+        else {
             return false;
         };
         leaf.heard = Some(now);
@@ -44,12 +51,11 @@ impl Ring {
             leaf.granted = now;
             leaf.attempts = 0;
             if leaf.asked.take().is_some() {
-                leaf.due = now + if adjacent { HEARTBEAT } else { PROBE_INTERVAL };
+                leaf.due = now + period;
             }
         }
-        // One exchange serves both ends, so the node that was probed waits a little longer.
         if matches!(message.body, Body::Probe) && !adjacent && leaf.asked.is_none() {
-            leaf.due = now + PROBE_INTERVAL + HEARTBEAT;
+            leaf.due = now + period;
         }
         let link_is_whole = message.hears == Hears::Direct && leaf.hears(now) == Hears::Direct;
         let is_newest = message.seq > leaf.seq;
@@ -80,7 +86,9 @@ impl Ring {
     /// Adds the members of a view or a replacement table that the leaf set lacks.
     pub(super) fn insert_hearsay(&mut self, now: Time, members: &[Member], informant: Peer) {
         for member in members.iter().take(LEAVES_MAX) {
-            if self.departed.get(now, &member.peer).is_some() || member.peer.session == self.me.session {
+            if self.departed.get(now, &member.peer).is_some()
+                || member.peer.session == self.me.session
+            {
                 continue;
             }
             if self.leaves.wants(&member.peer) && member.peer.address != self.me.address {
@@ -106,7 +114,7 @@ impl Ring {
         self.leaves.all_mut().iter_mut().for_each(|leaf| leaf.attempts = 0);
     }
 
-    pub(super) fn ask_all_leaves(&mut self, now: Time) {
+    fn ask_all_leaves(&mut self, now: Time) {
         self.leaves.all_mut().iter_mut().for_each(|leaf| leaf.ask(now));
     }
 
@@ -124,7 +132,13 @@ impl Ring {
     }
 
     /// Handles `Establish` and `EstablishGrant` alike; only the first is ever answered.
-    pub(super) fn handle_monitor(&mut self, now: Time, message: &Message, monitor: &Monitor, is_newest: bool) {
+    pub(super) fn handle_monitor(
+        &mut self,
+        now: Time,
+        message: &Message,
+        monitor: &Monitor,
+        is_newest: bool,
+    ) {
         let sender = message.from;
         if let Some(leaf) = self.leaves.get_mut(sender.session).filter(|_| is_newest) {
             leaf.confirmed_digest = monitor.seen;
@@ -172,7 +186,9 @@ impl Ring {
             let adjacent = self.leaves.is_adjacent(peer.session);
             let leaf = &mut self.leaves.all_mut()[index];
             index += 1;
-            if (adjacent && now - leaf.granted >= HEARTBEAT_OVERDUE) || (!adjacent && now >= leaf.due) {
+            if (adjacent && now - leaf.granted >= HEARTBEAT_OVERDUE)
+                || (!adjacent && now >= leaf.due)
+            {
                 leaf.ask(now);
             }
             if now < leaf.due {
@@ -196,7 +212,9 @@ impl Ring {
                 index = 0;
                 continue;
             }
-            leaf.attempts += 1;
+            // News may cause requests in quick succession, which show no more than one does.
+            leaf.attempts =
+                (leaf.attempts + 1).min(((now - asked).as_nanos() / RESEND.as_nanos()) as u32 + 1);
             leaf.due = now + resend;
             let mut relays = Vec::from_iter(leaf.via);
             if silence >= RELAY_AFTER && leaf.attempts > 2 {

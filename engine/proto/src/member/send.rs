@@ -50,7 +50,13 @@ impl Ring {
         self.send_through(now, to, via, body);
     }
 
-    pub(super) fn send_through(&mut self, now: Time, to: Peer, relays: impl IntoIterator<Item = Peer>, body: Body) {
+    pub(super) fn send_through(
+        &mut self,
+        now: Time,
+        to: Peer,
+        relays: impl IntoIterator<Item = Peer>,
+        body: Body,
+    ) {
         let message = self.message(now, to.session, Path::Direct, body);
         let detours: Vec<_> = relays
             .into_iter()
@@ -71,10 +77,14 @@ impl Ring {
         let to = request.from;
         let mut message = self.message(now, to.session, Path::Direct, body);
         if message.hears == Hears::Nothing {
-            message.hears = if request.path == Path::Direct { Hears::Direct } else { Hears::Relayed };
+            message.hears =
+                if request.path == Path::Direct { Hears::Direct } else { Hears::Relayed };
         }
         if let Path::Through(relay) = request.path {
-            self.outbox.push_back((relay.contact(), Message { path: Path::Toward(to), ..message.clone() }));
+            self.outbox.push_back((
+                relay.contact(),
+                Message { path: Path::Toward(to), ..message.clone() },
+            ));
         }
         self.outbox.push_back((to.contact(), message));
     }

@@ -115,7 +115,8 @@ impl Ring {
                 } else {
                     self.send(now, peer, Body::Probe);
                     if let Some(informant) = informant.filter(|_| probes > 1) {
-                        let message = self.message(now, peer.session, Path::Toward(peer), Body::Probe);
+                        let message =
+                            self.message(now, peer.session, Path::Toward(peer), Body::Probe);
                         self.outbox.push_back((informant.contact(), message));
                     }
                     self.spares[index].probes += 1;

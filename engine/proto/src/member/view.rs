@@ -83,7 +83,9 @@ impl Ring {
             [only] => Some(only),
             leaves => leaves.iter().find(|leaf| leaf.member.range.covers(range)),
         };
-        taker.map(|handover| handover.taker).or(heir.filter(|_| self.admitted().is_none_or(|own| !own.overlaps(range))).map(|leaf| leaf.peer()))
+        taker.map(|handover| handover.taker).or(heir
+            .filter(|_| self.admitted().is_none_or(|own| !own.overlaps(range)))
+            .map(|leaf| leaf.peer()))
     }
 
     /// The ranges of this node and its leaves, the more trusted first.
@@ -97,7 +99,9 @@ impl Ring {
     /// The leaves that are reached through another node.
     pub fn relays(&self) -> Vec<Relay> {
         let leaves = self.leaves.all().iter();
-        leaves.filter_map(|leaf| Some(Relay { target: leaf.peer().session, via: leaf.via? })).collect()
+        leaves
+            .filter_map(|leaf| Some(Relay { target: leaf.peer().session, via: leaf.via? }))
+            .collect()
     }
 
     /// Every queue and table with its bound.

@@ -38,7 +38,12 @@ impl Node {
         self.settle(now);
     }
 
-    fn handle_control(&mut self, now: Time, from: Contact, control: Control) -> Result<(), DropReason> {
+    fn handle_control(
+        &mut self,
+        now: Time,
+        from: Contact,
+        control: Control,
+    ) -> Result<(), DropReason> {
         if let Some(trace) = self.trace.as_mut().filter(|trace| trace.len() < EVENTS_MAX) {
             trace.push_back(describe(from, &control));
         }
@@ -46,19 +51,37 @@ impl Node {
         match control {
             Control::Ring(roster_number, message) => {
                 let (sender, cluster) = (message.from, message.cluster);
-                let routes = matches!(message.body, member::Body::Locate(_)).then(|| self.routes.get(&self.tables, &self.ring));
-                let directory = TableDirectory { tables: &self.tables, routes, budget: self.config.tables.budget };
+                let routes = matches!(message.body, member::Body::Locate(_))
+                    .then(|| self.routes.get(&self.tables, &self.ring));
+                let directory = TableDirectory {
+                    tables: &self.tables,
+                    routes,
+                    budget: self.config.tables.budget,
+                };
                 self.ring.handle(now, message, &directory)?;
                 let roster = self.fence.as_ref().and_then(|fence| fence.roster());
-                if let (Some(cluster), Some(roster)) = (cluster, roster.filter(|roster| roster.number > roster_number)) {
-                    self.send(now, sender.contact(), &Control::Roster(cluster, roster.clone()), Layer::Lease);
+                if let (Some(cluster), Some(roster)) =
+                    (cluster, roster.filter(|roster| roster.number > roster_number))
+                {
+                    self.send(
+                        now,
+                        sender.contact(),
+                        &Control::Roster(cluster, roster.clone()),
+                        Layer::Lease,
+                    );
                 }
             }
-            Control::Roster(cluster, _) | Control::Lease(cluster, _) if Some(cluster) != own_cluster => {
+            Control::Roster(cluster, _) | Control::Lease(cluster, _)
+                if Some(cluster) != own_cluster =>
+            {
                 return Err(DropReason::WrongCluster);
             }
-            Control::Roster(_, roster) => self.fence.as_mut().ok_or(DropReason::Malformed)?.adopt(now, roster),
-            Control::Lease(_, message) => self.fence.as_mut().ok_or(DropReason::Malformed)?.handle(now, from, message),
+            Control::Roster(_, roster) => {
+                self.fence.as_mut().ok_or(DropReason::Malformed)?.adopt(now, roster)
+            }
+            Control::Lease(_, message) => {
+                self.fence.as_mut().ok_or(DropReason::Malformed)?.handle(now, from, message)
+            }
             Control::Table(message) => self.tables.handle(now, from, message),
         }
         Ok(())
@@ -74,11 +97,14 @@ impl Node {
     /// Seals what the layers have to say. Leases go first, so that a release reaches the
     /// arbiters ahead of the claim that the hand-over sets off.
     pub(super) fn flush(&mut self, now: Time) {
-        while let Some((cluster, (to, message))) = self.cluster().zip(self.fence.as_mut().and_then(|fence| fence.poll_transmit())) {
+        while let Some((cluster, (to, message))) =
+            self.cluster().zip(self.fence.as_mut().and_then(|fence| fence.poll_transmit()))
+        {
             self.send(now, to, &Control::Lease(cluster, message), Layer::Lease);
         }
         while let Some((to, message)) = self.ring.poll_transmit() {
-            let roster_number = self.fence.as_ref().map(|fence| fence.roster_number()).unwrap_or_default();
+            let roster_number =
+                self.fence.as_ref().map(|fence| fence.roster_number()).unwrap_or_default();
             self.send(now, to, &Control::Ring(roster_number, message), Layer::Ring);
         }
         while let Some((to, message)) = self.tables.poll_transmit() {
@@ -90,7 +116,8 @@ impl Node {
 fn describe(from: Contact, control: &Control) -> String {
     match control {
         Control::Ring(_, member::Message { name, range, path, body, .. }) => {
-            let detour = if *path == member::Path::Direct { String::new() } else { format!(" {path:?}") };
+            let detour =
+                if *path == member::Path::Direct { String::new() } else { format!(" {path:?}") };
             let range = range.map_or("outside".into(), |range| format!("{range:?}"));
             format!("{body} from {name} [{range}]{detour}")
         }

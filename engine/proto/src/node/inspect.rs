@@ -7,7 +7,8 @@ impl Node {
     /// The node's state at `now`.
     pub fn status(&self, now: Time) -> Status {
         let (me, fence) = (self.ring.me(), self.fence.as_ref());
-        let served: Vec<_> = self.served.iter().copied().filter(|served| now < served.until).collect();
+        let served: Vec<_> =
+            self.served.iter().copied().filter(|served| now < served.until).collect();
         let unserved = match fence {
             _ if served.iter().any(|served| served.range.contains(me.id)) => None,
             Some(fence) if fence.is_deaf() => Some(Unready::NoQuorum),
@@ -41,7 +42,8 @@ impl Node {
     pub fn occupancy(&self) -> Vec<Occupancy> {
         let events = Occupancy { name: "node_events", len: self.events.len(), bound: EVENTS_MAX };
         let fence = self.fence.as_ref().map(Fence::occupancy).unwrap_or_default();
-        [self.link.occupancy(), self.ring.occupancy(), fence, self.tables.occupancy(), vec![events]].concat()
+        [self.link.occupancy(), self.ring.occupancy(), fence, self.tables.occupancy(), vec![events]]
+            .concat()
     }
 
     /// Starts or stops recording one line for each control message received.

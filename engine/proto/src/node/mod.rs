@@ -75,22 +75,47 @@ pub struct Node {
 
 impl Node {
     /// Starts a node from the last bytes of [`Node::poll_store`] and [`Node::save_hints`].
-    pub fn new(now: Time, config: NodeConfig, state: Option<&[u8]>, hints: Option<&[u8]>) -> Result<Node, Fatal> {
+    pub fn new(
+        now: Time,
+        config: NodeConfig,
+        state: Option<&[u8]>,
+        hints: Option<&[u8]>,
+    ) -> Result<Node, Fatal> {
         let state = state.map(State::decode).transpose()?;
-        if let Some(stored) = state.as_ref().map(|state| &state.cluster_name).filter(|&name| *name != config.cluster_name) {
+        if let Some(stored) = state
+            .as_ref()
+            .map(|state| &state.cluster_name)
+            .filter(|&name| *name != config.cluster_name)
+        {
             return Err(Fatal::OtherCluster { stored: stored.clone(), given: config.cluster_name });
         }
         let charter = state.as_ref().map(|state| state.charter.clone());
         let hints = hints
             .and_then(|hints| Hints::decode(hints).ok())
-            .filter(|hints| charter.as_ref().is_some_and(|charter| Some(charter.id) == hints.cluster))
+            .filter(|hints| {
+                charter.as_ref().is_some_and(|charter| Some(charter.id) == hints.cluster)
+            })
             .unwrap_or_default();
         let mut rng = fastrand::Rng::with_seed(config.seed);
-        let (session, id) = (config.incarnation.session(), state.as_ref().and_then(|state| state.id));
-        let me = Peer { id: id.unwrap_or_else(|| Id::random(&mut rng)), session, address: config.address, shards: config.shards };
+        let (session, id) =
+            (config.incarnation.session(), state.as_ref().and_then(|state| state.id));
+        let me = Peer {
+            id: id.unwrap_or_else(|| Id::random(&mut rng)),
+            session,
+            address: config.address,
+            shards: config.shards,
+        };
         let mut ring = Ring::new(
             now,
-            RingConfig { me, has_id: id.is_some(), name: config.name.clone(), charter, init: config.init, wish: hints.range, seed: rng.u64(..) },
+            RingConfig {
+                me,
+                has_id: id.is_some(),
+                name: config.name.clone(),
+                charter,
+                init: config.init,
+                wish: hints.range,
+                seed: rng.u64(..),
+            },
         );
         hints.neighbours.into_iter().for_each(|address| ring.add_contact(address));
         let saved_tables = Some(&hints.tables[..]).filter(|saved| !saved.is_empty());
@@ -106,7 +131,9 @@ impl Node {
             }),
             ring,
             start_count: state.as_ref().map_or(1, |state| state.start_count.saturating_add(1)),
-            fence: state.and_then(|state| state.fence).map(|stored| Fence::new(now, config.incarnation, config.address, Some(stored), fence_seed)),
+            fence: state.and_then(|state| state.fence).map(|stored| {
+                Fence::new(now, config.incarnation, config.address, Some(stored), fence_seed)
+            }),
             tables: Tables::new(now, config.tables.clone(), rng.u64(..), saved_tables),
             config,
             release: Release::default(),
@@ -160,7 +187,11 @@ impl Node {
         if now >= self.tables.poll_timeout() {
             self.tables.handle_timeout(now);
         }
-        let directory = TableDirectory { tables: &self.tables, routes: None, budget: self.config.tables.budget };
+        let directory = TableDirectory {
+            tables: &self.tables,
+            routes: None,
+            budget: self.config.tables.budget,
+        };
         // No timer of its own: the search for the founder wakes the node often enough.
         if now >= self.balance_due {
             self.balance_due = self.ring.balance(now, &directory);
@@ -175,9 +206,16 @@ impl Node {
     /// When [`Node::handle_timeout`] is next due.
     pub fn poll_timeout(&self) -> Time {
         let fence = self.fence.as_ref().map_or(Time::NEVER, Fence::poll_timeout);
-        [self.link.poll_timeout(), self.ring.poll_timeout(), fence, self.tables.poll_timeout(), self.release.deadline(), self.served_until()]
-            .into_iter()
-            .fold(self.seek_due, Time::min)
+        [
+            self.link.poll_timeout(),
+            self.ring.poll_timeout(),
+            fence,
+            self.tables.poll_timeout(),
+            self.release.deadline(),
+            self.served_until(),
+        ]
+        .into_iter()
+        .fold(self.seek_due, Time::min)
     }
 
     /// Every shard has taken snapshot `serial`, and runs no handler under an earlier one.
@@ -240,7 +278,9 @@ impl Node {
         others.dedup_by_key(|other| other.address);
         match &mut self.fence {
             Some(fence) => fence.recover(now, &others, generation),
-            None => self.emit(Event::RecoveryFailed("this node belongs to no cluster that has arbiters".into())),
+            None => self.emit(Event::RecoveryFailed(
+                "this node belongs to no cluster that has arbiters".into(),
+            )),
         }
         self.settle(now);
     }
@@ -274,7 +314,8 @@ impl Node {
             return false;
         }
         self.serial += 1;
-        self.published_until = self.served.iter().map(|served| served.until).fold(self.published_until, Time::max);
+        self.published_until =
+            self.served.iter().map(|served| served.until).fold(self.published_until, Time::max);
         true
     }
 

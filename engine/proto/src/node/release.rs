@@ -57,7 +57,8 @@ impl Release {
         }
         match (self.claimed, admitted) {
             (Some(claimed), _) if admitted.is_none_or(|admitted| !admitted.covers(claimed)) => {
-                self.claimed = Some(admitted.map_or(claimed, |admitted| union(id, claimed, admitted)));
+                self.claimed =
+                    Some(admitted.map_or(claimed, |admitted| union(id, claimed, admitted)));
                 self.drain = Some(Drain { serial, deadline });
             }
             _ => self.finish(),

@@ -30,7 +30,10 @@ impl Node {
         while let Some((address, reason)) = self.link.poll_refusal() {
             self.emit(Event::Refused { address, reason: reason.to_string() });
         }
-        if self.ring.has_left() && self.tables.is_flushed() && self.fence.as_ref().is_none_or(|fence| fence.may_exit(now)) {
+        if self.ring.has_left()
+            && self.tables.is_flushed()
+            && self.fence.as_ref().is_none_or(|fence| fence.may_exit(now))
+        {
             self.exit.get_or_insert(Ok(()));
         }
         self.flush(now);
@@ -48,7 +51,8 @@ impl Node {
         let Some(charter) = self.ring.charter() else { return };
         if charter.consistency == Consistency::Exclusive && self.fence.is_none() {
             let config = &self.config;
-            let mut fence = Fence::new(now, config.incarnation, config.address, None, self.fence_seed);
+            let mut fence =
+                Fence::new(now, config.incarnation, config.address, None, self.fence_seed);
             if self.leaving {
                 fence.set_leaving(now);
             }
@@ -82,7 +86,9 @@ impl Node {
             RingEvent::Stranger(address, cluster) => {
                 if self.is_new_stranger(now, address) {
                     let own = self.cluster().map(|own| own.to_string()).unwrap_or_default();
-                    let reason = format!("it belongs to cluster {cluster} and this node to {own}, which were founded apart and never merge");
+                    let reason = format!(
+                        "it belongs to cluster {cluster} and this node to {own}, which were founded apart and never merge"
+                    );
                     self.emit(Event::Refused { address, reason });
                 }
             }
@@ -92,7 +98,8 @@ impl Node {
 
     fn is_new_stranger(&mut self, now: Time, address: SocketAddr) -> bool {
         self.strangers.retain(|&(_, reported)| now - reported < MERGE_PROBE_MAX);
-        let is_new = self.strangers.len() < LOST_MAX && self.strangers.iter().all(|&(known, _)| known != address);
+        let is_new = self.strangers.len() < LOST_MAX
+            && self.strangers.iter().all(|&(known, _)| known != address);
         if is_new {
             self.strangers.push((address, now));
         }
@@ -108,7 +115,11 @@ impl Node {
 
     fn follow_fence(&mut self, now: Time) {
         let Some(fence) = &mut self.fence else { return };
-        let standing = Standing { has_quorum: fence.has_quorum(now), is_deaf: fence.is_deaf(), is_arbiter: fence.is_arbiter() };
+        let standing = Standing {
+            has_quorum: fence.has_quorum(now),
+            is_deaf: fence.is_deaf(),
+            is_arbiter: fence.is_arbiter(),
+        };
         self.ring.set_standing(now, standing);
         while let Some(holder) = fence.poll_holder_hint() {
             self.ring.note_other_holder(now, holder.address);
@@ -122,7 +133,8 @@ impl Node {
 
     /// Claims what the ring admits, and lets it give keys away once the shards are done with them.
     fn release_drained(&mut self, now: Time) {
-        let deadline = if self.fence.is_some() { self.published_until } else { now + DRAIN_WITHOUT_LEASES };
+        let deadline =
+            if self.fence.is_some() { self.published_until } else { now + DRAIN_WITHOUT_LEASES };
         self.release.admit(self.ring.me().id, self.ring.admitted(), self.serial + 1, deadline);
         self.release.handle_timeout(now);
         let claimed = self.release.claimed();
@@ -165,7 +177,11 @@ impl Node {
         let served: Vec<_> = leases
             .iter()
             .filter(|lease| now < lease.until)
-            .flat_map(|lease| admitted.into_iter().flat_map(move |admitted| lease.range.intersection(admitted).map(move |range| Served { range, ..*lease })))
+            .flat_map(|lease| {
+                admitted.into_iter().flat_map(move |admitted| {
+                    lease.range.intersection(admitted).map(move |range| Served { range, ..*lease })
+                })
+            })
             .collect();
         if served == self.served {
             return;
@@ -174,7 +190,10 @@ impl Node {
         self.served_changes += 1;
         for old in &before {
             // A lapse is a loss, even if the keys are back by the time that this node notices.
-            for range in remainder(old.range, served.iter().filter(|new| now < old.until || new.epoch == old.epoch)) {
+            for range in remainder(
+                old.range,
+                served.iter().filter(|new| now < old.until || new.epoch == old.epoch),
+            ) {
                 let to = self.ring.heir_of(range);
                 self.emit(Event::RangeLost { range, to });
             }
@@ -194,5 +213,7 @@ impl Node {
 
 /// The parts of `range` that none of `others` covers.
 fn remainder<'a>(range: Range, others: impl Iterator<Item = &'a Served>) -> Vec<Range> {
-    others.fold(vec![range], |parts, other| parts.iter().flat_map(|part| part.without(other.range)).collect())
+    others.fold(vec![range], |parts, other| {
+        parts.iter().flat_map(|part| part.without(other.range)).collect()
+    })
 }

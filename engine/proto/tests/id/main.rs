@@ -29,7 +29,8 @@ fn id() -> impl Strategy<Value = Id> {
 }
 
 fn range() -> impl Strategy<Value = Range> {
-    prop_oneof![9 => (id(), id()), 1 => id().prop_map(|id| (id, id))].prop_map(|(start, end)| Range::new(start, end))
+    prop_oneof![9 => (id(), id()), 1 => id().prop_map(|id| (id, id))]
+        .prop_map(|(start, end)| Range::new(start, end))
 }
 
 /// Membership changes only at the ends, so these points decide every set relation.

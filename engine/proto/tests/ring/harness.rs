@@ -99,9 +99,19 @@ impl Net {
     pub fn start(&mut self, position: u8, seed: usize) -> usize {
         let node = self.nodes.len();
         let founder = "n0".parse().unwrap();
-        let charter = Charter { id: ClusterId(1), consistency: Consistency::Available, founder, founder_address: address(0) };
+        let charter = Charter {
+            id: ClusterId(1),
+            consistency: Consistency::Available,
+            founder,
+            founder_address: address(0),
+        };
         let config = RingConfig {
-            me: Peer { id: at(position), session: Session(0x9e37_79b9 * (node as u64 + 1)), address: address(node), shards: 1 },
+            me: Peer {
+                id: at(position),
+                session: Session(0x9e37_79b9 * (node as u64 + 1)),
+                address: address(node),
+                shards: 1,
+            },
             has_id: true,
             name: format!("n{node}").parse().unwrap(),
             charter: Some(charter),
@@ -126,9 +136,13 @@ impl Net {
     pub fn run(&mut self, span: Duration) {
         let end = self.now + span;
         while self.now < end {
-            while let Some((time, from, to, message)) = self.in_flight.pop_front_if(|(time, ..)| *time <= self.now) {
+            while let Some((time, from, to, message)) =
+                self.in_flight.pop_front_if(|(time, ..)| *time <= self.now)
+            {
                 let node = usize::from(to.address.port() - 1000);
-                let is_addressee = |ring: &&mut Ring| to.session.is_none_or(|session| session == ring.me().session);
+                let is_addressee = |ring: &&mut Ring| {
+                    to.session.is_none_or(|session| session == ring.me().session)
+                };
                 if let Some(ring) = self.nodes[node].as_mut().filter(is_addressee) {
                     ring.handle(self.now, message.clone(), &NoTables).unwrap();
                     self.log.push(Delivery { time, from, to: node, message });
@@ -140,7 +154,8 @@ impl Net {
                 if ring.awaits_drain() && !self.stuck.contains(&node) {
                     ring.handle_drained(self.now);
                 }
-                self.events.extend(std::iter::from_fn(|| ring.poll_event()).map(|event| (node, event)));
+                self.events
+                    .extend(std::iter::from_fn(|| ring.poll_event()).map(|event| (node, event)));
                 while let Some((to, message)) = ring.poll_transmit() {
                     if !(self.loses)(node, usize::from(to.address.port() - 1000), &message) {
                         self.in_flight.push_back((self.now + LATENCY, node, to, message));
@@ -154,15 +169,20 @@ impl Net {
     /// The ranges tile the ring, and each leaf set holds the nearest nodes with their true ranges.
     #[track_caller]
     pub fn assert_settled(&self) {
-        let mut rings: Vec<_> = self.nodes.iter().flatten().filter(|ring| ring.intent().is_some()).collect();
+        let mut rings: Vec<_> =
+            self.nodes.iter().flatten().filter(|ring| ring.intent().is_some()).collect();
         rings.sort_by_key(|ring| ring.me().id);
         let count = rings.len();
         for (index, ring) in rings.iter().enumerate() {
             let member = |step: usize| rings[(index + step) % count].member().unwrap();
             assert!(member(0).range.contains(ring.me().id));
             assert_eq!(member(0).range.end, member(1).range.start, "after {}", member(0).name);
-            let nearest: Vec<_> = (1..count).filter(|&step| step <= 8 || step + 8 >= count).map(member).collect();
-            assert_eq!(ring.leaves(), nearest, "leaves of {}", member(0).name);
+            let nearest: Vec<_> =
+                (1..count).filter(|&step| step <= 8 || step + 8 >= count).map(member).collect();
+            for (leaf, truth) in ring.leaves().iter().zip(&nearest) {
+                assert_eq!(leaf, truth, "a leaf of {}", member(0).name);
+            }
+            assert_eq!(ring.leaves().len(), nearest.len(), "leaves of {}", member(0).name);
         }
     }
 
@@ -177,13 +197,17 @@ impl Net {
         let lines: Vec<_> = self.log.iter().map(line).collect();
         let mut rest = lines.iter();
         for wanted in expected {
-            assert!(rest.any(|line| line == wanted), "{wanted} is missing or out of order in {lines:#?}");
+            assert!(
+                rest.any(|line| line == wanted),
+                "{wanted} is missing or out of order in {lines:#?}"
+            );
         }
     }
 
     /// What `from` has told `to`.
     pub fn bodies(&self, from: usize, to: usize) -> impl Iterator<Item = &Body> {
-        let between = self.log.iter().filter(move |delivery| (delivery.from, delivery.to) == (from, to));
+        let between =
+            self.log.iter().filter(move |delivery| (delivery.from, delivery.to) == (from, to));
         between.map(|delivery| &delivery.message.body)
     }
 
