@@ -1,0 +1,8 @@
+//! The read-only HTTP port of a node, from both ends.
+
+pub mod client;
+mod http;
+mod metrics;
+pub mod routes;
+pub mod server;
+pub mod views;

@@ -1,0 +1,150 @@
+//! The JSON of the admin port. IDs are 40 hex digits, and epochs are decimal strings because they
+//! do not fit a double.
+
+use std::{net::SocketAddr, time::SystemTime};
+
+use ringway::{Addresses, Consistency, Epoch, Event, Member, Range, Status};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct StatusView {
+    pub name: String,
+    pub id: String,
+    pub io: String,
+    pub shards: usize,
+    pub arbiter: bool,
+    pub ranges: Vec<RangeView>,
+    /// Zero while nothing is served, and where there are no leases.
+    pub lease_left_ms: u64,
+    pub ready: bool,
+    pub unready_reason: Option<String>,
+    pub arbiters: Vec<SocketAddr>,
+    pub failures_tolerated: usize,
+    pub cluster: String,
+    pub cluster_id: Option<String>,
+    pub consistency: Option<Consistency>,
+    pub address: SocketAddr,
+    pub client: Option<SocketAddr>,
+    pub gateways: Vec<SocketAddr>,
+    pub version: String,
+}
+
+impl StatusView {
+    pub fn new(status: &Status, addresses: &Addresses) -> StatusView {
+        let ranges = status.ranges.iter().map(|&(range, epoch)| RangeView::new(range, epoch));
+        StatusView {
+            name: status.name.to_string(),
+            id: status.id.to_string(),
+            io: status.io.to_string(),
+            shards: status.shards,
+            arbiter: status.arbiter,
+            ranges: ranges.collect(),
+            lease_left_ms: status.lease_left.unwrap_or_default().as_millis() as u64,
+            ready: status.unready.is_none(),
+            unready_reason: status.unready.map(|reason| reason.to_string()),
+            arbiters: status.arbiters.clone(),
+            failures_tolerated: status.failures_tolerated,
+            cluster: status.cluster_name.to_string(),
+            cluster_id: status.cluster.map(|(id, _)| id.to_string()),
+            consistency: status.cluster.map(|(_, consistency)| consistency),
+            address: status.address,
+            client: addresses.client,
+            gateways: addresses.gateways.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+        }
+    }
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct RangeView {
+    pub start: String,
+    pub end: String,
+    pub epoch: String,
+    pub share: f64,
+}
+
+impl RangeView {
+    fn new(range: Range, epoch: Epoch) -> RangeView {
+        let (start, end) = (range.start.to_string(), range.end.to_string());
+        RangeView { start, end, epoch: epoch.to_string(), share: range.share() }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct OwnerView {
+    pub name: String,
+    pub id: String,
+    pub address: SocketAddr,
+}
+
+impl From<&Member> for OwnerView {
+    fn from(member: &Member) -> OwnerView {
+        let Member { name, peer, .. } = member;
+        OwnerView { name: name.to_string(), id: peer.id.to_string(), address: peer.address }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct MemberView {
+    #[serde(flatten)]
+    pub node: OwnerView,
+    pub share: f64,
+}
+
+impl From<&Member> for MemberView {
+    fn from(member: &Member) -> MemberView {
+        MemberView { node: member.into(), share: member.range.share() }
+    }
+}
+
+/// One line of the event stream.
+#[derive(Serialize, Deserialize)]
+pub struct EventView {
+    pub time: String,
+    #[serde(flatten)]
+    pub change: Change,
+}
+
+impl EventView {
+    pub fn now(change: Change) -> EventView {
+        EventView { time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(), change }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Change {
+    Founded { cluster_id: String },
+    Joined { id: String },
+    Withdrew { reason: String },
+    MemberJoined(OwnerView),
+    MemberLeft(OwnerView),
+    RangeGained(RangeView),
+    RangeLost { start: String, end: String, share: f64, to: Option<SocketAddr> },
+    Refused { address: SocketAddr, reason: String },
+    Recovered,
+    Missed { events: u64 },
+}
+
+impl From<Event> for Change {
+    fn from(event: Event) -> Change {
+        match event {
+            Event::Founded(cluster) => Change::Founded { cluster_id: cluster.to_string() },
+            Event::Joined(id) => Change::Joined { id: id.to_string() },
+            Event::Withdrew(reason) => Change::Withdrew { reason: reason.to_string() },
+            Event::MemberJoined(member) => Change::MemberJoined((&member).into()),
+            Event::MemberLeft(member) => Change::MemberLeft((&member).into()),
+            Event::RangeGained { range, epoch } => {
+                Change::RangeGained(RangeView::new(range, epoch))
+            }
+            Event::RangeLost { range, to } => Change::RangeLost {
+                start: range.start.to_string(),
+                end: range.end.to_string(),
+                share: range.share(),
+                to: to.map(|peer| peer.address),
+            },
+            Event::Refused { address, reason } => Change::Refused { address, reason },
+            Event::Recovered => Change::Recovered,
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Checks each reply against what the nodes themselves say that they serve.
+
+use std::{
+    collections::HashMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use ringway::{Id, Range};
+use ringway_loadgen::{Ending, Outcome};
+
+use super::cluster::Cluster;
+
+/// Who serves what, from each node's own `/v1/status`. No routing table has a say in it.
+#[derive(PartialEq)]
+pub struct Owners(Vec<(Range, String)>);
+
+impl Owners {
+    pub fn ask(cluster: &Cluster) -> Result<Owners> {
+        let mut owners = Vec::new();
+        for node in &cluster.nodes {
+            for range in node.admin.status()?.ranges {
+                owners.push((
+                    Range::new(range.start.parse()?, range.end.parse()?),
+                    node.name.clone(),
+                ));
+            }
+        }
+        Ok(Owners(owners))
+    }
+
+    /// Whether every key has exactly one owner.
+    pub fn tile_the_ring(&self) -> bool {
+        let mut ranges: Vec<_> = self.0.iter().map(|&(range, _)| range).collect();
+        ranges.sort_by_key(|range| range.start);
+        let next = ranges.iter().cycle().skip(1);
+        !ranges.is_empty() && ranges.iter().zip(next).all(|(range, next)| range.end == next.start)
+    }
+
+    fn of(&self, key: u32) -> Option<&str> {
+        let id = Id::of_key(ringway_loadgen::key(key).as_ref());
+        self.0.iter().find(|(range, _)| range.contains(id)).map(|(_, name)| name.as_str())
+    }
+}
+
+/// Who answered for each key during one run of load.
+pub struct Audit(Mutex<Vec<Vec<Answers>>>);
+
+#[derive(Clone)]
+struct Answers {
+    owner: String,
+    count: u64,
+    first: Instant,
+}
+
+impl Audit {
+    pub fn new(keys: u32) -> Audit {
+        Audit(Mutex::new(vec![Vec::new(); keys as usize]))
+    }
+
+    pub fn record(&self, outcome: &Outcome<'_>) {
+        let Ending::Replied(answer) = outcome.ending else { return };
+        let seen = &mut self.0.lock().expect("no holder panics")[outcome.key as usize];
+        match seen.iter_mut().find(|seen| seen.owner == answer.owner) {
+            Some(seen) => seen.count += 1,
+            None => {
+                seen.push(Answers { owner: answer.owner.into(), count: 1, first: outcome.ended })
+            }
+        }
+    }
+
+    /// The replies from a node that owned their key neither before the run nor after it.
+    pub fn misrouted(&self, before: &Owners, after: &Owners) -> u64 {
+        let keys = self.0.lock().expect("no holder panics");
+        let wrong = (0..).zip(keys.iter()).flat_map(|(key, seen)| {
+            let owners = [before.of(key), after.of(key)];
+            seen.iter().filter(move |seen| !owners.contains(&Some(&seen.owner)))
+        });
+        wrong.map(|seen| seen.count).sum()
+    }
+
+    /// How long after `crash` each heir had answered for a key of `victim`; the longest of those.
+    pub fn failover(&self, before: &Owners, victim: &str, crash: Instant) -> Option<Duration> {
+        let keys = self.0.lock().expect("no holder panics");
+        let orphans = (0..).zip(keys.iter()).filter(|&(key, _)| before.of(key) == Some(victim));
+        let mut heirs = HashMap::new();
+        for seen in orphans.flat_map(|(_, seen)| seen).filter(|seen| seen.owner != victim) {
+            let first = heirs.entry(&seen.owner).or_insert(seen.first);
+            *first = seen.first.min(*first);
+        }
+        heirs.into_values().max().map(|last| last.saturating_duration_since(crash))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ringway::Epoch;
+    use ringway_loadgen::Answer;
+
+    use super::*;
+
+    fn reply(audit: &Audit, key: u32, owner: &str, ended: Instant) {
+        let ending = Ending::Replied(Answer { owner, epoch: Epoch(1), hops: 1, payload: b"" });
+        audit.record(&Outcome { key, due: ended, ended, ending });
+    }
+
+    #[test]
+    fn replies_from_a_stranger_count_and_the_slowest_heir_sets_the_failover() {
+        let all = |name: &str| Owners(vec![(Range::WHOLE, name.into())]);
+        let (audit, crash) = (Audit::new(3), Instant::now());
+        let at = |seconds| crash + Duration::from_secs(seconds);
+        reply(&audit, 0, "a", crash);
+        assert_eq!(audit.failover(&all("a"), "a", crash), None);
+        reply(&audit, 0, "b", at(1));
+        reply(&audit, 1, "c", at(2));
+        reply(&audit, 1, "c", at(3));
+        reply(&audit, 2, "b", at(4));
+        assert_eq!(audit.misrouted(&all("a"), &all("b")), 2);
+        assert_eq!(audit.failover(&all("a"), "a", crash), Some(Duration::from_secs(2)));
+    }
+
+    #[test]
+    fn a_gap_is_no_tiling() {
+        let (low, high) = (Id::from_prefix(1), Id::from_prefix(2));
+        let mut owners = Owners(vec![(Range::new(low, high), "a".into())]);
+        assert!(!owners.tile_the_ring());
+        owners.0.push((Range::new(high, low), "b".into()));
+        assert!(owners.tile_the_ring());
+    }
+}

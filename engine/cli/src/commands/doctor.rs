@@ -1,0 +1,133 @@
+//! `ringway doctor`.
+
+use anyhow::{Result, ensure};
+use console::style;
+use ringway::{Check, Consistency, DropReason, Unready};
+use serde_json::json;
+
+use super::status::tolerance;
+use crate::{
+    admin::{client::Admin, views::StatusView},
+    output::{self, counted},
+};
+
+/// Drops that point at a fault of the set-up, each with its cure.
+const CURES: [(DropReason, &str); 7] = [
+    (
+        DropReason::WrongKey,
+        "a peer or client has another key file; compare the fingerprints from `ringway run --check`",
+    ),
+    (
+        DropReason::WrongVersion,
+        "a peer or client runs a release with another wire version; upgrade it",
+    ),
+    (
+        DropReason::WrongCluster,
+        "a node of another cluster sends here; correct its --join or --cluster",
+    ),
+    (
+        DropReason::Unsealed,
+        "a client sends without the key to a port that needs it; give it --key-file",
+    ),
+    (
+        DropReason::KernelBuffer,
+        "datagrams came faster than they were read; raise net.core.rmem_max or --shards",
+    ),
+    (DropReason::NoHandler, "attach an application to every node, or run with --echo"),
+    (DropReason::NoForwardTarget, "give every node --forward-to"),
+];
+
+pub fn run(admin: Admin, json: bool) -> Result<()> {
+    let mut checks = ringway::check_host();
+    let status = admin.status();
+    match &status {
+        Ok(status) => checks.extend(check_node(admin, status)?),
+        Err(error) => checks.push(fine("node", format!("not checked: {error}"))),
+    }
+    if json {
+        let checks = checks.iter().map(|Check { name, finding, advice }| {
+            json!({ "name": name, "ok": advice.is_none(), "finding": finding, "advice": advice })
+        });
+        output::json(&json!({ "checks": checks.collect::<Vec<_>>() }))?;
+    } else {
+        print(&checks)?;
+    }
+    // What the host lacks only costs speed; a node that does not serve is a failure.
+    ensure!(status.ok().is_none_or(|status| status.ready), "the node is not ready");
+    Ok(())
+}
+
+fn print(checks: &[Check]) -> Result<()> {
+    let width = checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
+    for Check { name, finding, advice } in checks {
+        let mark = if advice.is_some() { style("mend").yellow() } else { style("ok  ").green() };
+        output::line(format_args!("{mark}  {name:width$}  {}", output::printable(finding)))?;
+        if let Some(advice) = advice {
+            output::line(format_args!("      {:width$}  → {}", "", output::printable(advice)))?;
+        }
+    }
+    Ok(())
+}
+
+fn check_node(admin: Admin, status: &StatusView) -> Result<Vec<Check>> {
+    let members = admin.members()?;
+    let mut checks = vec![match &status.unready_reason {
+        None => fine("node", format!("{} is ready", status.name)),
+        Some(reason) => {
+            Check { name: "node", finding: reason.clone(), advice: Some(cure(reason).into()) }
+        }
+    }];
+
+    let covered = members.iter().fold(0.0, |sum, member| sum + member.share);
+    let finding = format!(
+        "{} known, owning {} of the ring",
+        counted(members.len() as u64, "member"),
+        output::percent(covered)
+    );
+    checks.push(fine("peers", finding));
+
+    if status.consistency == Some(Consistency::Exclusive) && status.ready {
+        let advice = match members.len() {
+            _ if status.failures_tolerated > 0 => None,
+            ..3 => Some("run at least three nodes, so that any one may crash"),
+            _ => Some("bring stopped nodes back, or wait a few seconds while arbiters are added"),
+        };
+        let finding = format!("the cluster can take {}", tolerance(status));
+        checks.push(Check { name: "arbiters", finding, advice: advice.map(String::from) });
+    }
+
+    let metrics = admin.metrics()?;
+    for (reason, cure) in CURES {
+        let series = format!("ringway_dropped_total{{reason=\"{}\"}} ", reason.label());
+        let count = metrics.lines().find_map(|line| line.strip_prefix(&series)?.parse().ok());
+        if let Some(count @ 1..) = count {
+            let finding = format!("{} since the start: {reason}", output::count(count));
+            checks.push(Check { name: "drops", finding, advice: Some(cure.into()) });
+        }
+    }
+    Ok(checks)
+}
+
+fn cure(reason: &str) -> &'static str {
+    let cures = [
+        (
+            Unready::Joining,
+            "check --join, that all nodes have the same key file and --cluster, and that UDP passes on the --listen port and the next",
+        ),
+        (
+            Unready::NoQuorum,
+            "start the arbiters that `ringway status` lists; if most are gone or have new addresses for good, see `ringway recover --help`",
+        ),
+        (
+            Unready::Isolated,
+            "check that UDP passes both ways between this node's --advertise address and its peers",
+        ),
+        (Unready::ApplicationDown, "start the application that attaches to this node"),
+    ];
+    let known = cures.into_iter().find(|(unready, _)| unready.to_string() == reason);
+    known.map_or("this passes by itself within seconds", |(_, cure)| cure)
+}
+
+fn fine(name: &'static str, finding: String) -> Check {
+    Check { name, finding, advice: None }
+}

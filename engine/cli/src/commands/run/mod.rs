@@ -1,0 +1,136 @@
+//! `ringway run`: a node, its admin port and its signals.
+
+mod check;
+mod systemd;
+
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use clap::ArgMatches;
+use ringway::{Builder, EventError, Events, Node};
+use signal_hook::{
+    consts::{SIGHUP, SIGINT, SIGTERM},
+    iterator::Signals,
+};
+use tracing::{error, info, warn};
+
+use crate::{
+    admin::{
+        routes,
+        server::{Broadcast, Server},
+        views::{Change, EventView},
+    },
+    logs,
+    settings::{Settings, layers},
+};
+
+/// Some supervisors signal both a process and its group, so only a later Ctrl-C is a second one.
+const SECOND_INTERRUPT_AFTER: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Every setting is also a variable (--key-file is RINGWAY_KEY_FILE) and a key in the --config file \
+(key-file = \"...\"). Flags win over variables, and variables over the file.
+
+SIGTERM and SIGINT hand the node's keys over and exit 0. SIGHUP reads the key file again.")]
+pub struct Args {
+    /// Check the settings and the key file, print what they resolve to, and exit
+    #[arg(long)]
+    check: bool,
+    #[arg(long, hide = true)]
+    in_demo: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub fn run(args: &Args, matches: &ArgMatches, json: bool) -> Result<()> {
+    if args.in_demo {
+        super::demo::end_with_the_demo()?;
+    }
+    let settings = &args.settings;
+    let format = if json { logs::Format::Json } else { settings.log_format };
+    let builder = settings.builder()?;
+    let _logs = logs::start(format, settings.log_level).context("cannot start a thread")?;
+    for (variable, meant) in layers::misspelt_variables() {
+        warn!("{variable} is not a setting; did you mean {meant}?");
+    }
+    let result = match Ok::<(), ringway::Error>(()) {
+        Ok(()) if args.check => check::print(settings, matches, json),
+        Ok(()) => serve(builder, settings),
+        Err(error) => Err(error.into()),
+    };
+    result.map_err(|error| match format {
+        logs::Format::Plain => error,
+        logs::Format::Json => {
+            error!("{error:#}");
+            error.context(logs::Logged)
+        }
+    })
+}
+
+fn serve(builder: Builder, settings: &Settings) -> Result<()> {
+    // Both come first, so that neither an early signal nor a taken port finds a node half started.
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).context("cannot catch signals")?;
+    let server = Server::bind(settings.admin)
+        .with_context(|| format!("admin: cannot listen on {}", settings.admin))?;
+    let admin = server.address()?;
+
+    let node = Arc::new(builder.start()?);
+    let events = node.events().map_err(|stopped| node.wait().err().unwrap_or(stopped))?;
+    let asked = node.clone();
+    let streams = server.spawn(move |request| routes::answer(&asked, request))?;
+    info!(%admin, "the admin port is open");
+
+    let stop_signals = signals.handle();
+    thread::scope(|scope| {
+        let obeying = scope.spawn(|| obey(&mut signals, &node));
+        scope.spawn(|| systemd::report(&node));
+        broadcast(events, &streams);
+        let ended = node.wait();
+        stop_signals.close();
+        obeying.join().expect("obeying signals does not panic")?;
+        Ok(ended?)
+    })
+}
+
+fn obey(signals: &mut Signals, node: &Node) -> Result<()> {
+    let mut leaving_since: Option<Instant> = None;
+    for signal in signals {
+        match (signal, leaving_since) {
+            (SIGHUP, _) => match node.reload_keys() {
+                Ok(()) => info!("read the key file again"),
+                Err(error) => error!("{error}; the old keys stay in use"),
+            },
+            (_, None) => {
+                info!("handing over before stopping");
+                leaving_since = Some(Instant::now());
+                systemd::stopping();
+                node.start_leaving();
+            }
+            (SIGINT, Some(since)) if since.elapsed() > SECOND_INTERRUPT_AFTER => {
+                node.abort();
+                bail!("interrupted again before the hand-over had ended");
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Passes events to `/v1/watch` until the node has stopped.
+fn broadcast(mut events: Events, streams: &Broadcast) {
+    loop {
+        let change = match events.recv() {
+            Ok(event) => event.into(),
+            Err(EventError::Missed(events)) => Change::Missed { events },
+            Err(EventError::Empty | EventError::Closed) => return,
+        };
+        streams.send(
+            serde_json::to_string(&EventView::now(change)).expect("views have only text keys"),
+        );
+    }
+}

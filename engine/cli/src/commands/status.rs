@@ -1,0 +1,107 @@
+//! `ringway status`.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+use ringway::Consistency;
+
+use crate::{
+    admin::{client::Admin, views::StatusView},
+    output::{self, counted},
+    settings::{AdminTarget, parse},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// First wait until the node is ready, for at most this long
+    #[arg(long, value_name = "TIME", value_parser = parse::duration)]
+    #[arg(num_args = 0..=1, default_missing_value = "1m")]
+    wait: Option<Duration>,
+    #[command(flatten)]
+    target: AdminTarget,
+}
+
+pub fn run(args: &Args, json: bool) -> Result<()> {
+    let admin = args.target.admin();
+    let status = args.wait.map_or_else(|| admin.status(), |limit| when_ready(admin, limit))?;
+    if json {
+        return output::json(&status);
+    }
+    let cluster = match (&status.cluster_id, status.consistency) {
+        (Some(id), Some(Consistency::Exclusive)) => format!("{} ({id}), exclusive", status.cluster),
+        (Some(id), _) => format!("{} ({id}), available", status.cluster),
+        (None, _) => format!("{}, not joined", status.cluster),
+    };
+    let mut fields = vec![
+        ("node", format!("{} at {}", status.name, status.address)),
+        (
+            "state",
+            status
+                .unready_reason
+                .as_ref()
+                .map_or("ready".into(), |why| format!("not ready: {why}")),
+        ),
+        ("id", status.id.clone()),
+        ("cluster", cluster),
+        (
+            "engine",
+            format!(
+                "{} on {}, ringway {}",
+                counted(status.shards as u64, "shard"),
+                status.io,
+                status.version
+            ),
+        ),
+    ];
+    if status.consistency == Some(Consistency::Exclusive) {
+        let seats =
+            status.arbiters.iter().map(|&seat| match seat == status.address && status.arbiter {
+                true => format!("{seat} (this node)"),
+                false => seat.to_string(),
+            });
+        fields.extend(
+            seats.enumerate().map(|(n, seat)| (if n == 0 { "arbiters" } else { "" }, seat)),
+        );
+        fields.push(("can take", tolerance(&status)));
+        if !status.ranges.is_empty() {
+            fields.push(("lease", format!("{} ms left", status.lease_left_ms)));
+        }
+    }
+    output::fields(&fields)?;
+    if status.ranges.is_empty() {
+        return output::line("\nThis node serves no keys.");
+    }
+    let rows = status.ranges.iter().map(|range| {
+        [range.start.clone(), range.end.clone(), output::percent(range.share), range.epoch.clone()]
+    });
+    output::line("")?;
+    output::table(["START", "END", "SHARE", "EPOCH"], &rows.collect::<Vec<_>>())
+}
+
+fn when_ready(admin: Admin, limit: Duration) -> Result<StatusView> {
+    let (_waiting, start) = (output::spinner("waiting for the node"), Instant::now());
+    loop {
+        let why = match admin.status() {
+            Ok(StatusView { unready_reason: Some(why), .. }) => why,
+            Ok(status) => return Ok(status),
+            Err(error) => error.to_string(),
+        };
+        if start.elapsed() >= limit {
+            bail!("not ready after {}: {why}", humantime::format_duration(limit));
+        }
+        thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// How many failures the cluster can take, in words.
+pub fn tolerance(status: &StatusView) -> String {
+    match status.failures_tolerated {
+        0 => "the crash of no arbiter; other nodes may crash".into(),
+        failures => {
+            format!("the crash of {}, and of any other nodes", counted(failures as u64, "arbiter"))
+        }
+    }
+}
