@@ -13,6 +13,9 @@ use crate::check::coverage::LEAVES_PER_SIDE;
 /// Rings are searched in slices of at least this many nodes on average.
 const NODES_PER_CELL: u64 = 4;
 
+/// A finger lies within 2^3 cells of its target: that all 16 are empty has a chance below e^-64.
+const FINGER_REACH_BITS: u32 = 3;
+
 fn peer(id: Id) -> Peer {
     let session = Session(id.prefix() ^ id.rotate_right(64).prefix());
     Peer { id, session, address: SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), shards: 1 }
@@ -59,7 +62,7 @@ impl<P: Population> Rings<'_, P> {
         let before = self.around(0, run[0], 1)[0];
         let after = self.around(0, run[run.len() - 1] + Id::ONE, 1)[1];
         let run = [&[before], &run[..], &[after]].concat();
-        let mut contacts = self.fingers_and_rotated_leaves(me);
+        let mut contacts = self.fingers_and_rotated_leaves(me, Region::WHOLE);
         for ring in 1..self.ring_count() {
             contacts.extend(self.population.within(ring, self.region(ring, me), Region::WHOLE));
         }
@@ -75,27 +78,31 @@ impl<P: Population> Rings<'_, P> {
         known.extend(routes(&self.around(0, key, 2)).filter(|route| base.contains(route.peer.id)));
         let mut contacts = Vec::new();
         if !known.iter().any(|route| route.range.contains(key)) {
-            contacts = self.fingers_and_rotated_leaves(me);
-            // The winner shares at least the prefix that the best so far does.
-            let shared = |contacts: &[Id]| contacts.iter().map(|id| id.shared_prefix(key)).max();
-            for ring in 0..self.ring_count() {
-                let least = shared(&contacts).unwrap_or(0);
-                let most = self.cell_bits.max(least);
-                let region = self.region(ring, me);
-                let mut widening = (least..=most).rev().filter(|bits| (bits - least) % 2 == 0);
-                contacts.extend(
-                    widening
-                        .find_map(|bits| {
-                            let found =
-                                self.population.within(ring, region, Region::around(key, bits));
-                            (!found.is_empty()).then_some(found)
-                        })
-                        .into_iter()
-                        .flatten(),
-                );
+            // Whole regions tie with `me`, so they are drawn only if nothing does better.
+            let own = me.shared_prefix(key);
+            contacts = self.contacts_sharing(me, key, own + 1);
+            if contacts.iter().all(|id| id.shared_prefix(key) <= own) {
+                contacts = self.contacts_sharing(me, key, own);
             }
         }
         Routes::new(peer(me), known, contacts.into_iter().map(peer))
+    }
+
+    /// Some entries, among them the one that shares most with `key` if that is `least` bits or more.
+    fn contacts_sharing(&mut self, me: Id, key: Id, mut least: u32) -> Vec<Id> {
+        let mut contacts = Vec::new();
+        for ring in 0..self.ring_count() {
+            let region = self.region(ring, me);
+            let found = (least..=self.cell_bits.max(least))
+                .rev()
+                .filter(|bits| (bits - least).is_multiple_of(2))
+                .map(|bits| self.population.within(ring, region, Region::around(key, bits)))
+                .find(|found| !found.is_empty());
+            contacts.extend(found.into_iter().flatten());
+            least = contacts.iter().map(|id| id.shared_prefix(key)).fold(least, u32::max);
+        }
+        contacts.extend(self.fingers_and_rotated_leaves(me, Region::around(key, least)));
+        contacts
     }
 
     fn ring_count(&self) -> u8 {
@@ -111,17 +118,25 @@ impl<P: Population> Rings<'_, P> {
         self.around(0, me, LEAVES_PER_SIDE + 2).split_off(1)
     }
 
-    /// Fingers inside a region are left out, since the region holds them.
-    fn fingers_and_rotated_leaves(&mut self, me: Id) -> Vec<Id> {
+    /// Leaves out fingers inside a region, which holds them, and those whose IDs cannot lie in
+    /// `wanted`.
+    fn fingers_and_rotated_leaves(&mut self, me: Id, wanted: Region) -> Vec<Id> {
         let mut found = Vec::new();
+        let reach = Id::MAX >> self.cell_bits.saturating_sub(FINGER_REACH_BITS).max(2);
         for ring in 0..self.ring_count() {
             let here = self.tables.position(ring, me);
-            let mut positions: Vec<Id> =
-                (0..self.region_bits).map(|bit| self.nearest(ring, here.flip_bit(bit))).collect();
-            if ring > 0 {
-                positions.extend(&self.around(ring, here, LEAVES_PER_SIDE + 1)[1..]);
+            for target in (0..self.region_bits).map(|bit| here.flip_bit(bit)) {
+                let settled = Id::MAX.truncate((target - reach).shared_prefix(target + reach));
+                let known_bits = self.tables.id_at(ring, settled).shared_prefix(Id::MAX);
+                let prefix = Region::around(self.tables.id_at(ring, target), known_bits);
+                if prefix.range().overlaps(wanted.range()) {
+                    found.push(self.tables.id_at(ring, self.nearest(ring, target)));
+                }
             }
-            found.extend(positions.into_iter().map(|position| self.tables.id_at(ring, position)));
+            if ring > 0 {
+                let leaves = self.around(ring, here, LEAVES_PER_SIDE + 1).into_iter().skip(1);
+                found.extend(leaves.map(|position| self.tables.id_at(ring, position)));
+            }
         }
         found
     }
