@@ -1,0 +1,106 @@
+"""What it takes to be a node's handler, whether blocking or under asyncio."""
+
+import logging
+import socket
+import time
+from collections.abc import Callable, Iterator
+
+from . import _frames
+from ._connection import HELLO_INTERVAL_SECONDS, Connection
+from ._errors import RingwayError
+from ._frames import Delivery, Ranges
+from ._ranges import Range, RangeEvent, changes, to_bytes
+
+HEARTBEAT_SECONDS = 1.0
+# After detaching, how long to wait for deliveries that were already on their way.
+LINGER_SECONDS = 0.1
+# A node that leaves this many heartbeats in a row unanswered is gone, and its leases have ended.
+_UNANSWERED_MAX = 3
+
+_log = logging.getLogger("ringway")
+
+Answer = bytes | str | None
+OnRange = Callable[[RangeEvent], object] | None
+
+
+class Attachment:
+    def __init__(self, connection: Connection, on_range: OnRange) -> None:
+        self.connection = connection
+        self.ranges: dict[Range, int] = {}
+        self._on_range = on_range
+        self._attached: set[int] = set()
+        self._detached = False
+        self._session = connection.info.session
+        self._serial = -1
+        self._next_heartbeat = 0.0
+        self._unanswered = 0
+
+    def tick(self) -> float:
+        """Sends heartbeats if they are due, and returns the seconds until the next ones."""
+        now = time.monotonic()
+        if self._detached:
+            return HEARTBEAT_SECONDS
+        if now < self._next_heartbeat:
+            return self._next_heartbeat - now
+        self._unanswered += 1
+        if self._unanswered > _UNANSWERED_MAX:
+            self._serial = -1
+            self._set_ranges({})
+        shards = self.connection.info.shards
+        # The shards share this socket's buffer, of which Linux reports twice the usable size.
+        buffer = self.connection.socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+        for shard in range(shards):
+            command = _frames.heartbeat if shard in self._attached else _frames.attach
+            self.connection.queue(shard, command(buffer // 2 // shards))
+        self.connection.flush()
+        self.connection.greet()
+        settled = self._attached.issuperset(range(shards))
+        self._next_heartbeat = now + (HEARTBEAT_SECONDS if settled else HELLO_INTERVAL_SECONDS)
+        return self._next_heartbeat - now
+
+    def deliveries(self) -> Iterator[Delivery]:
+        """Reads what has arrived. Range events fire between the deliveries, in their order."""
+        for notice in self.connection.receive():
+            self._unanswered = 0
+            if isinstance(notice, Delivery):
+                yield notice
+            elif isinstance(notice, Ranges) and not self._detached:
+                self._take_ranges(notice)
+            elif isinstance(notice, RingwayError) and not self._detached:
+                raise notice
+
+    def _take_ranges(self, notice: Ranges) -> None:
+        self._attached.add(notice.shard)
+        if notice.session != self._session:
+            self._session, self._serial = notice.session, -1
+            self.connection.refresh_info()
+            self._set_ranges({})
+        if notice.serial >= self._serial:
+            self._serial = notice.serial
+            self._set_ranges(notice.epochs)
+
+    def _set_ranges(self, ranges: dict[Range, int]) -> None:
+        before, self.ranges = self.ranges, ranges
+        if self._on_range is not None:
+            for event in changes(before, ranges):
+                self._on_range(event)
+
+    def answer(self, delivery: Delivery, answer: Answer) -> None:
+        """Queues what the handler returned. Raises if that cannot be a reply."""
+        payload = to_bytes(answer) if delivery.message.is_request and answer is not None else b""
+        # One byte over the limit is enough for the node to tell the caller so.
+        payload = payload[: self.connection.info.payload_bytes_max + 1]
+        self.connection.queue(delivery.shard, _frames.answer(delivery.token, payload))
+
+    def fail(self, delivery: Delivery) -> None:
+        """Logs the exception being handled, and tells the node."""
+        _log.exception("the handler failed on key %r", delivery.message.key)
+        self.connection.queue(delivery.shard, _frames.answer(delivery.token, None))
+
+    def detach(self) -> None:
+        """Asks for no more deliveries. Those already made can still be answered."""
+        if not self._detached:
+            self._detached = True
+            for shard in range(self.connection.info.shards):
+                self.connection.queue(shard, _frames.detach())
+        self.connection.flush()

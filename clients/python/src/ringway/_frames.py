@@ -1,0 +1,171 @@
+"""The bytes of the client protocol."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ._errors import RingwayError, from_code
+from ._ranges import Range
+
+TO_NODE = 0x18
+FROM_NODE = 0x19
+
+_HEAD = struct.Struct("<BBH")
+_WORD = struct.Struct("<Q")
+_TWO_WORDS = struct.Struct("<QQ")
+_INFO = struct.Struct("<QQHHH")
+_RANGE = struct.Struct("<20s20sQ")
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """The owner's answer to a request."""
+
+    payload: bytes
+    epoch: int
+    """The key's fencing token when the request was handled."""
+    hops: int
+    """Hops from the node that was asked to the owner."""
+    owner: str | None
+    """The owner's name, if the request asked for it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """What a handler is called with."""
+
+    key: bytes
+    payload: bytes
+    epoch: int
+    """The key's fencing token. It rises whenever the key's owner changes."""
+    is_request: bool
+    """Whether anybody reads what the handler returns."""
+
+
+@dataclass(frozen=True, slots=True)
+class Info:
+    """A node, as it described itself."""
+
+    name: str
+    cluster_id: str | None
+    """16 hex digits, or `None` if the node had not joined a cluster yet."""
+    shards: int
+    session: int
+    """Changes when the node restarts."""
+    key_bytes_max: int
+    payload_bytes_max: int
+    datagram_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """The end of the request with this ID."""
+
+    id: int
+    result: Reply | RingwayError
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    shard: int
+    token: int
+    message: Message
+
+
+@dataclass(frozen=True, slots=True)
+class Ranges:
+    shard: int
+    session: int
+    serial: int
+    epochs: dict[Range, int]
+
+
+Notice = Outcome | Info | Delivery | Ranges | RingwayError
+"""A bare error is the node's refusal to attach a handler."""
+
+
+def _frame(kind: int, small: int = 0, body: bytes = b"") -> bytes:
+    return _HEAD.pack(kind, small, len(body)) + body
+
+
+def send(key: bytes, payload: bytes) -> bytes:
+    return _frame(0x01, len(key), key + payload)
+
+
+def request(request_id: int, key: bytes, payload: bytes, named: bool) -> bytes:
+    return _frame(0x03 if named else 0x02, len(key), _WORD.pack(request_id) + key + payload)
+
+
+def hello() -> bytes:
+    return _frame(0x04)
+
+
+def pin(cluster_id: int) -> bytes:
+    return _frame(0x05, 0, _WORD.pack(cluster_id))
+
+
+def attach(window: int) -> bytes:
+    return _frame(0x06, 0, window.to_bytes(4, "little"))
+
+
+def heartbeat(window: int) -> bytes:
+    return _frame(0x07, 0, window.to_bytes(4, "little"))
+
+
+def detach() -> bytes:
+    return _frame(0x08)
+
+
+def answer(token: int, payload: bytes | None) -> bytes:
+    """Ends a delivery with a reply, or with `None` if the handler failed."""
+    return _frame(0x09, payload is None, _WORD.pack(token) + (payload or b""))
+
+
+def notices(datagram: bytes) -> Iterator[Notice]:
+    """The notices in a datagram, up to its padding or the first broken frame."""
+    if len(datagram) < 2 or datagram[0] != FROM_NODE:
+        return
+    end = 2
+    while end + _HEAD.size <= len(datagram):
+        kind, small, size = _HEAD.unpack_from(datagram, end)
+        start = end + _HEAD.size
+        end = start + size
+        if kind == 0 or end > len(datagram):
+            return
+        try:
+            notice = _notice(datagram[1], kind, small, datagram[start:end])
+        except (struct.error, IndexError, UnicodeDecodeError):
+            return
+        if notice is not None:
+            yield notice
+
+
+def _notice(shard: int, kind: int, small: int, body: bytes) -> Notice | None:
+    match kind:
+        case 0x81:
+            request_id, epoch = _TWO_WORDS.unpack_from(body)
+            return Outcome(request_id, Reply(body[16:], epoch, small, None))
+        case 0x82:
+            request_id, epoch = _TWO_WORDS.unpack_from(body)
+            end = 17 + body[16]
+            return Outcome(request_id, Reply(body[end:], epoch, small, body[17:end].decode()))
+        case 0x83:
+            return Outcome(_WORD.unpack_from(body)[0], from_code(small))
+        case 0x84:
+            cluster, session, *limits = _INFO.unpack_from(body)
+            cluster_id = f"{cluster:016x}" if cluster else None
+            return Info(body[_INFO.size :].decode(), cluster_id, small, session, *limits)
+        case 0x85 | 0x86:
+            token, epoch = _TWO_WORDS.unpack_from(body)
+            end = 16 + small
+            return Delivery(shard, token, Message(body[16:end], body[end:], epoch, kind == 0x86))
+        case 0x87:
+            session, serial = _TWO_WORDS.unpack_from(body)
+            epochs = {
+                Range(int.from_bytes(first), int.from_bytes(past)): epoch
+                for first, past, epoch in _RANGE.iter_unpack(body[16:])
+            }
+            return Ranges(shard, session, serial, epochs)
+        case 0x88:
+            return from_code(small)
+    return None

@@ -1,0 +1,28 @@
+"""Reads the file of cluster keys."""
+
+import os
+import re
+
+from ._errors import KeyFileError
+
+_FILE_BYTES_MAX = 64 * 1024
+
+
+def read_keys(path: str | os.PathLike[str]) -> list[bytes]:
+    """The keys, as a node reads them. No error repeats any of the file."""
+    with open(path, "rb") as file:
+        content = file.read(_FILE_BYTES_MAX + 1)
+    if len(content) > _FILE_BYTES_MAX:
+        raise KeyFileError(f"{path} is over {_FILE_BYTES_MAX} bytes, so it is not a key file")
+    keys = []
+    for number, line in enumerate(content.splitlines(), 1):
+        digits = line.decode(errors="replace").partition("#")[0].replace("\ufeff", " ").strip()
+        if re.fullmatch("[0-9a-fA-F]{64}", digits):
+            keys.append(bytes.fromhex(digits))
+        elif digits:
+            raise KeyFileError(
+                f"{path}, line {number}: a key is 64 hex digits, as `ringway keygen` prints"
+            )
+    if not keys:
+        raise KeyFileError(f"{path} holds no key; make one with `ringway keygen`")
+    return keys

@@ -1,0 +1,78 @@
+"""Where keys lie on the ring, and how a node's share of it changes."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import xxhash
+
+_RING = 1 << 160
+
+
+def to_bytes(data: bytes | str) -> bytes:
+    """Text as UTF-8, and bytes as they are. A number is an error, not that many zeros."""
+    return data.encode() if isinstance(data, str) else memoryview(data).tobytes()
+
+
+def key_id(key: bytes | str) -> int:
+    """A key's position on the 160-bit ring."""
+    return xxhash.xxh3_128_intdigest(to_bytes(key)) << 32
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """The IDs from `start` to just before `end`. It may wrap; `start == end` is the whole ring.
+
+    `key in range` says whether a key lies inside.
+    """
+
+    start: int
+    end: int
+
+    def __contains__(self, key: bytes | str) -> bool:
+        return (key_id(key) - self.start) % _RING < self._width()
+
+    def __repr__(self) -> str:
+        return f"Range(0x{self.start:040x}, 0x{self.end:040x})"
+
+    def _width(self) -> int:
+        return (self.end - self.start) % _RING or _RING
+
+    def without(self, others: Iterable["Range"]) -> Iterator["Range"]:
+        """The parts of this range that none of `others` holds."""
+        width = self._width()
+        cuts = [(width, width)]
+        for other in others:
+            offset = (other.start - self.start) % _RING
+            cuts += [(at, at + other._width()) for at in (offset - _RING, offset) if at < width]
+        reached = 0
+        for cut_start, cut_end in sorted(cuts):
+            if cut_start > reached:
+                yield Range((self.start + reached) % _RING, (self.start + cut_start) % _RING)
+            reached = max(reached, cut_end)
+
+
+@dataclass(frozen=True, slots=True)
+class RangeGained:
+    """The node serves `range` under `epoch`. It may have served it before, under a lower one."""
+
+    range: Range
+    epoch: int
+
+
+@dataclass(frozen=True, slots=True)
+class RangeLost:
+    """The node no longer serves `range`."""
+
+    range: Range
+
+
+RangeEvent = RangeGained | RangeLost
+
+
+def changes(before: Mapping[Range, int], after: Mapping[Range, int]) -> Iterator[RangeEvent]:
+    """What turns one set of ranges with epochs into another, losses first."""
+    for old in before:
+        yield from map(RangeLost, old.without(after))
+    for new, epoch in after.items():
+        unchanged = [old for old, old_epoch in before.items() if old_epoch == epoch]
+        yield from (RangeGained(part, epoch) for part in new.without(unchanged))

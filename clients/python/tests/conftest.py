@@ -1,0 +1,33 @@
+import contextlib
+
+import pytest
+from harness import Cluster
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with contextlib.closing(Cluster(tmp_path)) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def node(cluster):
+    """A cluster of one node, with no handler."""
+    node = cluster.add()
+    cluster.settle()
+    return node
+
+
+@pytest.fixture(scope="session")
+def echo(tmp_path_factory):
+    """A cluster of one node that answers each request with its payload. Tests share it."""
+    with contextlib.closing(Cluster(tmp_path_factory.mktemp("echo"))) as cluster:
+        node = cluster.add("--echo")
+        cluster.settle()
+        yield node
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "sealed"])
+def key_of(request):
+    """Gives the `key_file` with which to reach a node."""
+    return lambda node: node.cluster.key_file if request.param else None

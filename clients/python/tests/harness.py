@@ -1,0 +1,121 @@
+"""Real processes on loopback, each ended by the test that started it."""
+
+import contextlib
+import json
+import os
+import random
+import socket
+import subprocess
+import time
+import urllib.request
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent.parent
+DOCS = PACKAGE.parent.parent / "docs"
+HOST = "127.0.0.1"
+
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# Below the range from which the kernel gives out ports, and never the same one twice.
+_candidates = iter(random.SystemRandom().sample(range(20_000, 32_000, 2), 6000))
+
+
+def free_port():
+    """A port that is free for UDP and TCP, and so is the next one."""
+    for port in _candidates:
+        with contextlib.suppress(OSError):
+            for kind in (socket.SOCK_DGRAM, socket.SOCK_STREAM):
+                for offset in (0, 1):
+                    with socket.socket(socket.AF_INET, kind) as probe:
+                        probe.bind((HOST, port + offset))
+            return port
+    raise RuntimeError("no port is free")
+
+
+def from_environment(name):
+    assert name in os.environ, f"{name} is not set; run these tests with clients/python/check"
+    return os.environ[name]
+
+
+def eventually(condition, what, seconds=60):
+    """Waits for `condition` to return something true. A socket error counts as not yet."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError):
+            if result := condition():
+                return result
+        time.sleep(0.05)
+    raise AssertionError(f"still waiting for {what}")
+
+
+class Node:
+    def __init__(self, cluster, name, flags):
+        self.cluster, self.name = cluster, name
+        self.listen, self.client, self.admin = (f"{HOST}:{free_port()}" for _ in range(3))
+        self.command = [
+            *(cluster.binary, "run", "--name", name, "--shards", "2"),
+            *("--key-file", cluster.key_file, "--data-dir", cluster.directory / name),
+            *("--listen", self.listen, "--advertise", self.listen),
+            *("--client", self.client, "--admin", self.admin, *flags),
+        ]
+        self.start()
+
+    def start(self):
+        self.process = self.cluster.spawn(self.command)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def get(self, path):
+        with _direct.open(f"http://{self.admin}{path}", timeout=10) as response:
+            return response.read().decode()
+
+    def json(self, path):
+        return json.loads(self.get(path))
+
+
+class Cluster:
+    def __init__(self, directory):
+        self.directory = directory
+        self.binary = from_environment("RINGWAY_BINARY")
+        self.key_file = directory / "cluster.key"
+        self.key_file.touch(0o600)
+        self.key_file.write_bytes(subprocess.check_output([self.binary, "keygen"]))
+        self.nodes = []
+        self._processes = []
+
+    def spawn(self, command, **options):
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("RINGWAY_")}
+        self._processes.append(subprocess.Popen(command, env=environment, **options))
+        return self._processes[-1]
+
+    def add(self, *flags):
+        start = ["--join", self.nodes[0].listen] if self.nodes else ["--init"]
+        self.nodes.append(Node(self, f"node-{len(self.nodes)}", [*start, *flags]))
+        return self.nodes[-1]
+
+    def settle(self):
+        """Waits until the live nodes agree on the ring, serve all of it, and are balanced."""
+        live = [node for node in self.nodes if node.process.poll() is None]
+
+        def settled():
+            views = [sorted(m["share"] for m in node.json("/v1/members")) for node in live]
+            statuses = [node.json("/v1/status") for node in live]
+            served = sum(
+                (int(part["end"], 16) - int(part["start"], 16)) % 2**160 or 2**160
+                for status in statuses
+                for part in status["ranges"]
+            )
+            return (
+                all(view == views[0] and len(view) == len(live) for view in views)
+                and max(views[0]) * len(live) <= 1.1
+                and served == 2**160
+                and sum(status["arbiter"] for status in statuses) >= (3 if len(live) >= 3 else 1)
+            )
+
+        eventually(settled, "the ring to settle")
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            process.communicate()

@@ -1,0 +1,116 @@
+"""Runs the code of docs/other-languages.md, from the installed wheel too."""
+
+import asyncio
+import collections
+import itertools
+import re
+import subprocess
+import sys
+import venv
+
+import pytest
+from harness import DOCS, PACKAGE, eventually
+
+import ringway
+
+PAGE = (DOCS / "other-languages.md").read_text()
+PROGRAMS = dict(re.findall(r"```python\n# (\w+\.py)\n(.*?)```", PAGE, re.DOTALL))
+
+
+def command(name, node, python=sys.executable):
+    return [python, "-c", PROGRAMS[name].replace("127.0.0.1:7410", node.client)]
+
+
+def run(name, node, python=sys.executable):
+    directory = node.cluster.directory
+    return subprocess.check_output(
+        command(name, node, python), cwd=directory, text=True, timeout=60
+    )
+
+
+def attach(name, node):
+    """Starts a handler of the manual, and waits until it answers for the node."""
+    node.cluster.spawn(command(name, node))
+
+    def answers(client, key):
+        try:
+            return client.request(key, name_owner=True).owner == node.name
+        except (ringway.NoHandler, ringway.Busy):
+            return False
+
+    keys = (f"probe-{number}" for number in itertools.count())
+    with ringway.Client(node.client) as client:
+        eventually(lambda: answers(client, next(keys)), "the handler to attach")
+
+
+def test_every_program_on_the_page_is_run_here():
+    assert len(PROGRAMS) == PAGE.count("```python")
+    assert set(PROGRAMS) == {"ask.py", "counter.py", "async_counter.py", "async_ask.py", "bare.py"}
+
+
+@pytest.mark.parametrize("handler", ["counter.py", "async_counter.py"])
+def test_the_programs_work_together(node, handler):
+    attach(handler, node)
+    assert run("ask.py", node).startswith("2 ")
+    assert run("bare.py", node) == "3\n"
+    assert run("async_ask.py", node) == "1 1 1\n"
+
+
+def test_the_wheel_works_in_a_fresh_environment(echo, tmp_path):
+    venv.create(tmp_path / "fresh")
+    python = tmp_path / "fresh/bin/python"
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    subprocess.check_call([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, PACKAGE])
+    subprocess.check_call([*pip, "--python", python, "install", *tmp_path.glob("ringway-*.whl")])
+    assert list(tmp_path.glob("fresh/lib/*/site-packages/ringway/py.typed"))
+    assert run("ask.py", echo, python).startswith("hello ")
+    assert run("async_ask.py", echo, python) == "hello hello hello\n"
+
+
+def test_counters_stay_right_while_a_node_is_killed(cluster):
+    nodes = [cluster.add() for _ in range(3)]
+    cluster.settle()
+    for node in nodes:
+        attach("counter.py", node)
+    victim, entry, _ = nodes
+    history = {f"user:{number}": [] for number in range(60)}
+
+    def owners(results):
+        return [result.owner for result in results if isinstance(result, ringway.Reply)]
+
+    async def drive(client, key, results):
+        """Asks until 20 replies have come from a survivor after the kill."""
+        left = 20
+        while left:
+            try:
+                results.append(await client.request(key, name_owner=True))
+                left -= victim.process.poll() is not None and results[-1].owner != victim.name
+            except ringway.RingwayError as error:
+                results.append(error)
+            await asyncio.sleep(0.02)
+
+    async def scenario():
+        async with ringway.AsyncClient(entry.client) as client, asyncio.timeout(90):
+            driving = asyncio.gather(*(drive(client, *item) for item in history.items()))
+            while min(len(owners(results)) for results in history.values()) < 10:
+                await asyncio.sleep(0.05)
+            victim.kill()
+            await driving
+
+    asyncio.run(scenario())
+
+    moved = [key for key, results in history.items() if owners(results)[0] == victim.name]
+    assert 5 < len(moved) < 40
+    errors = collections.Counter()
+    for key, results in history.items():
+        last, doubtful = None, 0
+        for result in results:
+            if isinstance(result, ringway.RingwayError):
+                errors[type(result)] += 1
+                doubtful += result.may_have_been_handled
+                continue
+            stayed = last is not None and last.owner == result.owner
+            assert 1 <= int(result.payload) - (int(last.payload) if stayed else 0) <= 1 + doubtful
+            assert last is None or result.epoch >= last.epoch + (not stayed), key
+            last, doubtful = result, 0
+    assert set(errors) <= {ringway.Timeout, ringway.Busy, ringway.Retry, ringway.LeaseEnded}

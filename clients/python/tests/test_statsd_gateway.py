@@ -1,0 +1,124 @@
+"""PyPI's `statsd` and `datadog`, through three gateways, to three of npm's StatsD servers."""
+
+import collections
+import json
+import re
+import socket
+import time
+
+import pytest
+import statsd
+from datadog.dogstatsd import DogStatsd
+from harness import HOST, eventually, free_port, from_environment
+
+NAMES = 30
+
+
+class StatsdServer:
+    def __init__(self, cluster):
+        self.port, self.admin_port = free_port(), free_port()
+        settings = {
+            **{"address": HOST, "port": self.port},
+            **{"mgmt_address": HOST, "mgmt_port": self.admin_port},
+            **{"backends": [], "flushInterval": 3_600_000, "automaticConfigReload": False},
+        }
+        path = cluster.directory / f"statsd-{self.port}.json"
+        path.write_text(json.dumps(settings))
+        cluster.spawn(["node", from_environment("STATSD_SERVER"), path])
+        eventually(self.counters, "the StatsD server to start")
+
+    def counters(self):
+        with socket.create_connection((HOST, self.admin_port), timeout=30) as connection:
+            connection.sendall(b"counters\n")
+            with connection.makefile() as lines:
+                text = "".join(iter(lambda: lines.readline() or "END\n", "END\n"))
+        return {name: int(count) for name, count in re.findall(r"'([^']+)': (\d+)", text)}
+
+
+class Deployment:
+    def __init__(self, cluster):
+        self.servers = [StatsdServer(cluster) for _ in range(3)]
+        self.gateways = [free_port() for _ in self.servers]
+        self.nodes = [
+            cluster.add("--gateway", f"statsd={HOST}:{port}", "--forward-to", f"{HOST}:{to.port}")
+            for port, to in zip(self.gateways, self.servers, strict=True)
+        ]
+        cluster.settle()
+        self.sent = collections.Counter()
+
+    def send(self, port):
+        """Counts each name up in every way that the two clients can."""
+        plain = statsd.StatsClient(HOST, port)
+        single = DogStatsd(HOST, port, disable_telemetry=True, origin_detection_enabled=False)
+        packed = DogStatsd(HOST, port, disable_telemetry=True, origin_detection_enabled=False)
+        with plain.pipeline() as pipeline, packed:
+            for number in range(NAMES):
+                name = f"app.metric{number}"
+                plain.incr(name, 1)
+                pipeline.incr(name, 10)
+                single.increment(name, 100, tags=["env:a", "zone:b"])
+                packed.increment(name, 1000, tags=["zone:b", "env:a"])
+                self.sent[name] += 1111
+        plain.close()
+        single.close_socket()
+        packed.close_socket()
+
+    def received(self):
+        """Each server's totals by name, whatever the tags."""
+        totals = [collections.Counter() for _ in self.servers]
+        for total, server in zip(totals, self.servers, strict=True):
+            counters = server.counters()
+            assert counters["statsd.bad_lines_seen"] == 0
+            for series, count in counters.items():
+                if series.startswith("app."):
+                    total[series.partition(";")[0]] += count
+        return totals
+
+    def total(self):
+        return sum(self.received(), collections.Counter())
+
+    def wait_for_all(self):
+        eventually(lambda: self.total() >= self.sent, "every line to arrive", seconds=20)
+        assert self.total() == self.sent
+
+
+@pytest.fixture
+def deployment(cluster):
+    return Deployment(cluster)
+
+
+def test_totals_are_exact_and_each_metric_has_one_server(deployment):
+    for _ in range(10):
+        for port in deployment.gateways:
+            deployment.send(port)
+        deployment.wait_for_all()
+    for node, totals in zip(deployment.nodes, deployment.received(), strict=True):
+        owner = {name: node.json(f"/v1/owner?key={name}")["name"] for name in deployment.sent}
+        assert totals == {n: count for n, count in deployment.sent.items() if owner[n] == node.name}
+        assert totals
+
+
+def test_totals_are_exact_while_a_node_leaves(deployment):
+    leaver, staying = deployment.nodes[0], deployment.gateways[1:]
+
+    def send_while(condition):
+        deadline = time.monotonic() + 60
+        while condition():
+            assert time.monotonic() < deadline
+            for port in staying:
+                deployment.send(port)
+            # Reading the totals paces the clients to what the StatsD servers can take.
+            deployment.total()
+            time.sleep(0.01)
+
+    send_while(lambda: not deployment.received()[0])
+    leaver.process.terminate()
+    send_while(lambda: leaver.process.poll() is None)
+    assert leaver.process.returncode == 0
+    deployment.wait_for_all()
+
+    left_behind = deployment.received()[0]
+    for port in staying:
+        deployment.send(port)
+    deployment.wait_for_all()
+    assert deployment.received()[0] == left_behind
