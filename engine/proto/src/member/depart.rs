@@ -146,7 +146,7 @@ impl Ring {
             return;
         }
         if let Some(leaf) = self.leaves.remove(peer.session) {
-            self.leaves.divide(leaf.member.range, cut);
+            self.leaves.divide(now, leaf.member.range, cut);
         }
         for side in Side::BOTH.into_iter().filter(|&side| inherits[side as usize]) {
             let reach = |point| side.distance(self.me.id, point);

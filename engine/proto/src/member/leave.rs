@@ -96,7 +96,7 @@ impl Ring {
         let me = Member { peer: self.me, name: self.name.clone(), range };
         let others = self.leaves.members();
         let cut = cut_between(&me, &others);
-        self.leaves.divide(range, cut);
+        self.leaves.divide(now, range, cut);
         self.spread_leave(now, &me, cut, &[]);
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Hears, Side};
 use crate::{
     Id, Member, Peer, Range, Session, Time,
-    limits::ring::{LEAVES_MAX, LEAVES_PER_SIDE, RELAY_AFTER},
+    limits::ring::{LEAVES_MAX, LEAVES_PER_SIDE, RELAY_AFTER, RESEND},
 };
 
 /// One member of the leaf set.
@@ -212,13 +212,15 @@ impl LeafSet {
         }
     }
 
-    /// Presumes that the two leaves that bordered on `range` have split it at `cut`.
-    pub fn divide(&mut self, range: Range, cut: Id) {
-        for Leaf { member, .. } in &mut self.leaves {
-            let before = member.range;
+    /// Presumes that the two leaves that bordered on `range` have split it at `cut`, until they
+    /// have said so themselves.
+    pub fn divide(&mut self, now: Time, range: Range, cut: Id) {
+        for leaf in &mut self.leaves {
+            let before = leaf.member.range;
             for side in Side::BOTH {
                 if side.edge(before) == side.opposite().edge(range) {
-                    member.range = side.with_edge(member.range, cut);
+                    leaf.member.range = side.with_edge(leaf.member.range, cut);
+                    leaf.due = leaf.due.min(now + RESEND);
                 }
             }
         }
