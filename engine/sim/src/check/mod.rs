@@ -40,8 +40,8 @@ impl Breach {
 pub struct Violation {
     /// The world's seed.
     pub seed: u64,
-    /// The true time.
-    pub at: Duration,
+    /// The true time, if it happened in a [`World`](crate::World).
+    pub at: Option<Duration>,
     /// What went wrong.
     pub breach: Breach,
     /// The trace up to then, if one was kept.
@@ -57,7 +57,8 @@ impl fmt::Display for Violation {
                 writeln!(f, "{line}")?;
             }
         }
-        write!(f, "seed {seed} breaks \"{invariant}\" at {:.6} s: {detail}", at.as_secs_f64())
+        let at = at.map(|at| format!(" at {:.6} s", at.as_secs_f64())).unwrap_or_default();
+        write!(f, "seed {seed} breaks \"{invariant}\"{at}: {detail}")
     }
 }
 

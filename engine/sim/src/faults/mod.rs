@@ -2,6 +2,7 @@
 //!
 //! A seed draws a cluster, starts it under client traffic, and puts it through a storm of faults.
 //! The safety invariants are checked all along. Then the faults stop, and the cluster must mend.
+//! The same seed also runs the lease rules alone against the adversary of [`leases`].
 
 mod calm;
 mod plan;
@@ -16,7 +17,7 @@ use std::{
 use serde::Serialize;
 
 use self::{plan::Plan, storm::Storm};
-use crate::{Error, Violation, World, check::Breach, parallel, require};
+use crate::{Error, Violation, World, check::Breach, leases, parallel, require};
 
 /// Only the first failures are replayed for a trace: they usually share a cause.
 const TRACES_MAX: usize = 3;
@@ -85,7 +86,16 @@ pub fn run(options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<Repo
     let &Options { runs, seed, threads, full_trace } = options;
     require("runs", runs, 1..=u32::MAX.into())?;
     let (mut report, mut violations) = (Report::default(), Vec::new());
-    let work = |index| run_seed(seed.wrapping_add(index), false);
+    let work = |index| {
+        let seed = seed.wrapping_add(index);
+        let totals = run_cluster(seed, false)?;
+        leases::run(seed).map(|()| totals).map_err(|failure| Violation {
+            seed,
+            at: None,
+            breach: Breach::new("lease rules", failure.to_string()),
+            trace: Vec::new(),
+        })
+    };
     parallel::for_each(runs, threads, work, |outcome| {
         match outcome {
             Ok(totals) => report.totals += totals,
@@ -97,7 +107,7 @@ pub fn run(options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<Repo
     violations.sort_by_key(|violation| violation.seed);
     for (index, violation) in violations.into_iter().enumerate() {
         let seed = violation.seed;
-        let traced = (index < TRACES_MAX).then(|| run_seed(seed, true).err()).flatten();
+        let traced = (index < TRACES_MAX).then(|| run_cluster(seed, true).err()).flatten();
         let violation = traced.unwrap_or(violation);
         let story = if full_trace { format!("{violation:#}") } else { violation.to_string() };
         report.failures.push(Failure { seed, invariant: violation.breach.invariant, story });
@@ -106,8 +116,8 @@ pub fn run(options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<Repo
     Ok(report)
 }
 
-/// Runs one seed on this thread. A panic in the protocol is a violation too.
-pub fn run_seed(seed: u64, tracing: bool) -> Result<Totals, Violation> {
+/// Runs one seed's cluster on this thread. A panic in the protocol is a violation too.
+pub fn run_cluster(seed: u64, tracing: bool) -> Result<Totals, Violation> {
     let plan = Plan::draw(seed);
     let mut world = World::new(seed, plan.settings.clone());
     world.set_tracing(tracing);

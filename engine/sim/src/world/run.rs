@@ -114,6 +114,6 @@ impl World {
 
     /// Adds the seed, the time and the trace to a breach.
     pub fn violation(&self, breach: Breach) -> Violation {
-        Violation { seed: self.seed, at: self.now, breach, trace: self.trace().to_vec() }
+        Violation { seed: self.seed, at: Some(self.now), breach, trace: self.trace().to_vec() }
     }
 }
