@@ -123,6 +123,7 @@ pub enum Change {
     RangeLost { start: String, end: String, share: f64, to: Option<SocketAddr> },
     Refused { address: SocketAddr, reason: String },
     Recovered,
+    RecoveryFailed { reason: String },
     Missed { events: u64 },
 }
 
@@ -145,6 +146,7 @@ impl From<Event> for Change {
             },
             Event::Refused { address, reason } => Change::Refused { address, reason },
             Event::Recovered => Change::Recovered,
+            Event::RecoveryFailed(reason) => Change::RecoveryFailed { reason },
         }
     }
 }

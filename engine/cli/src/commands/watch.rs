@@ -56,6 +56,7 @@ fn describe(change: Change) -> String {
         }
         Change::Refused { address, reason } => format!("refused {address}: {reason}"),
         Change::Recovered => "recovered the cluster".into(),
+        Change::RecoveryFailed { reason } => format!("recovery failed: {reason}"),
         Change::Missed { events } => format!("missed {}", output::counted(*events, "event")),
     }
 }
