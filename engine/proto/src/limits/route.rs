@@ -69,6 +69,9 @@ pub const REPAIR_INTERVAL_MIN: Duration = Duration::from_millis(200);
 /// The time between comparisons while all is quiet.
 pub const REPAIR_INTERVAL_MAX: Duration = Duration::from_secs(30);
 
+/// The time between comparisons of a node whose region is wider than its neighbours'.
+pub const REPAIR_INTERVAL_WIDE: Duration = Duration::from_millis(500);
+
 /// How long the table may disagree with the leaf set before the node asks who is right. Most
 /// disagreements are an event on its way.
 pub const REVIEW_DELAY: Duration = Duration::from_millis(200);
@@ -76,7 +79,7 @@ pub const REVIEW_DELAY: Duration = Duration::from_millis(200);
 /// A joiner announces itself after its table copy, but no later than this.
 pub const ANNOUNCE_DELAY_MAX: Duration = Duration::from_secs(1);
 
-/// A copy that nobody answered starts again after this long.
+/// A copy that has stalled starts again after this long.
 pub const COPY_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How often the table's size is set anew.

@@ -6,7 +6,7 @@ use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, Event, Point, Region};
-use crate::{Id, Peer, limits::route::HEADER_BYTES};
+use crate::{Peer, limits::route::HEADER_BYTES};
 
 /// A region of one ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,19 +42,21 @@ pub enum Message {
         /// One for each of a power of two of equal parts.
         digests: Vec<[u8; 4]>,
     },
-    /// All of the sender's online entries in a part whose digests differ.
+    /// The digest of each of the sender's online entries, in a part whose digests differ.
     Bucket {
         /// The part.
         scope: Scope,
-        /// The entries.
-        entries: Vec<Arc<Entry>>,
+        /// The digests.
+        digests: Vec<[u8; 4]>,
     },
-    /// The answer to a bucket.
+    /// The answer to a bucket, or to corrections.
     Corrections {
-        /// What the bucket lacked.
+        /// The part.
+        scope: Scope,
+        /// What the receiver lacks.
         events: Vec<Event>,
-        /// Nodes in the bucket that the sender has no current word of.
-        doubted: Vec<Id>,
+        /// The digests of the entries that the sender lacks.
+        wanted: Vec<[u8; 4]>,
     },
     /// Asks for the reply with the same ticket.
     Request(u16, Request),

@@ -1,11 +1,11 @@
 //! Filling a region: page by page, or by a filter over the saved table (F1, F3).
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{Tables, lookup::Goal, requests::Purpose};
 use crate::{
     Id, Peer, Range, Time,
-    limits::route::{COPY_RETRY_INTERVAL, EVENT_BYTES_MAX, TRIES},
+    limits::route::{COPY_RETRY_INTERVAL, EVENT_BYTES_MAX, REPORT_INTERVAL, TRIES},
     route::{
         Entry, Event, Point, Region, Reply, Request, Scope,
         filter::{Filter, fingerprint},
@@ -17,7 +17,7 @@ use crate::{
 /// The entries behind each digest that comes with a filter: about one page.
 const ENTRIES_A_DIGEST: usize = 16;
 /// Tries in a row without progress, after which repair is left to do the rest.
-const FAILURES_MAX: u8 = 30;
+const FAILURES_MAX: u8 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Step {
@@ -46,6 +46,11 @@ impl Copy {
     fn new(step: Step, region: Region) -> Copy {
         let (parts, cursor) = (vec![region], region.range().start);
         Copy { step, parts, cursor, source_is_nearest: false, failures: 0, retry_at: Time::ZERO }
+    }
+
+    /// Short at first, since a source that refuses is most often a joiner itself.
+    fn backoff(&self) -> Duration {
+        REPORT_INTERVAL * (1 << self.failures.min(FAILURES_MAX))
     }
 
     /// Goes on at `next`, or with the next part if that is not ahead in this one.
@@ -106,13 +111,15 @@ impl Tables {
         for ring in self.store.rings() {
             let now = self.now;
             if let Some(copy) = self.lane(ring).copy.as_mut().filter(|copy| copy.retry_at <= now) {
-                copy.retry_at = now + COPY_RETRY_INTERVAL;
+                copy.retry_at = now + COPY_RETRY_INTERVAL + copy.backoff();
                 copy.failures += 1;
                 let (cursor, failures) = (copy.cursor, copy.failures);
                 if failures > if self.leaves.is_empty() { TRIES } else { FAILURES_MAX } {
                     self.end_copy(ring, None);
-                } else if let Some(leaf) =
-                    self.rng.choice(&self.leaves).filter(|_| ring == 0 && failures % 2 == 0)
+                } else if let Some(leaf) = self
+                    .rng
+                    .choice(&self.leaves)
+                    .filter(|_| ring == 0 && (self.store.bits() == 0 || failures % 2 == 0))
                 {
                     self.ask_source(ring, *leaf);
                 } else {
@@ -179,7 +186,7 @@ impl Tables {
                 entries.into_iter().for_each(|entry| drop(self.learn(&Event::Online(entry))));
             }
             (_, None) => return copy.retry_at = now,
-            (_, Some(_)) => return,
+            (_, Some(_)) => return copy.retry_at = now + copy.backoff(),
         }
         self.ask_source(ring, source);
     }
@@ -224,8 +231,16 @@ impl Tables {
         self.find_contacts(ring);
     }
 
+    /// Whether this node can give a copy. One that has waited long for its own gives what it has,
+    /// or nodes that copy from each other would wait for good.
+    fn is_source(&self, ring: u8) -> bool {
+        let is_new = self.lanes[usize::from(ring)].copy.is_some() && self.now < self.announce_by;
+        !is_new && self.has_budget(0.0)
+    }
+
     pub(super) fn handle_recall(&self, scope: Scope) -> Reply {
-        if !self.store.scope(scope.ring).region.covers(scope.region) || !self.has_budget(0.0) {
+        if !self.store.scope(scope.ring).region.covers(scope.region) || !self.is_source(scope.ring)
+        {
             return Reply::Refused;
         }
         let entries = self.store.within(scope.ring, scope.region.range());
@@ -242,7 +257,7 @@ impl Tables {
 
     pub(super) fn handle_fetch(&self, scope: Scope, from: Id) -> Reply {
         let own = self.store.scope(scope.ring).region;
-        if !self.has_budget(0.0) || !scope.region.contains(from) {
+        if !self.is_source(scope.ring) || !scope.region.contains(from) {
             return Reply::Refused;
         }
         if !own.contains(from) {

@@ -19,6 +19,8 @@ use crate::{
 pub(super) const BUDGET_SHARE: f64 = 0.5;
 /// For how many seconds floods may run at the whole budget.
 const BURST_SECONDS: usize = 10;
+/// Relays wait while the bucket holds less than this share. Others flood the same events.
+const RESERVE: f64 = 0.5;
 
 #[derive(Debug, Default)]
 pub(super) struct Flood {
@@ -52,7 +54,7 @@ impl Tables {
         if self.lane(ring).flood.relays.is_empty() {
             return Time::NEVER;
         }
-        let due = self.budget_at(0.0).max(self.lane(ring).flood.next_at);
+        let due = self.budget_at(RESERVE).max(self.lane(ring).flood.next_at);
         if now < due {
             return due;
         }
@@ -106,8 +108,11 @@ impl Tables {
         match self.config.spread {
             Spread::Flood => true,
             Spread::Tree => false,
-            Spread::Auto => (self.flood_burst().checked_sub(self.flood_cost(ring, events)))
-                .is_some_and(|room| self.flood_load.wait(self.now, room).is_zero()),
+            // A budget that a few floods would use up is better kept for waves.
+            Spread::Auto => {
+                self.flood_cost(ring, events) <= self.config.budget as usize
+                    && self.flood_load.wait(self.now, self.flood_burst()).is_zero()
+            }
         }
     }
 

@@ -15,7 +15,8 @@ mod view;
 use std::{collections::VecDeque, sync::Arc};
 
 use super::{
-    Entry, Life, Message, Point, TableConfig, budget::Bucket, queue::Queue, saved, store::Store,
+    Entry, Life, Message, Point, Spread, TableConfig, budget::Bucket, queue::Queue, saved,
+    store::Store,
 };
 use crate::{
     Contact, Id, Member, Peer, Range, Time,
@@ -150,6 +151,7 @@ impl Tables {
         if !peers.clone().eq(self.leaves.iter().copied()) {
             self.leaves = peers.collect();
             self.review_soon();
+            self.repair_after_change();
             self.settle();
         }
     }
@@ -179,6 +181,15 @@ impl Tables {
         self.lanes.iter().all(is_idle) && !self.requests.carries_events()
     }
 
+    /// Changes the budget, and how events travel within it, and fills the bucket.
+    pub fn set_budget(&mut self, now: Time, budget: u32, spread: Spread) {
+        self.now = now;
+        (self.config.budget, self.config.spread) = (budget, spread);
+        self.bucket = Bucket::new(budget.into());
+        self.flood_load = Bucket::new(f64::from(budget) * flood::BUDGET_SHARE);
+        self.settle();
+    }
+
     /// Takes a message.
     pub fn handle(&mut self, now: Time, from: Contact, message: Message) {
         self.now = now;
@@ -193,9 +204,9 @@ impl Tables {
             Message::Report(events) => self.handle_report(from, &events),
             Message::Wave(wave) => self.handle_wave(&wave),
             Message::Digests { scope, digests } => self.handle_digests(from, scope, &digests),
-            Message::Bucket { scope, entries } => self.handle_bucket(from, scope, &entries),
-            Message::Corrections { events, doubted } => {
-                self.handle_corrections(from, events, &doubted)
+            Message::Bucket { scope, digests } => self.handle_bucket(from, scope, &digests),
+            Message::Corrections { scope, events, wanted } => {
+                self.handle_corrections(from, scope, &events, &wanted)
             }
         }
         self.settle();

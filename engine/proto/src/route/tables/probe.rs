@@ -5,9 +5,9 @@
 
 use super::{Tables, requests::Purpose};
 use crate::{
-    Id, Peer, Range, Route, Time,
+    Contact, Id, Peer, Range, Route, Time,
     limits::route::{HEADER_BYTES, LEAVES_A_SIDE, REPORT_INTERVAL, REVIEW_DELAY},
-    route::{Event, Reply, Request},
+    route::{Event, Life, Message, Reply, Request},
 };
 
 /// The share of the budget for following up redirects.
@@ -17,6 +17,8 @@ const REDIRECT_SHARE: f64 = 0.05;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Silence {
     Nothing,
+    /// The node that called this life online should ask too.
+    Tell(Contact, Life),
     /// It is gone, as others already believe.
     Gone,
     /// It is gone, and the region must be told.
@@ -75,6 +77,11 @@ impl Tables {
         let entry = self.store.get(peer.id).filter(|entry| entry.peer == peer);
         match (silence, entry.map(|entry| entry.gone())) {
             (Silence::Announce, _) => self.bury(peer),
+            (Silence::Tell(holder, life), None) => {
+                let (scope, events) =
+                    (self.store.scope(0), vec![Event::Gone { id: peer.id, life }]);
+                self.send(holder, Message::Corrections { scope, events, wanted: Vec::new() });
+            }
             (Silence::Gone, Some(gone)) => drop(self.learn(&gone)),
             _ => {}
         }
@@ -126,14 +133,16 @@ impl Tables {
         self.review_at = self.review_at.min(self.now + REVIEW_DELAY);
     }
 
-    /// Probes the leaves that the table lacks, and the entries that the leaf set should have.
+    /// Probes the leaves that the table calls gone, and the entries that the leaf set should have.
     pub(super) fn review(&mut self) -> Time {
         if self.now < self.review_at {
             return self.review_at;
         }
         self.review_at = Time::NEVER;
         for leaf in self.leaves.clone() {
-            self.probe_if_missing(leaf);
+            if matches!(self.store.state(leaf.id), Some(Event::Gone { .. })) {
+                self.probe_if_missing(leaf);
+            }
         }
         let [before, after] = self.empty_arcs();
         let before = self.store.within(0, before).rev().take(2 * LEAVES_A_SIDE);

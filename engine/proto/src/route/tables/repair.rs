@@ -1,15 +1,18 @@
 //! Finding and mending differences between two tables (E6).
 //!
 //! Neither side keeps state. Each answers digests that differ from its own with finer ones, until
-//! a part is small enough to send whole.
+//! a part is small enough to list.
 
 use std::{sync::Arc, time::Duration};
 
 use super::{Tables, probe::Silence};
 use crate::{
-    Contact, Id, Peer, Time,
-    limits::route::{HEADER_BYTES, REPAIR_INTERVAL_MAX, REPAIR_INTERVAL_MIN},
-    route::{Entry, Event, Message, Region, Scope},
+    Contact, Peer, Time,
+    limits::route::{
+        EVENT_BYTES_MAX, HEADER_BYTES, REPAIR_INTERVAL_MAX, REPAIR_INTERVAL_MIN,
+        REPAIR_INTERVAL_WIDE,
+    },
+    route::{Entry, Event, Message, Region, Scope, message::encoded_bytes},
 };
 
 /// The share of the budget for comparing digests that turn out equal.
@@ -18,8 +21,8 @@ const BUDGET_SHARE: f64 = 0.04;
 const RESERVE: f64 = 0.25;
 /// Each round cuts a part into 2^4.
 const CUT_BITS: u32 = 4;
-/// A part with no more entries than this is sent whole. They fit a datagram with any names.
-const BUCKET_ENTRIES_MAX: usize = 8;
+/// A part with no more entries than this is listed, which is cheaper than another round.
+const BUCKET_ENTRIES_MAX: usize = 32;
 /// Differing parts followed up from one message, so that very unlike tables cause no burst.
 const FOLLOWED_MAX: usize = 8;
 
@@ -46,15 +49,18 @@ impl Tables {
 
     /// A change is when a table is most likely to have missed something.
     pub(super) fn repair_after_change(&mut self) {
-        self.repair.interval = self.repair_floor();
-        self.repair.due = self.repair.due.min(self.now + self.repair.interval);
+        self.repair_within(self.repair_floor());
     }
 
     /// There is reason to think the table wrong. On a short budget events are slow, and the wait
     /// grows with it, so as not to chase those that are on their way.
     pub(super) fn repair_after_mismatch(&mut self) {
-        self.repair.interval = (self.repair_floor() / 4).max(REPAIR_INTERVAL_MIN);
-        self.repair.due = self.repair.due.min(self.now + self.repair.interval);
+        self.repair_within((self.repair_floor() / 4).max(REPAIR_INTERVAL_MIN));
+    }
+
+    fn repair_within(&mut self, interval: Duration) {
+        self.repair.interval = self.repair.interval.min(interval / 2);
+        self.repair.due = self.repair.due.min(self.now + interval);
     }
 
     /// Sends this node's digest to one member, when it is time.
@@ -68,6 +74,9 @@ impl Tables {
         // In case the last review's probes were all lost, or its suspects have died since.
         self.review_at = self.now;
         self.review();
+        if self.has_budget(RESERVE) {
+            self.leaves.clone().into_iter().for_each(|leaf| self.probe_if_missing(leaf));
+        }
 
         let chosen = self.repair.partner.take().and_then(|partner| {
             let ring = self.store.rings().find(|&ring| self.store.ring_covers(ring, partner.id))?;
@@ -82,7 +91,8 @@ impl Tables {
     }
 
     fn random_member(&mut self) -> Option<(u8, Peer)> {
-        let ring = self.rng.u8(self.store.rings());
+        // The base ring matters most: its entries name owners.
+        let ring = if self.rng.bool() { 0 } else { self.rng.u8(self.store.rings()) };
         let point = self.store.scope(ring).region.at(self.rng.u64(..));
         let mut peers = self.store.round_from(ring, point).map(|(_, entry)| entry.peer);
         Some((ring, peers.find(|peer| peer.id != self.my_id())?))
@@ -111,6 +121,10 @@ impl Tables {
             }
             return;
         }
+        if bits == 0 && scope != own {
+            // No events come from the part of this node's region that its neighbours leave out.
+            self.repair_within(self.repair_floor().max(REPAIR_INTERVAL_WIDE));
+        }
         let mine = self.store.digests(scope, bits);
         let mut differing: Vec<usize> =
             (0..mine.len()).filter(|&at| mine[at] != theirs[at]).collect();
@@ -121,75 +135,101 @@ impl Tables {
         }
     }
 
-    /// The entries of `scope`, unless it takes finer digests first.
-    fn small_bucket(&self, scope: Scope) -> Option<Vec<Arc<Entry>>> {
-        let entries = self.store.within(scope.ring, scope.region.range());
+    /// The entries of `scope` with their digests, unless it takes finer digests first.
+    fn small_bucket(&self, scope: Scope) -> Option<Vec<([u8; 4], Arc<Entry>)>> {
+        let entries =
+            self.store.within(scope.ring, scope.region.range()).take(BUCKET_ENTRIES_MAX + 1);
+        let entries: Vec<_> = entries
+            .map(|(_, entry)| (entry.digest(scope.ring).to_le_bytes(), entry.clone()))
+            .collect();
         let can_cut = scope.region.bits() + CUT_BITS <= Region::BITS_MAX;
-        let limit = if can_cut { BUCKET_ENTRIES_MAX + 1 } else { 32 * BUCKET_ENTRIES_MAX };
-        let entries: Vec<_> = entries.take(limit).map(|(_, entry)| entry.clone()).collect();
         (entries.len() <= BUCKET_ENTRIES_MAX || !can_cut).then_some(entries)
     }
 
     fn narrow(&mut self, to: Contact, scope: Scope) {
         match self.small_bucket(scope) {
-            Some(entries) => self.send(to, Message::Bucket { scope, entries }),
+            Some(entries) => {
+                let digests = entries.into_iter().map(|(digest, _)| digest).collect();
+                self.send(to, Message::Bucket { scope, digests });
+            }
             None => self.send_digests(to, scope, CUT_BITS),
         }
     }
 
-    pub(super) fn handle_bucket(&mut self, from: Contact, scope: Scope, theirs: &[Arc<Entry>]) {
-        if !self.may_repair(scope.ring) || !self.store.scope(scope.ring).region.covers(scope.region)
-        {
+    fn may_correct(&self, scope: Scope) -> bool {
+        self.may_repair(scope.ring) && self.store.scope(scope.ring).region.covers(scope.region)
+    }
+
+    pub(super) fn handle_bucket(&mut self, from: Contact, scope: Scope, theirs: &[[u8; 4]]) {
+        if !self.may_correct(scope) || theirs.len() > BUCKET_ENTRIES_MAX + 1 {
             return;
         }
         let Some(mine) = self.small_bucket(scope) else {
             return self.send_digests(from, scope, CUT_BITS);
         };
         self.repair_after_mismatch();
-        let is_listed = |entry: &Entry| {
-            theirs.iter().any(|other| {
-                other.peer == entry.peer && (other.life, other.moves) >= (entry.life, entry.moves)
-            })
-        };
-        let unlisted = mine.into_iter().filter(|entry| !is_listed(entry));
-        let (mut events, mut doubted): (Vec<_>, Vec<_>) =
-            (unlisted.map(Event::Online).collect(), Vec::new());
-        for entry in theirs.iter().take(32 * BUCKET_ENTRIES_MAX) {
-            self.consider(from, &Event::Online(entry.clone()));
-            match self.store.state(entry.peer.id) {
-                Some(Event::Online(_)) => {}
-                Some(gone @ Event::Gone { life, .. }) if life >= entry.life => events.push(gone),
-                _ => doubted.push(entry.peer.id),
-            }
-        }
-        if !events.is_empty() || !doubted.is_empty() {
-            self.send(from, Message::Corrections { events, doubted });
+        let wanted = theirs.iter().filter(|&digest| mine.iter().all(|(own, _)| own != digest));
+        let wanted = wanted.copied().collect();
+        let unlisted = mine.into_iter().filter(|(digest, _)| !theirs.contains(digest));
+        self.correct(
+            from,
+            scope,
+            unlisted.map(|(_, entry)| Event::Online(entry)).collect(),
+            wanted,
+        );
+    }
+
+    /// Sends as many of `events` as fit a message. The next round brings the rest.
+    fn correct(&mut self, to: Contact, scope: Scope, mut events: Vec<Event>, wanted: Vec<[u8; 4]>) {
+        self.rng.shuffle(&mut events);
+        let mut bytes = encoded_bytes(&wanted);
+        events.retain(|event| {
+            bytes += encoded_bytes(event);
+            bytes <= EVENT_BYTES_MAX
+        });
+        if !events.is_empty() || !wanted.is_empty() {
+            self.send(to, Message::Corrections { scope, events, wanted });
         }
     }
 
-    pub(super) fn handle_corrections(&mut self, from: Contact, events: Vec<Event>, doubted: &[Id]) {
-        events.iter().for_each(|event| self.consider(from, event));
-        for &id in doubted {
-            if let Some(entry) = self.store.get(id) {
-                self.probe(entry.peer, None, Silence::Gone);
-            }
+    pub(super) fn handle_corrections(
+        &mut self,
+        from: Contact,
+        scope: Scope,
+        events: &[Event],
+        wanted: &[[u8; 4]],
+    ) {
+        let mut answers: Vec<Event> =
+            events.iter().filter_map(|event| self.consider(from, event)).collect();
+        if !wanted.is_empty() && self.may_correct(scope) {
+            let mine = self.small_bucket(scope).into_iter().flatten();
+            let mine = mine.filter(|(digest, _)| wanted.contains(digest));
+            answers.extend(mine.map(|(_, entry)| Event::Online(entry)));
         }
+        self.correct(from, scope, answers, Vec::new());
     }
 
     /// Takes another table's word, but asks the subject before calling it online or gone. That
-    /// table may be far behind, or may have been on the other side of a partition.
-    fn consider(&mut self, from: Contact, event: &Event) {
-        let Some(id) = self.store.subject(event) else { return };
-        match (event, self.store.get(id).cloned()) {
-            (Event::Online(entry), None) if from.session != Some(entry.peer.session) => {
-                self.probe_if_missing(entry.peer);
+    /// table may be far behind, or may have been on the other side of a partition. Returns what
+    /// that table should be told.
+    fn consider(&mut self, from: Contact, event: &Event) -> Option<Event> {
+        let id = self.store.subject(event).filter(|&id| self.store.covers(id))?;
+        match (event, self.store.state(id)) {
+            (Event::Online(entry), Some(gone @ Event::Gone { life, .. })) if life >= entry.life => {
+                return Some(gone);
             }
-            (Event::Gone { life, .. }, Some(entry))
+            (Event::Online(entry), None | Some(Event::Gone { .. }))
+                if from.session != Some(entry.peer.session) =>
+            {
+                self.probe(entry.peer, None, Silence::Tell(from, entry.life));
+            }
+            (Event::Gone { life, .. }, Some(Event::Online(entry)))
                 if *life >= entry.life && id != self.my_id() =>
             {
                 self.probe(entry.peer, Some(event.clone()), Silence::Gone);
             }
             _ => drop(self.learn(event)),
         }
+        None
     }
 }

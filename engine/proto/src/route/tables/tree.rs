@@ -9,7 +9,7 @@ use std::{mem, sync::Arc, time::Duration};
 use super::{Tables, requests::Purpose};
 use crate::{
     Id, Peer, Range, Time,
-    limits::route::{HEADER_BYTES, REPORT_INTERVAL, TAKE_OVERS_MAX, TREE_FAN_OUT},
+    limits::route::{HEADER_BYTES, LEAVES_A_SIDE, REPORT_INTERVAL, TAKE_OVERS_MAX, TREE_FAN_OUT},
     route::{
         Event, Message, Point, Reply, Request, Wave,
         message::encoded_bytes,
@@ -114,6 +114,7 @@ impl Tables {
         let turn = self.lane(ring).tree.turn.wrapping_add(self.rng.u16(1..));
         let wave = Wave { ring, turn, events };
         self.count_wave(&wave);
+        self.pass_to_newcomers(&wave);
         self.split(&wave, self.store.scope(ring).region.range(), TREE_FAN_OUT);
     }
 
@@ -134,6 +135,23 @@ impl Tables {
         if self.store.rings().contains(&wave.ring) && self.lane(wave.ring).tree.turn != wave.turn {
             self.count_wave(wave);
             self.pass_collected_on(wave.ring);
+            self.pass_to_newcomers(wave);
+        }
+    }
+
+    /// A joiner is in no tree until it has been announced, and must not miss the waves until then.
+    fn pass_to_newcomers(&mut self, wave: &Wave) {
+        let me = self.my_id();
+        let is_new =
+            |leaf: &Peer| self.store.ring_covers(0, leaf.id) && self.store.state(leaf.id).is_none();
+        if wave.ring == 0 && self.adjacent_leaves().is_some_and(|[_, after]| is_new(&after)) {
+            let mut following = self.leaves.clone();
+            following.sort_unstable_by_key(|leaf| leaf.id - me);
+            let newcomers: Vec<Peer> =
+                following.into_iter().take(LEAVES_A_SIDE).take_while(is_new).collect();
+            for newcomer in newcomers {
+                self.send(newcomer.contact(), Message::Wave(wave.clone()));
+            }
         }
     }
 
