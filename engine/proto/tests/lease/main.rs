@@ -1,0 +1,10 @@
+//! The fence layer, rule by rule. `docs/guarantees.md` defines the labels.
+
+mod arbiter;
+mod desk;
+mod holder;
+mod hostile;
+mod keys;
+mod net;
+mod recovery;
+mod roster;

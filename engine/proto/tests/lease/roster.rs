@@ -1,0 +1,236 @@
+//! C1-C5, and what they add up to for a whole cluster.
+
+use std::time::Duration;
+
+use ringway_proto::{
+    Epoch, Incarnation, Range,
+    lease::{Ballot, Body, Claim, Promise, Roster},
+    limits::lease::{HOLD, LEAVE_STALL},
+};
+
+use crate::{
+    desk::{Desk, address, claim, keys, ms},
+    net::{Net, share},
+};
+
+fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+fn ballot(round: u64) -> Ballot {
+    Ballot { round, proposer: Incarnation(77) }
+}
+
+#[test]
+fn c1_votes_survive_a_restart() {
+    let mut desk = Desk::new(&[0, 1, 2]);
+    desk.wait(HOLD);
+    let next = desk.roster(2, &[0, 1]);
+    assert_eq!(desk.tell(1, Body::Accept(ballot(5), next.clone())), [Body::Accepted(ballot(5))]);
+    desk.restart_at(address(0));
+    assert_eq!(desk.tell(2, Body::Prepare(ballot(6))), [], "it is silent after a start");
+    desk.wait(HOLD);
+    assert_eq!(desk.tell(2, Body::Prepare(ballot(4))), [Body::Outbid(ballot(5))]);
+    let [Body::Promise(promise)] = &desk.tell(2, Body::Prepare(ballot(6)))[..] else { panic!() };
+    assert_eq!(promise.accepted, Some((ballot(5), next)));
+}
+
+/// What seat 0 of three proposes on leaving, if seat 1 promises with these and seat 2 with nothing.
+fn proposal(accepted: impl Fn(&Desk) -> Option<(Ballot, Roster)>, high: u64) -> (Desk, Roster) {
+    let mut desk = Desk::new(&[0, 1, 2]);
+    desk.call(|fence, now| fence.set_leaving(now));
+    let ballot = loop {
+        if let Some((_, Body::Prepare(ballot))) =
+            desk.sent.iter().rfind(|s| matches!(s.1, Body::Prepare(_)))
+        {
+            break *ballot;
+        }
+        if !desk.sent.is_empty() {
+            desk.grant_last();
+        }
+        desk.wait(ms(10));
+    };
+    let promise =
+        |accepted, high| Body::Promise(Promise { ballot, accepted, high: Epoch(high), heard: 0 });
+    let mut requests = desk.tell(1, promise(accepted(&desk), high));
+    requests.extend(desk.tell(2, promise(None, 0)));
+    let [Body::Accept(_, roster)] = &requests[..] else { panic!("{requests:?}") };
+    (desk, roster.clone())
+}
+
+#[test]
+fn c1_a_proposer_takes_over_an_accepted_proposal() {
+    let (desk, proposed) = proposal(|desk| Some((ballot(0), desk.roster(2, &[0, 1]))), 9);
+    assert_eq!(proposed, desk.roster(2, &[0, 1]));
+}
+
+#[test]
+fn c4_the_floor_is_the_highest_epoch_promised() {
+    let (desk, proposed) = proposal(|_| None, 9);
+    assert_eq!(proposed, Roster { floor: Epoch(9), ..desk.roster(2, &[1, 2]) });
+}
+
+#[test]
+fn c3_a_seat_votes_only_after_a_hold_on_its_roster() {
+    let mut desk = Desk::new(&[0, 1, 2]);
+    desk.wait(HOLD);
+    desk.adopt(desk.roster(2, &[0, 1]));
+    desk.wait(HOLD - ms(1));
+    assert_eq!(desk.tell(1, Body::Prepare(ballot(1))), []);
+    desk.wait(ms(1));
+    assert!(matches!(desk.tell(1, Body::Prepare(ballot(1)))[..], [Body::Promise(_)]));
+}
+
+#[test]
+fn c2_c5_the_roster_grows_one_seat_at_a_time_without_an_outage() {
+    for (nodes, seats) in [(1, 1), (2, 1), (3, 3), (4, 3), (5, 5), (9, 5)] {
+        let mut net = Net::founded(nodes);
+        net.steady = net.running();
+        for size in 2..=seats {
+            net.run_until(ms(2500), |net| net.seats().len() != size - 1);
+            assert_eq!(net.seats().len(), size);
+        }
+        net.run(secs(10));
+        assert_eq!(net.seats().len(), seats);
+        assert_eq!(net.fence(nodes - 1).failures_tolerated(net.now), seats / 2);
+    }
+}
+
+#[test]
+fn c5_a_dead_seat_is_replaced_and_no_live_one_is_dropped() {
+    for (nodes, seats) in [(3, 1), (4, 3), (5, 3), (6, 5)] {
+        let mut net = Net::grown(nodes);
+        net.steady = net.running();
+        let before = net.seats();
+        net.kill(0);
+        net.run(secs(4));
+        assert_eq!(net.seats(), before);
+        assert_eq!(net.fence(1).failures_tolerated(net.now), before.len() / 2 - 1);
+        net.run(secs(8));
+        assert!(net.seats().len() == seats && !net.seats().contains(&0), "{:?}", net.seats());
+    }
+}
+
+#[test]
+fn c5_a_seat_that_one_node_cannot_hear_keeps_its_place() {
+    let mut net = Net::grown(3);
+    net.steady = net.running();
+    let number = net.fence(0).roster_number();
+    net.cuts = vec![(0, 1), (1, 0)];
+    net.run(secs(30));
+    assert_eq!(net.fence(2).roster_number(), number);
+}
+
+#[test]
+fn c5_a_wiped_seat_comes_back_as_a_new_one() {
+    let mut net = Net::grown(3);
+    net.steady = vec![1, 2];
+    net.disks[0] = None;
+    net.start(0);
+    net.run_until(secs(12), |net| net.fence(0).is_arbiter() && net.seats().len() == 3);
+}
+
+#[test]
+fn c5_a_node_that_no_longer_answers_is_not_seated() {
+    let mut desk = Desk::new(&[0]);
+    desk.wait(HOLD);
+    for node in 1..3 {
+        desk.ask(node, Claim { eligible: true, ..claim(node, 1, keys(0, 0)) });
+    }
+    desk.wait(secs(5));
+    assert!(desk.sent.iter().any(|sent| matches!(sent.1, Body::Prepare(_))));
+    assert_eq!(desk.fence.roster(), Some(&desk.roster(1, &[0])));
+}
+
+#[test]
+fn a_leaver_does_not_strand_the_rest_with_a_seat_that_has_just_died() {
+    let mut net = Net::grown(3);
+    net.steady = net.running();
+    net.kill(2);
+    net.stop(&[0]);
+    net.run(secs(10));
+    assert_eq!(net.seats(), [1]);
+}
+
+#[test]
+fn rolling_restarts_never_interrupt_a_lease() {
+    for nodes in 2..=7 {
+        for rest in [ms(0), ms(700), secs(6)] {
+            let mut net = Net::grown(nodes);
+            for node in (0..nodes).cycle().take(2 * nodes) {
+                net.steady = net.running();
+                assert!(net.stop(&[node]) < secs(7), "{nodes} nodes");
+                net.start(node);
+                net.run_until(ms(10), Net::all_serve);
+                net.run(rest);
+            }
+        }
+    }
+}
+
+#[test]
+fn all_seats_can_leave_at_once() {
+    let mut net = Net::grown(8);
+    net.steady = net.running();
+    net.stop(&net.seats());
+    net.run(secs(10));
+    assert_eq!(net.seats().len(), 3);
+}
+
+#[test]
+fn a_leaver_that_nobody_can_replace_gives_up_and_keeps_its_seat() {
+    let mut desk = Desk::new(&[0]);
+    desk.call(|fence, now| fence.set_leaving(now));
+    for seq in 1..=LEAVE_STALL.as_secs() {
+        desk.ask(1, claim(1, seq, keys(0, 9)));
+        assert!(!desk.fence.may_exit(desk.now));
+        desk.wait(secs(1));
+    }
+    assert!(desk.fence.may_exit(desk.now) && desk.fence.is_arbiter());
+}
+
+#[test]
+fn a_whole_cluster_comes_back_however_it_was_stopped() {
+    let stops: [fn(&mut Net); 3] = [
+        |net| net.running().into_iter().for_each(|node| net.kill(node)),
+        |net| assert!(net.stop(&net.running()) < ms(10)),
+        |net| net.running().into_iter().for_each(|node| _ = net.stop(&[node])),
+    ];
+    for nodes in [1, 2, 3, 5, 7] {
+        for stop in stops {
+            let mut net = Net::grown(nodes);
+            let epoch = |net: &Net| net.fence(0).served()[0].epoch;
+            let before = epoch(&net);
+            stop(&mut net);
+            (0..nodes).for_each(|node| net.start(node));
+            net.run_until(ms(2700), Net::all_serve);
+            assert!(epoch(&net) > before);
+        }
+    }
+}
+
+#[test]
+fn keys_move_in_milliseconds_when_given_and_after_a_hold_when_not() {
+    let both = Range::new(share(3).start, share(4).end);
+    let has_both = |net: &Net| net.fence(3).served().len() == 2;
+    let mut net = Net::grown(5);
+    net.call(3, |fence, now| fence.set_intent(now, Some(both)));
+    net.run(Duration::from_micros(100));
+    net.call(4, |fence, now| fence.set_intent(now, None));
+    net.run_until(ms(3), has_both);
+
+    let mut net = Net::grown(5);
+    let lease_end = net.fence(4).served()[0].until;
+    net.kill(4);
+    net.call(3, |fence, now| fence.set_intent(now, Some(both)));
+    net.run_until(ms(2100), has_both);
+    assert!(net.now >= lease_end);
+}
+
+#[test]
+fn a_steady_node_costs_about_a_kilobyte_a_second() {
+    let mut net = Net::grown(10);
+    net.bytes_sent = 0;
+    net.run(secs(10));
+    assert!(net.bytes_sent / 10 / 10 < 1200, "{}", net.bytes_sent / 100);
+}
