@@ -1,0 +1,215 @@
+//! The bench on which real processes are started, placed on cores, loaded and timed.
+
+mod cluster;
+mod echo;
+pub mod membership;
+mod process;
+mod tools;
+
+use std::{
+    env,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::OnceLock,
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+pub use cluster::Cluster;
+pub use echo::Echo;
+use nix::{
+    sched::{CpuSet, sched_setaffinity},
+    unistd::Pid,
+};
+pub use process::{Process, free_address, wait_until};
+use ringway_loadgen::{Hooks, Plan};
+use serde::{Deserialize, Serialize};
+pub use tools::Tool;
+
+use crate::{
+    data::{Figures, figures},
+    sections,
+};
+
+#[derive(clap::Args)]
+#[group(id = "lab")]
+pub struct Options {
+    /// The ringway binary to measure [default: built from this checkout]
+    #[arg(long, value_name = "PATH")]
+    ringway: Option<PathBuf>,
+    /// How often each case is measured
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// The length of one measurement
+    #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
+    time: Duration,
+    /// Let the scheduler place the generator and the servers
+    #[arg(long)]
+    unpinned: bool,
+    /// The StatsD project's proxy.js, from `npm install --prefix target statsd`
+    #[arg(long, value_name = "PATH")]
+    statsd_proxy: Option<PathBuf>,
+}
+
+/// The other programs that this one can be.
+#[derive(clap::Subcommand)]
+pub enum Role {
+    /// Be the bare UDP echo
+    Echo {
+        address: SocketAddr,
+        /// Move many datagrams a call, with GRO and GSO
+        #[arg(long)]
+        offloads: bool,
+    },
+    #[command(hide = true)]
+    Foca(membership::FocaMember),
+    #[command(hide = true)]
+    Failover(membership::Trial),
+    #[command(hide = true)]
+    Routine(sections::RoutineThreads),
+}
+
+impl Role {
+    pub fn play(self, options: Options) -> Result<()> {
+        match self {
+            Role::Echo { address, offloads } => echo::serve(address, offloads),
+            Role::Foca(member) => member.run(),
+            Role::Failover(trial) => trial.run(&Lab::new(options)?),
+            Role::Routine(threads) => threads.run(options.time),
+        }
+    }
+}
+
+/// How a section was measured.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Method {
+    pub rounds: u32,
+    pub seconds_each: f64,
+    pub pinned: bool,
+}
+
+pub struct Lab {
+    options: Options,
+    built: OnceLock<PathBuf>,
+    /// The cores that this process may use. The generator gets the last, and servers the rest.
+    pub cores: Vec<usize>,
+}
+
+/// The root of the checkout that this program was built from.
+pub fn checkout() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("bench is inside the workspace")
+}
+
+impl Lab {
+    pub fn new(options: Options) -> Result<Lab> {
+        let cores = core_affinity::get_core_ids().context("cannot list the cores")?;
+        ensure!(cores.len() >= 2, "the generator and the servers need a core each");
+        Ok(Lab {
+            options,
+            built: OnceLock::new(),
+            cores: cores.iter().map(|core| core.id).collect(),
+        })
+    }
+
+    pub fn method(&self) -> Method {
+        let Options { rounds, time, unpinned, .. } = self.options;
+        Method { rounds, seconds_each: time.as_secs_f64(), pinned: !unpinned }
+    }
+
+    pub fn rounds(&self) -> std::ops::Range<u32> {
+        0..self.options.rounds
+    }
+
+    /// Sweeps have many points, so each gets fewer rounds.
+    pub fn sweep_rounds(&self) -> std::ops::Range<u32> {
+        0..self.options.rounds.min(3)
+    }
+
+    pub fn time(&self) -> Duration {
+        self.options.time
+    }
+
+    /// The binary under test, which is built at its first use.
+    pub fn ringway(&self) -> Result<&Path> {
+        if let Some(path) = self.options.ringway.as_ref().or(self.built.get()) {
+            return Ok(path);
+        }
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["build", "--release", "-p", "ringway-cli"]).current_dir(checkout());
+        // These describe this program's own package, and would make build scripts run again.
+        for (name, _) in env::vars().filter(|(name, _)| is_set_by_cargo_run(name)) {
+            cargo.env_remove(name);
+        }
+        ensure!(cargo.status()?.success(), "cannot build ringway");
+        let examples = env::current_exe()?.with_file_name("");
+        Ok(self.built.get_or_init(|| examples.join("../../release/ringway")))
+    }
+
+    /// Starts a program on the servers' cores.
+    pub fn serve(&self, command: &mut Command) -> Result<Process> {
+        Process::start(command, self.placed(&self.cores[..self.cores.len() - 1]))
+    }
+
+    /// Runs `work` on the generator's core.
+    pub fn generate<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        on_cores(self.placed(&self.cores[self.cores.len() - 1..]), work)
+    }
+
+    fn placed<'a>(&'a self, cores: &'a [usize]) -> &'a [usize] {
+        if self.options.unpinned { &self.cores } else { cores }
+    }
+
+    /// The highest rate of 64-byte requests, for the length of one measurement.
+    pub fn plan(&self, target: SocketAddr) -> Plan {
+        Plan { duration: self.time(), timeout: Duration::from_millis(500), ..Plan::new(target) }
+    }
+
+    /// Offers load, and sets what came back against the CPU time of `servers`.
+    pub fn load(&self, plan: &Plan, servers: &[Process]) -> Result<Figures> {
+        let before = Process::cpu_seconds(servers)?;
+        let report = self.generate(|| Ok(ringway_loadgen::run(plan, Hooks::default())?))?;
+        let cpu = Process::cpu_seconds(servers)? - before;
+        ensure!(report.replied > 0 && report.mismatched == 0, "bad replies: {report:?}");
+        let forwarded: u64 = report.hops.iter().skip(1).sum();
+        Ok(figures([
+            ("per_cpu_second", report.replied as f64 / cpu),
+            ("per_second", report.messages_per_second),
+            ("server_cores", cpu / report.seconds),
+            ("generator_busy", report.generator.busy),
+            ("generator_lag_p99_us", report.generator.lag_us.p99),
+            ("sent", report.sent as f64),
+            ("unsent", report.generator.unsent as f64),
+            (
+                "unanswered_percent",
+                100.0 * (report.sent - report.replied) as f64 / report.sent as f64,
+            ),
+            ("forwarded_percent", 100.0 * forwarded as f64 / report.replied as f64),
+            ("p50_us", report.latency_us.p50),
+            ("p99_us", report.latency_us.p99),
+            ("p999_us", report.latency_us.p999),
+        ]))
+    }
+}
+
+fn is_set_by_cargo_run(name: &str) -> bool {
+    name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+}
+
+/// Runs `work` on a thread that may use only these cores, as may whatever it starts.
+pub fn on_cores<T: Send>(cores: &[usize], work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let confined = || {
+        let mut set = CpuSet::new();
+        cores.iter().try_for_each(|&core| set.set(core))?;
+        sched_setaffinity(Pid::from_raw(0), &set)?;
+        work()
+    };
+    thread::scope(|scope| scope.spawn(confined).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// This program, to be run in another [`Role`].
+pub fn myself() -> Result<Command> {
+    Ok(Command::new(env::current_exe()?))
+}

@@ -1,0 +1,47 @@
+//! The sections of the report, in its order.
+
+mod failover;
+mod filters;
+mod in_memory;
+mod latency;
+mod requests;
+mod simulated;
+mod statsd;
+mod sweeps;
+
+use anyhow::Result;
+pub use in_memory::RoutineThreads;
+
+use crate::{
+    data::Data,
+    lab::{Lab, Tool},
+    output::Page,
+};
+
+pub struct Section {
+    /// For `--only`, and the name of its raw data.
+    pub name: &'static str,
+    pub title: &'static str,
+    pub needs: &'static [Tool],
+    pub measure: fn(&Lab) -> Result<Data>,
+    pub render: fn(&Data, &mut Page),
+}
+
+pub const SECTIONS: &[Section] = &[
+    requests::SINGLE,
+    requests::BATCHED,
+    requests::ROUTED,
+    requests::PARTS,
+    sweeps::PAYLOAD,
+    sweeps::BATCH,
+    latency::LATENCY,
+    latency::LOAD,
+    statsd::STATSD,
+    in_memory::LOOKUPS,
+    in_memory::PROBES,
+    in_memory::SHARDS,
+    failover::FAILOVER,
+    simulated::HOPS,
+    filters::FILTERS,
+    simulated::BALANCE,
+];

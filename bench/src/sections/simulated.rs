@@ -1,0 +1,103 @@
+//! Sections that run the simulator.
+
+use anyhow::Result;
+use hashring::HashRing;
+use ringway_sim::{balance, hops};
+
+use super::Section;
+use crate::{
+    data::{Data, figures, number},
+    lab::Lab,
+    output::{Lines, Scale},
+    workloads,
+};
+
+const RINGWAY: &str = "ringway";
+const LOOKUPS: u64 = 5000;
+/// Nodes and mean hops, as patent CN1681257 gives them.
+const PATENT: [(f64, f64); 4] = [(1024.0, 1.0), (256e3, 2.02), (256e6, 3.54), (1e12, 5.5)];
+
+pub const HOPS: Section = Section {
+    name: "hops",
+    title: "Simulated: hops",
+    needs: &[],
+    measure: |_| {
+        let mut data = Data::default();
+        for nodes in [100.0, 1024.0, 16e3, 256e3, 8e6, 256e6, 16e9, 1e12] {
+            let options =
+                hops::Options { nodes: nodes as u64, lookups: LOOKUPS, ..Default::default() };
+            let report = hops::run(&options, |_, _| {})?;
+            let figures = figures([
+                ("mean_hops", report.mean_hops),
+                ("p99_hops", report.p99_hops.into()),
+                ("table_entries", report.table_entries as f64),
+                ("misrouted", report.misrouted as f64),
+            ]);
+            data.push(RINGWAY, nodes, figures);
+        }
+        for (nodes, hops) in PATENT {
+            data.push("patent", nodes, figures([("mean_hops", hops)]));
+        }
+        Ok(data)
+    },
+    render: |data, page| {
+        let all = |figure| data.curve(RINGWAY, figure).into_iter().map(|(_, value)| value.max());
+        page.text(&format!(
+            "The product's next-hop routine makes {LOOKUPS} lookups at each size, over a population \
+             that is drawn as they reach it. {} ended at the wrong node, and the mean table held \
+             at most {} entries. The patent's figures are quoted from CN1681257, not measured.",
+            all("misrouted").sum::<f64>(),
+            number(all("table_entries").fold(0.0, f64::max)),
+        ));
+        let series = vec![
+            ("ringway, mean".into(), data.curve(RINGWAY, "mean_hops")),
+            ("patent, mean".into(), data.curve("patent", "mean_hops")),
+            ("ringway, p99".into(), data.curve(RINGWAY, "p99_hops")),
+        ];
+        let (x, y) = (("nodes", Scale::Log), ("hops", Scale::Linear));
+        page.lines("hops", Lines { title: "Hops against nodes (simulated)", x, y, series });
+    },
+};
+
+pub const BALANCE: Section = Section {
+    name: "balance",
+    title: "Simulated: balance",
+    needs: &[],
+    measure: measure_balance,
+    render: |data, page| {
+        page.text(
+            "The busiest node's share over the mean, for three seeds. ringway's real protocol \
+             grows a ring one node at a time, with one position for each. `hashring` places its \
+             positions at random, and its shares are counted from a million keys.",
+        );
+        let (x, y) = (("nodes", Scale::Log), ("busiest ÷ mean", Scale::Log));
+        let series = Lines::of(data, "max_over_mean");
+        page.lines("balance", Lines { title: "Balance (simulated)", x, y, series });
+    },
+};
+
+fn measure_balance(lab: &Lab) -> Result<Data> {
+    let keys = workloads::keys(1_000_000);
+    let mut data = Data::default();
+    for seed in lab.sweep_rounds().map(u64::from) {
+        for nodes in [3, 5, 10, 30, 100] {
+            let mut push =
+                |name, value| data.push(name, nodes as f64, figures([("max_over_mean", value)]));
+            push(
+                RINGWAY,
+                balance::run(&balance::Options { nodes, seed }, |_, _| {})?.max_share_over_mean,
+            );
+            for (name, positions) in [("hashring, 1 position", 1), ("hashring, 64 positions", 64)] {
+                let mut ring = HashRing::new();
+                ring.batch_add((0..nodes * positions).map(|at| (at % nodes, at, seed)).collect());
+                let mut counts = vec![0; nodes];
+                keys.iter()
+                    .filter_map(|key| ring.get(key))
+                    .for_each(|&(node, ..)| counts[node] += 1);
+                let busiest = counts.into_iter().max().unwrap_or(0);
+                push(name, (busiest * nodes) as f64 / keys.len() as f64);
+            }
+        }
+    }
+    Ok(data)
+}

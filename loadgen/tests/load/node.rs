@@ -1,0 +1,47 @@
+use std::{net::SocketAddr, time::Duration};
+
+use ringway::{Builder, Node};
+use ringway_loadgen::{Ending, Hooks, Outcome, Plan, Protocol, Rate, run};
+use ringway_proto::wire::Keyring;
+use tempfile::TempDir;
+
+use super::plan;
+
+fn keys() -> Keyring {
+    Keyring::new([7; 32])
+}
+
+fn start(finish: fn(Builder) -> Builder) -> (SocketAddr, Node, TempDir) {
+    let directory = TempDir::new().unwrap();
+    let any: SocketAddr = "127.0.0.1:0".parse().unwrap();
+    let builder = Node::builder().init(true).keys(keys()).data_dir(directory.path());
+    let builder = builder.name("only").listen(any).advertise(any).client(any).shards(2);
+    let node = finish(builder).start().unwrap();
+    node.wait_ready(Duration::from_secs(30)).unwrap();
+    (node.addresses().client.unwrap(), node, directory)
+}
+
+#[test]
+fn every_request_is_echoed_plain_and_sealed_at_any_size() {
+    let (target, _node, _directory) = start(Builder::echo);
+    let check = |outcome: &Outcome<'_>| {
+        assert!(matches!(outcome.ending, Ending::Replied(answer) if answer.owner == "only"));
+    };
+    for protocol in [Protocol::Plain, Protocol::Sealed(keys())] {
+        for size in [0, 64, 16_384] {
+            let plan = Plan { protocol: protocol.clone(), size, threads: 2, ..plan(target, 10) };
+            let report = run(&plan, Hooks { outcome: Some(&check), ..Hooks::default() }).unwrap();
+            assert_eq!((report.replied, report.mismatched, report.hops), (10, 0, vec![10]));
+        }
+        let plan = Plan { protocol, rate: Rate::Max, ..plan(target, 1) };
+        let report = run(&plan, Hooks::default()).unwrap();
+        assert_eq!((report.replied, report.mismatched, report.unexpected), (report.sent, 0, 0));
+    }
+}
+
+#[test]
+fn errors_are_counted_by_name() {
+    let (target, _node, _directory) = start(|builder| builder);
+    let report = run(&plan(target, 20), Hooks::default()).unwrap();
+    assert_eq!((report.failed, report.errors), (20, [("no_handler", 20)].into()));
+}
