@@ -1,0 +1,117 @@
+//! The lease is checked before the handler and before the reply (N6).
+
+use ringway_proto::{
+    DropReason, Epoch, Range,
+    shard::{Handling, RangeChange},
+    wire::client::Failure,
+};
+
+use crate::net::*;
+
+/// One node whose lease ends in two seconds.
+fn leased(handling: Handling) -> Net {
+    let mut net = Net::with(1, 1, |config| config.handling = handling);
+    renew(&mut net, EPOCH);
+    net
+}
+
+fn renew(net: &mut Net, epoch: Epoch) {
+    let until = net.process.now + 2 * SECOND;
+    net.edit(0, |view| (view.served[0].epoch, view.served[0].until) = (epoch, until));
+}
+
+fn answer(net: &mut Net, call: usize) -> Vec<Result<Vec<u8>, Failure>> {
+    let token = net.process.calls[call].token;
+    net.shards[0][0].handle_answer(&mut net.process, token, Some(b"done"));
+    net.settle();
+    net.results()
+}
+
+#[test]
+fn nothing_is_handled_once_the_lease_has_ended() {
+    for handling in [Handling::Echo, Handling::InProcess] {
+        let mut net = leased(handling);
+        net.advance(2 * SECOND);
+        assert_eq!(net.ask(0, b"k", b"x"), []);
+        assert_eq!(net.shards[0][0].counters().handled(), 0);
+        renew(&mut net, Epoch(6));
+        net.settle();
+        assert!(net.answers().iter().map(|answer| answer.epoch).eq([Epoch(6)]));
+    }
+}
+
+#[test]
+fn a_handler_that_outlasts_the_lease_loses_its_reply_and_stops_the_next_message() {
+    let mut net = leased(Handling::InProcess);
+    net.process.slow_call = 2 * SECOND;
+    net.command(0, &[request(0, b"k", b"slow"), request(1, b"other", b"x")]);
+    assert_eq!(net.results(), [Err(Failure::LeaseEnded)]);
+    assert_eq!(net.process.calls.len(), 1);
+}
+
+#[test]
+fn a_late_reply_follows_renewals_and_is_taken_once() {
+    let mut net = leased(Handling::InProcess);
+    assert_eq!(net.ask(0, b"k", b"later"), []);
+    for _ in 0..4 {
+        net.advance(SECOND);
+        renew(&mut net, EPOCH);
+    }
+    assert_eq!(net.shards[0][0].drained(), net.views[0].serial);
+    assert_eq!(answer(&mut net, 0), [ok(b"done")]);
+    net.ask(0, b"k", b"later");
+    assert_eq!(answer(&mut net, 0), []);
+    assert_eq!(net.drops(), [(DropReason::StaleAnswer, 1)]);
+}
+
+#[test]
+fn a_late_reply_does_not_outlive_its_lease() {
+    for regained in [false, true] {
+        let mut net = leased(Handling::InProcess);
+        net.ask(0, b"k", b"later");
+        net.advance(2 * SECOND);
+        if regained {
+            renew(&mut net, Epoch(6));
+        }
+        assert_eq!(answer(&mut net, 0), [Err(Failure::LeaseEnded)]);
+    }
+}
+
+#[test]
+fn a_hand_over_waits_a_second_for_late_replies() {
+    let mut net = leased(Handling::InProcess);
+    net.command(0, &[request(0, b"k", b"later"), request(1, b"k", b"later")]);
+    let before = net.views[0].serial;
+    net.edit(0, |view| view.served.clear());
+    net.advance(900 * MS);
+    net.edit(0, |_| {});
+    assert_eq!(answer(&mut net, 0), [ok(b"done")]);
+    assert_eq!(net.shards[0][0].drained(), before);
+    assert!(!net.shards[0][0].is_idle(net.process.now));
+
+    net.advance(150 * MS);
+    assert_eq!(net.results(), [Err(Failure::LeaseEnded)]);
+    assert_eq!(net.shards[0][0].drained(), net.views[0].serial);
+    assert_eq!(answer(&mut net, 1), []);
+}
+
+#[test]
+fn a_request_that_is_never_answered_fails_by_name() {
+    let mut net = Net::new(1, 1);
+    net.ask(0, b"k", b"later");
+    net.advance(5 * SECOND + 50 * MS);
+    assert_eq!(net.results(), [Err(Failure::Unanswered)]);
+    assert_eq!(net.next_timeout(), ringway_proto::Time::NEVER);
+}
+
+#[test]
+fn the_host_hears_what_is_gained_and_lost_but_not_of_renewals() {
+    let mut net = Net::new(2, 1);
+    let (own, other) = (net.range(0), net.range(1));
+    net.process.changes.clear();
+    renew(&mut net, EPOCH);
+    net.edit(0, |view| view.served[0].range = Range::WHOLE);
+    net.edit(0, |view| (view.served[0].range, view.served[0].epoch) = (other, Epoch(6)));
+    let (lost, gained) = (RangeChange::Lost, RangeChange::Gained);
+    assert_eq!(net.process.changes, [gained(other, EPOCH), lost(own), gained(other, Epoch(6))]);
+}

@@ -1,0 +1,11 @@
+//! The packet routine, driven by hand-made snapshots over an in-memory network.
+
+mod application;
+mod bad_input;
+mod codec;
+mod gateways;
+mod hand_over;
+mod leases;
+mod net;
+mod overload;
+mod round_trip;
