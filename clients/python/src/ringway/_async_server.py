@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 
-from ._attachment import LINGER_SECONDS, Answer, Attachment, OnRange
+from ._attachment import Answer, Attachment, OnRange
 from ._client import connect
 from ._connection import DEFAULT_ADDRESS, DEFAULT_TIMEOUT_SECONDS, KeyFile, Target
 from ._frames import Delivery, Message
@@ -53,8 +53,8 @@ class AsyncServer:
                 while not self._stopping:
                     await self._turn(attachment, calls, attachment.tick())
                 attachment.detach()
-                while await self._turn(attachment, calls, LINGER_SECONDS) or calls:
-                    pass
+                while attachment.may_deliver() or calls:
+                    await self._turn(attachment, calls, attachment.tick())
             finally:
                 self._attachment = None
                 loop.remove_reader(connection.socket)
@@ -70,13 +70,13 @@ class AsyncServer:
 
     async def _turn(
         self, attachment: Attachment, calls: set[asyncio.Task[None]], seconds: float
-    ) -> bool:
-        """Waits for input or for an answer, and acts on it. Says whether either came."""
+    ) -> None:
+        """Waits for input or for an answer, and acts on it."""
         try:
             async with asyncio.timeout(seconds):
                 await self._wake.wait()
         except TimeoutError:
-            return False
+            return
         self._wake.clear()
         attachment.connection.flush()
         for delivery in attachment.deliveries():
@@ -85,7 +85,6 @@ class AsyncServer:
             self._last_calls[key] = call
             calls.add(call)
             call.add_done_callback(calls.discard)
-        return True
 
     async def _call(
         self, attachment: Attachment, delivery: Delivery, previous: asyncio.Task[None] | None

@@ -7,15 +7,13 @@ from collections.abc import Callable, Iterator
 
 from . import _frames
 from ._connection import HELLO_INTERVAL_SECONDS, Connection
-from ._errors import RingwayError
-from ._frames import Delivery, Ranges
+from ._frames import Delivery, NotAttached, Ranges
 from ._ranges import Range, RangeEvent, changes, to_bytes
 
 HEARTBEAT_SECONDS = 1.0
-# After detaching, how long to wait for deliveries that were already on their way.
-LINGER_SECONDS = 0.1
 # A node that leaves this many heartbeats in a row unanswered is gone, and its leases have ended.
 _UNANSWERED_MAX = 3
+_UNANSWERED_DETACHES_MAX = 10
 
 _log = logging.getLogger("ringway")
 
@@ -36,14 +34,12 @@ class Attachment:
         self._unanswered = 0
 
     def tick(self) -> float:
-        """Sends heartbeats if they are due, and returns the seconds until the next ones."""
+        """Attaches, sends heartbeats or detaches if that is due. Returns the seconds to wait."""
         now = time.monotonic()
-        if self._detached:
-            return HEARTBEAT_SECONDS
         if now < self._next_heartbeat:
             return self._next_heartbeat - now
         self._unanswered += 1
-        if self._unanswered > _UNANSWERED_MAX:
+        if self._unanswered > _UNANSWERED_MAX and not self._detached:
             self._serial = -1
             self._set_ranges({})
         shards = self.connection.info.shards
@@ -51,10 +47,11 @@ class Attachment:
         buffer = self.connection.socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
         for shard in range(shards):
             command = _frames.heartbeat if shard in self._attached else _frames.attach
-            self.connection.queue(shard, command(buffer // 2 // shards))
+            frame = _frames.detach() if self._detached else command(buffer // 2 // shards)
+            self.connection.queue(shard, frame)
         self.connection.flush()
         self.connection.greet()
-        settled = self._attached.issuperset(range(shards))
+        settled = self._attached.issuperset(range(shards)) and not self._detached
         self._next_heartbeat = now + (HEARTBEAT_SECONDS if settled else HELLO_INTERVAL_SECONDS)
         return self._next_heartbeat - now
 
@@ -66,8 +63,10 @@ class Attachment:
                 yield notice
             elif isinstance(notice, Ranges) and not self._detached:
                 self._take_ranges(notice)
-            elif isinstance(notice, RingwayError) and not self._detached:
-                raise notice
+            elif isinstance(notice, NotAttached):
+                self._attached.discard(notice.shard)
+                if not self._detached:
+                    raise notice.error
 
     def _take_ranges(self, notice: Ranges) -> None:
         self._attached.add(notice.shard)
@@ -100,7 +99,11 @@ class Attachment:
     def detach(self) -> None:
         """Asks for no more deliveries. Those already made can still be answered."""
         if not self._detached:
-            self._detached = True
-            for shard in range(self.connection.info.shards):
-                self.connection.queue(shard, _frames.detach())
+            self._detached, self._next_heartbeat, self._unanswered = True, 0.0, 0
+            self._attached = set(range(self.connection.info.shards))
+            self.tick()
         self.connection.flush()
+
+    def may_deliver(self) -> bool:
+        """Whether some shard, of a node that still answers, has yet to confirm the detach."""
+        return bool(self._attached) and self._unanswered <= _UNANSWERED_DETACHES_MAX

@@ -80,8 +80,15 @@ class Ranges:
     epochs: dict[Range, int]
 
 
-Notice = Outcome | Info | Delivery | Ranges | RingwayError
-"""A bare error is the node's refusal to attach a handler."""
+@dataclass(frozen=True, slots=True)
+class NotAttached:
+    """This application is not the shard's handler, so no more deliveries follow."""
+
+    shard: int
+    error: RingwayError
+
+
+Notice = Outcome | Info | Delivery | Ranges | NotAttached
 
 
 def _frame(kind: int, small: int = 0, body: bytes = b"") -> bytes:
@@ -167,5 +174,5 @@ def _notice(shard: int, kind: int, small: int, body: bytes) -> Notice | None:
             }
             return Ranges(shard, session, serial, epochs)
         case 0x88:
-            return from_code(small)
+            return NotAttached(shard, from_code(small))
     return None

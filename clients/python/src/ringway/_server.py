@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 
-from ._attachment import LINGER_SECONDS, Answer, Attachment, OnRange
+from ._attachment import Answer, Attachment, OnRange
 from ._client import connect, wait_readable
 from ._connection import DEFAULT_ADDRESS, DEFAULT_TIMEOUT_SECONDS, KeyFile, Target
 from ._frames import Message
@@ -11,6 +11,7 @@ from ._ranges import Range
 
 # How long an answer may wait for others to share its datagram, unless a handler call overruns.
 _PACKING_SECONDS = 0.001
+_STOP_CHECK_SECONDS = 0.1
 
 
 class Server:
@@ -51,10 +52,10 @@ class Server:
         with connection.socket:
             try:
                 while not self._stopping:
-                    self._turn(attachment, min(attachment.tick(), LINGER_SECONDS))
+                    self._turn(attachment, min(attachment.tick(), _STOP_CHECK_SECONDS))
                 attachment.detach()
-                while self._turn(attachment, LINGER_SECONDS):
-                    pass
+                while attachment.may_deliver():
+                    self._turn(attachment, attachment.tick())
             finally:
                 self._attachment = None
                 attachment.detach()
@@ -63,13 +64,11 @@ class Server:
         """Makes `run` answer what it was given and return. Safe in any thread or signal handler."""
         self._stopping = True
 
-    def _turn(self, attachment: Attachment, seconds: float) -> bool:
-        """Waits for input and handles it. Says whether there was any."""
+    def _turn(self, attachment: Attachment, seconds: float) -> None:
+        """Waits for input and handles it."""
         wait_readable(attachment.connection, seconds)
         flushed = time.monotonic()
-        any_input = False
         for delivery in attachment.deliveries():
-            any_input = True
             try:
                 attachment.answer(delivery, self._handler(delivery.message))
             except Exception:
@@ -79,4 +78,3 @@ class Server:
                 attachment.connection.flush()
                 flushed = time.monotonic()
         attachment.connection.flush()
-        return any_input

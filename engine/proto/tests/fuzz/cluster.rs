@@ -1,0 +1,179 @@
+//! Real nodes whose control messages all pass through the hands of someone who has the key.
+
+use std::{collections::VecDeque, net::SocketAddr, time::Duration};
+
+use fastrand::Rng;
+use ringway_proto::{
+    Contact, Id, Incarnation, Time,
+    node::{Consistency, Layer, Node, NodeConfig},
+    route::TableConfig,
+    wire::{Link, LinkConfig, Versions},
+};
+
+use crate::{assert_bounded, frugally, keys, mutate::Corpus};
+
+/// Rounds at one instant, or datagrams, after which the nodes are taken to spin.
+const ROUNDS_MAX: usize = 20_000;
+const LATENCY: Duration = Duration::from_millis(2);
+
+pub struct Host {
+    pub node: Node,
+    pub state: Option<Vec<u8>>,
+    pub config: NodeConfig,
+    /// Has the node's session, so it can open what the node is sent, and seal in its name.
+    double: Link,
+}
+
+pub struct Cluster {
+    pub now: Time,
+    pub hosts: Vec<Host>,
+    pub corpus: Corpus,
+    /// Out of 256, how many messages are followed or replaced by damaged copies.
+    pub damage: u8,
+    template: (Consistency, TableConfig),
+    in_flight: VecDeque<(Time, usize, SocketAddr, Vec<u8>)>,
+}
+
+pub fn address(index: usize) -> SocketAddr {
+    SocketAddr::from(([127, 0, 0, 1], 7420 + 2 * index as u16))
+}
+
+impl Cluster {
+    pub fn new(consistency: Consistency, tables: TableConfig) -> Cluster {
+        Cluster {
+            now: Time::ZERO,
+            hosts: Vec::new(),
+            corpus: Corpus::default(),
+            damage: 0,
+            template: (consistency, tables),
+            in_flight: VecDeque::new(),
+        }
+    }
+
+    /// Starts a process in place of host `index`, or as a new one. Says whether it took the files.
+    pub fn start(
+        &mut self,
+        rng: &mut Rng,
+        index: usize,
+        state: Option<Vec<u8>>,
+        hints: Option<&[u8]>,
+    ) -> bool {
+        let config = NodeConfig {
+            cluster_name: "ringway".parse().unwrap(),
+            name: format!("node-{index}").parse().unwrap(),
+            address: address(index),
+            shards: 2,
+            init: (index == 0).then_some(self.template.0),
+            keys: keys(),
+            datagram_bytes: 1200,
+            tables: self.template.1.clone(),
+            incarnation: Incarnation(rng.u128(..)),
+            seed: rng.u64(..),
+        };
+        let started = frugally(|| Node::new(self.now, config.clone(), state.as_deref(), hints));
+        let Ok(mut node) = started else { return false };
+        node.set_seeds(self.now, Vec::from_iter((index > 0).then(|| address(0))));
+        let double = Link::new(LinkConfig {
+            session: config.incarnation.session(),
+            port: config.address.port(),
+            cluster_name: config.cluster_name.clone(),
+            keys: keys(),
+            datagram_bytes: 1200,
+            versions: Versions::CURRENT,
+        });
+        let replaced = index..self.hosts.len().min(index + 1);
+        self.hosts.splice(replaced, [Host { node, state, config, double }]);
+        true
+    }
+
+    pub fn grow(&mut self, rng: &mut Rng) {
+        assert!(self.start(rng, self.hosts.len(), None, None));
+    }
+
+    pub fn run(&mut self, rng: &mut Rng, span: Duration) {
+        let end = self.now + span;
+        let mut rounds = 0;
+        while self.now < end {
+            (0..self.hosts.len()).for_each(|index| self.drive(rng, index));
+            let running = self.hosts.iter().filter(|host| host.node.exit().is_none());
+            let arrival = self.in_flight.front().map_or(end, |(at, ..)| end.min(*at));
+            let next = running.map(|host| host.node.poll_timeout()).fold(arrival, Time::min);
+            rounds = if next > self.now { 0 } else { rounds + 1 };
+            assert!(rounds < ROUNDS_MAX, "a timer spins at {:?}", self.now);
+            assert!(self.in_flight.len() < ROUNDS_MAX, "messages multiply at {:?}", self.now);
+            self.now = self.now.max(next);
+            while let Some((_, from, to, datagram)) =
+                self.in_flight.pop_front_if(|(at, ..)| *at <= self.now)
+            {
+                if let Some(to) = (0..self.hosts.len()).find(|&index| address(index) == to) {
+                    self.intercept(rng, from, to, datagram);
+                }
+            }
+        }
+        self.hosts.iter_mut().for_each(|host| inspect(rng, self.now, &mut host.node));
+    }
+
+    fn drive(&mut self, rng: &mut Rng, index: usize) {
+        let Host { node, state, .. } = &mut self.hosts[index];
+        if node.exit().is_none() && node.poll_timeout() <= self.now {
+            frugally(|| node.handle_timeout(self.now));
+        }
+        *state = node.poll_store().or(state.take());
+        while let Some(snapshot) = node.poll_snapshot() {
+            snapshot.routes.next_hop(Id::random(rng));
+            node.handle_drained(self.now, snapshot.serial);
+        }
+        while let Some(transmit) = node.poll_transmit() {
+            self.in_flight.push_back((self.now + LATENCY, index, transmit.to, transmit.datagram));
+        }
+        while node.poll_event().is_some() {}
+    }
+
+    fn intercept(&mut self, rng: &mut Rng, from: usize, to: usize, datagram: Vec<u8>) {
+        let is_damaged = rng.u8(..) < self.damage;
+        if is_damaged {
+            self.deliver(from, to, self.corpus.mutate(rng, &datagram));
+        }
+        let (double, mut copy) = (&mut self.hosts[to].double, datagram.clone());
+        let opened = double.handle_datagram(self.now, address(from), &mut copy);
+        while double.poll_transmit().is_some() {}
+        let message = match opened {
+            Ok(Some((_, message))) => message,
+            // Part of a message, which the double keeps until it is whole.
+            Ok(None) if datagram[0] < 0xf0 => return,
+            _ => return self.deliver(from, to, datagram),
+        };
+        self.corpus.add(rng, &message);
+        let mut messages = vec![message.to_vec()];
+        if is_damaged {
+            messages.extend((0..4).map(|_| self.corpus.mutate(rng, &message)));
+            messages.push(self.corpus.pick(rng).to_vec());
+            rng.shuffle(&mut messages);
+        }
+        let session = Some(self.hosts[to].config.incarnation.session());
+        for message in messages {
+            let double = &mut self.hosts[from].double;
+            double.send(self.now, Contact { address: address(to), session }, &message, Layer::Ring);
+            while let Some(transmit) = self.hosts[from].double.poll_transmit() {
+                self.deliver(from, to, transmit.datagram);
+            }
+        }
+    }
+
+    fn deliver(&mut self, from: usize, to: usize, mut datagram: Vec<u8>) {
+        let node = &mut self.hosts[to].node;
+        if node.exit().is_none() {
+            frugally(|| node.handle_datagram(self.now, address(from), &mut datagram));
+        }
+    }
+}
+
+/// Asks a node all that its admin port would.
+fn inspect(rng: &mut Rng, now: Time, node: &mut Node) {
+    assert_bounded(node.occupancy());
+    let shown = frugally(|| {
+        let owner = node.snapshot().routes.owner(Id::random(rng));
+        format!("{:?} {:?} {owner:?}", node.status(now), node.members())
+    });
+    assert!(!shown.contains(char::is_control));
+}
