@@ -8,9 +8,13 @@ use std::{
     time::Duration,
 };
 
-use ringway_proto::limits::DATAGRAM_BYTES_DEFAULT;
+use ringway_proto::{
+    limits::{DATAGRAM_BYTES_DEFAULT, shard::LINGER},
+    route::TableConfig,
+    shard::Handling,
+};
 
-use crate::{Consistency, Error, Gateway, Handler, Io, Keyring, Message, Node, Pinning};
+use crate::{Consistency, Error, Gateway, Handler, Io, Keyring, Node, Pinning, settings::Settings};
 
 pub(crate) type MakeHandler = Arc<dyn Fn(usize) -> Box<dyn Handler> + Send + Sync>;
 pub(crate) type Resolve = Arc<dyn Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync>;
@@ -40,7 +44,7 @@ pub struct Builder {
     pub(crate) client: Option<SocketAddr>,
     pub(crate) shards: Option<usize>,
     pub(crate) io: Io,
-    pub(crate) table_budget: Option<u32>,
+    pub(crate) tables: TableConfig,
     pub(crate) gateways: Vec<Gateway>,
     pub(crate) forward_to: Option<SocketAddr>,
     pub(crate) gateway_nap: Duration,
@@ -50,6 +54,7 @@ pub struct Builder {
     pub(crate) datagram_bytes: usize,
     pub(crate) pinning: Pinning,
     pub(crate) resolve: Resolve,
+    pub(crate) handling: Handling,
     pub(crate) handler: Option<MakeHandler>,
 }
 
@@ -68,16 +73,17 @@ impl Builder {
             client: None,
             shards: None,
             io: Io::Auto,
-            table_budget: None,
+            tables: TableConfig::default(),
             gateways: Vec::new(),
             forward_to: None,
-            gateway_nap: crate::limits::GATEWAY_NAP_DEFAULT,
+            gateway_nap: LINGER,
             gso: true,
             gro: true,
             busy_poll: Duration::ZERO,
             datagram_bytes: DATAGRAM_BYTES_DEFAULT,
             pinning: Pinning::Auto,
             resolve: Arc::new(|host, port| Ok((host, port).to_socket_addrs()?.collect())),
+            handling: Handling::Attached,
             handler: None,
         }
     }
@@ -154,8 +160,15 @@ impl Builder {
     }
 
     /// Bytes a second, sent plus received, for keeping routing tables fresh; by default 16,384.
-    pub fn table_budget(self, bytes_per_second: u32) -> Builder {
-        Builder { table_budget: Some(bytes_per_second), ..self }
+    pub fn table_budget(mut self, bytes_per_second: u32) -> Builder {
+        self.tables.budget = bytes_per_second;
+        self
+    }
+
+    /// Bytes of memory that the routing tables may take; by default 4 MiB.
+    pub fn table_memory(mut self, bytes: usize) -> Builder {
+        self.tables.memory = bytes;
+        self
     }
 
     /// Adds a port that routes plain datagrams by a key found inside them.
@@ -169,8 +182,8 @@ impl Builder {
         Builder { forward_to: Some(address.into()), ..self }
     }
 
-    /// How long a busy shard lets one-way gateway traffic gather, so that one system call moves
-    /// many datagrams. Requests never wait for it. Zero turns it off.
+    /// How long a busy shard lets StatsD lines gather, so that one system call moves many; by
+    /// default 2 ms. Requests never wait for it. Zero turns it off.
     pub fn gateway_nap(self, gateway_nap: Duration) -> Builder {
         Builder { gateway_nap, ..self }
     }
@@ -212,19 +225,22 @@ impl Builder {
     }
 
     /// Handles the messages that this node owns. `make` runs once on each shard's thread, with the
-    /// shard's number, so the handler need not be `Send`.
+    /// shard's number, so the handler need not be `Send`. Without one, an application may attach
+    /// on the client port.
     pub fn handler<H: Handler>(self, make: impl Fn(usize) -> H + Send + Sync + 'static) -> Builder {
-        Builder { handler: Some(Arc::new(move |shard| Box::new(make(shard)))), ..self }
+        let make: MakeHandler = Arc::new(move |shard| Box::new(make(shard)));
+        Builder { handling: Handling::InProcess, handler: Some(make), ..self }
     }
 
     /// Answers each request with its own payload, in place of [`Builder::handler`].
     pub fn echo(self) -> Builder {
-        self.handler(|_| {
-            |message: Message<'_>| {
-                let payload = message.payload();
-                message.reply(payload);
-            }
-        })
+        Builder { handling: Handling::Echo, handler: None, ..self }
+    }
+
+    /// Checks the settings and reads the key file, as [`Builder::start`] does first. It binds and
+    /// creates nothing.
+    pub fn check(&self) -> Result<(), Error> {
+        Settings::check(self).map(drop)
     }
 
     /// Binds the ports and starts the threads. The node joins its cluster in the background: see

@@ -2,7 +2,7 @@
 
 use std::{fmt, io, net::SocketAddr, path::PathBuf, sync::Arc};
 
-use ringway_proto::node::Fatal;
+use ringway_proto::node::{Fatal, Unready};
 
 /// Why a node did not start, or stopped. The text of each is one complete message.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -43,6 +43,9 @@ pub enum Error {
         /// The system's answer.
         cause: Arc<io::Error>,
     },
+    /// The node did not come to serve its keys in the time allowed.
+    #[error("not ready in time: {0}")]
+    NotReady(Unready),
     /// A recovery did not end.
     #[error("recovery failed: {0}")]
     Recovery(String),

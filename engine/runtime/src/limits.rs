@@ -5,6 +5,99 @@ use std::time::Duration;
 /// Unread events for each subscriber: a whole routing table of joins.
 pub(crate) const EVENTS_MAX: usize = 4096;
 
-/// At 60,000 datagrams a second this gathers 60, which makes the cost of waking small, and fills
-/// a fifth of the smallest default receive buffer.
-pub(crate) const GATEWAY_NAP_DEFAULT: Duration = Duration::from_millis(1);
+/// A nap is no longer than the receive buffer takes to fill at this rate.
+pub(crate) const NAP_FILL_BYTES_PER_SECOND: u64 = 1_000_000_000;
+
+/// The largest UDP payload, which is also the most that receive offload joins.
+pub(crate) const UDP_BYTES_MAX: usize = 65_535;
+
+/// Asked for each socket's buffers: several milliseconds of traffic at full speed.
+pub(crate) const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+
+/// Reads in one `recvmmsg`, and buffers in one io_uring pool. More gains nothing measurable.
+pub(crate) const RECEIVE_BATCH: usize = 64;
+
+/// Sends in one system call.
+pub(crate) const SEND_BATCH: usize = 128;
+
+/// Segments in one offloaded send, on the oldest kernels that offer it.
+pub(crate) const GSO_SEGMENTS_MAX: usize = 64;
+
+/// Bytes in one offloaded send: the largest IPv4 UDP payload.
+pub(crate) const GSO_BYTES_MAX: usize = 65_507;
+
+/// How long one batch of sends may wait for room in a full socket before the rest is dropped.
+pub(crate) const SEND_PATIENCE_MS: u8 = 1;
+
+/// A killed process's ring holds its ports a little longer than the process lives.
+pub(crate) const RELEASE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The control port when a setting names none.
+pub(crate) const PORT_DEFAULT: u16 = 7420;
+
+/// Past this, lines would wait longer than a hand-over does.
+pub(crate) const GATEWAY_NAP_MAX: Duration = Duration::from_millis(100);
+
+/// Gateways a node. With the client port and the peer ports, a node stays within 16.
+pub(crate) const GATEWAYS_MAX: usize = 12;
+
+/// Members to join through, and addresses taken from each name.
+pub(crate) const SEEDS_MAX: usize = 64;
+
+/// In-process messages on their way to one shard. A sender that finds it full tries again.
+pub(crate) const LOCAL_QUEUE_MAX: usize = 4096;
+
+/// Requests that one shard, or one client, waits on.
+pub(crate) const CALLS_MAX: usize = 1 << 16;
+
+/// Items that a shard takes from one queue before it looks at the others.
+pub(crate) const QUEUE_BATCH: usize = 256;
+
+/// Input after which a shard sends what it has, while that is still in the processor's cache.
+pub(crate) const TURN_BYTES: usize = 256 * 1024;
+
+/// Questions and redirects waiting for the control thread.
+pub(crate) const CONTROL_QUEUE_MAX: usize = 256;
+
+/// How often the control thread does its chores. An unjoined node looks its seeds up this often.
+pub(crate) const CHORE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How often a member looks its seeds up, and saves hints even though no member changed.
+pub(crate) const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
+
+/// How long start-up waits for a seed's name, to choose among several addresses of the host.
+pub(crate) const ADVERTISE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// How long a leaver's shards go on for what they still hold or expect.
+pub(crate) const FLUSH_TIME_MAX: Duration = Duration::from_secs(1);
+
+/// How long a stopping node waits for a shard that is stuck in its handler.
+pub(crate) const STOP_TIME_MAX: Duration = Duration::from_secs(3);
+
+/// How long metrics wait for a busy shard before they use its last report.
+pub(crate) const REPORT_PATIENCE: Duration = Duration::from_millis(500);
+
+/// A loop that has not turned for this long counts as dead.
+pub(crate) const STALL_TIME_MAX: Duration = Duration::from_secs(10);
+
+/// A recovery takes a few seconds once every survivor has answered.
+pub(crate) const RECOVERY_TIME_MAX: Duration = Duration::from_secs(60);
+
+/// No file that a node writes comes near this, so a larger one is damaged.
+pub(crate) const FILE_BYTES_MAX: u64 = 64 << 20;
+
+/// How long a request may take by default. It outlasts a failover.
+pub(crate) const TIMEOUT_DEFAULT: Duration = Duration::from_secs(5);
+
+/// The first pause before a message that was not handled goes again. Each is twice the last.
+pub(crate) const RETRY_PAUSE_MIN: Duration = Duration::from_millis(1);
+
+/// The longest such pause, which adds little to a failover.
+pub(crate) const RETRY_PAUSE_MAX: Duration = Duration::from_millis(100);
+
+/// A sealed client that has heard nothing for this long greets its node again, and after twice as
+/// long waits for the answer. The node may have restarted, and would refuse the old session.
+pub(crate) const QUIET_TIME: Duration = Duration::from_secs(1);
+
+/// The least time between two greetings.
+pub(crate) const GREETING_INTERVAL: Duration = Duration::from_millis(20);

@@ -1,6 +1,6 @@
 //! Settings that have more than two values.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, net::SocketAddr, str::FromStr};
 
 /// How shards move datagrams. Both back ends run the same packet routine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -8,7 +8,7 @@ pub enum Io {
     /// io_uring if it works here, and otherwise mio, with the reason logged once.
     #[default]
     Auto,
-    /// io_uring, or fail to start. It needs Linux 6.0.
+    /// io_uring, or fail to start. It needs Linux 6.1.
     Uring,
     /// epoll with `recvmmsg` and `sendmmsg`.
     Mio,
@@ -59,6 +59,48 @@ impl FromStr for Pinning {
             _ => (text.split(',').map(|core| core.trim().parse()).collect::<Result<_, _>>())
                 .map(Pinning::Cores)
                 .map_err(|_| "expected auto, off or core numbers such as 2,5"),
+        }
+    }
+}
+
+/// A port that routes plain datagrams by a key found inside them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gateway {
+    /// Routes each line by its metric.
+    Statsd(SocketAddr),
+    /// Routes each datagram by some of its bytes, and carries replies back to its sender.
+    Bytes {
+        /// Where the key starts.
+        offset: usize,
+        /// The key's length, from 1 to 255.
+        len: usize,
+        /// Where the gateway listens.
+        address: SocketAddr,
+    },
+}
+
+impl Gateway {
+    /// Where the gateway listens.
+    pub fn address(&self) -> SocketAddr {
+        let (Gateway::Statsd(address) | Gateway::Bytes { address, .. }) = *self;
+        address
+    }
+}
+
+/// Reads `statsd=IP:PORT` or `bytes:OFFSET:LEN=IP:PORT`.
+impl FromStr for Gateway {
+    type Err = &'static str;
+    fn from_str(text: &str) -> Result<Gateway, &'static str> {
+        const FORMS: &str = "expected statsd=IP:PORT or bytes:OFFSET:LEN=IP:PORT";
+        let (kind, address) = text.split_once('=').ok_or(FORMS)?;
+        let address = address.trim().parse().map_err(|_| "expected IP:PORT after the =")?;
+        match kind.split(':').map(str::trim).collect::<Vec<_>>()[..] {
+            ["statsd"] => Ok(Gateway::Statsd(address)),
+            ["bytes", offset, len] => match (offset.parse(), len.parse()) {
+                (Ok(offset), Ok(len)) => Ok(Gateway::Bytes { offset, len, address }),
+                _ => Err("OFFSET and LEN must be whole numbers"),
+            },
+            _ => Err(FORMS),
         }
     }
 }

@@ -83,13 +83,19 @@ pub struct ShardMetrics {
     pub sent: Traffic,
     /// Turns of its loop.
     pub turns: u64,
+    /// Messages that entered the ring here, from clients, gateways and this process.
+    pub entered: u64,
     /// Messages handled or passed to the application here.
     pub delivered: u64,
     /// Messages sent on to another node.
     pub forwarded: u64,
     /// Messages passed to another shard of this node.
     pub strays: u64,
-    /// Delivered messages by the hops that they took, from 0. The last entry holds all longer ones.
+    /// Messages that had to wait, for an owner or for the handler.
+    pub queued: u64,
+    /// Datagrams that the kernel gave it in place of the shard that they name.
+    pub missteered: u64,
+    /// Delivered messages by the hops that they took, from 0.
     pub hops: Vec<u64>,
     /// Times that segmentation offload failed and was switched off.
     pub gso_failures: u64,

@@ -1,1 +1,94 @@
+//! Sockets, clocks and cores. These modules move bytes and decide nothing about them.
+//!
+//! All of the crate's `unsafe` code is in [`sys`], [`batch`], [`pool`] and [`uring`].
+
+pub(crate) mod advertise;
+#[allow(unsafe_code)]
+mod batch;
+pub(crate) mod bell;
 pub(crate) mod clock;
+pub(crate) mod cores;
+mod endpoint;
+#[cfg(test)]
+#[allow(unsafe_code)]
+pub(crate) mod faults;
+mod header;
+mod mio;
+#[allow(unsafe_code)]
+mod pool;
+mod reactor;
+mod sleeper;
+pub(crate) mod socket;
+#[allow(unsafe_code)]
+mod sys;
+#[cfg(test)]
+mod tests;
+#[allow(unsafe_code)]
+mod uring;
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    // `sleeper` finds its atomics here, so that a test can give it loom's.
+    sync::atomic,
+};
+
+pub(crate) use reactor::{Reactor, Tally};
+
+/// What one read returned: a datagram, or several from one sender that the kernel joined.
+pub(crate) struct Incoming<'a> {
+    /// The socket's place in the [`Reactor`].
+    pub slot: usize,
+    pub from: SocketAddr,
+    /// The address that was asked, on a socket that has several.
+    pub local: Option<IpAddr>,
+    /// The length of each datagram but the last. Never zero.
+    pub segment: usize,
+    pub bytes: &'a mut [u8],
+    /// The kernel cut the payload or its description short, so it cannot be used.
+    pub truncated: bool,
+}
+
+impl Incoming<'_> {
+    #[inline]
+    pub(crate) fn count(&self) -> usize {
+        segments(self.bytes.len(), self.segment)
+    }
+}
+
+/// Datagrams for one address, end to end.
+#[derive(Clone, Copy)]
+pub(crate) struct Outgoing<'a> {
+    /// The socket's place in the [`Reactor`].
+    pub slot: usize,
+    pub to: SocketAddr,
+    /// The address to send from, if routing must not choose.
+    pub source: Option<IpAddr>,
+    /// The length of each datagram but the last.
+    pub segment: usize,
+    pub bytes: &'a [u8],
+    /// How many drops to count if they cannot be sent.
+    pub messages: usize,
+}
+
+impl<'a> Outgoing<'a> {
+    #[inline]
+    fn count(&self) -> usize {
+        segments(self.bytes.len(), self.segment)
+    }
+
+    /// The same datagrams, `count` at a time. The messages are shared out by size.
+    fn split(self, count: usize) -> impl Iterator<Item = Outgoing<'a>> {
+        let step = self.segment * count;
+        let before = move |offset: usize| self.messages * offset / self.bytes.len();
+        self.bytes.chunks(step).enumerate().map(move |(index, bytes)| Outgoing {
+            bytes,
+            messages: before(index * step + bytes.len()) - before(index * step),
+            ..self
+        })
+    }
+}
+
+#[inline]
+fn segments(bytes: usize, segment: usize) -> usize {
+    if bytes <= segment { 1 } else { bytes.div_ceil(segment) }
+}

@@ -1,0 +1,88 @@
+//! How a request ends.
+
+use std::net::SocketAddr;
+
+use crate::{Epoch, Failure, Name};
+
+/// The owner's answer to a request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// What the handler replied.
+    pub payload: Vec<u8>,
+    /// The node that handled the request.
+    pub owner: Name,
+    /// The key's epoch at that time.
+    pub epoch: Epoch,
+    /// Hops from the node that took the request to the owner; zero if they are the same.
+    pub hops: u8,
+}
+
+/// Why a request got no reply, or a message did not leave.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RequestError {
+    /// The request or its reply was lost, or the owner crashed.
+    #[error("no reply came in time; the request may have been handled")]
+    Timeout,
+    /// The cluster said why. `Busy` and `Retry` come only after retries until the timeout.
+    #[error(transparent)]
+    Failed(#[from] Failure),
+    /// No node answers on the client port.
+    #[error("no node answers at {address}: {why}")]
+    Unreachable {
+        /// The client port.
+        address: SocketAddr,
+        /// The likeliest cause.
+        why: String,
+    },
+    /// The client and the node do not fit, by their keys or their versions.
+    #[error("cannot work with the node at {address}: {why}")]
+    Refused {
+        /// The client port.
+        address: SocketAddr,
+        /// What does not fit.
+        why: String,
+    },
+    /// The reply broke the protocol.
+    #[error("the reply is malformed; the request may have been handled")]
+    Malformed,
+    /// The node in this process has stopped.
+    #[error("the node has stopped; the request may have been handled")]
+    Stopped,
+    /// A handler made a blocking request, which would stall the shard that has to carry it.
+    #[error("a handler must not wait for a request; use request_async and wait on another thread")]
+    WouldDeadlock,
+}
+
+impl RequestError {
+    /// A short name for programs, such as `timeout` or `busy`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            RequestError::Timeout => "timeout",
+            RequestError::Failed(failure) => failure.label(),
+            RequestError::Unreachable { .. } => "unreachable",
+            RequestError::Refused { .. } => "refused",
+            RequestError::Malformed => "malformed",
+            RequestError::Stopped => "stopped",
+            RequestError::WouldDeadlock => "would_deadlock",
+        }
+    }
+
+    /// Whether a handler may have seen the request. If not, sending it again is safe.
+    pub fn may_have_been_handled(&self) -> bool {
+        match self {
+            RequestError::Failed(failure) => failure.may_have_been_handled(),
+            RequestError::Unreachable { .. } | RequestError::Refused { .. } => false,
+            _ => true,
+        }
+    }
+
+    /// Whether the message was not handled, and a moment later might be.
+    pub(super) fn is_transient(&self) -> bool {
+        matches!(
+            self,
+            RequestError::Failed(Failure::Busy | Failure::Retry) | RequestError::Unreachable { .. }
+        )
+    }
+}

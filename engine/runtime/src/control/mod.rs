@@ -1,0 +1,272 @@
+//! The thread that drives membership and leases, and publishes snapshots.
+//!
+//! It has its own socket and shares no lock, so no load on the shards can hold a lease up. It
+//! blocks only to sync the node's state.
+
+mod chores;
+mod handle;
+mod log;
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use crossbeam::channel::Receiver;
+use ringway_proto::{
+    DropReason, Time,
+    node::{Fatal, Layer, Node, Transmit},
+};
+
+pub(crate) use self::{
+    chores::Chores,
+    handle::{Handle, Task},
+};
+use crate::{
+    Error, Event, Events, Metrics,
+    error::Doing,
+    events::Subscriber,
+    io::{Outgoing, Reactor, clock, socket::Group},
+    limits::CONTROL_QUEUE_MAX,
+    mailbox::{Shared, Stop},
+    store::Store,
+};
+
+/// What the control thread starts from.
+pub(crate) struct Parts {
+    pub node: Node,
+    pub shared: Arc<Shared>,
+    pub store: Arc<Store>,
+    pub chores: Chores,
+    pub tasks: Receiver<Task>,
+    /// The control port first, then all that the shards read.
+    pub groups: Vec<Group>,
+    /// The address that control traffic leaves from, on a socket that has several.
+    pub source: Option<IpAddr>,
+}
+
+pub(crate) struct Control {
+    pub node: Node,
+    /// Stop at once, as a crash would.
+    pub aborted: bool,
+    shared: Arc<Shared>,
+    reactor: Reactor,
+    tasks: Receiver<Task>,
+    groups: Vec<Group>,
+    source: Option<IpAddr>,
+    /// Who sent this turn's datagrams, and to which of the host's addresses.
+    askers: Vec<(SocketAddr, IpAddr)>,
+    transmits: Vec<Transmit>,
+    subscribers: Vec<Subscriber>,
+    /// The serial that the shards were last asked to drain, and what each has answered.
+    drain_asked: Option<u64>,
+    drained: Vec<u64>,
+    /// What each shard last said of its attached application.
+    applications_up: Vec<bool>,
+    /// The counts that only this thread keeps.
+    metrics: Metrics,
+    chores: Chores,
+    store: Arc<Store>,
+}
+
+impl Control {
+    pub(crate) fn new(parts: Parts) -> Result<Control, Error> {
+        let Parts { node, shared, store, chores, tasks, groups, source } = parts;
+        let mut reactor = Reactor::mio(shared.control_bell.clone()).doing("set up epoll")?;
+        reactor.add(0, groups[0].sockets[0].clone(), false).doing("watch the control socket")?;
+        Ok(Control {
+            node,
+            aborted: false,
+            reactor,
+            tasks,
+            groups,
+            source,
+            askers: Vec::new(),
+            transmits: Vec::new(),
+            subscribers: Vec::new(),
+            drain_asked: None,
+            drained: vec![0; shared.shards.len()],
+            applications_up: vec![true; shared.shards.len()],
+            metrics: Metrics::default(),
+            chores,
+            store,
+            shared,
+        })
+    }
+
+    /// Runs until the node ends, and says how the shards should.
+    pub(crate) fn run(&mut self) -> Result<Stop, Error> {
+        loop {
+            self.take_datagrams();
+            self.take_news()?;
+            for _ in 0..CONTROL_QUEUE_MAX {
+                let Ok(task) = self.tasks.try_recv() else { break };
+                task(self, clock::now());
+            }
+            if self.aborted {
+                return Ok(Stop::Now);
+            }
+            let now = clock::now();
+            if self.node.poll_timeout() <= now {
+                self.node.handle_timeout(now);
+            }
+            if self.chores.run(now, &self.node) {
+                self.count_kernel_drops();
+                self.subscribers.retain_mut(|subscriber| {
+                    subscriber.catch_up();
+                    !subscriber.is_gone()
+                });
+            }
+            self.publish()?;
+            let exit = self.node.exit();
+            self.exchange(exit.is_none()).doing("use the control socket")?;
+            if let Some(exit) = exit {
+                return exit.map(|()| Stop::Flush).map_err(|cause| fatal(&self.store, cause));
+            }
+        }
+    }
+
+    fn take_datagrams(&mut self) {
+        self.askers.clear();
+        while let Some(incoming) = self.reactor.take() {
+            if incoming.truncated {
+                self.metrics.dropped.add(DropReason::Truncated, 1);
+                continue;
+            }
+            self.askers.extend(incoming.local.map(|local| (incoming.from, local)));
+            // An arbiter counts a hold from this reading, so it must come after the datagram did.
+            self.node.handle_datagram(clock::now(), incoming.from, incoming.bytes);
+        }
+    }
+
+    /// Takes what the shards have said.
+    fn take_news(&mut self) -> Result<(), Error> {
+        if let Some(failure) = self.shared.failure.get() {
+            return Err(failure.clone());
+        }
+        let now = clock::now();
+        for route in std::iter::from_fn(|| self.shared.redirects.pop()).take(CONTROL_QUEUE_MAX) {
+            self.node.handle_redirect(now, route);
+        }
+        let was_up = !self.applications_up.contains(&false);
+        for (index, mailbox) in self.shared.shards.iter().enumerate() {
+            self.drained[index] = mailbox.drained.take().unwrap_or(self.drained[index]);
+            let up = &mut self.applications_up[index];
+            *up = mailbox.application_up.take().unwrap_or(*up);
+        }
+        if was_up == self.applications_up.contains(&false) {
+            self.node.set_application_up(now, !was_up);
+        }
+        if let Some(serial) = self.newly_drained() {
+            self.node.handle_drained(now, serial);
+        }
+        Ok(())
+    }
+
+    /// What all shards have drained, if the node is waiting to hear it.
+    fn newly_drained(&self) -> Option<u64> {
+        let awaited = self.node.awaited_serial()?;
+        self.drained.iter().copied().min().filter(|&all| all >= awaited)
+    }
+
+    /// Syncs, then publishes, and only then lets datagrams and events out.
+    fn publish(&mut self) -> Result<(), Error> {
+        while let Some(state) = self.node.poll_store() {
+            self.store.sync_state(&state)?;
+        }
+        let mut news = false;
+        if let Some(snapshot) = self.node.poll_snapshot() {
+            self.shared.snapshot.store(Arc::new(snapshot));
+            news = true;
+        }
+        if let Some(serial) = self.node.awaited_serial()
+            && self.drain_asked.replace(serial) != Some(serial)
+        {
+            self.shared.shards.iter().for_each(|mailbox| mailbox.drain_wanted.put(serial));
+            news = true;
+        }
+        if news {
+            self.shared.ring_shards();
+        }
+        while let Some(transmit) = self.node.poll_transmit() {
+            let traffic = match transmit.layer {
+                Layer::Ring => &mut self.metrics.ring_sent,
+                Layer::Lease => &mut self.metrics.lease_sent,
+                Layer::Table => &mut self.metrics.table_sent,
+            };
+            traffic.add(1, transmit.datagram.len());
+            self.transmits.push(transmit);
+        }
+        while let Some(event) = self.node.poll_event() {
+            self.chores.note(&event);
+            self.subscribers.iter_mut().for_each(|subscriber| subscriber.offer(event.clone()));
+        }
+        Ok(())
+    }
+
+    fn exchange(&mut self, may_sleep: bool) -> std::io::Result<()> {
+        let (now, deadline) = (clock::now(), self.node.poll_timeout().min(self.chores.due));
+        let Shared { control_bell, redirects, failure, shards, .. } = &*self.shared;
+        let has_work = || {
+            !(self.tasks.is_empty() && redirects.is_empty() && failure.get().is_none())
+                || shards
+                    .iter()
+                    .any(|from| !(from.drained.is_empty() && from.application_up.is_empty()))
+                || self.newly_drained().is_some()
+        };
+        let sleep = may_sleep && deadline > now && control_bell.sleeper.may_sleep(has_work);
+        if sleep {
+            self.reactor.wake_by(now, deadline)?;
+        }
+        let outgoing = self.transmits.iter().map(|Transmit { to, datagram, .. }| {
+            let asked = self.askers.iter().find(|(from, _)| from == to).map(|&(_, local)| local);
+            let usual = self.source.filter(|source| source.is_ipv4() == to.is_ipv4());
+            let (source, segment) = (asked.or(usual), datagram.len());
+            Outgoing { slot: 0, to: *to, source, segment, bytes: datagram, messages: 1 }
+        });
+        self.reactor.exchange(outgoing, sleep)?;
+        control_bell.sleeper.awake();
+        self.transmits.clear();
+        Ok(())
+    }
+
+    fn count_kernel_drops(&mut self) {
+        let drops = self.groups.iter_mut().map(Group::new_drops).sum();
+        self.metrics.dropped.add(DropReason::KernelBuffer, drops);
+    }
+
+    /// All of the node's metrics but the shards'.
+    pub(crate) fn metrics(&mut self) -> Metrics {
+        self.count_kernel_drops();
+        let tally = self.reactor.tally();
+        let mut metrics = Metrics {
+            control_received: tally.received,
+            queues: self.node.occupancy(),
+            ..self.metrics.clone()
+        };
+        for (reason, count) in tally.dropped.iter().chain(self.node.drops().iter()) {
+            metrics.dropped.add(reason, count);
+        }
+        metrics
+    }
+
+    /// A new subscription, which starts with the ranges served at `now`.
+    pub(crate) fn subscribe(&mut self, now: Time) -> Events {
+        let (mut subscriber, events) = Subscriber::new();
+        for served in self.node.status(now).served.iter().filter(|served| served.until > now) {
+            subscriber.offer(Event::RangeGained { range: served.range, epoch: served.epoch });
+        }
+        self.subscribers.push(subscriber);
+        events
+    }
+
+    /// Starts a graceful leave.
+    pub(crate) fn leave(&mut self, now: Time) {
+        self.chores.save_last_hints(&self.node);
+        self.node.leave(now);
+    }
+}
+
+pub(crate) fn fatal(store: &Store, cause: Fatal) -> Error {
+    Error::State { directory: store.path.clone(), cause }
+}

@@ -1,0 +1,100 @@
+//! Tries what a node needs from its host, on loopback.
+
+use std::{io, net::Ipv4Addr, sync::Arc, time::Duration};
+
+use nix::sys::resource::{Resource, getrlimit};
+use ringway_proto::limits::shard::SESSIONS_MAX;
+
+use crate::io::{Outgoing, Reactor, bell::Bell, clock, cores::Cores, socket::Port};
+
+/// One finding of [`check_host`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Check {
+    /// What was checked.
+    pub name: &'static str,
+    /// What was found.
+    pub finding: String,
+    /// How to mend it, unless it is fine. A node runs either way, only slower or less robustly.
+    pub advice: Option<String>,
+}
+
+impl Check {
+    fn new(name: &'static str, finding: impl ToString, advice: Option<impl ToString>) -> Check {
+        Check {
+            name,
+            finding: finding.to_string(),
+            advice: advice.map(|advice| advice.to_string()),
+        }
+    }
+}
+
+/// Checks io_uring, offloads, socket buffers, cores and limits, as this process finds them.
+pub fn check_host() -> Vec<Check> {
+    let mut checks = vec![match Bell::new().and_then(|bell| Reactor::uring(Arc::new(bell))) {
+        Ok(_) => Check::new("io_uring", "works", None::<&str>),
+        Err(error) => Check::new("io_uring", &error, Some(uring_advice(&error))),
+    }];
+    match offloads() {
+        Ok(found) => checks.extend(found),
+        Err(error) => checks.push(Check::new("sockets", error, Some("bring loopback up"))),
+    }
+    let cores = Cores::of_this_thread();
+    let quota = if cores.has_quota() { " under a CPU quota" } else { "" };
+    let finding = format!("{} of {} usable{quota}", cores.usable, cores.allowed.len());
+    checks.push(Check::new("cores", finding, None::<&str>));
+    // The soft limit is the process's own to raise.
+    let (_, files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
+    let wanted = (2 * SESSIONS_MAX * cores.default_shards()) as u64;
+    let advice =
+        format!("raise the limit on open files to {wanted}, or bytes gateways keep fewer sessions");
+    checks.push(Check::new(
+        "open files",
+        format!("at most {files}"),
+        (files < wanted).then_some(advice),
+    ));
+    checks
+}
+
+/// Sends a batch of three datagrams to itself, and sees how they leave and arrive.
+fn offloads() -> io::Result<[Check; 3]> {
+    let group =
+        Port { gro: true, ..Port::plain("listen") }.try_bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    let mut reactor = Reactor::mio(Arc::new(Bell::new()?))?;
+    reactor.add(0, group.sockets[0].clone(), group.has_gso())?;
+    let (to, bytes) = (group.address, &[0; 3000]);
+    let now = clock::now();
+    reactor.wake_by(now, now + Duration::from_secs(1))?;
+    reactor.exchange(
+        [Outgoing { slot: 0, to, source: None, segment: 1000, bytes, messages: 3 }],
+        true,
+    )?;
+    let gro = reactor.take().is_some_and(|incoming| incoming.count() > 1);
+    let gso = group.has_gso() && reactor.tally().gso_failures == 0;
+    let offload = |name, works: bool| {
+        let advice = "batched traffic costs several times more without it; it needs Linux 5.0 and no sandbox in the way";
+        Check::new(name, if works { "works" } else { "does not work" }, (!works).then_some(advice))
+    };
+    let buffers = format!("{} bytes", group.buffer_bytes());
+    Ok([
+        offload("GSO", gso),
+        offload("GRO", gro),
+        Check::new("socket buffers", buffers, group.buffer_advice()),
+    ])
+}
+
+fn uring_advice(error: &io::Error) -> &'static str {
+    match error.raw_os_error() {
+        Some(libc::EPERM | libc::EACCES) => {
+            "allow it in the container's seccomp profile, and set the sysctl kernel.io_uring_disabled to 0"
+        }
+        Some(libc::ENOMEM) => {
+            "raise RLIMIT_MEMLOCK (ulimit -l), which all of a user's processes share"
+        }
+        _ => "it needs Linux 6.1 or later, built with io_uring",
+    }
+}
+
+/// Why io_uring failed, and what to do about it.
+pub(crate) fn explain_uring(error: &io::Error) -> String {
+    format!("{error}; {}", uring_advice(error))
+}

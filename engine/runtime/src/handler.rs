@@ -1,0 +1,127 @@
+//! The application's side of a node.
+
+use std::{fmt, sync::Arc};
+
+use ringway_proto::shard::{Delivery, Outcome, Token};
+
+use crate::{Epoch, Range, mailbox::Mailbox};
+
+/// Handles the messages that one shard owns. Any `FnMut(Message)` is a handler.
+///
+/// All messages for a key go to one shard, so a handler keeps per-key state without locks.
+///
+/// **If it panics,** that request fails with [`Failure::HandlerFailed`](crate::Failure), and the
+/// same handler gets the next message, with its state as the panic left it.
+///
+/// **If it is slow,** the other keys of its shard wait, and so does the traffic that enters or
+/// crosses the node through that shard. Leases, membership and the other shards go on. Hand slow
+/// work to another thread with [`Message::reply_later`].
+pub trait Handler: 'static {
+    /// Handles one message. A request that it does not answer gets an empty reply.
+    fn handle(&mut self, message: Message<'_>);
+
+    /// The node serves `range` under `epoch` from now on. It comes before the first such message.
+    /// If the node served those keys under a lower epoch, another may have served them since.
+    fn range_gained(&mut self, _range: Range, _epoch: Epoch) {}
+
+    /// The node no longer serves `range`, so state for its keys is stale. It comes after the last
+    /// such message. A key is in the range if `range.contains(Id::of_key(key))`.
+    fn range_lost(&mut self, _range: Range) {}
+}
+
+impl<F: FnMut(Message<'_>) + 'static> Handler for F {
+    #[inline]
+    fn handle(&mut self, message: Message<'_>) {
+        self(message);
+    }
+}
+
+/// A message at the owner of its key. Its bytes are borrowed from the receive buffer.
+pub struct Message<'a> {
+    pub(crate) delivery: &'a Delivery<'a>,
+    pub(crate) reply: &'a mut Vec<u8>,
+    pub(crate) outcome: &'a mut Outcome,
+    pub(crate) mailbox: &'a Arc<Mailbox>,
+}
+
+impl<'a> Message<'a> {
+    /// The key, of up to 255 bytes.
+    #[inline]
+    pub fn key(&self) -> &'a [u8] {
+        self.delivery.key
+    }
+
+    /// The payload, of up to 16 KiB.
+    #[inline]
+    pub fn payload(&self) -> &'a [u8] {
+        self.delivery.payload
+    }
+
+    /// The key's fencing token, which rises whenever its owner changes. Give it to any store that
+    /// must refuse the writes of an earlier owner.
+    #[inline]
+    pub fn epoch(&self) -> Epoch {
+        self.delivery.epoch
+    }
+
+    /// Whether anybody waits for a reply.
+    #[inline]
+    pub fn is_request(&self) -> bool {
+        self.delivery.is_request
+    }
+
+    /// Replies now, with up to 16 KiB. The reply leaves only if the node still holds the key.
+    #[inline]
+    pub fn reply(self, payload: impl AsRef<[u8]>) {
+        if self.delivery.is_request {
+            self.reply.extend_from_slice(payload.as_ref());
+        }
+    }
+
+    /// Puts the reply off. It may come from any thread within 5 s; a hand-over of the key waits up
+    /// to 1 s for it.
+    pub fn reply_later(self) -> Responder {
+        *self.outcome = Outcome::Later;
+        Responder {
+            mailbox: self.mailbox.clone(),
+            token: self.delivery.token,
+            payload: (!self.delivery.is_request).then(Vec::new),
+        }
+    }
+}
+
+impl fmt::Debug for Message<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.delivery.fmt(f)
+    }
+}
+
+/// The right to answer one message, from any thread. If it is dropped unused, the request fails
+/// with [`Failure::HandlerFailed`](crate::Failure).
+#[must_use = "dropping it fails the request"]
+pub struct Responder {
+    mailbox: Arc<Mailbox>,
+    token: Token,
+    payload: Option<Vec<u8>>,
+}
+
+impl Responder {
+    /// Replies, without blocking. The reply leaves only if the node still holds the key under the
+    /// message's epoch.
+    pub fn reply(mut self, payload: impl Into<Vec<u8>>) {
+        self.payload = Some(payload.into());
+    }
+}
+
+impl Drop for Responder {
+    fn drop(&mut self) {
+        self.mailbox.answers.push((self.token, self.payload.take()));
+        self.mailbox.bell.ring();
+    }
+}
+
+impl fmt::Debug for Responder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Responder").field(&self.token).finish()
+    }
+}

@@ -1,0 +1,302 @@
+//! One thread's sockets, timer and doorbell, behind either back end.
+
+use std::{
+    collections::VecDeque,
+    io,
+    net::{Ipv4Addr, UdpSocket},
+    os::fd::AsFd,
+    sync::Arc,
+    time::Duration,
+};
+
+use nix::{
+    errno::Errno,
+    sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags},
+};
+use ringway_proto::{DropReason, Time, drop::DropCounts};
+use socket2::Socket;
+
+use super::{
+    Incoming, Outgoing,
+    batch::{Reads, SendSpace, Sends},
+    bell::Bell,
+    clock,
+    endpoint::{Endpoint, Salvage},
+    mio::Mio,
+    uring::Uring,
+};
+use crate::{
+    Traffic,
+    limits::{GSO_BYTES_MAX, GSO_SEGMENTS_MAX, SEND_BATCH},
+};
+
+/// What a reactor has moved and lost.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tally {
+    pub received: Traffic,
+    pub sent: Traffic,
+    pub dropped: DropCounts,
+    pub gso_failures: u64,
+}
+
+enum Backend {
+    Uring(Box<Uring>),
+    Mio(Mio),
+}
+
+/// The state that a batch of sends works on.
+struct Sockets {
+    /// First, so that its requests end before the descriptors close.
+    backend: Backend,
+    endpoints: Vec<Option<Endpoint>>,
+    /// Slots to read with `recvmmsg`.
+    ready: VecDeque<usize>,
+    failures: Vec<(usize, Errno)>,
+    salvage_space: SendSpace,
+    tally: Tally,
+}
+
+/// Sends, sleeps and receives for one thread. A turn is one [`Reactor::exchange`], then
+/// [`Reactor::take`] for as long as the thread likes.
+pub(crate) struct Reactor {
+    sockets: Sockets,
+    send_space: SendSpace,
+    reads: Reads,
+    /// Ready slots that may still be read in this turn. One batch each keeps a flood in check.
+    reads_left: usize,
+    timer: TimerFd,
+    timer_due: Time,
+    /// Keeps the descriptor open while the back end polls it.
+    _bell: Arc<Bell>,
+}
+
+impl Reactor {
+    pub(crate) fn mio(bell: Arc<Bell>) -> io::Result<Reactor> {
+        Reactor::new(Backend::Mio(Mio::new()?), bell)
+    }
+
+    /// Sets io_uring up for this thread. No version number tells whether a sandbox allows it, so
+    /// this also tries one send and one receive.
+    pub(crate) fn uring(bell: Arc<Bell>) -> io::Result<Reactor> {
+        let mut reactor = Reactor::on(Uring::new()?, bell)?;
+        // A host may have loopback down, and then the set-up has to be proof enough.
+        let Ok(socket) = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)) else { return Ok(reactor) };
+        let to = socket.local_addr()?;
+        reactor.add(0, Arc::new(socket.into()), false)?;
+        let mut probe =
+            Some(Outgoing { slot: 0, to, source: None, segment: 1, bytes: b"?", messages: 1 });
+        let deadline = clock::now() + Duration::from_secs(1);
+        while reactor.take().is_none() {
+            let now = clock::now();
+            if now >= deadline {
+                return Err(io::Error::other("a multishot receive returned nothing"));
+            }
+            reactor.wake_by(now, deadline)?;
+            reactor.exchange(probe.take(), true)?;
+        }
+        reactor.remove(0)?;
+        reactor.sockets.tally = Tally::default();
+        Ok(reactor)
+    }
+
+    pub(super) fn on(uring: Uring, bell: Arc<Bell>) -> io::Result<Reactor> {
+        Reactor::new(Backend::Uring(Box::new(uring)), bell)
+    }
+
+    fn new(mut backend: Backend, bell: Arc<Bell>) -> io::Result<Reactor> {
+        let timer = TimerFd::new(ClockId::CLOCK_BOOTTIME, TimerFlags::TFD_CLOEXEC)?;
+        // Both back ends are woken by each new signal, so neither descriptor is ever read.
+        for signal in [timer.as_fd(), bell.as_fd()] {
+            match &mut backend {
+                Backend::Uring(uring) => uring.wake_on(signal),
+                Backend::Mio(mio) => mio.wake_on(signal)?,
+            }
+        }
+        Ok(Reactor {
+            sockets: Sockets {
+                backend,
+                endpoints: Vec::new(),
+                ready: VecDeque::with_capacity(64),
+                failures: Vec::with_capacity(SEND_BATCH),
+                salvage_space: SendSpace::new(),
+                tally: Tally::default(),
+            },
+            send_space: SendSpace::new(),
+            reads: Reads::new()?,
+            reads_left: 0,
+            timer,
+            timer_due: Time::ZERO,
+            _bell: bell,
+        })
+    }
+
+    pub(crate) fn tally(&mut self) -> &mut Tally {
+        if let Backend::Uring(uring) = &mut self.sockets.backend {
+            let orphans = std::mem::take(&mut uring.orphans);
+            self.sockets.tally.dropped.add(DropReason::SessionExpired, orphans as u64);
+        }
+        &mut self.sockets.tally
+    }
+
+    /// Puts `socket` in an empty slot and starts reading it.
+    pub(crate) fn add(&mut self, slot: usize, socket: Arc<Socket>, gso: bool) -> io::Result<()> {
+        let endpoints = &mut self.sockets.endpoints;
+        endpoints.resize_with(endpoints.len().max(slot + 1), || None);
+        endpoints[slot] = Some(Endpoint { socket, gso, watched: false, warned: false });
+        self.watch(slot, true).inspect_err(|_| self.sockets.endpoints[slot] = None)
+    }
+
+    pub(crate) fn has(&self, slot: usize) -> bool {
+        self.sockets.endpoints.get(slot).is_some_and(Option::is_some)
+    }
+
+    /// The sockets in slot `first` and above.
+    pub(crate) fn sockets_from(&self, first: usize) -> impl Iterator<Item = &Socket> {
+        self.sockets.endpoints.iter().skip(first).flatten().map(|endpoint| &*endpoint.socket)
+    }
+
+    /// Empties a slot, and returns its socket.
+    pub(crate) fn remove(&mut self, slot: usize) -> io::Result<Option<Arc<Socket>>> {
+        self.watch(slot, false)?;
+        let Some(endpoint) = self.sockets.endpoints.get_mut(slot).and_then(Option::take) else {
+            return Ok(None);
+        };
+        if let Backend::Uring(uring) = &mut self.sockets.backend {
+            uring.unwatch(slot, true);
+        }
+        self.sockets.tally.dropped.add(DropReason::SessionExpired, self.reads.discard(slot) as u64);
+        Ok(Some(endpoint.socket))
+    }
+
+    /// Whether datagrams on `slot` end a sleep. If not, they wait for [`Reactor::read_soon`].
+    pub(crate) fn watch(&mut self, slot: usize, on: bool) -> io::Result<()> {
+        let endpoint = self.sockets.endpoints.get_mut(slot).and_then(Option::as_mut);
+        let Some(endpoint) = endpoint.filter(|endpoint| endpoint.watched != on) else {
+            return Ok(());
+        };
+        match (&mut self.sockets.backend, on) {
+            (Backend::Uring(uring), true) => uring.watch(slot, endpoint.socket.as_fd()),
+            (Backend::Uring(uring), false) => uring.unwatch(slot, false),
+            (Backend::Mio(mio), true) => mio.watch(slot, endpoint.socket.as_fd())?,
+            (Backend::Mio(mio), false) => mio.unwatch(endpoint.socket.as_fd())?,
+        }
+        endpoint.watched = on;
+        Ok(())
+    }
+
+    /// Reads an unwatched socket, from this turn on, until it is empty.
+    pub(crate) fn read_soon(&mut self, slot: usize) {
+        if !self.sockets.ready.contains(&slot) {
+            self.sockets.ready.push_back(slot);
+            self.reads_left += 1;
+        }
+    }
+
+    /// Whether datagrams are known to be waiting.
+    #[inline]
+    pub(crate) fn has_backlog(&self) -> bool {
+        !self.sockets.ready.is_empty()
+            || !self.reads.is_empty()
+            || matches!(&self.sockets.backend, Backend::Uring(uring) if uring.has_reads())
+    }
+
+    /// Makes sure that a sleep ends by `deadline`. A timer that is set to fire sooner stays as it
+    /// is, so a deadline that keeps receding costs no system call.
+    #[inline]
+    pub(crate) fn wake_by(&mut self, now: Time, deadline: Time) -> io::Result<()> {
+        if deadline != Time::NEVER && (deadline < self.timer_due || self.timer_due <= now) {
+            let at = Duration::from_nanos(deadline.as_nanos().max(1));
+            self.timer.set(Expiration::OneShot(at.into()), TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
+            self.timer_due = deadline;
+        }
+        Ok(())
+    }
+
+    /// Sends everything and looks for input. With `sleep` and no backlog, it then waits for a
+    /// datagram, the bell or the timer.
+    pub(crate) fn exchange<'a>(
+        &mut self,
+        outgoing: impl IntoIterator<Item = Outgoing<'a>>,
+        sleep: bool,
+    ) -> io::Result<()> {
+        let sleep = sleep && !self.has_backlog();
+        let (sockets, mut sends) = (&mut self.sockets, self.send_space.begin());
+        for outgoing in outgoing {
+            let Some(Some(endpoint)) = sockets.endpoints.get(outgoing.slot) else {
+                sockets.tally.dropped.add(DropReason::SendFailed, outgoing.messages as u64);
+                continue;
+            };
+            if outgoing.bytes.len() <= outgoing.segment {
+                sockets.queue(&mut sends, outgoing)?;
+                continue;
+            }
+            let fits = (GSO_BYTES_MAX / outgoing.segment).clamp(1, GSO_SEGMENTS_MAX);
+            for part in outgoing.split(if endpoint.gso { fits } else { 1 }) {
+                sockets.queue(&mut sends, part)?;
+            }
+        }
+        let clean = sockets.submit(&mut sends, sleep)?;
+        if let Backend::Mio(mio) = &mut sockets.backend {
+            mio.poll(sleep && clean, &mut sockets.ready)?;
+        }
+        self.reads_left = sockets.ready.len();
+        Ok(())
+    }
+
+    /// The next read of this turn.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Option<Incoming<'_>> {
+        let Sockets { backend, endpoints, ready, tally, .. } = &mut self.sockets;
+        // A socket is read by one means at a time, and the older reads go first.
+        let completed = match backend {
+            Backend::Uring(uring) if self.reads.is_empty() => uring.take(),
+            _ => None,
+        };
+        let incoming = completed.or_else(|| {
+            while self.reads.is_empty() && self.reads_left > 0 {
+                self.reads_left -= 1;
+                let slot = ready.pop_front()?;
+                if let Some(endpoint) = &endpoints[slot]
+                    && self.reads.fill(slot, endpoint.socket.as_fd())
+                {
+                    ready.push_back(slot);
+                }
+            }
+            self.reads.take()
+        })?;
+        tally.received.add(incoming.count(), incoming.bytes.len());
+        Some(incoming)
+    }
+}
+
+impl Sockets {
+    fn queue<'a>(&mut self, sends: &mut Sends<'_, 'a>, outgoing: Outgoing<'a>) -> io::Result<()> {
+        if sends.is_full() {
+            self.submit(sends, false)?;
+        }
+        if let Some(endpoint) = &self.endpoints[outgoing.slot] {
+            self.tally.sent.add(outgoing.count(), outgoing.bytes.len());
+            sends.push(endpoint.socket.as_fd(), outgoing);
+        }
+        Ok(())
+    }
+
+    /// Empties `sends`, and says whether all went at the first try.
+    fn submit(&mut self, sends: &mut Sends<'_, '_>, sleep: bool) -> io::Result<bool> {
+        match &mut self.backend {
+            Backend::Uring(uring) => uring.exchange(sends, sleep, &mut self.failures)?,
+            Backend::Mio(_) => Mio::send(sends, &mut self.failures),
+        }
+        let clean = self.failures.is_empty();
+        let mut salvage =
+            Salvage { space: &mut self.salvage_space, tally: &mut self.tally, patient: true };
+        for (index, errno) in self.failures.drain(..) {
+            let outgoing = sends.get(index);
+            if let Some(endpoint) = &mut self.endpoints[outgoing.slot] {
+                salvage.retry(endpoint, outgoing, errno);
+            }
+        }
+        sends.clear();
+        Ok(clean)
+    }
+}

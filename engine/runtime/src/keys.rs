@@ -1,0 +1,28 @@
+//! Cluster keys, and the system's randomness.
+
+use std::{fs::File, io::Read, path::Path};
+
+use ringway_proto::limits::seal::KEY_FILE_BYTES_MAX;
+
+use crate::{Error, Keyring};
+
+/// Reads a key file: one key a line, of which the first seals and all open.
+pub fn read_keys(path: impl AsRef<Path>) -> Result<Keyring, Error> {
+    let path = path.as_ref();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(KEY_FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::setting("key-file", format!("cannot read {path:?}: {error}")))?;
+    Keyring::parse(bytes).map_err(|error| Error::setting("key-file", format!("{path:?}: {error}")))
+}
+
+/// A new cluster key, as a line of a key file without its line break.
+pub fn generate_key() -> String {
+    Keyring::format_key(random())
+}
+
+pub(crate) fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("Linux has a random generator");
+    bytes
+}

@@ -1,0 +1,281 @@
+//! Puts a node together: directory, ports, protocol and threads.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
+
+use crossbeam::channel;
+use nix::sys::resource::{Resource, getrlimit};
+use ringway_proto::{
+    Incarnation,
+    gateway::Gateway,
+    limits::shard::SESSIONS_MAX,
+    node::{self, NodeConfig},
+    shard::{self, ShardConfig},
+};
+
+use crate::{
+    Addresses, Builder, Error, Node,
+    builder::KeySource,
+    control::{self, Chores, Handle, Parts},
+    error::Doing,
+    io::{
+        advertise, clock,
+        socket::{self, Group, Port},
+    },
+    keys::random,
+    limits::{ADVERTISE_PATIENCE, NAP_FILL_BYTES_PER_SECOND},
+    mailbox::Shared,
+    node::Identity,
+    recovery::Listener,
+    resolver::Resolver,
+    settings::Settings,
+    store::Store,
+    timer,
+    worker::{Plan, Wiring, Workers},
+};
+
+/// The byte of a peer's or a client's datagram that names its shard.
+const SHARD_BYTE: usize = 1;
+
+pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
+    let settings = Settings::check(&builder)?;
+    let store = Arc::new(Store::open(&settings.data_dir)?);
+    let ports = Ports::bind(&builder, &settings)?;
+    let listen = ports.control.address;
+    let mut resolver = Resolver::new(&settings.seeds, builder.resolve.clone(), listen.ip());
+    let addresses = Addresses {
+        listen,
+        advertised: advertised(&settings, listen, &store, &resolver)?,
+        client: ports.client.as_ref().map(|group| group.address),
+        gateways: ports.gateways.iter().map(|group| group.address).collect(),
+    };
+
+    let mut node = protocol(&builder, &settings, addresses.advertised, &store, &mut resolver)?;
+    while let Some(state) = node.poll_store() {
+        store.sync_state(&state)?;
+    }
+    let snapshot = node.poll_snapshot().unwrap_or_else(|| node.snapshot());
+    let shared = Arc::new(Shared::new(snapshot).doing("make the shards' queues")?);
+    timer::start();
+    let workers = Workers::start(&shared, ports.plans(&builder, &settings)?)?;
+
+    let (control, launch) = Handle::new(shared.control_bell.clone());
+    let listener = Listener::start(&store, control.clone())
+        .inspect_err(|error| tracing::warn!("the recover command cannot reach this node: {error}"));
+    let advertised = addresses.advertised.ip();
+    let parts = Parts {
+        node,
+        shared: shared.clone(),
+        chores: Chores::start(store.clone(), resolver, control.clone()).doing("start a thread")?,
+        store,
+        tasks: launch.tasks.clone(),
+        source: (listen.ip().is_unspecified() && socket::is_local(advertised))
+            .then_some(advertised),
+        groups: ports.into_groups(),
+    };
+    let identity = Identity {
+        name: settings.name,
+        cluster_name: settings.cluster,
+        io: workers.io,
+        key_file: if let Some(KeySource::File(path)) = builder.keys { Some(path) } else { None },
+        addresses,
+    };
+    tracing::info!(
+        name = %identity.name,
+        address = %identity.addresses.advertised,
+        io = %identity.io,
+        shards = settings.shards,
+        "started"
+    );
+    launch.spawn(parts, workers, listener.ok())?;
+    Ok(Node::new(identity, shared, control))
+}
+
+/// The control plane, as the data directory left it.
+fn protocol(
+    builder: &Builder,
+    settings: &Settings,
+    address: SocketAddr,
+    store: &Store,
+    resolver: &mut Resolver,
+) -> Result<node::Node, Error> {
+    let (state, hints) = (store.state()?, store.hints());
+    let make = || {
+        let config = NodeConfig {
+            cluster_name: settings.cluster.clone(),
+            name: settings.name.clone(),
+            address,
+            shards: settings.shards,
+            init: builder.init.then_some(builder.consistency),
+            keys: settings.keys.clone(),
+            datagram_bytes: builder.datagram_bytes,
+            tables: builder.tables.clone(),
+            incarnation: Incarnation(u128::from_ne_bytes(random())),
+            seed: u64::from_ne_bytes(random()),
+        };
+        node::Node::new(clock::now(), config, state.as_deref(), hints.as_deref())
+            .map_err(|cause| control::fatal(store, cause))
+    };
+    let mut node = make()?;
+    // A founder asks its seeds only briefly, so a slow lookup would have it found a rival cluster.
+    if builder.init && resolver.has_names() && node.status(clock::now()).cluster.is_none() {
+        resolver.refresh(drop);
+        node = make()?;
+    }
+    node.set_seeds(clock::now(), resolver.addresses());
+    Ok(node)
+}
+
+fn advertised(
+    settings: &Settings,
+    listen: SocketAddr,
+    store: &Store,
+    resolver: &Resolver,
+) -> Result<SocketAddr, Error> {
+    let mut address = settings.advertise.unwrap_or(listen);
+    if address.port() == 0 {
+        address.set_port(listen.port());
+    }
+    if address.ip().is_unspecified() {
+        address.set_ip(find_address(listen.ip(), store, resolver)?);
+    }
+    Ok(address)
+}
+
+fn find_address(listen: IpAddr, store: &Store, resolver: &Resolver) -> Result<IpAddr, Error> {
+    let seeds = || {
+        let (mut resolver, literal) = (resolver.clone(), resolver.addresses());
+        let (found, answer) = channel::bounded(1);
+        _ = thread::Builder::new()
+            .spawn(move || resolver.refresh(|seeds| _ = found.try_send(seeds)));
+        answer.recv_timeout(ADVERTISE_PATIENCE).unwrap_or(literal)
+    };
+    let (candidates, last) = (advertise::candidates(listen), store.address());
+    let ip = advertise::choose(&candidates, last, seeds);
+    if candidates.len() > 1 {
+        tracing::info!(
+            "advertising {ip} out of {candidates:?}; the advertise setting chooses another"
+        );
+    }
+    if last != Some(ip) {
+        store.save_address(ip)?;
+    }
+    Ok(ip)
+}
+
+/// Every port that a node listens on.
+struct Ports {
+    control: Group,
+    data: Group,
+    client: Option<Group>,
+    gateways: Vec<Group>,
+}
+
+impl Ports {
+    fn bind(builder: &Builder, settings: &Settings) -> Result<Ports, Error> {
+        let shared = |setting| Port { sockets: settings.shards.into(), ..Port::plain(setting) };
+        let steered =
+            |setting| Port { steer_by: Some(SHARD_BYTE), gro: builder.gro, ..shared(setting) };
+        let (control, data) = socket::bind_pair(
+            settings.listen,
+            &Port { answers: true, between_nodes: true, ..Port::plain("listen") },
+            &Port { between_nodes: true, ..steered("listen") },
+        )?;
+        if let Some(advice) = data.buffer_advice() {
+            let granted = data.buffer_bytes();
+            tracing::warn!(
+                "receive buffers are capped at {granted} bytes, so bursts may be dropped; {advice}"
+            );
+        }
+        let client = Port { answers: true, ..steered("client") };
+        // Without receive offload, the kernel counts each datagram that it drops.
+        let gateway = Port { answers: true, ..shared("gateway") };
+        Ok(Ports {
+            control,
+            data,
+            client: builder
+                .client
+                .map(|address| client.bind(socket::canonical(address)))
+                .transpose()?,
+            gateways: (builder.gateways.iter())
+                .map(|setting| gateway.bind(socket::canonical(setting.address())))
+                .collect::<Result<_, _>>()?,
+        })
+    }
+
+    fn plans(&self, builder: &Builder, settings: &Settings) -> Result<Vec<Plan>, Error> {
+        let busy_poll = if settings.cores.has_quota() { Duration::ZERO } else { builder.busy_poll };
+        if busy_poll != builder.busy_poll {
+            tracing::warn!("busy polling is off, since it would spend the CPU quota");
+        }
+        let config = ShardConfig {
+            handling: builder.handling,
+            datagram_bytes: builder.datagram_bytes,
+            plain_clients: self
+                .client
+                .as_ref()
+                .is_some_and(|group| group.address.ip().is_loopback()),
+            gateways: settings.gateways.clone(),
+            forward_to: settings.forward_to,
+            linger: builder.gateway_nap,
+            sessions: sessions(settings.shards.into()),
+            ..ShardConfig::default()
+        };
+        let start = usize::from_ne_bytes(random());
+        let seats = settings.cores.seats(&builder.pinning, settings.shards.into(), start);
+        let plan = |(index, seat)| {
+            Ok(Plan {
+                config: ShardConfig { index, ..config.clone() },
+                wiring: self.wiring(builder, settings, index.into())?,
+                io: builder.io,
+                seat,
+                busy_poll,
+                handler: builder.handler.clone(),
+            })
+        };
+        (0..).zip(seats).map(plan).collect()
+    }
+
+    fn wiring(
+        &self,
+        builder: &Builder,
+        settings: &Settings,
+        shard: usize,
+    ) -> Result<Wiring, Error> {
+        let own = |port, group: &Group| (port, group.sockets[shard].clone());
+        let mut sockets = vec![own(shard::Port::Data, &self.data)];
+        sockets.extend(self.client.as_ref().map(|group| own(shard::Port::Client, group)));
+        let gateways = || (0..).map(shard::Port::Gateway);
+        sockets.extend(gateways().zip(&self.gateways).map(|(port, group)| own(port, group)));
+        if let Some(target) = settings.forward_to {
+            let group = Port::plain("forward-to").bind(socket::local_for(target))?;
+            // It is never read, so whatever comes back need not be kept.
+            _ = group.sockets[0].set_recv_buffer_size(0);
+            sockets.push((shard::Port::Forward, group.sockets[0].clone()));
+        }
+        let statsd =
+            gateways().zip(&settings.gateways).filter(|(_, kind)| **kind == Gateway::Statsd);
+        let fill_time = 2.0 * self.data.buffer_bytes() as f64 / NAP_FILL_BYTES_PER_SECOND as f64;
+        Ok(Wiring {
+            sockets,
+            gso: builder.gso && self.data.has_gso(),
+            statsd: statsd.map(|(port, _)| port).collect(),
+            nap_max: Duration::from_secs_f64(fill_time),
+        })
+    }
+
+    fn into_groups(self) -> Vec<Group> {
+        [self.control, self.data].into_iter().chain(self.client).chain(self.gateways).collect()
+    }
+}
+
+/// Gateway sessions for each shard. Together they take at most half of the process's descriptors,
+/// so that no crowd of senders leaves the node unable to save its state.
+fn sessions(shards: usize) -> usize {
+    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
+    (usize::try_from(limit).unwrap_or(usize::MAX) / 2 / shards).clamp(1, SESSIONS_MAX)
+}

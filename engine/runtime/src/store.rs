@@ -1,0 +1,120 @@
+//! The data directory. The protocol makes and checks the bytes; this keeps them.
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io::{self, Read, Write},
+    net::IpAddr,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use crate::{
+    Error,
+    error::Doing,
+    io::clock,
+    limits::{FILE_BYTES_MAX, RELEASE_PATIENCE},
+};
+
+/// Identity and arbiter state, which must survive any crash.
+const STATE: &str = "state";
+/// The routing table and neighbours. They carry a checksum, and losing them is harmless.
+const HINTS: &str = "hints";
+/// The address that the node last found for itself.
+const ADDRESS: &str = "address";
+
+/// A data directory, locked for as long as this lives.
+pub(crate) struct Store {
+    pub path: PathBuf,
+    pub directory: File,
+    _lock: File,
+}
+
+impl Store {
+    /// Whether a node has saved its state in `path`, or may have for all that can be seen.
+    pub(crate) fn is_used(path: &Path) -> bool {
+        path.join(STATE).try_exists().unwrap_or(true)
+    }
+
+    pub(crate) fn open(path: &Path) -> Result<Store, Error> {
+        let action = format!("use the data directory {path:?}");
+        create(path).doing(&action)?;
+        let lock =
+            File::options().create(true).append(true).open(path.join("lock")).doing(&action)?;
+        // A process that has just been killed may not have let go yet.
+        let deadline = clock::now() + RELEASE_PATIENCE;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::WouldBlock) if clock::now() < deadline => {
+                    thread::sleep(Duration::from_millis(10));
+                }
+                Err(TryLockError::WouldBlock) => return Err(Error::Locked(path.into())),
+                Err(TryLockError::Error(error)) => return Err(error).doing(&action),
+            }
+        }
+        let directory = File::open(path).doing(&action)?;
+        Ok(Store { path: path.into(), directory, _lock: lock })
+    }
+
+    pub(crate) fn state(&self) -> Result<Option<Vec<u8>>, Error> {
+        match self.read(STATE) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            result => result.map(Some).doing(format_args!("read {:?}", self.path.join(STATE))),
+        }
+    }
+
+    /// Replaces the state, so that a crash at any point leaves the old one or the new one whole.
+    pub(crate) fn sync_state(&self, bytes: &[u8]) -> Result<(), Error> {
+        (self.replace(STATE, bytes, File::sync_data).and_then(|()| self.directory.sync_all()))
+            .doing(format_args!("save the node's state in {:?}, so it must stop", self.path))
+    }
+
+    pub(crate) fn hints(&self) -> Option<Vec<u8>> {
+        self.read(HINTS).ok()
+    }
+
+    pub(crate) fn save_hints(&self, bytes: &[u8]) -> io::Result<()> {
+        self.replace(HINTS, bytes, |_| Ok(()))
+    }
+
+    pub(crate) fn address(&self) -> Option<IpAddr> {
+        String::from_utf8(self.read(ADDRESS).ok()?).ok()?.trim().parse().ok()
+    }
+
+    pub(crate) fn save_address(&self, ip: IpAddr) -> Result<(), Error> {
+        self.replace(ADDRESS, format!("{ip}\n").as_bytes(), File::sync_data)
+            .doing(format_args!("write to the data directory {:?}", self.path))
+    }
+
+    fn read(&self, name: &str) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        File::open(self.path.join(name))?.take(FILE_BYTES_MAX).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn replace(
+        &self,
+        name: &str,
+        bytes: &[u8],
+        sync: fn(&File) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let (path, temporary) = (self.path.join(name), self.path.join(format!("{name}.tmp")));
+        let mut file = File::create(&temporary)?;
+        file.write_all(bytes)?;
+        sync(&file)?;
+        fs::rename(temporary, path)
+    }
+}
+
+/// Makes the directory for its owner alone, and syncs each new name into its parent.
+fn create(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+#[cfg(test)]
+mod tests;

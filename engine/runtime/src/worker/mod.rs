@@ -1,0 +1,255 @@
+//! One shard's loop: it feeds the packet routine, and takes no lock and allocates nothing.
+
+mod host;
+mod ports;
+mod spawn;
+
+use std::{io, sync::Arc, time::Duration};
+
+use arc_swap::{ArcSwap, Cache};
+use ringway_proto::{
+    DropReason, Snapshot, Time,
+    shard::{Arrival, Event, Shard},
+    wire::client::Command,
+};
+
+use self::{host::Process, ports::Ports};
+pub(crate) use self::{
+    ports::Wiring,
+    spawn::{Plan, Workers, on_shard_thread},
+};
+use crate::{
+    Occupancy, ShardMetrics,
+    io::clock,
+    limits::{CALLS_MAX, FLUSH_TIME_MAX, QUEUE_BATCH, TURN_BYTES},
+    mailbox::{Letter, Mailbox, Report, Shared, Stop},
+};
+
+struct Worker {
+    shard: Shard,
+    process: Process,
+    ports: Ports,
+    shared: Arc<Shared>,
+    mailbox: Arc<Mailbox>,
+    snapshots: Cache<Arc<ArcSwap<Snapshot>>, Arc<Snapshot>>,
+    /// The serial of the snapshot that the shard has.
+    serial: u64,
+    /// The serial that the control thread waits to hear.
+    awaited: Option<u64>,
+    /// A local message, encoded.
+    frame: Vec<u8>,
+    busy_poll: Duration,
+    last_input: Time,
+    turns: u64,
+    core: Option<usize>,
+}
+
+impl Worker {
+    fn run(&mut self) -> io::Result<()> {
+        while self.shared.stop.get().is_none() {
+            self.turn(Time::NEVER)?;
+        }
+        if self.shared.stop.get() == Some(&Stop::Flush) {
+            let deadline = clock::now() + FLUSH_TIME_MAX;
+            self.mailbox.closed.get_or_init(|| ());
+            loop {
+                // Other shards may still pass messages here, so look again soon even when idle.
+                self.turn(clock::now() + Duration::from_millis(2))?;
+                let now = clock::now();
+                let busy = self.mailbox.has_work() || self.ports.reactor.has_backlog();
+                if now >= deadline || !busy && self.shard.is_idle(now) {
+                    break;
+                }
+            }
+            self.shard.shut_down(&mut self.process);
+            self.output(Time::ZERO, false)?;
+        }
+        Ok(())
+    }
+
+    /// Takes what has come, then sends and sleeps in one system call, until `limit` at the latest.
+    fn turn(&mut self, limit: Time) -> io::Result<()> {
+        self.turns += 1;
+        let snapshot = self.snapshots.load();
+        if snapshot.serial != self.serial {
+            self.serial = snapshot.serial;
+            self.shard.set_snapshot(&mut self.process, snapshot.clone());
+        }
+        let had_mail = self.mailbox.has_work();
+        if had_mail {
+            self.take_mail();
+        }
+        let had_datagrams = self.take_datagrams();
+        self.output(limit, had_mail || had_datagrams)
+    }
+
+    /// Each queue gets at least one item a turn and at most a batch, so none starves another.
+    fn take_mail(&mut self) {
+        self.take_batch(
+            |mailbox| mailbox.parcels.pop(),
+            |worker, parcel| worker.shard.handle_parcel(&mut worker.process, parcel),
+        );
+        self.take_batch(
+            |mailbox| mailbox.answers.pop(),
+            |worker, (token, reply)| {
+                worker.shard.handle_answer(&mut worker.process, token, reply.as_deref());
+            },
+        );
+        self.take_batch(|mailbox| mailbox.letters.pop(), Worker::take_letter);
+        self.awaited = self.mailbox.drain_wanted.take().or(self.awaited);
+        if let Some(asker) = self.mailbox.report_wanted.take() {
+            _ = asker.try_send(self.report());
+        }
+    }
+
+    fn take_batch<T>(
+        &mut self,
+        pop: impl Fn(&Mailbox) -> Option<T>,
+        take: impl Fn(&mut Worker, T),
+    ) {
+        for _ in 0..QUEUE_BATCH {
+            let Some(item) = pop(&self.mailbox) else { return };
+            take(self, item);
+            if self.shard.wants_flush() {
+                return;
+            }
+        }
+    }
+
+    fn take_letter(&mut self, Letter { key, payload, caller }: Letter) {
+        let (key, payload) = (&key[..], &payload[..]);
+        let command = match caller.map(|caller| self.process.calls.insert(caller)) {
+            None => Command::Send { key, payload },
+            Some(Some(id)) => Command::Request { id, key, payload, named: true },
+            Some(None) => return self.shard.count_drops(DropReason::Overloaded, 1),
+        };
+        self.frame.clear();
+        if command.encode(&mut self.frame).is_ok() {
+            self.shard.handle_local(&mut self.process, &self.frame);
+        }
+    }
+
+    fn take_datagrams(&mut self) -> bool {
+        self.ports.end_nap();
+        let (mut any, mut bytes) = (false, 0);
+        while let Some(incoming) = self.ports.reactor.take() {
+            any = true;
+            bytes += incoming.bytes.len();
+            if incoming.truncated {
+                self.shard.count_drops(DropReason::Truncated, incoming.count() as u64);
+                continue;
+            }
+            let port = ports::port_of(incoming.slot);
+            let arrival = Arrival { port, from: incoming.from, local: incoming.local };
+            self.shard.handle_datagrams(
+                &mut self.process,
+                arrival,
+                incoming.bytes,
+                incoming.segment,
+            );
+            if bytes >= TURN_BYTES || self.shard.wants_flush() {
+                break;
+            }
+        }
+        any
+    }
+
+    fn output(&mut self, limit: Time, had_input: bool) -> io::Result<()> {
+        let now = clock::now();
+        if self.shard.poll_timeout() <= now {
+            self.shard.handle_timeout(&mut self.process);
+        }
+        self.shard.flush();
+        self.pass_on()?;
+        if had_input {
+            self.last_input = now;
+        }
+        let nap_end = self.ports.nap(now, self.shard.gateway_nap())?;
+        let deadline = self.shard.poll_timeout().min(nap_end).min(limit);
+        let spins = now - self.last_input < self.busy_poll;
+        let drained = self.awaited.take_if(|serial| *serial <= self.shard.drained()).is_some();
+        let sleeper = &self.mailbox.bell.sleeper;
+        let sleep = deadline > now
+            && !spins
+            && !drained
+            && !self.ports.reactor.has_backlog()
+            && sleeper.may_sleep(|| {
+                self.mailbox.has_work()
+                    || self.snapshots.load().serial != self.serial
+                    || limit == Time::NEVER && self.shared.stop.get().is_some()
+            });
+        if sleep {
+            self.ports.reactor.wake_by(now, deadline)?;
+        }
+        self.ports.exchange(self.shard.transmits(), sleep)?;
+        sleeper.awake();
+        self.shard.clear_transmits();
+        // Only now, since what was handled under the old snapshot has left.
+        if drained {
+            self.mailbox.drained.put(self.shard.drained());
+            self.shared.control_bell.ring();
+        }
+        Ok(())
+    }
+
+    /// Hands the shard's parcels and news to the other threads.
+    fn pass_on(&mut self) -> io::Result<()> {
+        while let Some(parcel) = self.shard.poll_parcel() {
+            let (target, urgent) =
+                (&self.shared.shards[usize::from(parcel.to())], parcel.is_urgent());
+            target
+                .parcels
+                .push(parcel)
+                .expect("the queue holds every parcel that can be under way");
+            if urgent {
+                target.bell.ring();
+            }
+        }
+        let mut news = false;
+        while let Some(event) = self.shard.poll_event() {
+            match event {
+                // A redirect is a hint, and the next stale message brings another.
+                Event::Redirect(route) => news |= self.shared.redirects.push(route).is_ok(),
+                Event::Application(up) => {
+                    self.mailbox.application_up.put(up);
+                    news = true;
+                }
+                Event::SessionEnded(session) => self.ports.close_session(session)?,
+            }
+        }
+        if news {
+            self.shared.control_bell.ring();
+        }
+        Ok(())
+    }
+
+    fn report(&mut self) -> Report {
+        let (counters, tally) = (self.shard.counters(), self.ports.reactor.tally().clone());
+        let mut dropped = tally.dropped;
+        counters.drops.iter().for_each(|(reason, count)| dropped.add(reason, count));
+        dropped.add(DropReason::KernelBuffer, self.ports.session_drops());
+        let Mailbox { parcels, letters, .. } = &*self.mailbox;
+        let mut queues = self.shard.occupancy().to_vec();
+        queues.extend([
+            Occupancy { name: "parcel_queue", len: parcels.len(), bound: parcels.capacity() },
+            Occupancy { name: "local_queue", len: letters.len(), bound: letters.capacity() },
+            Occupancy { name: "local_requests", len: self.process.calls.len(), bound: CALLS_MAX },
+        ]);
+        let metrics = ShardMetrics {
+            received: tally.received,
+            sent: tally.sent,
+            turns: self.turns,
+            entered: counters.entered,
+            delivered: counters.handled(),
+            forwarded: counters.forwarded,
+            strays: counters.strays,
+            queued: counters.queued,
+            missteered: counters.missteered,
+            hops: counters.hops.to_vec(),
+            gso_failures: tally.gso_failures,
+            queues,
+            core: self.core,
+        };
+        (metrics, dropped)
+    }
+}

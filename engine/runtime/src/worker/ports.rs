@@ -1,0 +1,162 @@
+//! A shard's sockets, by the names that the packet routine gives them.
+
+use std::{io, mem, net::SocketAddr, sync::Arc, time::Duration};
+
+use ringway_proto::{
+    DropReason, Time,
+    shard::{Port, Transmit},
+};
+use socket2::Socket;
+
+use crate::{
+    io::{Outgoing, Reactor, clock, socket},
+    limits::GATEWAYS_MAX,
+};
+
+const GATEWAYS: usize = 3;
+const SESSIONS: usize = GATEWAYS + GATEWAYS_MAX;
+
+#[inline]
+fn slot_of(port: Port) -> usize {
+    match port {
+        Port::Data => 0,
+        Port::Client => 1,
+        Port::Forward => 2,
+        Port::Gateway(index) => GATEWAYS + usize::from(index),
+        Port::Session(index) => SESSIONS + usize::from(index),
+    }
+}
+
+#[inline]
+pub(super) fn port_of(slot: usize) -> Port {
+    match slot {
+        0 => Port::Data,
+        1 => Port::Client,
+        2 => Port::Forward,
+        GATEWAYS..SESSIONS => Port::Gateway((slot - GATEWAYS) as u8),
+        _ => Port::Session((slot - SESSIONS) as u16),
+    }
+}
+
+/// The sockets that a shard starts with, and how to use them.
+pub(crate) struct Wiring {
+    pub sockets: Vec<(Port, Arc<Socket>)>,
+    pub gso: bool,
+    /// The gateways that may go unread for a while.
+    pub statsd: Vec<Port>,
+    /// For how long at most, given the size of their buffers.
+    pub nap_max: Duration,
+}
+
+/// Whether datagrams at the StatsD gateways wake the shard.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Nap {
+    /// They do.
+    Off,
+    /// They wait until then.
+    Until(Time),
+    /// They are being read, and another nap may follow.
+    Over,
+}
+
+pub(super) struct Ports {
+    pub reactor: Reactor,
+    gso: bool,
+    statsd: Vec<usize>,
+    nap_max: Duration,
+    nap: Nap,
+    session_failed: bool,
+}
+
+impl Ports {
+    pub(super) fn new(mut reactor: Reactor, wiring: Wiring) -> io::Result<Ports> {
+        for (port, socket) in wiring.sockets {
+            reactor.add(slot_of(port), socket, wiring.gso)?;
+        }
+        reactor.watch(slot_of(Port::Forward), false)?;
+        Ok(Ports {
+            reactor,
+            gso: wiring.gso,
+            statsd: wiring.statsd.into_iter().map(slot_of).collect(),
+            nap_max: wiring.nap_max,
+            nap: Nap::Off,
+            session_failed: false,
+        })
+    }
+
+    /// Leaves the StatsD gateways unread until `wanted`, if that is still to come, and says when
+    /// the shard must look at them. All other sockets wake it at once, so no request waits.
+    #[inline]
+    pub(super) fn nap(&mut self, now: Time, wanted: Time) -> io::Result<Time> {
+        let next = match self.nap {
+            Nap::Until(end) => return Ok(end),
+            _ if wanted > now && !self.statsd.is_empty() => {
+                Nap::Until(wanted.min(now + self.nap_max))
+            }
+            _ => Nap::Off,
+        };
+        if (mem::replace(&mut self.nap, next) == Nap::Off) != (next == Nap::Off) {
+            for &slot in &self.statsd {
+                self.reactor.watch(slot, next == Nap::Off)?;
+            }
+        }
+        Ok(if let Nap::Until(end) = next { end } else { Time::NEVER })
+    }
+
+    /// Has this turn read what gathered in a nap that is over.
+    #[inline]
+    pub(super) fn end_nap(&mut self) {
+        if matches!(self.nap, Nap::Until(end) if end <= clock::now()) {
+            self.nap = Nap::Over;
+            self.statsd.iter().for_each(|&slot| self.reactor.read_soon(slot));
+        }
+    }
+
+    /// Sends `transmits`, and looks or waits for input.
+    #[inline]
+    pub(super) fn exchange(&mut self, transmits: &[Transmit], sleep: bool) -> io::Result<()> {
+        for transmit in transmits {
+            if matches!(transmit.port, Port::Session(_))
+                && !self.reactor.has(slot_of(transmit.port))
+            {
+                self.open_session(slot_of(transmit.port), transmit.to);
+            }
+        }
+        let outgoing = transmits.iter().map(|transmit| Outgoing {
+            slot: slot_of(transmit.port),
+            to: transmit.to,
+            source: transmit.local,
+            segment: transmit.segment_bytes,
+            bytes: &transmit.bytes,
+            messages: transmit.messages,
+        });
+        self.reactor.exchange(outgoing, sleep)
+    }
+
+    /// If this fails, the reactor counts what was to be sent.
+    #[cold]
+    fn open_session(&mut self, slot: usize, to: SocketAddr) {
+        let opened = (socket::Port::plain("forward-to").try_bind(socket::local_for(to)))
+            .and_then(|group| self.reactor.add(slot, group.sockets[0].clone(), self.gso));
+        if let Err(error) = opened
+            && !mem::replace(&mut self.session_failed, true)
+        {
+            tracing::warn!(
+                "cannot open a socket for a gateway session, and further failures are only counted: {error}"
+            );
+        }
+    }
+
+    pub(super) fn close_session(&mut self, session: u16) -> io::Result<()> {
+        if let Some(socket) = self.reactor.remove(slot_of(Port::Session(session)))? {
+            let drops = socket::total_drops(&socket);
+            self.reactor.tally().dropped.add(DropReason::KernelBuffer, drops);
+        }
+        Ok(())
+    }
+
+    /// What the kernel has dropped on the sessions that are still open.
+    pub(super) fn session_drops(&self) -> u64 {
+        self.reactor.sockets_from(SESSIONS).map(socket::total_drops).sum()
+    }
+}
