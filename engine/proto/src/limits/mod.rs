@@ -1,6 +1,5 @@
 //! Every bound and protocol interval, with its reason.
 
-pub mod gateway;
 pub mod lease;
 pub mod ring;
 pub mod route;
