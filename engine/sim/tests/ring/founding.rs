@@ -73,7 +73,11 @@ fn nodes_that_all_have_init_and_name_each_other_found_one_cluster() -> Outcome {
 #[test]
 fn after_every_node_is_killed_exactly_one_starts_the_ring() -> Outcome {
     for (seed, consistency) in (0..8).zip(BOTH.into_iter().cycle()) {
-        let mut world = cluster(seed, 5, Settings { consistency, demand_single_owner: true, ..Settings::default() })?;
+        let mut world = cluster(
+            seed,
+            5,
+            Settings { consistency, demand_single_owner: true, ..Settings::default() },
+        )?;
         let ids: Vec<_> = world.hosts().map(|host| world.status(host).me.id).collect();
         world.hosts().for_each(|host| world.kill(host));
         world.hosts().for_each(|host| world.start(host));

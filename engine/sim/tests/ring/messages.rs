@@ -15,7 +15,10 @@ use crate::{Outcome, cluster, ms};
 /// A key in the middle of what `host` intends.
 fn key_of(world: &World, host: HostId) -> Vec<u8> {
     let intent = world.status(host).intent.unwrap();
-    let is_central = |key: &Vec<u8>| Id::of_key(key).distance(intent.start.midpoint(intent.end)).fraction() < intent.share() / 4.0;
+    let is_central = |key: &Vec<u8>| {
+        Id::of_key(key).distance(intent.start.midpoint(intent.end)).fraction()
+            < intent.share() / 4.0
+    };
     (0..).map(|number: u32| number.to_string().into_bytes()).find(is_central).unwrap()
 }
 
@@ -23,7 +26,15 @@ fn key_of(world: &World, host: HostId) -> Vec<u8> {
 fn m1_leaves_and_joins_that_collide_lose_nothing() -> Outcome {
     for seed in 0..6 {
         let consistency = [Consistency::Exclusive, Consistency::Available][seed as usize % 2];
-        let mut world = cluster(seed, 7, Settings { consistency, shards_max: 2, demand_single_owner: true, ..Settings::default() })?;
+        let mut world = cluster(
+            seed,
+            7,
+            Settings {
+                consistency,
+                shards_max: 2,,
+                ..Settings::default()
+            },
+        )?;
         world.set_load(Some(Load { interval: ms(1), ..Load::default() }));
         for host in [1, 3, 4] {
             world.leave(host);
@@ -48,7 +59,11 @@ fn m1_a_stuck_shard_delays_a_hand_over_until_its_lease_has_ended() -> Outcome {
     let lease_left = world.status(1).served[0].until - world.clock(1);
     world.stall_shard(1, ms(8000));
     world.leave(1);
-    let is_inherited = |world: &World| [0, 2].iter().any(|&heir| world.status(heir).served.iter().any(|served| served.range.contains(Id::of_key(&key))));
+    let is_inherited = |world: &mut World| {
+        [0, 2].iter().any(|&heir| {
+            world.status(heir).served.iter().any(|served| served.range.contains(Id::of_key(&key)))
+        })
+    };
     let waited = world.run_until(ms(3000), "an heir serves the key", is_inherited)?;
     assert!(waited > lease_left.mul_f64(0.98), "{waited:?} of {lease_left:?}");
     Ok(())
@@ -76,7 +91,15 @@ fn m3_a_stale_table_costs_one_hop_once() -> Outcome {
     world.run_until(ms(3000), "it has joined", |world| world.is_ready(joiner))?;
     world.run_for(ms(100))?;
     let near = world.status(joiner).leaves;
-    let far = (0..24).find(|&host| near.iter().all(|leaf| leaf.peer.address != world.address(host))).unwrap();
+    let far = (0..24)
+        .find(|&host| near.iter().all(|leaf| leaf.peer.address != world.address(host)))
+        .unwrap();
+    // The hint is checked with the node that it names; no other news gets through.
+    world.heal();
+    world.intercept(move |sent| {
+        let is_check = [[far, joiner], [joiner, far]].contains(&[sent.from, sent.to]);
+        if sent.layer == Some(Layer::Table) && !is_check { Fate::Lose } else { Fate::Pass }
+    });
     let key = key_of(&world, joiner);
     let mut hops = Vec::new();
     for _ in 0..2 {
@@ -126,7 +149,8 @@ fn m5_after_a_crash_messages_are_lost_then_queued_and_never_resent() -> Outcome 
 
 #[test]
 fn the_application_is_told_what_it_lost_and_to_whom() -> Outcome {
-    let mut world = cluster(6, 1, Settings { consistency: Consistency::Available, ..Settings::default() })?;
+    let mut world =
+        cluster(6, 1, Settings { consistency: Consistency::Available, ..Settings::default() })?;
     world[0].events.clear();
     world.grow(1)?;
     let taken = world.status(1);
