@@ -26,15 +26,8 @@ fn key_of(world: &World, host: HostId) -> Vec<u8> {
 fn m1_leaves_and_joins_that_collide_lose_nothing() -> Outcome {
     for seed in 0..6 {
         let consistency = [Consistency::Exclusive, Consistency::Available][seed as usize % 2];
-        let mut world = cluster(
-            seed,
-            7,
-            Settings {
-                consistency,
-                shards_max: 2,,
-                ..Settings::default()
-            },
-        )?;
+        let mut world =
+            cluster(seed, 7, Settings { consistency, shards_max: 2, ..Settings::default() })?;
         world.set_load(Some(Load { interval: ms(1), ..Load::default() }));
         for host in [1, 3, 4] {
             world.leave(host);
