@@ -45,8 +45,10 @@ impl Default for Network {
 pub struct Sent {
     /// The sender.
     pub from: HostId,
-    /// The host that has its destination address.
+    /// The host that has or had its destination address.
     pub to: HostId,
+    /// That address.
+    pub address: SocketAddr,
     /// The layer of a control datagram; `None` for data.
     pub layer: Option<Layer>,
 }
@@ -181,7 +183,7 @@ impl World {
     /// `None` if the datagram is lost.
     fn launch(&mut self, from: HostId, packet: Packet) -> Option<()> {
         let to = self.host_at(packet.to)?;
-        let sent = Sent { from, to, layer: packet.layer };
+        let sent = Sent { from, to, address: packet.to, layer: packet.layer };
         let held = match self.obstacles.interceptor.as_mut().map(|judge| judge(sent)) {
             _ if self.obstacles.cuts.contains(&(from, to)) => return None,
             Some(Fate::Lose) => return None,

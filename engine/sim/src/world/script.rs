@@ -208,7 +208,7 @@ impl World {
         id
     }
 
-    /// Gives a stopped host a new address. Datagrams to the old one still count as its traffic.
+    /// Gives a stopped host a new address.
     pub fn move_host(&mut self, id: HostId) {
         assert!(!self.is_running(id), "n{id} is running");
         let address = self.new_address(id);
