@@ -29,7 +29,13 @@ pub fn check(ring: &[View], one_table: bool) -> Result<(), Breach> {
         |view: &View, what| Err(Breach::new("tables converge", format!("n{} {what}", view.host)));
     let hops_max = if one_table { 1 } else { ring.len() };
     for view in ring {
-        let is_true = |member: &&Member| ring.iter().any(|other| other.truth == member.route());
+        // An entry holds only the start of its range, so the last of a region has no true end.
+        let is_true = |member: &&Member| {
+            ring.iter().any(|View { truth, .. }| {
+                (truth.peer, truth.range.start) == (member.peer, member.range.start)
+                    && (!one_table || truth.range == member.range)
+            })
+        };
         if let Some(wrong) = view.members.iter().find(|member| !is_true(member)) {
             let truth =
                 ring.iter().map(|other| other.truth).find(|truth| truth.peer.id == wrong.peer.id);

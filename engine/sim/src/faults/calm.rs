@@ -48,12 +48,8 @@ pub(super) fn mend(
         }
     }
     // Names resolve to live nodes again.
-    let everyone: Vec<HostId> = world.hosts().collect();
-    for host in world.running() {
-        let mut seeds = world.rng().choose_multiple(everyone.iter().copied(), 2);
-        seeds.push(storm.anchor);
-        world.set_seeds(host, &seeds);
-    }
+    let live = world.running();
+    live.iter().for_each(|&host| world.set_seeds(host, &live));
     world.run_for(Duration::from_millis(500))?;
     world.set_load(None);
 
@@ -104,7 +100,9 @@ fn without_majority(world: &World, statuses: &[(HostId, Status)]) -> Option<Host
         let seated = cluster.clone().filter(|&&(host, ref other)| {
             other.arbiter && status.arbiters.contains(&world.address(host))
         });
-        status.unready == Some(Unready::NoQuorum)
+        // A lone survivor starts no ring without a quorum, so it may still be looking for one.
+        let stranded = status.unready == Some(Unready::Joining) && !status.arbiters.is_empty();
+        (stranded || status.unready == Some(Unready::NoQuorum))
             && seated.count() * 2 <= status.arbiters.len()
             && cluster.all(|(_, other)| other.unready.is_some())
     };
