@@ -1,17 +1,21 @@
 //! One level: a Bloom filter in which all of an entry's bits fall in one cache line.
 //!
-//! A block is 16 lanes of 32 bits. An entry sets one bit in each of `probes` neighbouring lanes,
-//! from a lane that its hash picks, so one vector operation tests them all, however many they are.
+//! A block is two rows of eight 32-bit lanes. An entry picks a row and a first lane, and sets one bit
+//! in each of `probes` neighbouring lanes, so one 256-bit operation tests them all.
 
-use bitvec::{array::BitArray, order::Lsb0, vec::BitVec};
-use fearless_simd::{Level, dispatch, prelude::*, u32x16};
+use bitvec::{order::Lsb0, vec::BitVec, view::BitView};
+use fearless_simd::{Level, dispatch, prelude::*, u8x64, u32x8};
+use zerocopy::{FromBytes, Immutable, IntoBytes, transmute_mut, transmute_ref};
 
 /// The size of a block: one cache line.
 pub const BLOCK_BYTES: usize = 64;
 /// The most bits that an entry sets: one in each lane.
 pub const PROBES_MAX: u8 = LANES as u8;
 
-const LANES: usize = 16;
+/// Hashes probed together: one for each bit of a word of results.
+const BATCH: usize = 64;
+const ROWS: usize = 2;
+const LANES: usize = 8;
 const LANE_BITS: usize = 32;
 /// Leaves the top five bits of a lane's hash, which name one of its bits.
 const BIT_SHIFT: u32 = 27;
@@ -30,19 +34,22 @@ const SALTS: [u32; LANES] = {
 
 #[inline(always)]
 const fn mix(value: u64) -> u64 {
-    let product = value as u128 * GOLDEN_RATIO as u128;
-    product as u64 ^ (product >> 64) as u64
+    let product = (value ^ value >> 32).wrapping_mul(GOLDEN_RATIO);
+    product ^ product >> 32
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(align(64))]
-struct Block(BitArray<[u32; LANES], Lsb0>);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C, align(64))]
+struct Block([Row; ROWS]);
+
+type Row = [u32; LANES];
 
 /// Where an entry's bits are.
 struct Spot {
-    block: usize,
+    /// Counted over all blocks.
+    row: u32,
     /// Lane `i` is used if `(i + turn) % LANES < probes`.
-    turn: usize,
+    turn: u32,
     hash: u32,
 }
 
@@ -79,14 +86,14 @@ impl Bloom {
     pub fn insert(&mut self, hash: u64) {
         let spot = self.spot(hash);
         for bit in spot.bits(self.probes) {
-            self.blocks[spot.block].0.set(bit, true);
+            self.rows_mut()[spot.row as usize].view_bits_mut::<Lsb0>().set(bit, true);
         }
     }
 
     /// Whether an entry may have been added, tested bit by bit.
     pub fn contains(&self, hash: u64) -> bool {
         let spot = self.spot(hash);
-        spot.bits(self.probes).all(|bit| self.blocks[spot.block].0[bit])
+        spot.bits(self.probes).all(|bit| self.rows()[spot.row as usize].view_bits::<Lsb0>()[bit])
     }
 
     /// [`contains`](Self::contains) for each hash, with the widest vectors that this CPU has.
@@ -104,21 +111,40 @@ impl Bloom {
 
     #[inline(always)]
     fn probe<S: Simd>(&self, simd: S, hashes: &[u64], words: &mut [usize]) {
-        let salts = u32x16::from_slice(simd, &SALTS);
-        let used: [u32x16<S>; LANES] = std::array::from_fn(|turn| {
-            u32x16::from_fn(simd, |lane| u32::from((lane + turn) % LANES < self.probes.into()))
+        let salts = u32x8::from_slice(simd, &SALTS);
+        let used: [u32x8<S>; LANES] = std::array::from_fn(|turn| {
+            u32x8::from_fn(simd, |lane| u32::from((lane + turn) % LANES < self.probes.into()))
         });
-        let zero = u32x16::splat(simd, 0);
-        for (hashes, word) in hashes.chunks(usize::BITS as usize).zip(words) {
-            let mut found = 0;
-            for &hash in hashes.iter().rev() {
-                let spot = self.spot(hash);
-                let block = u32x16::from_slice(simd, &self.blocks[spot.block].0.data);
-                let wanted = used[spot.turn] << ((salts * spot.hash) >> BIT_SHIFT);
-                found = found * 2 + usize::from((wanted & !block).simd_eq(zero).all_true());
+        let (zero, all_rows) = (u32x8::splat(simd, 0), self.rows());
+        let (batches, rest) = hashes.as_chunks::<BATCH>();
+        let mut padded = [0; BATCH];
+        padded[..rest.len()].copy_from_slice(rest);
+        // Separate loops, so that the compiler can place many hashes at once in the first.
+        for (hashes, word) in batches.iter().chain([&padded]).zip(words) {
+            let [mut rows, mut turns, mut lane_hashes] = [[0; BATCH]; 3];
+            for at in 0..BATCH {
+                Spot { row: rows[at], turn: turns[at], hash: lane_hashes[at] } =
+                    self.spot(hashes[at]);
             }
-            *word = found;
+            let mut lanes_set = [0; BATCH];
+            for at in 0..BATCH {
+                let row = u32x8::from_slice(simd, &all_rows[rows[at] as usize]);
+                let bits = (salts * lane_hashes[at]) >> BIT_SHIFT;
+                let wanted = used[turns[at] as usize % LANES] << bits;
+                lanes_set[at] = (wanted & !row).simd_eq(zero).to_bitmask() as u8;
+            }
+            let all_set = u8x64::from_slice(simd, &lanes_set).simd_eq(u8x64::splat(simd, u8::MAX));
+            *word = all_set.to_bitmask() as usize;
         }
+    }
+
+    #[inline(always)]
+    fn rows(&self) -> &[Row] {
+        transmute_ref!(&self.blocks[..])
+    }
+
+    fn rows_mut(&mut self) -> &mut [Row] {
+        transmute_mut!(&mut self.blocks[..])
     }
 
     #[inline(always)]
@@ -126,19 +152,19 @@ impl Bloom {
         let mixed = mix(hash ^ self.seed);
         let high = mixed >> 32;
         Spot {
-            block: ((high * self.blocks.len() as u64) >> 32) as usize,
-            turn: high as usize % LANES,
+            row: ((high * u64::from((self.blocks.len() * ROWS) as u32)) >> 32) as u32,
+            turn: high as u32 % LANES as u32,
             hash: mixed as u32,
         }
     }
 
     pub(super) fn write_blocks(&self, bytes: &mut Vec<u8>) {
-        bytes.extend(self.blocks.iter().flat_map(|block| block.0.data).flat_map(u32::to_le_bytes));
+        bytes.extend(self.rows().as_flattened().iter().flat_map(|lane| lane.to_le_bytes()));
     }
 
     pub(super) fn read_blocks(bytes: &[u8], probes: u8, seed: u64) -> Bloom {
         let mut bloom = Bloom::new(bytes.len() / BLOCK_BYTES, probes, seed);
-        let lanes = bloom.blocks.iter_mut().flat_map(|block| &mut block.0.data);
+        let lanes = bloom.rows_mut().as_flattened_mut().iter_mut();
         for (lane, &bytes) in lanes.zip(bytes.as_chunks().0) {
             *lane = u32::from_le_bytes(bytes);
         }
@@ -150,7 +176,7 @@ impl Spot {
     fn bits(&self, probes: u8) -> impl Iterator<Item = usize> + use<> {
         let Spot { turn, hash, .. } = *self;
         (0..usize::from(probes)).map(move |probe| {
-            let lane = (probe + LANES - turn) % LANES;
+            let lane = (probe + LANES - turn as usize) % LANES;
             lane * LANE_BITS + (SALTS[lane].wrapping_mul(hash) >> BIT_SHIFT) as usize
         })
     }

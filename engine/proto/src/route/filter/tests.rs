@@ -51,7 +51,7 @@ fn every_instruction_set_agrees_with_the_scalar_probe() {
     levels.dedup_by_key(|level| std::mem::discriminant(level));
     for probes in 1..=PROBES_MAX {
         let entries = hashes(&mut rng, 500 + usize::from(probes));
-        let mut bloom = Bloom::new(3, probes, rng.u64(..));
+        let mut bloom = Bloom::new(4, probes, rng.u64(..));
         entries[..200].iter().for_each(|&entry| bloom.insert(entry));
         let scalar: BitVec = entries.iter().map(|&entry| bloom.contains(entry)).collect();
         assert!(scalar[..200].all() && scalar[200..].not_all());
@@ -72,7 +72,7 @@ fn a_bad_header_is_refused_by_name() {
     assert_eq!(decode(&[0], &block), Err(FilterError::Length));
     assert_eq!(decode(&[65], &block), Err(FilterError::TooDeep(65)));
     assert_eq!(decode(&[1, 1, 255, 255], &block), Err(FilterError::TooLarge(65_535)));
-    for header in [[1, 0, 1, 0], [1, 17, 1, 0], [1, 1, 0, 0]] {
+    for header in [[1, 0, 1, 0], [1, 9, 1, 0], [1, 1, 0, 0]] {
         assert_eq!(decode(&header, &block), Err(FilterError::BadLevel));
     }
 }
