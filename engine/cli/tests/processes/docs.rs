@@ -1,0 +1,125 @@
+//! The manual's commands run, and its tables match the program.
+
+use std::{env, fs, os::unix::process::CommandExt, path::Path};
+
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+use ringway::DropReason;
+use tempfile::TempDir;
+
+use crate::{
+    cluster::{Cluster, private_loopback},
+    program::{Finish, PROGRAM, Running, clean, read, repository, ringway, wait_for},
+};
+
+fn page(name: &str) -> String {
+    read(repository(&format!("docs/{name}.md")))
+}
+
+/// The code blocks of a page that have one of `languages`.
+fn blocks(page: &str, languages: &[&str]) -> Vec<String> {
+    let blocks = page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
+    blocks
+        .filter(|(language, _)| languages.contains(language))
+        .map(|(_, code)| code.into())
+        .collect()
+}
+
+/// Kills the nodes that a script left in the background.
+struct Script(Running);
+
+impl Drop for Script {
+    fn drop(&mut self) {
+        let _ = killpg(Pid::from_raw(self.0.0.id() as i32), Signal::SIGKILL);
+    }
+}
+
+/// Runs shell blocks as one script, moved to addresses that are free. Returns what it printed.
+fn run(blocks: &[String]) -> String {
+    let [_, a, b, _] = private_loopback().octets();
+    let relocate =
+        |text: &str| text.replace("127.0.0.", &format!("127.{a}.{b}.")).replace(":74", ":274");
+    let dir = TempDir::new().unwrap();
+    let output = fs::File::create(dir.path().join("output")).unwrap();
+    let path =
+        format!("{}:{}", Path::new(PROGRAM).parent().unwrap().display(), env::var("PATH").unwrap());
+    let mut shell = clean("bash");
+    shell.args(["-euxc", &relocate(&blocks.concat())]).current_dir(&dir).process_group(0);
+    shell.env("PATH", path).env("RINGWAY_SHARDS", "1").env("RINGWAY_PINNING", "off");
+    shell
+        .env("RINGWAY_CLIENT", relocate("127.0.0.1:7410"))
+        .env("RINGWAY_ADMIN", relocate("127.0.0.1:7411"));
+    let mut script =
+        Script(Running(shell.stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap()));
+    let status = wait_for("the script to end", || script.0.0.try_wait().unwrap());
+    let output = read(dir.path().join("output"));
+    assert!(status.success(), "{output}");
+    output
+}
+
+#[test]
+fn the_first_cluster_and_its_operations_run_as_written() {
+    let mut script = blocks(&page("first-cluster"), &["sh"]);
+    let stop = script.pop().unwrap();
+    script.extend(blocks(&page("operations"), &["sh"]));
+    script.push(stop);
+    let output = run(&script);
+    assert!(output.lines().any(|line| line == "hello"), "{output}");
+    assert!(output.contains("read the key file again"), "{output}");
+}
+
+#[test]
+fn the_gateway_and_settings_pages_run_as_written() {
+    let output = run(&blocks(&page("gateways"), &["sh"]));
+    assert!(output.contains("ringway_delivered_total{shard=\"0\"} 2"), "{output}");
+    assert!(run(&blocks(&page("settings"), &["sh"])).contains("key fingerprints"));
+}
+
+#[test]
+fn every_command_in_the_docs_has_only_flags_that_exist() {
+    let pages = fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages
+        .chain([repository("README.md")])
+        .filter(|path| path.extension().is_some_and(|e| e == "md"));
+    let code: String = pages.flat_map(|path| blocks(&read(path), &["sh", "shell"])).collect();
+    let code = code.replace("\\\n", " ");
+    let commands: Vec<_> =
+        code.lines().filter_map(|line| line.trim().strip_prefix("ringway ")).collect();
+    assert!(commands.len() > 10);
+    for command in commands {
+        let words: Vec<_> = command
+            .split_whitespace()
+            .take_while(|word| !word.starts_with(['#', '|', '&', '>']))
+            .collect();
+        let depth = if words[0] == "simulate" { 2 } else { 1 };
+        let help = ringway(&words[..depth]).arg("--help").text();
+        for flag in words
+            .iter()
+            .filter(|word| word.starts_with("--"))
+            .filter_map(|word| word.split('=').next())
+        {
+            assert!(
+                help.split([' ', '[', '\n']).any(|word| word == flag),
+                "ringway {command}: {flag}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_tables_name_every_setting_metric_and_drop_reason() {
+    let (help, settings) = (ringway(&["run", "--help"]).text(), page("settings"));
+    let flags =
+        help.lines().filter_map(|line| line.strip_prefix("      --")?.split([' ', '[']).next());
+    let missing: Vec<_> = flags.filter(|flag| !settings.contains(&format!("`--{flag}"))).collect();
+    assert!(missing.is_empty(), "{missing:?}");
+
+    let (metrics, operations) = (Cluster::of(1)[0].metrics(), page("operations"));
+    let names =
+        metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ringway_")?.split(' ').next());
+    let names = names.chain(DropReason::ALL.iter().map(|reason| reason.label()));
+    let missing: Vec<_> = names.filter(|name| !operations.contains(&format!("`{name}`"))).collect();
+    assert!(missing.is_empty(), "{missing:?}");
+}

@@ -1,0 +1,84 @@
+//! The cluster key: who needs it, and changing it under traffic.
+
+use std::{fs, net::Ipv4Addr, os::unix::fs::PermissionsExt};
+
+use nix::sys::signal::Signal;
+
+use crate::{
+    cluster::{Cluster, Load, Node, free_ports},
+    program::{Finish, read, ringway, wait_until},
+};
+
+/// Rewrites a node's key file, and waits until SIGHUP has led to a log line with `outcome`.
+fn reload(node: &Node, keys: &str, outcome: &str) {
+    let before = node.log().matches(outcome).count();
+    fs::write(&node.key_file, keys).unwrap();
+    node.signal(Signal::SIGHUP);
+    wait_until("the keys to be read", || node.log().matches(outcome).count() > before);
+}
+
+#[test]
+fn keygen_makes_a_new_key_in_a_private_file() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
+    assert!(ringway(&["keygen"]).stdout(file.reopen().unwrap()).status().unwrap().success());
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(ringway::read_keys(&file).unwrap().count(), 1);
+    assert_ne!(read(&file), ringway(&["keygen"]).text());
+}
+
+#[test]
+fn the_key_rotates_under_traffic_while_a_node_is_down() {
+    let mut cluster = Cluster::of(3);
+    let (old, new) = (cluster.key.clone(), ringway(&["keygen"]).text());
+    let load = Load::start(&cluster[1], 2_000);
+    cluster[2].stop();
+    reload(&cluster[0], "not a key", "the old keys stay");
+    for keys in [format!("{old}{new}"), format!("{new}{old}"), new.clone()] {
+        let rounds = |node: &Node| node.metric("ringway_delivered_total");
+        cluster.running().for_each(|node| reload(node, &keys, "read the key file again"));
+        // Datagrams sealed before a step must arrive before the next one.
+        for node in cluster.running() {
+            let before = rounds(node);
+            wait_until("traffic under these keys", || rounds(node) > before + 200.0);
+        }
+    }
+
+    cluster[2].start();
+    wait_until("the node to name the mismatch", || {
+        cluster[2].log().lines().any(|line| line.contains("WARN") && line.contains("key"))
+    });
+    assert_eq!(cluster[2].status()["ranges"], serde_json::json!([]));
+    reload(&cluster[2], &new, "read the key file again");
+    cluster.settle();
+    load.lost_nothing();
+
+    for node in cluster.running() {
+        let shown = node.log() + &node.metrics() + &node.status().to_string();
+        assert!(!shown.contains(&old[..16]) && !shown.contains(&new[..16]));
+    }
+}
+
+#[test]
+fn a_client_port_that_is_not_on_loopback_needs_the_key() {
+    let mut cluster = Cluster::empty();
+    let node = cluster.add(&["--echo"]);
+    // The wildcard is not a loopback address, and yet can be reached without leaving loopback.
+    node.client = free_ports(Ipv4Addr::UNSPECIFIED.into());
+    node.start();
+    node.client.set_ip(node.listen.ip());
+    cluster.settle();
+    let node = &cluster[0];
+
+    node.cli(&["send", "k", "v", "--timeout", "300ms"]).fails(1, &[]);
+    wait_until("the drop to be counted", || node.dropped("unsealed") > 0);
+    let wrong = cluster.dir.path().join("wrong.key");
+    fs::write(&wrong, ringway(&["keygen"]).text()).unwrap();
+    node.cli(&["send", "k", "v", "--key-file"]).arg(wrong).fails(1, &["key"]);
+    assert_eq!(node.metric("ringway_delivered_total"), 0.0);
+
+    assert_eq!(node.cli(&["send", "k", "v", "--key-file"]).arg(&node.key_file).text(), "v\n");
+    let mut load = node.cli(&["load", "--json", "--rate=500", "--duration=200ms", "--key-file"]);
+    let report = load.arg(&node.key_file).json();
+    assert_eq!(report["replied"], report["sent"]);
+}

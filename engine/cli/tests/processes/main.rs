@@ -1,0 +1,16 @@
+//! The `ringway` program, driven from outside as real processes on loopback.
+
+mod admin;
+mod cluster;
+mod commands;
+mod deploy;
+mod docs;
+mod failover;
+mod figures;
+mod garbage;
+mod gateways;
+mod keys;
+mod program;
+mod restarts;
+mod routing;
+mod settings;
