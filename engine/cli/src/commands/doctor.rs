@@ -1,5 +1,7 @@
 //! `ringway doctor`.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 use console::style;
 use ringway::{Check, Consistency, DropReason, Unready};
@@ -7,7 +9,10 @@ use serde_json::json;
 
 use super::status::tolerance;
 use crate::{
-    admin::{client::Admin, views::StatusView},
+    admin::{
+        client::Admin,
+        views::{MemberView, StatusView},
+    },
     output::{self, counted},
 };
 
@@ -78,13 +83,7 @@ fn check_node(admin: Admin, status: &StatusView) -> Result<Vec<Check>> {
         }
     }];
 
-    let covered = members.iter().fold(0.0, |sum, member| sum + member.share);
-    let finding = format!(
-        "{} known, owning {} of the ring",
-        counted(members.len() as u64, "member"),
-        output::percent(covered)
-    );
-    checks.push(fine("peers", finding));
+    checks.push(check_peers(status, &members));
 
     if status.consistency == Some(Consistency::Exclusive) && status.ready {
         let advice = match members.len() {
@@ -106,6 +105,25 @@ fn check_node(admin: Admin, status: &StatusView) -> Result<Vec<Check>> {
         }
     }
     Ok(checks)
+}
+
+fn check_peers(status: &StatusView, members: &[MemberView]) -> Check {
+    let addresses: Vec<_> = members.iter().map(|member| member.node.address).collect();
+    let on_loopback = addresses.iter().filter(|address| address.ip().is_loopback()).count();
+    let mut names = HashSet::new();
+    let advice = if on_loopback > 0 && on_loopback < members.len() {
+        Some("some advertise a loopback address, which other hosts cannot reach; set their --advertise".into())
+    } else if let Some(twin) = members.iter().find(|member| !names.insert(&member.node.name)) {
+        Some(format!("several are named {}; give each its own --name", twin.node.name))
+    } else {
+        let absent = status.arbiters.iter().find(|seat| !addresses.contains(seat));
+        // A node of a very large cluster knows only its own region.
+        let knows_all = members.iter().map(|member| member.share).sum::<f64>() > 0.999;
+        absent.filter(|_| knows_all).map(|seat| {
+            format!("the arbiter at {seat} is not among them; start it, or check the path to it")
+        })
+    };
+    Check { name: "peers", finding: counted(members.len() as u64, "live member"), advice }
 }
 
 fn cure(reason: &str) -> &'static str {

@@ -126,6 +126,9 @@ pub struct Settings {
     /// Bytes a second, sent plus received, for keeping routing tables fresh [default: 16384]
     #[arg(long, value_name = "BYTES", value_parser = parse::count::<u32>, help_heading = "Tuning")]
     table_budget: Option<u32>,
+    /// Memory for routing tables [default: 4194304]
+    #[arg(long, value_name = "BYTES", value_parser = parse::count::<usize>, help_heading = "Tuning")]
+    table_memory: Option<usize>,
 
     /// How log lines on standard error look
     #[arg(long, value_name = "FORMAT", default_value = "plain", help_heading = "Logs")]
@@ -183,6 +186,7 @@ impl Settings {
         node = given(node, self.gateway_nap, Builder::gateway_nap);
         node = given(node, self.datagram_bytes, Builder::datagram_bytes);
         node = given(node, self.table_budget, Builder::table_budget);
+        node = given(node, self.table_memory, Builder::table_memory);
         Ok(if self.echo { node.echo() } else { node })
     }
 }

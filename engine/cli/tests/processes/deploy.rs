@@ -68,6 +68,19 @@ fn only_the_first_pod_may_found_a_cluster() {
 }
 
 #[test]
+fn pods_that_all_join_through_the_service_form_one_cluster() {
+    let mut cluster = Cluster::empty();
+    let service: Vec<_> = (0..3).map(|_| cluster.add(&[]).listen.to_string()).collect();
+    for node in cluster.nodes.iter_mut().rev() {
+        node.flags =
+            vec![format!("--join={}", service.join(",")), format!("--init={}", node.name == "n0")];
+        node.start();
+        node.status();
+    }
+    cluster.settle();
+}
+
+#[test]
 #[ignore = "needs promtool"]
 fn promtool_accepts_the_alerts_and_the_dashboards_queries() {
     let queries = queries().into_iter().map(|query| query.replace("$__rate_interval", "1m"));

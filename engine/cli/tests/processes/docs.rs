@@ -1,6 +1,11 @@
 //! The manual's commands run, and its tables match the program.
 
-use std::{env, fs, os::unix::process::CommandExt, path::Path};
+use std::{
+    env, fs,
+    net::{Ipv4Addr, UdpSocket},
+    os::unix::process::CommandExt,
+    path::Path,
+};
 
 use nix::{
     sys::signal::{Signal, killpg},
@@ -11,6 +16,7 @@ use tempfile::TempDir;
 
 use crate::{
     cluster::{Cluster, private_loopback},
+    gateways::collect,
     program::{Finish, PROGRAM, Running, clean, read, repository, ringway, wait_for},
 };
 
@@ -36,11 +42,16 @@ impl Drop for Script {
     }
 }
 
-/// Runs shell blocks as one script, moved to addresses that are free. Returns what it printed.
-fn run(blocks: &[String]) -> String {
-    let [_, a, b, _] = private_loopback().octets();
-    let relocate =
-        |text: &str| text.replace("127.0.0.", &format!("127.{a}.{b}.")).replace(":74", ":274");
+/// Moves the manual's addresses to ones that are free.
+fn relocate(site: Ipv4Addr, text: &str) -> String {
+    let [_, a, b, _] = site.octets();
+    let text = text.replace("127.0.0.", &format!("127.{a}.{b}."));
+    text.replace(":74", ":274").replace("812", "2812")
+}
+
+/// Runs shell blocks as one script, and returns what it printed.
+fn run(site: Ipv4Addr, blocks: &[String]) -> String {
+    let relocate = |text: &str| relocate(site, text);
     let dir = TempDir::new().unwrap();
     let output = fs::File::create(dir.path().join("output")).unwrap();
     let path =
@@ -65,16 +76,24 @@ fn the_first_cluster_and_its_operations_run_as_written() {
     let stop = script.pop().unwrap();
     script.extend(blocks(&page("operations"), &["sh"]));
     script.push(stop);
-    let output = run(&script);
+    let output = run(private_loopback(), &script);
     assert!(output.lines().any(|line| line == "hello"), "{output}");
     assert!(output.contains("read the key file again"), "{output}");
 }
 
 #[test]
 fn the_gateway_and_settings_pages_run_as_written() {
-    let output = run(&blocks(&page("gateways"), &["sh"]));
-    assert!(output.contains("ringway_delivered_total{shard=\"0\"} 2"), "{output}");
-    assert!(run(&blocks(&page("settings"), &["sh"])).contains("key fingerprints"));
+    let site = private_loopback();
+    let servers = ["127.0.0.1:8126", "127.0.0.2:8126"]
+        .map(|server| UdpSocket::bind(relocate(site, server)).unwrap());
+    run(site, &blocks(&page("gateways"), &["sh"]));
+    let mut arrived = Vec::new();
+    collect(&servers, &mut arrived);
+    arrived.sort();
+    let lines: Vec<_> = arrived.into_iter().map(|(line, _)| line).collect();
+    assert_eq!(lines, ["latency:12|ms|#env:prod", "logins:1|c"]);
+
+    assert!(run(site, &blocks(&page("settings"), &["sh"])).contains("shards = \"4\""));
 }
 
 #[test]

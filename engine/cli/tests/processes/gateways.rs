@@ -36,7 +36,7 @@ fn behind_gateways(kind: &str) -> (Cluster, Vec<SocketAddr>, Vec<UdpSocket>) {
 }
 
 /// Adds the lines that have reached each server, with the server's number.
-fn collect(servers: &[UdpSocket], lines: &mut Vec<(String, usize)>) {
+pub fn collect(servers: &[UdpSocket], lines: &mut Vec<(String, usize)>) {
     let mut buffer = vec![0; 1 << 16];
     for (number, server) in servers.iter().enumerate() {
         server.set_nonblocking(true).unwrap();

@@ -58,7 +58,7 @@ pub fn run(args: &Args, matches: &ArgMatches, json: bool) -> Result<()> {
     for (variable, meant) in layers::misspelt_variables() {
         warn!("{variable} is not a setting; did you mean {meant}?");
     }
-    let result = match Ok::<(), ringway::Error>(()) {
+    let result = match builder.check() {
         Ok(()) if args.check => check::print(settings, matches, json),
         Ok(()) => serve(builder, settings),
         Err(error) => Err(error.into()),
@@ -87,7 +87,7 @@ fn serve(builder: Builder, settings: &Settings) -> Result<()> {
 
     let stop_signals = signals.handle();
     thread::scope(|scope| {
-        let obeying = scope.spawn(|| obey(&mut signals, &node));
+        let obeying = scope.spawn(|| obey(&mut signals, &node, settings));
         scope.spawn(|| systemd::report(&node));
         broadcast(events, &streams);
         let ended = node.wait();
@@ -97,12 +97,12 @@ fn serve(builder: Builder, settings: &Settings) -> Result<()> {
     })
 }
 
-fn obey(signals: &mut Signals, node: &Node) -> Result<()> {
+fn obey(signals: &mut Signals, node: &Node, settings: &Settings) -> Result<()> {
     let mut leaving_since: Option<Instant> = None;
     for signal in signals {
         match (signal, leaving_since) {
-            (SIGHUP, _) => match node.reload_keys() {
-                Ok(()) => info!("read the key file again"),
+            (SIGHUP, _) => match reload_keys(node, settings) {
+                Ok(fingerprints) => info!(fingerprints, "read the key file again"),
                 Err(error) => error!("{error}; the old keys stay in use"),
             },
             (_, None) => {
@@ -119,6 +119,13 @@ fn obey(signals: &mut Signals, node: &Node) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Returns the fingerprints of the new keys.
+fn reload_keys(node: &Node, settings: &Settings) -> Result<String> {
+    let keys = settings.keys()?;
+    node.set_keys(keys.clone())?;
+    Ok(keys.fingerprints().collect::<Vec<_>>().join(" "))
 }
 
 /// Passes events to `/v1/watch` until the node has stopped.
