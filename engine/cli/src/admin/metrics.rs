@@ -71,6 +71,19 @@ impl Page {
             s.forwarded
         });
         self.per_shard("strays_total", "Messages passed to another shard", shards, |s| s.strays);
+        self.per_shard(
+            "entered_total",
+            "Messages that entered the ring at this node",
+            shards,
+            |s| s.entered,
+        );
+        self.per_shard("queued_total", "Messages that had to wait", shards, |s| s.queued);
+        self.per_shard(
+            "missteered_total",
+            "Datagrams that reached another shard's socket",
+            shards,
+            |s| s.missteered,
+        );
         let drops =
             metrics.dropped.iter().map(|(why, count)| (label("reason", why.label()), count));
         self.family("dropped_total", "Datagrams and messages that went no further", drops);

@@ -6,24 +6,16 @@ use std::{
     os::{fd::AsFd, unix::fs::PermissionsExt},
 };
 
-use anyhow::{Context, Result};
-use ringway::Keyring;
+use anyhow::Result;
 
 use crate::output;
 
 pub fn run(json: bool) -> Result<()> {
-    let key = new_key()?;
+    let key = ringway::generate_key();
     if let Err(error) = hide_from_other_users() {
         output::note(format_args!("warning: other users may be able to read the key: {error}"));
     }
     if json { output::json(&serde_json::json!({ "key": key })) } else { output::line(key) }
-}
-
-/// A new key, as a line of a key file.
-pub fn new_key() -> Result<String> {
-    let mut key = [0; _];
-    getrandom::fill(&mut key).context("the system gave no random bytes")?;
-    Ok(Keyring::format_key(key))
 }
 
 /// The shell makes the file of `keygen > cluster.key` readable by all.

@@ -67,7 +67,9 @@ impl Sent {
 pub fn run(args: &Args, json: bool) -> Result<()> {
     let address = args.target.client;
     let options = ClientOptions { keys: args.target.keys()?, ..ClientOptions::default() };
-    let client = Client::connect_with(address, options)?.with_timeout(args.timeout);
+    let client = Client::connect_with(address, options)
+        .with_context(|| format!("cannot use --client {address}"))?;
+    let client = client.with_timeout(args.timeout);
     let (Some(key), Some(payload)) = (&args.key, &args.payload) else {
         return stream(client, args, json);
     };

@@ -18,7 +18,7 @@ use ringway::Io;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{admin::client::Admin, commands::keygen};
+use crate::admin::client::Admin;
 
 const SCRATCH_PREFIX: &str = "ringway-demo-";
 const ANY_PORT: &str = "127.0.0.1:0";
@@ -45,7 +45,7 @@ impl Cluster {
             .permissions(fs::Permissions::from_mode(0o700))
             .tempdir();
         let scratch = scratch.context("cannot make a temporary directory")?;
-        fs::write(scratch.path().join("cluster.key"), keygen::new_key()?)?;
+        fs::write(scratch.path().join("cluster.key"), ringway::generate_key())?;
         Ok(Cluster { nodes: Vec::new(), scratch, io })
     }
 

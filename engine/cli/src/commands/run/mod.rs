@@ -11,6 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use clap::ArgMatches;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ringway::{Builder, EventError, Events, Node};
 use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGTERM},
@@ -78,6 +79,10 @@ fn serve(builder: Builder, settings: &Settings) -> Result<()> {
     let server = Server::bind(settings.admin)
         .with_context(|| format!("admin: cannot listen on {}", settings.admin))?;
     let admin = server.address()?;
+
+    // Each session of a `bytes` gateway takes a descriptor, and the soft limit is often 1,024.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let _ = setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files);
 
     let node = Arc::new(builder.start()?);
     let events = node.events().map_err(|stopped| node.wait().err().unwrap_or(stopped))?;
