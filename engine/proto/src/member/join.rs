@@ -172,7 +172,7 @@ impl Ring {
                 && join.lower(now).is_none();
         };
         // Without one of these signs it is more likely cut off than the first to come back.
-        let entitled = self.has_id
+        let entitled = (self.has_id || self.standing.is_arbiter)
             && (has_quorum
                 || within(now, join.company, INIT_LISTEN)
                 || (charter.consistency == Consistency::Available

@@ -9,16 +9,18 @@ impl Node {
         let (me, fence) = (self.ring.me(), self.fence.as_ref());
         let served: Vec<_> =
             self.served.iter().copied().filter(|served| now < served.until).collect();
-        let unserved = match fence {
-            _ if served.iter().any(|served| served.range.contains(me.id)) => None,
-            Some(fence) if fence.is_deaf() => Some(Unready::NoQuorum),
-            _ => Some(Unready::NoLease),
+        let unready = match self.ring.absence() {
+            None if served.iter().any(|served| served.range.contains(me.id)) => None,
+            None | Some(Unready::Joining) if fence.is_some_and(Fence::is_deaf) => {
+                Some(Unready::NoQuorum)
+            }
+            absence => absence.or(Some(Unready::NoLease)),
         };
         let seats = fence.and_then(Fence::roster).into_iter().flat_map(|roster| &roster.seats);
         Status {
             me,
             cluster: self.ring.charter().map(|charter| (charter.id, charter.consistency)),
-            unready: self.ring.absence().or(unserved),
+            unready,
             intent: self.ring.intent(),
             served,
             leaves: self.ring.leaves(),

@@ -30,7 +30,7 @@ use crate::{
     ClusterId, Id, Peer, Range, Route, Served, Snapshot, Time,
     lease::Fence,
     member::{Ring, RingConfig},
-    route::Tables,
+    route::{Spread, Tables},
     wire::{Keyring, Link, LinkConfig, Versions},
 };
 
@@ -248,6 +248,13 @@ impl Node {
         self.link.set_keys(&keys);
         self.config.keys = keys;
         self.published = None;
+    }
+
+    /// Changes the budget of the routing tables, and how events travel within it.
+    pub fn set_table_budget(&mut self, now: Time, budget: u32, spread: Spread) {
+        self.config.tables.budget = budget;
+        self.tables.set_budget(now, budget, spread);
+        self.settle(now);
     }
 
     /// While its application is down, a node stays out of the ring.

@@ -158,6 +158,9 @@ impl Node {
             match event {
                 MemberEvent::Joined(member) => {
                     self.ring.overhear(now, member.peer, None);
+                    // A table that is still being copied overstates this node's range.
+                    let member =
+                        self.ring.member().filter(|me| me.peer == member.peer).unwrap_or(member);
                     self.emit(Event::MemberJoined(member));
                 }
                 MemberEvent::Left(member) => self.emit(Event::MemberLeft(member)),
