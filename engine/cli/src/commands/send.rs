@@ -26,7 +26,8 @@ const LINE_BYTES_MAX: usize = KEY_BYTES_MAX + PAYLOAD_BYTES_MAX + 3;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Without PAYLOAD, each line of standard input is a payload for KEY. Without KEY too, each line is \
-a key, a space or tab, and a payload. Replies come out in the order of the lines.")]
+a key, a space or tab, and a payload. Up to 32 requests are in flight at once, and \
+replies come out in the order of the lines.")]
 pub struct Args {
     /// The key, whose owner gets the message
     key: Option<OsString>,
@@ -45,13 +46,13 @@ pub struct Args {
 
 enum Sent {
     Request(Pending<Reply>),
-    OneWay(Pending<()>),
+    OneWay(Result<(), RequestError>),
 }
 
 impl Sent {
     fn new(client: &Client, one_way: bool, key: &[u8], payload: &[u8]) -> Sent {
         match one_way {
-            true => Sent::OneWay(client.send_async(key, payload)),
+            true => Sent::OneWay(client.send(key, payload)),
             false => Sent::Request(client.request_async(key, payload)),
         }
     }
@@ -59,7 +60,7 @@ impl Sent {
     fn wait(self) -> Result<Option<Reply>, RequestError> {
         match self {
             Sent::Request(pending) => pending.wait().map(Some),
-            Sent::OneWay(pending) => pending.wait().map(|()| None),
+            Sent::OneWay(left) => left.map(|()| None),
         }
     }
 }
@@ -67,9 +68,10 @@ impl Sent {
 pub fn run(args: &Args, json: bool) -> Result<()> {
     let address = args.target.client;
     let options = ClientOptions { keys: args.target.keys()?, ..ClientOptions::default() };
-    let client = Client::connect_with(address, options)
-        .with_context(|| format!("cannot use --client {address}"))?;
-    let client = client.with_timeout(args.timeout);
+    let client = match Client::connect_with(address, options) {
+Ok(client) => client.with_timeout(args.timeout),
+Err(error) => return print(&Err(error.clone()), json).and(Err(error.into())),
+};
     let (Some(key), Some(payload)) = (&args.key, &args.payload) else {
         return stream(client, args, json);
     };

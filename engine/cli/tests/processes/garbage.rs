@@ -65,7 +65,8 @@ fn spoil(node: &Node, port: SocketAddr, genuine: &[u8]) {
         ("replayed", genuine.to_vec()),
         ("wrong_key", flipped(KEY_ID)),
         ("bad_seal", flipped(genuine.len() - 1)),
-        ("too_large", oversized),
+        // A client may fill the largest UDP datagram, so there the padding only breaks the seal.
+        (if port == node.client { "bad_seal" } else { "too_large" }, oversized),
     ];
     for (reason, datagram) in kinds {
         let before = node.dropped(reason);

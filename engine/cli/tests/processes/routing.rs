@@ -11,6 +11,7 @@ use crate::{
 
 /// Checks that all nodes name one owner for each key, and reach it in at most one hop.
 fn agree_in_one_hop(cluster: &Cluster) {
+    cluster.settle();
     let clients: Vec<_> = cluster.running().map(|node| (node, node.connect())).collect();
     // Balancing may move a boundary in mid-round, so a round counts only if the ring held still.
     wait_until("a round on a ring that holds still", || {

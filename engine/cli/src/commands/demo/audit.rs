@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     sync::Mutex,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use anyhow::Result;
@@ -80,21 +80,24 @@ impl Audit {
         wrong.map(|seen| seen.count).sum()
     }
 
-    /// How long after `crash` each heir had answered for a key of `victim`; the longest of those.
-    pub fn failover(&self, before: &Owners, victim: &str, crash: Instant) -> Option<Duration> {
+    /// When the last of the heirs of `victim` first answered for one of its keys, once all have.
+    pub fn taken_over(&self, victim: &str, before: &Owners, after: &Owners) -> Option<Instant> {
         let keys = self.0.lock().expect("no holder panics");
-        let orphans = (0..).zip(keys.iter()).filter(|&(key, _)| before.of(key) == Some(victim));
-        let mut heirs = HashMap::new();
-        for seen in orphans.flat_map(|(_, seen)| seen).filter(|seen| seen.owner != victim) {
-            let first = heirs.entry(&seen.owner).or_insert(seen.first);
-            *first = seen.first.min(*first);
+        let mut heirs: HashMap<&str, Option<Instant>> = HashMap::new();
+        for (key, seen) in (0..).zip(keys.iter()).filter(|&(key, _)| before.of(key) == Some(victim)) {
+            let heir = after.of(key)?;
+            let first = heirs.entry(heir).or_default();
+            let answered = seen.iter().filter(|seen| seen.owner == heir).map(|seen| seen.first);
+            *first = answered.chain(*first).min();
         }
-        heirs.into_values().max().map(|last| last.saturating_duration_since(crash))
+        heirs.into_values().collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use ringway::Epoch;
     use ringway_loadgen::Answer;
 
@@ -106,18 +109,20 @@ mod tests {
     }
 
     #[test]
-    fn replies_from_a_stranger_count_and_the_slowest_heir_sets_the_failover() {
-        let all = |name: &str| Owners(vec![(Range::WHOLE, name.into())]);
-        let (audit, crash) = (Audit::new(3), Instant::now());
+    fn strangers_count_as_misrouted_and_the_slowest_heir_ends_a_failover() {
+        let [zero, one] = [0, 1].map(|key| Id::of_key(ringway_loadgen::key(key).as_ref()));
+        let before = Owners(vec![(Range::WHOLE, "a".into())]);
+        let after = Owners(vec![(Range::new(zero, one), "b".into()), (Range::new(one, zero), "c".into())]);
+        let (audit, crash) = (Audit::new(2), Instant::now());
         let at = |seconds| crash + Duration::from_secs(seconds);
-        reply(&audit, 0, "a", crash);
-        assert_eq!(audit.failover(&all("a"), "a", crash), None);
+        reply(&audit, 1, "a", crash);
         reply(&audit, 0, "b", at(1));
+        reply(&audit, 1, "b", at(1));
+        assert_eq!(audit.taken_over("a", &before, &after), None);
         reply(&audit, 1, "c", at(2));
         reply(&audit, 1, "c", at(3));
-        reply(&audit, 2, "b", at(4));
-        assert_eq!(audit.misrouted(&all("a"), &all("b")), 2);
-        assert_eq!(audit.failover(&all("a"), "a", crash), Some(Duration::from_secs(2)));
+        assert_eq!(audit.taken_over("a", &before, &after), Some(at(2)));
+        assert_eq!(audit.misrouted(&before, &after), 1);
     }
 
     #[test]

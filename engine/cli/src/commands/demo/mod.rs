@@ -165,13 +165,10 @@ impl Demo {
                 demo.pause(MARGIN)?;
                 let crash = Instant::now();
                 drop(demo.cluster.nodes.pop());
-                demo.until("its keys to be served", |demo| {
-                    Ok(Owners::ask(&demo.cluster)?.tile_the_ring())
-                })?;
-                demo.pause(MARGIN)?;
-                audit
-                    .failover(before, &victim, crash)
-                    .context("no request for the killed node's keys was answered")
+let after = demo.served()?;
+let served = demo.wait_for("its keys to be answered for", |_| Ok(audit.taken_over(&victim, before, &after)))?;
+demo.pause(MARGIN)?;
+Ok(served - crash)
             })?;
         let lost = report.sent - report.replied;
         self.result(format!(
@@ -240,23 +237,22 @@ impl Demo {
     }
 
     fn served(&mut self) -> Result<Owners> {
-        let mut owners = Owners::ask(&self.cluster)?;
-        self.until("every key to be served", |demo| {
-            if !owners.tile_the_ring() {
-                owners = Owners::ask(&demo.cluster)?;
-            }
-            Ok(owners.tile_the_ring())
-        })?;
-        Ok(owners)
+        self.wait_for("every key to be served", |demo| Ok(Some(Owners::ask(&demo.cluster)?).filter(Owners::tile_the_ring)))
     }
 
     fn until(&mut self, what: &str, mut done: impl FnMut(&mut Demo) -> Result<bool>) -> Result<()> {
+        self.wait_for(what, |demo| Ok(done(demo)?.then_some(())))
+    }
+
+    fn wait_for<T>(&mut self, what: &str, mut check: impl FnMut(&mut Demo) -> Result<Option<T>>) -> Result<T> {
         let start = Instant::now();
-        while !done(self)? {
+        loop {
+            if let Some(value) = check(self)? {
+                return Ok(value);
+            }
             ensure!(start.elapsed() < STEP_TIME_MAX, "gave up waiting for {what}");
             self.pause(Duration::from_millis(25))?;
         }
-        Ok(())
     }
 
     fn pause(&self, time: Duration) -> Result<()> {
