@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-use crate::Time;
+use crate::{Time, limits::route::ENTRY_WIRE_BYTES};
+
+/// What a node's bucket holds: a minute of its budget, or two copies of its table if that is more.
+pub fn burst_bytes(budget: u32, entries: usize) -> usize {
+    (budget as usize).saturating_mul(60).max(2 * entries * ENTRY_WIRE_BYTES)
+}
 
 /// Bytes spent that a steady rate has not yet made up for. The caller says how many are too many,
 /// since that follows the size of its table.

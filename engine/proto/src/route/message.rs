@@ -77,8 +77,9 @@ pub enum Request {
     Shape,
     /// Asks which nodes of a region are online (F1).
     Recall(Scope),
-    /// Asks for the entries of a region from a position on.
-    Fetch(Scope, Point),
+    /// Asks for the entries of a region from a position on, given the digests of some that the
+    /// sender has saved.
+    Fetch(Scope, Point, Vec<[u8; 4]>),
     /// Asks for the nodes around a position.
     Find {
         /// The ring.
@@ -121,6 +122,8 @@ pub enum Reply {
     Page {
         /// Entries in ring order.
         entries: Vec<Arc<Entry>>,
+        /// The places in the request of the digests whose entries are current, and so not sent.
+        confirmed: Vec<u8>,
         /// Where to go on, unless the region ends here.
         next: Option<Point>,
     },

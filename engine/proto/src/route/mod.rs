@@ -14,6 +14,7 @@ mod saved;
 mod store;
 mod tables;
 
+pub use budget::burst_bytes;
 pub use config::{Spread, TableConfig};
 pub use event::{Entry, Event, Life, Point};
 pub use geometry::{Region, nearer};

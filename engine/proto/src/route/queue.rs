@@ -85,15 +85,6 @@ impl Queue {
         }
         events.into()
     }
-
-    /// Whether a message could not take all that waits.
-    pub fn fills_a_message(&self) -> bool {
-        let mut bytes = 0;
-        self.leaves.values().chain(self.others.values()).any(|waiting| {
-            bytes += encoded_bytes(&waiting.event);
-            bytes > EVENT_BYTES_MAX
-        })
-    }
 }
 
 /// The one event that says as much as both.

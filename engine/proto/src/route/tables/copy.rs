@@ -1,6 +1,6 @@
 //! Filling a region: page by page, or by a filter over the saved table (F1, F3).
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{Tables, lookup::Goal, requests::Purpose};
 use crate::{
@@ -16,6 +16,8 @@ use crate::{
 
 /// The entries behind each digest that comes with a filter: about one page.
 const ENTRIES_A_DIGEST: usize = 16;
+/// The saved entries that one request asks about. Their places in it fit a byte.
+const OFFERED_MAX: usize = 64;
 /// Tries in a row without progress, after which repair is left to do the rest.
 const FAILURES_MAX: u8 = 10;
 
@@ -35,6 +37,8 @@ pub(super) struct Copy {
     parts: Vec<Region>,
     /// How far the last part has come.
     cursor: Id,
+    /// By position, the saved entries in those parts that the filter calls online.
+    unconfirmed: BTreeMap<Id, Arc<Entry>>,
     /// Whether the source is the nearest node to the cursor that a lookup could find.
     source_is_nearest: bool,
     failures: u8,
@@ -45,12 +49,27 @@ pub(super) struct Copy {
 impl Copy {
     fn new(step: Step, region: Region) -> Copy {
         let (parts, cursor) = (vec![region], region.range().start);
-        Copy { step, parts, cursor, source_is_nearest: false, failures: 0, retry_at: Time::ZERO }
+        Copy {
+            step,
+            parts,
+            cursor,
+            unconfirmed: BTreeMap::new(),
+            source_is_nearest: false,
+            failures: 0,
+            retry_at: Time::ZERO,
+        }
     }
 
     /// Short at first, since a source that refuses is most often a joiner itself.
     fn backoff(&self) -> Duration {
         REPORT_INTERVAL * (1 << self.failures.min(FAILURES_MAX))
+    }
+
+    /// The saved entries that the next request asks about.
+    fn offered(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        let is_inside = |position| self.parts.last().is_some_and(|part| part.contains(position));
+        let ahead = self.unconfirmed.range(self.cursor..).take(OFFERED_MAX);
+        ahead.take_while(move |&(&position, _)| is_inside(position)).map(|(_, entry)| entry)
     }
 
     /// Goes on at `next`, or with the next part if that is not ahead in this one.
@@ -147,7 +166,10 @@ impl Tables {
         let request = match copy.step {
             Step::Shape => Request::Shape,
             Step::Recall => Request::Recall(Scope { ring, region }),
-            Step::Fetch => Request::Fetch(Scope { ring, region }, Point(copy.cursor)),
+            Step::Fetch => {
+                let saved = copy.offered().map(|entry| entry.digest(ring).to_le_bytes()).collect();
+                Request::Fetch(Scope { ring, region }, Point(copy.cursor), saved)
+            }
         };
         // One at a time, so that an answer is always to the copy's present state.
         self.requests.cancel_copy(ring);
@@ -169,7 +191,10 @@ impl Tables {
                     self.reconcile(ring, &filter, &digests);
                 }
             }
-            (Step::Fetch, Some(Reply::Page { entries, next })) => {
+            (Step::Fetch, Some(Reply::Page { mut entries, confirmed, next })) => {
+                let current =
+                    copy.offered().zip(0..).filter(|(_, place)| confirmed.contains(place));
+                entries.extend(current.map(|(entry, _)| entry.clone()));
                 if entries.is_empty() && next == Some(Point(copy.cursor)) {
                     // The source's region does not hold the cursor.
                     if !copy.source_is_nearest {
@@ -207,12 +232,16 @@ impl Tables {
         let online = || online.iter_ones().map(|at| (saved[at].0, &saved[at].1));
         let mine = store::digests(scope, bits, online());
         let agrees = |part: usize| mine[part] == theirs[part];
-        for (_, entry) in
-            online().filter(|&(position, _)| agrees(scope.region.part_of(position, bits)))
-        {
-            self.learn(&Event::Online(entry.clone()));
+        let mut unconfirmed = BTreeMap::new();
+        for (position, entry) in online() {
+            if agrees(scope.region.part_of(position, bits)) {
+                self.learn(&Event::Online(entry.clone()));
+            } else {
+                unconfirmed.insert(position, entry.clone());
+            }
         }
         if let Some(copy) = &mut self.lane(ring).copy {
+            copy.unconfirmed = unconfirmed;
             let differing = (0..mine.len()).filter(|&part| !agrees(part));
             copy.parts =
                 differing.map(|part| scope.region.part(part, bits)).chain([scope.region]).collect();
@@ -255,23 +284,36 @@ impl Tables {
         }
     }
 
-    pub(super) fn handle_fetch(&self, scope: Scope, from: Id) -> Reply {
+    pub(super) fn handle_fetch(&self, scope: Scope, from: Id, saved: &[[u8; 4]]) -> Reply {
         let own = self.store.scope(scope.ring).region;
         if !self.is_source(scope.ring) || !scope.region.contains(from) {
             return Reply::Refused;
         }
         if !own.contains(from) {
-            return Reply::Page { entries: Vec::new(), next: Some(Point(from)) };
+            return Reply::Page {
+                entries: Vec::new(),
+                confirmed: Vec::new(),
+                next: Some(Point(from)),
+            };
         }
         let end = if own.covers(scope.region) { scope.region } else { own }.range().end;
-        let (mut entries, mut bytes) = (Vec::new(), 0);
+        let (mut entries, mut confirmed, mut bytes) = (Vec::new(), Vec::new(), 0);
         for (position, entry) in self.store.within(scope.ring, Range::new(from, end)) {
-            bytes += encoded_bytes(entry);
+            let is_current = |digest: &[u8; 4]| *digest == entry.digest(scope.ring).to_le_bytes();
+            let place = saved.iter().take(OFFERED_MAX).position(is_current);
+            bytes += if place.is_some() { 1 } else { encoded_bytes(entry) };
             if bytes > EVENT_BYTES_MAX {
-                return Reply::Page { entries, next: Some(Point(position)) };
+                return Reply::Page { entries, confirmed, next: Some(Point(position)) };
             }
-            entries.push(entry.clone());
+            match place {
+                Some(place) => confirmed.push(place as u8),
+                None => entries.push(entry.clone()),
+            }
         }
-        Reply::Page { entries, next: (end != scope.region.range().end).then_some(Point(end)) }
+        Reply::Page {
+            entries,
+            confirmed,
+            next: (end != scope.region.range().end).then_some(Point(end)),
+        }
     }
 }

@@ -15,12 +15,12 @@ mod view;
 use std::{collections::VecDeque, sync::Arc};
 
 use super::{
-    Entry, Life, Message, Point, Spread, TableConfig, budget::Bucket, queue::Queue, saved,
-    store::Store,
+    Entry, Life, Message, Point, Spread, TableConfig, budget::Bucket, burst_bytes, queue::Queue,
+    saved, store::Store,
 };
 use crate::{
     Contact, Id, Member, Peer, Range, Time,
-    limits::route::{ANNOUNCE_DELAY_MAX, BATCH_INTERVAL, ENTRY_WIRE_BYTES, OUTBOX_MAX},
+    limits::route::{ANNOUNCE_DELAY_MAX, BATCH_INTERVAL, OUTBOX_MAX},
 };
 
 /// A change to the member list.
@@ -295,10 +295,8 @@ impl Tables {
         self.bucket.spend(self.now, message.wire_bytes(), 2 * self.burst_bytes());
     }
 
-    /// What the bucket holds: a minute's budget, or two table copies if that is more (E5).
-    pub fn burst_bytes(&self) -> usize {
-        let minute = (self.config.budget as usize).saturating_mul(60);
-        minute.max(2 * self.store.online_len() * ENTRY_WIRE_BYTES)
+    fn burst_bytes(&self) -> usize {
+        burst_bytes(self.config.budget, self.store.online_len())
     }
 
     /// When the bucket will hold at least this share of its tokens.

@@ -147,7 +147,7 @@ impl Tables {
             Request::Probe(_) | Request::Shape => 0,
             Request::Collect(ring, _) | Request::Find { ring, .. } => *ring,
             Request::Span(wave, ..) => wave.ring,
-            Request::Recall(scope) | Request::Fetch(scope, _) => scope.ring,
+            Request::Recall(scope) | Request::Fetch(scope, ..) => scope.ring,
         };
         match request {
             Request::Probe(rumour) => self.handle_probe(rumour),
@@ -156,7 +156,7 @@ impl Tables {
             Request::Span(wave, start, end) => self.handle_span(&wave, Range::new(start.0, end.0)),
             Request::Shape => self.shape(),
             Request::Recall(scope) => self.handle_recall(scope),
-            Request::Fetch(scope, from) => self.handle_fetch(scope, from.0),
+            Request::Fetch(scope, from, saved) => self.handle_fetch(scope, from.0, &saved),
             Request::Find { ring, target, count, neighbour } => {
                 self.handle_find(ring, target.0, count, neighbour)
             }

@@ -9,7 +9,9 @@ use std::{mem, sync::Arc, time::Duration};
 use super::{Tables, requests::Purpose};
 use crate::{
     Id, Peer, Range, Time,
-    limits::route::{HEADER_BYTES, LEAVES_A_SIDE, REPORT_INTERVAL, TAKE_OVERS_MAX, TREE_FAN_OUT},
+    limits::route::{
+        EVENT_BYTES_MAX, HEADER_BYTES, LEAVES_A_SIDE, REPORT_INTERVAL, TAKE_OVERS_MAX, TREE_FAN_OUT,
+    },
     route::{
         Event, Message, Point, Reply, Request, Wave,
         message::encoded_bytes,
@@ -21,6 +23,8 @@ use crate::{
 pub(super) const BUDGET_SHARE: f64 = 0.75;
 /// A wave is received once and sent once a node, and about one message in ten is acknowledged.
 pub(super) const COST_FACTOR: f64 = 2.2;
+/// A root waits while its bucket holds less than this share, for the nodes that have less.
+const RESERVE: f64 = 0.2;
 
 #[derive(Debug, Default)]
 pub(super) struct Tree {
@@ -97,10 +101,8 @@ impl Tables {
         if tree.collected.is_empty() {
             return Time::NEVER;
         }
-        // Waiting cannot make a full message cheaper, and the bucket is there for storms.
-        let is_storm = tree.collected.fills_a_message() && self.has_budget(0.5);
-        let ready_at = if is_storm { now } else { tree.gathered_at.max(self.budget_at(0.0)) };
-        let due = ready_at.max(tree.last_wave_at + REPORT_INTERVAL);
+        let due =
+            tree.gathered_at.max(self.budget_at(RESERVE)).max(tree.last_wave_at + REPORT_INTERVAL);
         if now < due {
             return due;
         }
@@ -158,7 +160,10 @@ impl Tables {
     /// Every node sees every wave, so whichever is the next root knows how long to wait.
     fn count_wave(&mut self, wave: &Wave) {
         self.count_flood(wave.ring, &wave.events);
-        let (now, cost) = (self.now, self.wave_time(encoded_bytes(wave)));
+        // Waiting would not make the waves of a storm much cheaper, and the bucket is there for them.
+        let bytes = encoded_bytes(wave);
+        let (now, cost) =
+            (self.now, self.wave_time(if bytes < EVENT_BYTES_MAX / 2 { bytes } else { 0 }));
         let tree = &mut self.lane(wave.ring).tree;
         tree.turn = wave.turn;
         tree.last_wave_at = now;

@@ -1,0 +1,9 @@
+//! Routing tables, alone and on a small network whose ring layer is played by an oracle.
+
+mod hostile;
+mod net;
+mod regions;
+mod reports;
+mod returning;
+mod snapshot;
+mod spreading;

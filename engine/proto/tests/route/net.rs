@@ -1,0 +1,314 @@
+//! Many [`Tables`] on a fake network. An oracle tells each its range and leaves.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap},
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use ringway_proto::{
+    Contact, Id, Member, Peer, Range, Session, Time,
+    route::{Hop, MemberEvent, Message, Routes, TableConfig, Tables},
+};
+
+const DELAY: Duration = Duration::from_micros(300);
+
+pub fn millis(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub fn seconds(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// A node at `id` that owns the whole ring, with an address and a session made from `number`.
+pub fn member(number: usize, id: Id) -> Member {
+    let address = SocketAddr::from((Ipv4Addr::from(0x0a00_0000 + number as u32), 7420));
+    let peer = Peer { id, session: Session(number as u64), address, shards: 1 };
+    Member { peer, name: format!("n{number}").parse().unwrap(), range: Range::new(id, id) }
+}
+
+pub struct Host {
+    pub tables: Tables,
+    pub me: Member,
+    /// Only hosts on the same side of a partition reach each other.
+    pub side: u8,
+    pub is_running: bool,
+    /// Table traffic, sent plus received.
+    pub bytes: usize,
+    pub events: Vec<MemberEvent>,
+    starts: u32,
+    timer: Time,
+}
+
+enum Work {
+    Timer(usize),
+    Datagram { from: usize, to: Contact, bytes: Vec<u8> },
+}
+
+pub struct Net {
+    pub now: Time,
+    pub config: TableConfig,
+    pub loss: f64,
+    pub hosts: Vec<Host>,
+    /// The hosts that are in the ring, by ID.
+    pub ring: BTreeMap<Id, usize>,
+    pub rng: fastrand::Rng,
+    agenda: BinaryHeap<Reverse<(Time, u64)>>,
+    work: BTreeMap<u64, Work>,
+    serial: u64,
+}
+
+impl Net {
+    pub fn new(config: TableConfig, seed: u64) -> Net {
+        let (hosts, ring, agenda, work) = Default::default();
+        let rng = fastrand::Rng::with_seed(seed);
+        Net { now: Time::ZERO, config, loss: 0.0, hosts, ring, rng, agenda, work, serial: 0 }
+    }
+
+    /// A ring of `nodes` nodes whose tables are right.
+    pub fn grown(config: TableConfig, seed: u64, nodes: usize) -> Net {
+        let mut net = Net::new(config, seed);
+        for _ in 0..nodes {
+            net.join();
+            net.run(millis(10));
+        }
+        net.converge(seconds(600));
+        net
+    }
+
+    pub fn members(&self) -> Vec<usize> {
+        self.ring.values().copied().collect()
+    }
+
+    pub fn pick(&mut self) -> usize {
+        let members = self.members();
+        self.rng.choice(members).unwrap()
+    }
+
+    pub fn join(&mut self) -> usize {
+        let (host, me) = (self.hosts.len(), member(self.hosts.len(), Id::random(&mut self.rng)));
+        let tables = Tables::new(self.now, self.config.clone(), self.rng.u64(..), None);
+        let (events, timer) = (Vec::new(), Time::NEVER);
+        self.hosts.push(Host {
+            tables,
+            me,
+            side: 0,
+            is_running: true,
+            bytes: 0,
+            events,
+            starts: 1,
+            timer,
+        });
+        self.enter(host);
+        host
+    }
+
+    /// Starts a new process with the old one's ID and address.
+    pub fn restart(&mut self, host: usize, saved: Option<&[u8]>) {
+        let tables = Tables::new(self.now, self.config.clone(), self.rng.u64(..), saved);
+        let old = &mut self.hosts[host];
+        old.me.peer.session.0 += 1 << 32;
+        (old.tables, old.is_running, old.starts) = (tables, true, old.starts + 1);
+        self.enter(host);
+    }
+
+    /// Puts a running host into the ring.
+    pub fn enter(&mut self, host: usize) {
+        self.ring.insert(self.hosts[host].me.peer.id, host);
+        let via = self.around(host, false).first().map(|&via| self.hosts[via].me.peer);
+        self.hosts[host].me.range = self.range(host);
+        let (me, starts) = (self.hosts[host].me.clone(), self.hosts[host].starts);
+        self.call(host, |tables, now| tables.join(now, me, starts, via));
+        self.brief(host);
+        self.brief_leaves_of(host);
+    }
+
+    pub fn leave(&mut self, host: usize) {
+        self.call(host, |tables, now| tables.leave(now));
+        self.ring.remove(&self.hosts[host].me.peer.id);
+        self.brief_leaves_of(host);
+    }
+
+    /// Stops `host`; its successor announces that.
+    pub fn crash(&mut self, host: usize) {
+        self.vanish(host);
+        let (peer, detector) = (self.hosts[host].me.peer, self.successor(host));
+        self.call(detector, |tables, now| tables.announce_gone(now, peer));
+    }
+
+    /// Stops `host`; the ring closes up, and nobody announces it.
+    pub fn vanish(&mut self, host: usize) {
+        self.hosts[host].is_running = false;
+        self.ring.remove(&self.hosts[host].me.peer.id);
+        self.brief_leaves_of(host);
+    }
+
+    /// Puts each host on the side that `side_of` gives its place in the ring.
+    pub fn partition(&mut self, side_of: impl Fn(usize) -> u8) {
+        for (place, host) in self.members().into_iter().enumerate() {
+            self.hosts[host].side = side_of(place);
+        }
+        self.members().into_iter().for_each(|host| self.brief(host));
+    }
+
+    /// The nearest members on one side of `host` that it can reach.
+    fn around(&self, host: usize, backwards: bool) -> Vec<usize> {
+        let id = self.hosts[host].me.peer.id;
+        let round = self.ring.range(id..).chain(self.ring.range(..id)).map(|(_, &other)| other);
+        let round =
+            round.filter(|&other| other != host && self.hosts[other].side == self.hosts[host].side);
+        if backwards { round.rev().take(8).collect() } else { round.take(8).collect() }
+    }
+
+    pub fn successor(&self, host: usize) -> usize {
+        self.around(host, false)[0]
+    }
+
+    fn leaves(&self, host: usize) -> Vec<usize> {
+        let mut leaves = [self.around(host, false), self.around(host, true)].concat();
+        leaves.sort_unstable();
+        leaves.dedup();
+        leaves
+    }
+
+    fn range(&self, host: usize) -> Range {
+        let id = |host: usize| self.hosts[host].me.peer.id;
+        let [before, after] =
+            [true, false].map(|side| *self.around(host, side).first().unwrap_or(&host));
+        Range::new(id(before).boundary(id(host)), id(host).boundary(id(after)))
+    }
+
+    fn brief(&mut self, host: usize) {
+        let range = self.range(host);
+        self.hosts[host].me.range = range;
+        let leaves: Vec<_> =
+            self.leaves(host).iter().map(|&leaf| self.hosts[leaf].me.clone()).collect();
+        self.call(host, |tables, now| {
+            tables.set_range(now, range);
+            tables.set_leaves(now, &leaves);
+        });
+    }
+
+    fn brief_leaves_of(&mut self, host: usize) {
+        self.leaves(host).into_iter().for_each(|leaf| self.brief(leaf));
+    }
+
+    /// Gives one input to a host, and sends what comes of it.
+    pub fn call(&mut self, host: usize, input: impl FnOnce(&mut Tables, Time)) {
+        input(&mut self.hosts[host].tables, self.now);
+        while let Some((to, message)) = self.hosts[host].tables.poll_transmit() {
+            self.hosts[host].bytes += message.wire_bytes();
+            let bytes = postcard::to_stdvec(&message).unwrap();
+            if self.rng.f64() >= self.loss {
+                self.schedule(self.now + DELAY, Work::Datagram { from: host, to, bytes });
+            }
+        }
+        let Host { tables, events, timer, .. } = &mut self.hosts[host];
+        events.extend(std::iter::from_fn(|| tables.poll_event()));
+        let due = tables.poll_timeout();
+        assert!(due > self.now, "host {host} would spin");
+        if due < *timer || *timer <= self.now {
+            *timer = due;
+            self.schedule(due, Work::Timer(host));
+        }
+    }
+
+    fn schedule(&mut self, at: Time, work: Work) {
+        self.serial += 1;
+        self.agenda.push(Reverse((at, self.serial)));
+        self.work.insert(self.serial, work);
+    }
+
+    pub fn run(&mut self, span: Duration) {
+        let end = self.now + span;
+        while let Some(&Reverse((at, serial))) = self.agenda.peek().filter(|next| next.0.0 <= end) {
+            self.agenda.pop();
+            self.now = at;
+            match self.work.remove(&serial).unwrap() {
+                Work::Timer(host)
+                    if self.hosts[host].is_running && self.hosts[host].timer == at =>
+                {
+                    self.call(host, |tables, now| tables.handle_timeout(now));
+                }
+                Work::Timer(_) => {}
+                Work::Datagram { from, to, bytes } => self.deliver(from, to, &bytes),
+            }
+        }
+        self.now = end;
+    }
+
+    fn deliver(&mut self, from: usize, to: Contact, bytes: &[u8]) {
+        let host = to.session.unwrap().0 as u32 as usize;
+        let (sender, side) = (self.hosts[from].me.peer.contact(), self.hosts[from].side);
+        let Some(receiver) = self.hosts.get_mut(host) else { return };
+        if receiver.is_running && receiver.me.peer.contact() == to && receiver.side == side {
+            let message: Message = postcard::from_bytes(bytes).unwrap();
+            receiver.bytes += message.wire_bytes();
+            self.call(host, |tables, now| tables.handle(now, sender, message));
+        }
+    }
+
+    /// Whether `host` lists just the members of its region, with the right starts.
+    pub fn is_right(&self, host: usize) -> bool {
+        let Host { tables, side, .. } = &self.hosts[host];
+        let truth = self.ring.values().map(|&other| &self.hosts[other]);
+        let truth =
+            truth.filter(|other| other.side == *side && tables.region().contains(other.me.peer.id));
+        let view = |member: &Member| (member.peer, member.range.start);
+        truth.map(|other| view(&other.me)).eq(tables.members().iter().map(view))
+    }
+
+    /// Runs until every table is right, and says how long that took.
+    #[track_caller]
+    pub fn converge(&mut self, limit: Duration) -> Duration {
+        let start = self.now;
+        while let Some(wrong) = self.ring.values().find(|&&host| !self.is_right(host)) {
+            let elapsed = self.now - start;
+            assert!(elapsed < limit, "host {wrong} is still wrong after {elapsed:?}");
+            self.run(millis(20).max(elapsed / 8));
+            self.check_bounds();
+        }
+        self.now - start
+    }
+
+    pub fn check_bounds(&self) {
+        for used in self.hosts.iter().flat_map(|host| host.tables.occupancy()) {
+            assert!(used.len <= used.bound, "{used:?}");
+        }
+    }
+
+    pub fn occupancy(&self, host: usize, name: &str) -> usize {
+        self.hosts[host].tables.occupancy().iter().find(|used| used.name == name).unwrap().len
+    }
+
+    pub fn total_bytes(&self) -> usize {
+        self.hosts.iter().map(|host| host.bytes).sum()
+    }
+
+    /// Routes random keys from random members, each to its owner, and returns the mean hops.
+    pub fn mean_hops(&mut self, lookups: usize) -> f64 {
+        let snapshot = |host: usize| {
+            let near: Vec<_> = self
+                .leaves(host)
+                .iter()
+                .chain([&host])
+                .map(|&near| self.hosts[near].me.route())
+                .collect();
+            (host, self.hosts[host].tables.routes(self.hosts[host].me.peer, &near))
+        };
+        let routes: BTreeMap<usize, Routes> = self.members().into_iter().map(snapshot).collect();
+        let mut total = 0;
+        for _ in 0..lookups {
+            let (key, mut at, limit) = (Id::random(&mut self.rng), self.pick(), total + 32);
+            while let Some(Hop::Owner(next) | Hop::Nearer(next)) = routes[&at].next_hop(key) {
+                at = self.ring[&routes[&at].peers()[next].id];
+                total += 1;
+                assert!(total < limit, "{key:?} goes round in circles");
+            }
+            assert!(self.hosts[at].me.range.contains(key), "{key:?} is stuck at host {at}");
+        }
+        total as f64 / lookups as f64
+    }
+}

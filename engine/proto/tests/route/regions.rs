@@ -1,0 +1,97 @@
+//! Clusters that are larger than one table.
+
+use ringway_proto::{limits::route::ENTRY_MEMORY_BYTES, route::TableConfig};
+
+use crate::net::{Net, millis, seconds};
+
+/// A table of 32 entries: four regions of eight.
+fn small() -> TableConfig {
+    TableConfig { block_bits: 2, region_size: 8, ..TableConfig::default() }
+}
+
+fn whole_tables(net: &Net) -> usize {
+    net.members().iter().filter(|&&host| net.hosts[host].tables.is_whole_ring()).count()
+}
+
+#[test]
+fn a_cluster_grows_past_one_table_and_shrinks_back() {
+    let mut net = Net::grown(small(), 1, 32);
+    assert_eq!(whole_tables(&net), 32);
+    for _ in 32..200 {
+        net.join();
+        net.run(millis(50));
+    }
+    net.converge(seconds(10));
+    assert_eq!(whole_tables(&net), 0);
+    let hops = net.mean_hops(2000);
+
+    assert!((1.5..2.3).contains(&hops), "{hops}");
+
+    while net.ring.len() > 16 {
+        let host = net.pick();
+        if host % 2 == 0 {
+            net.crash(host)
+        } else {
+            net.leave(host)
+        }
+        net.run(millis(200));
+    }
+    net.run(seconds(60));
+    net.converge(seconds(10));
+    assert_eq!(whole_tables(&net), 16);
+    assert!(net.mean_hops(500) <= 1.0);
+}
+
+#[test]
+fn tables_of_different_sizes_keep_each_other_fresh() {
+    let mut net = Net::new(small(), 2);
+    for number in 0..90 {
+        net.config.region_size = [8, 16, 1024][number % 3];
+        net.join();
+        net.run(millis(50));
+    }
+    net.converge(seconds(120));
+    assert_eq!(whole_tables(&net), 30);
+    for _ in 0..10 {
+        let host = net.pick();
+        net.crash(host);
+    }
+    net.converge(seconds(120));
+    net.run(seconds(60));
+    assert!(net.mean_hops(1000) < 2.0);
+}
+
+#[test]
+fn a_table_holds_no_more_than_its_memory_allows() {
+    let memory = 20 * ENTRY_MEMORY_BYTES;
+    let mut net =
+        Net::grown(TableConfig { memory, block_bits: 2, ..TableConfig::default() }, 3, 20);
+    assert_eq!(whole_tables(&net), 20);
+    net.join();
+    net.run(seconds(1));
+    assert_eq!(whole_tables(&net), 0);
+    // One node fewer does not swing it back.
+    net.leave(20);
+    net.run(seconds(120));
+    assert_eq!(whole_tables(&net), 0);
+}
+
+#[test]
+fn lasting_churn_shrinks_a_table_and_calm_grows_it_back() {
+    let mut net = Net::grown(TableConfig::default(), 4, 40);
+    net.config.budget = 100;
+    let lean = net.join();
+    net.converge(seconds(60));
+    net.config = TableConfig::default();
+    for _ in 0..600 {
+        let visitor = net.join();
+        net.run(millis(500));
+        net.leave(visitor);
+        net.run(millis(500));
+    }
+    assert!(!net.hosts[lean].tables.is_whole_ring());
+    assert_eq!(whole_tables(&net), 40);
+    net.run(seconds(900));
+    assert_eq!(whole_tables(&net), 41);
+    net.converge(seconds(300));
+}

@@ -1,1 +1,0 @@
-//! Table and liveness traffic while nodes come and go.
