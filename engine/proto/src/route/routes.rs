@@ -7,8 +7,10 @@ use crate::{Id, Peer, Range, Route};
 const UNKNOWN: u32 = u32::MAX;
 /// In place of a peer's index: this node is believed to own the segment.
 const ME: u32 = u32::MAX - 1;
-/// Radix slots for each segment. With four, about one key in a hundred needs the slow search.
+/// Radix slots for each segment. With four, about one key in a hundred needs a second step.
 const SLOTS_PER_SEGMENT: usize = 4;
+/// Boundaries in one slot that are stepped over before a binary search takes over.
+const SCAN_MAX: usize = 4;
 /// So that a small ring almost never has two boundaries in a slot.
 const SLOTS_MIN: usize = 256;
 
@@ -87,7 +89,7 @@ impl Routes {
         match self.owners[self.segment(key)] {
             owner if owner < ME => Some(Hop::Owner(owner as usize)),
             ME => None,
-            _ => self.step_towards(key).map(Hop::Nearer),
+            _ => self.step_towards(key.to_bytes()).map(Hop::Nearer),
         }
     }
 
@@ -113,18 +115,29 @@ impl Routes {
     fn segment(&self, key: Id) -> usize {
         let prefix = key.prefix();
         let first = self.slots[(prefix >> self.shift) as usize] as usize;
-        let segment = first + usize::from(self.ends[first] < prefix);
-        if prefix < self.ends[segment] { segment } else { self.search(key) }
+        let mut segment = first + usize::from(self.ends[first] < prefix);
+        while prefix >= self.ends[segment] {
+            if prefix == self.ends[segment] || segment > first + SCAN_MAX {
+                return self.search(key.to_bytes());
+            }
+            segment += 1;
+        }
+        segment
     }
 
-    /// For a slot with several boundaries, or a key that ties with one in its top 64 bits.
+    /// For a crowded slot, or a key that ties with a boundary in its top 64 bits.
+    ///
+    /// The cold paths take bytes: an `Id` would be spilled on the hot one, which costs a tenth.
     #[cold]
-    fn search(&self, key: Id) -> usize {
+    fn search(&self, key: [u8; Id::BYTES]) -> usize {
+        let key = Id::from_bytes(key);
         self.starts.partition_point(|&start| start <= key) - 1
     }
 
     /// The longest prefix is always shared by one of the two IDs around the key.
-    fn step_towards(&self, key: Id) -> Option<usize> {
+    #[cold]
+    fn step_towards(&self, key: [u8; Id::BYTES]) -> Option<usize> {
+        let key = Id::from_bytes(key);
         let above = self.peers.partition_point(|peer| peer.id < key);
         let around = above.saturating_sub(1)..self.peers.len().min(above + 1);
         let me = self.is_member.then_some(self.me.id);
