@@ -45,15 +45,20 @@ def attach(name, node):
 
 def test_every_program_on_the_page_is_run_here():
     assert len(PROGRAMS) == PAGE.count("```python")
-    assert set(PROGRAMS) == {"ask.py", "counter.py", "async_counter.py", "async_ask.py", "bare.py"}
+    assert set(PROGRAMS) == {"ask.py", "counter.py", "async_counter.py", "async_ask.py"}
 
 
 @pytest.mark.parametrize("handler", ["counter.py", "async_counter.py"])
 def test_the_programs_work_together(node, handler):
     attach(handler, node)
     assert run("ask.py", node).startswith("2 ")
-    assert run("bare.py", node) == "3\n"
     assert run("async_ask.py", node) == "1 1 1\n"
+
+
+def test_the_bare_client_of_the_protocol_page_works(echo):
+    program = (DOCS / "client-protocol.md").read_text().split("```python\n")[1].split("```")[0]
+    program = program.replace("7410", echo.client.split(":")[1])
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "b'hello'\n"
 
 
 def test_the_wheel_works_in_a_fresh_environment(echo, tmp_path):

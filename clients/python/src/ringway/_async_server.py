@@ -9,6 +9,9 @@ from ._connection import DEFAULT_ADDRESS, DEFAULT_TIMEOUT_SECONDS, KeyFile, Targ
 from ._frames import Delivery, Message
 from ._ranges import Range
 
+# About 1,000 calls at once.
+_WINDOW_BYTES = 1 << 20
+
 
 class AsyncServer:
     """`Server` for asyncio, with the same arguments, except that `handler` is a coroutine function.
@@ -44,7 +47,7 @@ class AsyncServer:
     async def run(self) -> None:
         """Serves until `stop`, as `Server.run`. Cancelling it cancels the calls under way."""
         connection = await asyncio.to_thread(connect, self._target, self._timeout)
-        attachment = self._attachment = Attachment(connection, self._on_range)
+        attachment = self._attachment = Attachment(connection, self._on_range, _WINDOW_BYTES)
         loop = asyncio.get_running_loop()
         loop.add_reader(connection.socket, self._wake.set)
         calls: set[asyncio.Task[None]] = set()

@@ -22,8 +22,11 @@ OnRange = Callable[[RangeEvent], object] | None
 
 
 class Attachment:
-    def __init__(self, connection: Connection, on_range: OnRange) -> None:
+    def __init__(self, connection: Connection, on_range: OnRange, window: int) -> None:
         self.connection = connection
+        # The shards share this socket's buffer, of which Linux reports twice the usable size.
+        buffer = connection.socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+        self._window = min(window, buffer // 2)
         self.ranges: dict[Range, int] = {}
         self._on_range = on_range
         self._attached: set[int] = set()
@@ -43,11 +46,9 @@ class Attachment:
             self._serial = -1
             self._set_ranges({})
         shards = self.connection.info.shards
-        # The shards share this socket's buffer, of which Linux reports twice the usable size.
-        buffer = self.connection.socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
         for shard in range(shards):
             command = _frames.heartbeat if shard in self._attached else _frames.attach
-            frame = _frames.detach() if self._detached else command(buffer // 2 // shards)
+            frame = _frames.detach() if self._detached else command(self._window // shards)
             self.connection.queue(shard, frame)
         self.connection.flush()
         self.connection.greet()

@@ -13,7 +13,7 @@ from . import _frames
 from ._errors import RingwayError, TooLarge, Unreachable, WrongCluster
 from ._frames import Info, Notice
 from ._key_file import read_keys
-from ._ranges import key_id, to_bytes
+from ._ranges import to_bytes
 from ._seal import OVERHEAD_BYTES, Seal
 
 DEFAULT_ADDRESS = "127.0.0.1:7410"
@@ -124,7 +124,7 @@ class Connection:
             raise TooLarge(
                 f"a payload has at most {info.payload_bytes_max} bytes, not {len(payload)}"
             )
-        return (key_id(key) >> 32 & 0xFFFF_FFFF) * info.shards >> 32, key, payload
+        return _frames.shard_of(key, info.shards), key, payload
 
     def queue(self, shard: int, frame: bytes) -> None:
         """Packs a frame for a shard. It leaves with the next flush, or when its datagram fills."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ._errors import RingwayError, from_code
-from ._ranges import Range
+from ._ranges import Range, key_id
 
 TO_NODE = 0x18
 FROM_NODE = 0x19
@@ -89,6 +89,11 @@ class NotAttached:
 
 
 Notice = Outcome | Info | Delivery | Ranges | NotAttached
+
+
+def shard_of(key: bytes, shards: int) -> int:
+    """Which of a node's shards takes a key with the least work."""
+    return (key_id(key) >> 32 & 0xFFFF_FFFF) * shards >> 32
 
 
 def _frame(kind: int, small: int = 0, body: bytes = b"") -> bytes:

@@ -12,6 +12,8 @@ from ._ranges import Range
 # How long an answer may wait for others to share its datagram, unless a handler call overruns.
 _PACKING_SECONDS = 0.001
 _STOP_CHECK_SECONDS = 0.1
+# About 64 messages. The rest wait in the node, where keys take turns and can be handed over.
+_WINDOW_BYTES = 64 << 10
 
 
 class Server:
@@ -48,7 +50,7 @@ class Server:
     def run(self) -> None:
         """Serves until `stop`, through restarts of the node. A successor raises `HandlerTaken`."""
         connection = connect(self._target, self._timeout)
-        attachment = self._attachment = Attachment(connection, self._on_range)
+        attachment = self._attachment = Attachment(connection, self._on_range, _WINDOW_BYTES)
         with connection.socket:
             try:
                 while not self._stopping:
