@@ -50,9 +50,10 @@ pub fn check(ring: &[View], one_table: bool) -> Result<(), Breach> {
                     let (Hop::Owner(index) | Hop::Nearer(index)) = at.routes.next_hop(key)?;
                     ring.iter().find(|other| other.truth.peer == at.routes.peers()[index])
                 };
-                let mut path = std::iter::successors(Some(view), next).take(hops_max + 1);
-                if !path.any(|at| at.host == owner.host) {
-                    return fail(view, format!("does not route {key:?} to n{}", owner.host));
+                let path = std::iter::successors(Some(view), next).take(hops_max + 1);
+                if !path.clone().any(|at| at.host == owner.host) {
+                    let path: Vec<_> = path.map(|at| (at.host, at.routes.owner(key))).take(4).collect();
+                    return fail(view, format!("routes {key:?} not to n{} but by {path:?}", owner.host));
                 }
             }
         }
