@@ -69,9 +69,9 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     let address = args.target.client;
     let options = ClientOptions { keys: args.target.keys()?, ..ClientOptions::default() };
     let client = match Client::connect_with(address, options) {
-Ok(client) => client.with_timeout(args.timeout),
-Err(error) => return print(&Err(error.clone()), json).and(Err(error.into())),
-};
+        Ok(client) => client.with_timeout(args.timeout),
+        Err(error) => return print(&Err(error.clone()), json).and(Err(error.into())),
+    };
     let (Some(key), Some(payload)) = (&args.key, &args.payload) else {
         return stream(client, args, json);
     };

@@ -1,10 +1,6 @@
 //! Checks each reply against what the nodes themselves say that they serve.
 
-use std::{
-    collections::HashMap,
-    sync::Mutex,
-    time::Instant,
-};
+use std::{collections::HashMap, sync::Mutex, time::Instant};
 
 use anyhow::Result;
 use ringway::{Id, Range};
@@ -84,7 +80,8 @@ impl Audit {
     pub fn taken_over(&self, victim: &str, before: &Owners, after: &Owners) -> Option<Instant> {
         let keys = self.0.lock().expect("no holder panics");
         let mut heirs: HashMap<&str, Option<Instant>> = HashMap::new();
-        for (key, seen) in (0..).zip(keys.iter()).filter(|&(key, _)| before.of(key) == Some(victim)) {
+        for (key, seen) in (0..).zip(keys.iter()).filter(|&(key, _)| before.of(key) == Some(victim))
+        {
             let heir = after.of(key)?;
             let first = heirs.entry(heir).or_default();
             let answered = seen.iter().filter(|seen| seen.owner == heir).map(|seen| seen.first);
@@ -112,7 +109,8 @@ mod tests {
     fn strangers_count_as_misrouted_and_the_slowest_heir_ends_a_failover() {
         let [zero, one] = [0, 1].map(|key| Id::of_key(ringway_loadgen::key(key).as_ref()));
         let before = Owners(vec![(Range::WHOLE, "a".into())]);
-        let after = Owners(vec![(Range::new(zero, one), "b".into()), (Range::new(one, zero), "c".into())]);
+        let after =
+            Owners(vec![(Range::new(zero, one), "b".into()), (Range::new(one, zero), "c".into())]);
         let (audit, crash) = (Audit::new(2), Instant::now());
         let at = |seconds| crash + Duration::from_secs(seconds);
         reply(&audit, 1, "a", crash);

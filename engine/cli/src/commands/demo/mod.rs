@@ -165,10 +165,12 @@ impl Demo {
                 demo.pause(MARGIN)?;
                 let crash = Instant::now();
                 drop(demo.cluster.nodes.pop());
-let after = demo.served()?;
-let served = demo.wait_for("its keys to be answered for", |_| Ok(audit.taken_over(&victim, before, &after)))?;
-demo.pause(MARGIN)?;
-Ok(served - crash)
+                let after = demo.served()?;
+                let served = demo.wait_for("its keys to be answered for", |_| {
+                    Ok(audit.taken_over(&victim, before, &after))
+                })?;
+                demo.pause(MARGIN)?;
+                Ok(served - crash)
             })?;
         let lost = report.sent - report.replied;
         self.result(format!(
@@ -237,14 +239,20 @@ Ok(served - crash)
     }
 
     fn served(&mut self) -> Result<Owners> {
-        self.wait_for("every key to be served", |demo| Ok(Some(Owners::ask(&demo.cluster)?).filter(Owners::tile_the_ring)))
+        self.wait_for("every key to be served", |demo| {
+            Ok(Some(Owners::ask(&demo.cluster)?).filter(Owners::tile_the_ring))
+        })
     }
 
     fn until(&mut self, what: &str, mut done: impl FnMut(&mut Demo) -> Result<bool>) -> Result<()> {
         self.wait_for(what, |demo| Ok(done(demo)?.then_some(())))
     }
 
-    fn wait_for<T>(&mut self, what: &str, mut check: impl FnMut(&mut Demo) -> Result<Option<T>>) -> Result<T> {
+    fn wait_for<T>(
+        &mut self,
+        what: &str,
+        mut check: impl FnMut(&mut Demo) -> Result<Option<T>>,
+    ) -> Result<T> {
         let start = Instant::now();
         loop {
             if let Some(value) = check(self)? {
