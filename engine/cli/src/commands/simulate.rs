@@ -1,9 +1,9 @@
 //! `ringway simulate`.
 
-use std::num::NonZeroUsize;
+use std::{num::NonZeroUsize, time::Duration};
 
 use anyhow::{Result, ensure};
-use ringway_sim::{balance, faults, hops};
+use ringway_sim::{balance, churn, faults, hops, rejoin};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -52,6 +52,34 @@ pub enum Experiment {
         /// Lookups that run at once [default: one for each core]
         #[arg(long, value_name = "N")]
         threads: Option<NonZeroUsize>,
+    },
+    /// Measure table and liveness traffic while nodes come and go
+    Churn {
+        /// The size of the ring
+        #[arg(long, value_name = "N", value_parser = parse::count::<usize>, default_value = "64")]
+        nodes: usize,
+        /// Simulated time, from when the ring has grown
+        #[arg(long, value_name = "TIME", value_parser = parse::duration, default_value = "10m")]
+        duration: Duration,
+        /// Replays a run
+        #[arg(long, default_value = "1")]
+        seed: u64,
+        /// Each node's bytes a second for keeping routing tables fresh
+        #[arg(long, value_name = "BYTES", value_parser = parse::count::<u32>)]
+        #[arg(default_value_t = churn::Options::default().table_budget)]
+        table_budget: u32,
+    },
+    /// Count the bytes with which a returning node reconciles its saved table
+    Rejoin {
+        /// The entries in the saved table
+        #[arg(long, value_name = "N", value_parser = parse::count::<usize>, default_value = "4096")]
+        entries: usize,
+        /// How many of them are still online, as 0.9 or 90%
+        #[arg(long, value_name = "SHARE", value_parser = parse::share, default_value = "0.5")]
+        online: f64,
+        /// Replays a run
+        #[arg(long, default_value = "1")]
+        seed: u64,
     },
     /// Measure the shares of a ring that nodes join one by one
     Balance {
@@ -106,6 +134,15 @@ pub fn run(experiment: Experiment, json: bool) -> Result<()> {
                 threads,
             };
             print(&hops::run(&options, progress)?, json)
+        }
+        Experiment::Churn { nodes, duration, seed, table_budget } => {
+            let options =
+                churn::Options { nodes, duration, seed, table_budget, ..Default::default() };
+            print(&churn::run(&options, progress)?, json)
+        }
+        Experiment::Rejoin { entries, online, seed } => {
+            drop(progress);
+            print(&rejoin::run(&rejoin::Options { entries, online, seed })?, json)
         }
         Experiment::Balance { nodes, seed } => {
             print(&balance::run(&balance::Options { nodes, seed }, progress)?, json)

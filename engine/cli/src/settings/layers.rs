@@ -113,9 +113,14 @@ fn read_file(path: &Path, all: &[Arg]) -> Result<BTreeMap<String, Given>, BadSet
         return Err(BadSetting(format!("--config {shown} is over {CONFIG_BYTES_MAX} bytes")));
     }
     let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
-        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-        let line = before.split(|&byte| byte == b'\n').count();
-        BadSetting(format!("{shown}, line {line}: {}", error.message()))
+        let at = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
+        let line = text[..at].split('\n').count();
+        // The file may be the key file by mistake, so only a look-alike is quoted.
+        let mut from_there = text[text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines();
+        let hidden = |c: &char| !c.is_ascii() && (c.is_whitespace() || "“”‘’".contains(*c));
+        let odd = from_there.next().unwrap_or_default().chars().find(hidden);
+        let odd = odd.map(|c| format!(" (it has {c:?}, which TOML takes only inside quotes)"));
+        BadSetting(format!("{shown}, line {line}{}: {}", odd.unwrap_or_default(), error.message()))
     })?;
     let mut settings = BTreeMap::new();
     let in_file = || all.iter().filter(|arg| arg.get_id() != "config");

@@ -40,6 +40,13 @@ pub fn count<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
     T::try_from(whole).map_err(|_| "the number is too large")
 }
 
+/// A fraction, as `0.9` or `90%`.
+pub fn share(text: &str) -> Result<f64, &'static str> {
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+    let share = number.parse().ok().map(|number: f64| number / whole);
+    share.filter(|share| (0.0..=1.0).contains(share)).ok_or("expected 0 to 1, or 0% to 100%")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -71,7 +71,8 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 #[test]
 fn a_bad_setting_exits_2_with_one_message_that_names_it() {
     let cluster = Cluster::empty();
-    let files: [(&str, &[&str]); 9] = [
+    let files: [(&str, &[&str]); 10] = [
+        ("name\u{a0}= 'a'", &["line 1", "\\u{a0}"]),
         ("listn = '127.0.0.1:1'", &["\"listn\"", "node.toml", "did you mean \"listen\"?"]),
         ("datadir = 'x'", &["did you mean \"data-dir\"?"]),
         ("[ringway]\nname = 'a'", &["[section]"]),
