@@ -31,6 +31,8 @@ pub struct Cluster {
     /// Out of 256, how many messages are followed or replaced by damaged copies.
     pub damage: u8,
     template: (Consistency, TableConfig),
+    /// The last few messages that got through.
+    trace: VecDeque<String>,
     in_flight: VecDeque<(Time, usize, SocketAddr, Vec<u8>)>,
 }
 
@@ -46,6 +48,7 @@ impl Cluster {
             corpus: Corpus::default(),
             damage: 0,
             template: (consistency, tables),
+            trace: VecDeque::new(),
             in_flight: VecDeque::new(),
         }
     }
@@ -72,6 +75,7 @@ impl Cluster {
         };
         let started = frugally(|| Node::new(self.now, config.clone(), state.as_deref(), hints));
         let Ok(mut node) = started else { return false };
+        node.set_tracing(true);
         node.set_seeds(self.now, Vec::from_iter((index > 0).then(|| address(0))));
         let double = Link::new(LinkConfig {
             session: config.incarnation.session(),
@@ -99,8 +103,8 @@ impl Cluster {
             let arrival = self.in_flight.front().map_or(end, |(at, ..)| end.min(*at));
             let next = running.map(|host| host.node.poll_timeout()).fold(arrival, Time::min);
             rounds = if next > self.now { 0 } else { rounds + 1 };
-            assert!(rounds < ROUNDS_MAX, "a timer spins at {:?}", self.now);
-            assert!(self.in_flight.len() < ROUNDS_MAX, "messages multiply at {:?}", self.now);
+            assert!(rounds < ROUNDS_MAX, "a timer spins after {:#?}", self.trace);
+            assert!(self.in_flight.len() < ROUNDS_MAX, "messages multiply: {:#?}", self.trace);
             self.now = self.now.max(next);
             while let Some((_, from, to, datagram)) =
                 self.in_flight.pop_front_if(|(at, ..)| *at <= self.now)
@@ -127,6 +131,8 @@ impl Cluster {
             self.in_flight.push_back((self.now + LATENCY, index, transmit.to, transmit.datagram));
         }
         while node.poll_event().is_some() {}
+        self.trace.extend(std::iter::from_fn(|| node.poll_trace()));
+        self.trace.drain(..self.trace.len().saturating_sub(12));
     }
 
     fn intercept(&mut self, rng: &mut Rng, from: usize, to: usize, datagram: Vec<u8>) {

@@ -18,7 +18,7 @@ fn healthy_cluster(rng: &mut Rng, nodes: usize) -> Cluster {
     let consistency =
         if rng.u8(..4) == 0 { Consistency::Available } else { Consistency::Exclusive };
     let spread = rng.choice([Spread::Flood, Spread::Tree]).unwrap();
-    // Tiny regions bring the rotated rings into play.
+    // Past 16 nodes, tiny regions bring the rotated rings into play.
     let region_size = rng.choice([1, 1024]).unwrap();
     let tables = TableConfig { spread, region_size, block_bits: 2, ..TableConfig::default() };
     let mut cluster = Cluster::new(consistency, tables);
@@ -32,7 +32,7 @@ fn healthy_cluster(rng: &mut Rng, nodes: usize) -> Cluster {
 fn damaged_messages_under_a_valid_seal() {
     let mut malformed = 0;
     for_seeds(12, |rng| {
-        let nodes = rng.choice([2, 3, 4, 6, 10]).unwrap();
+        let nodes = rng.choice([2, 3, 4, 6, 20]).unwrap();
         let mut cluster = healthy_cluster(rng, nodes);
         cluster.damage = rng.choice([8, 40, 200]).unwrap();
         for _ in 0..20 {
