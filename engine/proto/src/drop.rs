@@ -4,6 +4,8 @@ macro_rules! reasons {
     ($($variant:ident $label:literal $meaning:literal;)*) => {
         /// Why a datagram or a message was dropped: both the error and the metric label.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, thiserror::Error)]
+        // In a `Result`, a narrower error splits the word that it overlays, which stalls the CPU.
+        #[repr(usize)]
         pub enum DropReason {
             $(#[doc = $meaning] #[error($meaning)] $variant,)*
         }

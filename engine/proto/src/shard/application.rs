@@ -12,7 +12,7 @@ use crate::{
     limits::shard::{DELIVERY_OVERHEAD_BYTES, HEARTBEAT_TIMEOUT, PAYLOAD_BYTES_MAX},
     wire::{
         client::{Failure, Notice, Ranges},
-        frame::Caller,
+        frame::{Caller, Pieces, kind},
     },
 };
 
@@ -119,7 +119,10 @@ impl Shard {
         let entries = served.map(|served| Ranges::entry(served.range, served.epoch));
         let entries = &entries.take(RANGES_MAX).collect::<Vec<_>>();
         let (session, serial) = (self.snapshot.me.session, self.snapshot.serial);
-        let sent = self.tell_application(at, Notice::Ranges(Ranges { session, serial, entries }));
+        self.notice.clear();
+        Notice::Ranges(Ranges { session, serial, entries }).encode(&mut self.notice);
+        let (slot, frame) = (self.outbox.slot(at), Pieces::of_encoded(&self.notice));
+        let sent = self.outbox.push_frame(slot, &self.run, Leg::Back, frame);
         self.count_error(sent);
     }
 
@@ -136,25 +139,17 @@ impl Shard {
             State::Absent => return self.refuse(host, message, DropReason::NoHandler),
         };
         let token = self.unanswered.next_token();
-        let (key, payload, is_request) =
-            (message.key(), message.payload(), message.request().is_some());
-        let delivery = Notice::Deliver { token: token.0, epoch: lease.0, key, payload, is_request };
-        if let Err(reason) = self.tell_application(at, delivery) {
+        let delivery = Pieces {
+            kind: message.request().map_or(kind::DELIVER_SEND, |_| kind::DELIVER_REQUEST),
+            small: message.key().len() as u8,
+            words: Some([token.0, lease.0.0]),
+            rest: message.key_and_payload(),
+        };
+        let slot = self.outbox.slot(at);
+        if let Err(reason) = self.outbox.push_frame(slot, &self.run, Leg::Back, delivery) {
             return self.refuse(host, message, reason);
         }
         self.count_handled();
-        self.await_answer(
-            message,
-            lease,
-            token,
-            key.len() + payload.len() + DELIVERY_OVERHEAD_BYTES,
-        );
-    }
-
-    fn tell_application(&mut self, at: Destination, notice: Notice<'_>) -> Result<(), DropReason> {
-        self.notice.clear();
-        notice.encode(&mut self.notice);
-        let slot = self.outbox.slot(at);
-        self.outbox.push_frame(slot, (&self.run, Leg::Back), &self.notice, &[])
+        self.await_answer(message, lease, token, delivery.rest.len() + DELIVERY_OVERHEAD_BYTES);
     }
 }

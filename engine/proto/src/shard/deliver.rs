@@ -15,7 +15,7 @@ use crate::{
     limits::shard::{HANDLER_SLICE, HOPS_MAX, PAYLOAD_BYTES_MAX, SLOW_CALL},
     wire::{
         client::Failure,
-        frame::{self, kind},
+        frame::{self, Pieces, kind},
     },
 };
 
@@ -136,16 +136,14 @@ impl Shard {
             // One byte over the limit is enough for that shard to refuse it.
             let body =
                 reply.map_or(&[][..], |reply| &reply[..reply.len().min(PAYLOAD_BYTES_MAX + 1)]);
-            let mut head = [0; frame::HEAD_BYTES + 8];
-            let (start, rest) = head.split_at_mut(frame::HEAD_BYTES);
-            start.copy_from_slice(&frame::head(
-                kind::ANSWER,
-                reply.is_none().into(),
-                8 + body.len(),
-            ));
-            rest.copy_from_slice(&token.0.to_le_bytes());
-            let slot = self.outbox.slot(Destination::Shard(token.shard()));
-            let pushed = self.outbox.push_frame(slot, (&self.run, Leg::Across), &head, body);
+            self.notice.clear();
+            let failed = reply.is_none().into();
+            frame::put(&mut self.notice, kind::ANSWER, failed, &[&token.0.to_le_bytes(), body]);
+            let (slot, frame) = (
+                self.outbox.slot(Destination::Shard(token.shard())),
+                Pieces::of_encoded(&self.notice),
+            );
+            let pushed = self.outbox.push_frame(slot, &self.run, Leg::Across, frame);
             return self.count_error(pushed);
         }
         match self.unanswered.remove(token) {

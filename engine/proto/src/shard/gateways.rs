@@ -7,7 +7,7 @@ use crate::{
     DropReason, Id,
     gateway::{Gateway, statsd},
     limits::shard::PAYLOAD_BYTES_MAX,
-    wire::frame::{self, Caller, Remote, kind},
+    wire::frame::{Caller, Pieces, Remote, kind},
 };
 
 impl Shard {
@@ -90,7 +90,7 @@ impl Shard {
         }
         let context = self.sessions.way_back(self.now, slot)?;
         self.run.begin(context);
-        self.send_back(host, &frame::head(kind::RETURNED, 0, datagram.len()), datagram);
+        self.send_back(host, Pieces::new(kind::RETURNED, 0, datagram));
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     wire::{
         self, Endpoint,
         client::{self, Command, Failure, Info, Notice},
-        frame::{self, Caller, Context, Frame, Frames, Remote, Trail, kind},
+        frame::{Caller, Context, Frame, Frames, Pieces, Remote, Trail, kind},
     },
 };
 
@@ -73,10 +73,10 @@ impl Shard {
             return Err(DropReason::TooLarge);
         }
         self.begin_entry(Caller::Client(remote, None));
-        let head = frame::head(kind::MISSTEERED, (port == Port::Client).into(), datagram.len());
+        let frame = Pieces::new(kind::MISSTEERED, (port == Port::Client).into(), datagram);
         let slot = self.outbox.slot(Destination::Shard(shard));
         self.counters.missteered += 1;
-        self.outbox.push_frame(slot, (&self.run, Leg::Across), &head, datagram)
+        self.outbox.push_frame(slot, &self.run, Leg::Across, frame)
     }
 
     fn read_missteered(
@@ -133,7 +133,7 @@ impl Shard {
                         return Err(DropReason::TooLarge);
                     }
                     self.expected = self.expected.saturating_sub((writer != Writer::Shard).into());
-                    self.send_back(host, &frame.head(), frame.body);
+                    self.send_back(host, frame.into());
                 }
                 kind::CONTEXT => {
                     self.begin_context(Context::decode(frame)?)?;
@@ -179,7 +179,7 @@ impl Shard {
                 if context.entry.endpoint.session == self.snapshot.me.session {
                     self.take_redirect(frame.body)?;
                 } else {
-                    self.send_to_entry(&frame.head(), frame.body);
+                    self.send_to_entry(frame.into());
                 }
             }
             (kind::MISSTEERED, Writer::Shard) => {

@@ -5,11 +5,8 @@ use std::time::Duration;
 use crate::{
     DropReason, Id, Session, Time,
     limits::shard::{DIRECT_HOPS_MAX, QUEUE_TIME_MAX, REST_PER_HOP},
-    wire::frame::{self, Context, Fields, Frame, HEAD_BYTES, Trail, kind},
+    wire::frame::{Context, Fields, Frame, Pieces, Trail, kind},
 };
-
-/// The bytes of a key's ID that travel with gateway traffic, which spares the owner a second parse.
-const ID_BYTES: usize = 16;
 
 /// A checked message frame and the ID of its key.
 #[derive(Clone, Copy)]
@@ -19,7 +16,7 @@ pub(super) struct Message<'a> {
     key_bytes: u8,
     /// Where the payload starts in `body`.
     payload_at: u16,
-    /// The frame's body, less the ID of gateway traffic.
+    /// The frame's body, less the ID that gateway traffic carries to spare its owner a parse.
     pub body: &'a [u8],
 }
 
@@ -33,7 +30,7 @@ impl<'a> Message<'a> {
             kind::REQUEST | kind::NAMED_REQUEST => 8,
             kind::LINE | kind::DATAGRAM => {
                 let mut fields = Fields(body);
-                let id = Id::from_parts(u128::from_be_bytes(fields.array()?), 0);
+                let id = Id::from_parts(u128::from_le_bytes(fields.array()?), 0);
                 return Ok(Message::from_gateway(kind, id, fields.0));
             }
             _ => return Err(DropReason::Malformed),
@@ -60,7 +57,12 @@ impl<'a> Message<'a> {
 
     #[inline]
     pub fn key(&self) -> &'a [u8] {
-        &self.body[usize::from(self.payload_at - u16::from(self.key_bytes))..self.payload_at.into()]
+        &self.key_and_payload()[..self.key_bytes.into()]
+    }
+
+    #[inline]
+    pub fn key_and_payload(&self) -> &'a [u8] {
+        &self.body[usize::from(self.payload_at - u16::from(self.key_bytes))..]
     }
 
     #[inline]
@@ -76,15 +78,11 @@ impl<'a> Message<'a> {
         Some(Request { id: u64::from_le_bytes(*id), named })
     }
 
-    /// Calls `write` with the bytes that precede `body` in the message's frame.
     #[inline(always)]
-    pub fn with_head<T>(&self, write: impl FnOnce(&[u8]) -> T) -> T {
-        let mut head = [0; HEAD_BYTES + ID_BYTES];
-        let id_bytes = if self.is_from_gateway() { ID_BYTES } else { 0 };
-        let start = frame::head(self.kind, self.key_bytes, id_bytes + self.body.len());
-        head[..HEAD_BYTES].copy_from_slice(&start);
-        head[HEAD_BYTES..].copy_from_slice(&self.id.upper().to_be_bytes());
-        write(&head[..HEAD_BYTES + id_bytes])
+    pub fn pieces(&self) -> Pieces<'a> {
+        let hash = self.id.upper();
+        let words = self.is_from_gateway().then_some([hash as u64, (hash >> 64) as u64]);
+        Pieces { kind: self.kind, small: self.key_bytes, words, rest: self.body }
     }
 }
 

@@ -95,7 +95,6 @@ pub struct Shard {
     // Buffers that are kept so that no message allocates.
     reply: Vec<u8>,
     notice: Vec<u8>,
-    completion: Vec<u8>,
     missteered: Vec<u8>,
 }
 
@@ -131,7 +130,6 @@ impl Shard {
             next_redirect_out: Time::ZERO,
             reply: Vec::new(),
             notice: Vec::new(),
-            completion: Vec::new(),
             missteered: Vec::new(),
             config,
             snapshot,

@@ -81,10 +81,10 @@ impl Queue {
         if self.is_empty() { Time::NEVER } else { self.due }
     }
 
-    pub fn push(&mut self, key: Id, due: Time, head: &[u8], body: &[u8]) {
+    pub fn push(&mut self, key: Id, due: Time, record: &[u8]) {
         self.lanes.resize_with(LANES, VecDeque::new);
-        let (lane, len) = (&mut self.lanes[lane_of(key)], head.len() + body.len());
-        for part in [&(len as u32).to_le_bytes()[..], &due.as_nanos().to_le_bytes(), head, body] {
+        let (lane, len) = (&mut self.lanes[lane_of(key)], record.len());
+        for part in [&(len as u32).to_le_bytes()[..], &due.as_nanos().to_le_bytes(), record] {
             lane.extend(part);
         }
         self.due = self.due().min(due);

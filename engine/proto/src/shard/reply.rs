@@ -10,7 +10,7 @@ use crate::{
     limits::shard::{DIRECT_HOPS_MAX, HOPS_MAX, PAYLOAD_BYTES_MAX},
     wire::{
         client::{Failure, Notice, Reply},
-        frame::{self, Caller, Frames, HEAD_BYTES, kind},
+        frame::{Caller, Frame, Pieces, kind},
     },
 };
 
@@ -27,12 +27,8 @@ impl Shard {
         if request.named || payload.len() > PAYLOAD_BYTES_MAX {
             return self.reply_with_care(host, request, epoch, payload);
         }
-        let start = frame::head(kind::REPLY, self.run.context.trail.hops, 16 + payload.len());
-        let mut head = [0; HEAD_BYTES + 16];
-        head[..HEAD_BYTES].copy_from_slice(&start);
-        head[HEAD_BYTES..][..8].copy_from_slice(&request.id.to_le_bytes());
-        head[HEAD_BYTES + 8..].copy_from_slice(&epoch.0.to_le_bytes());
-        self.send_back(host, &head, payload);
+        let (small, words) = (self.run.context.trail.hops, Some([request.id, epoch.0]));
+        self.send_back(host, Pieces { kind: kind::REPLY, small, words, rest: payload });
     }
 
     #[inline(never)]
@@ -74,17 +70,17 @@ impl Shard {
         let mut frame = std::mem::take(&mut self.notice);
         frame.clear();
         notice.encode(&mut frame);
-        self.send_back(host, &frame, &[]);
+        self.send_back(host, Pieces::of_encoded(&frame));
         self.notice = frame;
     }
 
-    /// Sends the frame that `head` and `body` make up towards the caller of the current run.
+    /// Sends a frame towards the caller of the current run.
     #[inline(always)]
-    pub(super) fn send_back(&mut self, host: &mut impl Host, head: &[u8], body: &[u8]) {
+    pub(super) fn send_back(&mut self, host: &mut impl Host, frame: Pieces<'_>) {
         let Some(slot) = self.run.reply_slot.or_else(|| self.find_reply_slot()) else {
-            return self.hand_to_caller(host, head, body);
+            return self.hand_to_caller(host, frame);
         };
-        let pushed = self.outbox.push_frame(slot, (&self.run, Leg::Back), head, body);
+        let pushed = self.outbox.push_frame(slot, &self.run, Leg::Back, frame);
         self.count_error(pushed);
     }
 
@@ -120,42 +116,49 @@ impl Shard {
     }
 
     /// Sends a frame to the entry node of the current run, which is another node.
-    pub(super) fn send_to_entry(&mut self, head: &[u8], body: &[u8]) {
+    pub(super) fn send_to_entry(&mut self, frame: Pieces<'_>) {
         let slot = self.entry_slot();
-        let pushed = self.outbox.push_frame(slot, (&self.run, Leg::Back), head, body);
+        let pushed = self.outbox.push_frame(slot, &self.run, Leg::Back, frame);
         self.count_error(pushed);
     }
 
     /// Gives a reply to this process, or a returned datagram to its sender at a gateway.
     #[inline(never)]
-    fn hand_to_caller(&mut self, host: &mut impl Host, head: &[u8], body: &[u8]) {
+    fn hand_to_caller(&mut self, host: &mut impl Host, frame: Pieces<'_>) {
         let handed = match self.run.context.caller {
             Caller::Gateway(remote, index) => {
-                let is_sound = head[0] == kind::RETURNED
-                    && !body.is_empty()
+                let is_sound = frame.kind == kind::RETURNED
+                    && !frame.rest.is_empty()
                     && usize::from(index) < self.config.gateways.len();
                 let to = Destination::Plain(Port::Gateway(index), remote);
                 if is_sound {
-                    self.outbox.push_datagram(to, body)
+                    self.outbox.push_datagram(to, frame.rest)
                 } else {
                     Err(DropReason::Malformed)
                 }
             }
-            _ => {
-                self.completion.clear();
-                self.completion.extend_from_slice(head);
-                self.completion.extend_from_slice(body);
-                complete(host, &self.completion)
-            }
+            _ => complete(host, frame),
         };
         self.count_error(handed);
     }
 }
 
-fn complete(host: &mut impl Host, frame: &[u8]) -> Result<(), DropReason> {
-    match Frames(frame).next().map(|frame| frame.and_then(Notice::decode)) {
-        Some(Ok(Notice::Reply(reply))) => host.complete(reply.id, Ok(reply)),
-        Some(Ok(Notice::Failed { id, failure })) => host.complete(id, Err(failure)),
+fn complete(host: &mut impl Host, frame: Pieces<'_>) -> Result<(), DropReason> {
+    let Pieces { kind, small, words, rest } = frame;
+    let notice = match words {
+        // Only a plain reply of this shard's own comes in pieces.
+        Some([id, epoch]) => Notice::Reply(Reply {
+            id,
+            epoch: Epoch(epoch),
+            hops: small,
+            owner: None,
+            payload: rest,
+        }),
+        None => Notice::decode(Frame { kind, small, body: rest })?,
+    };
+    match notice {
+        Notice::Reply(reply) => host.complete(reply.id, Ok(reply)),
+        Notice::Failed { id, failure } => host.complete(id, Err(failure)),
         _ => return Err(DropReason::Malformed),
     }
     Ok(())

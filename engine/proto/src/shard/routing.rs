@@ -16,7 +16,7 @@ use crate::{
     route::Hop,
     wire::{
         client::Failure,
-        frame::{self, kind},
+        frame::{Pieces, kind},
     },
 };
 
@@ -59,7 +59,7 @@ impl Shard {
     #[inline]
     fn pass_across(&mut self, host: &mut impl Host, message: Message<'_>, shard: u8) {
         let slot = self.outbox.slot(Destination::Shard(shard));
-        match self.push_message(slot, Leg::Across, message) {
+        match self.outbox.push_frame(slot, &self.run, Leg::Across, message.pieces()) {
             Ok(()) => self.counters.strays += 1,
             Err(reason) => self.refuse(host, message, reason),
         }
@@ -89,7 +89,7 @@ impl Shard {
             None => direct += u8::from(is_direct),
         }
         let slot = self.outbox.peer_slot(peer, shard_of(message.id, peer.shards));
-        match self.push_message(slot, Leg::Onward(direct), message) {
+        match self.outbox.push_frame(slot, &self.run, Leg::Onward(direct), message.pieces()) {
             Ok(()) => self.counters.forwarded += 1,
             Err(reason) => self.refuse(host, message, reason),
         }
@@ -129,16 +129,6 @@ impl Shard {
         }
     }
 
-    #[inline(always)]
-    fn push_message(
-        &mut self,
-        slot: usize,
-        leg: Leg,
-        message: Message<'_>,
-    ) -> Result<(), DropReason> {
-        message.with_head(|head| self.outbox.push_frame(slot, (&self.run, leg), head, message.body))
-    }
-
     #[inline]
     fn expect_reply(&mut self) {
         let lost = self.now >= self.expected_until;
@@ -157,7 +147,7 @@ impl Shard {
         let mut buffer = [0; REDIRECT_BYTES_MAX];
         if let Some(Ok(body)) = route.map(|route| postcard::to_slice(&route, &mut buffer)) {
             self.next_redirect_out = self.now + REDIRECT_INTERVAL;
-            self.send_to_entry(&frame::head(kind::REDIRECT, 0, body.len()), body);
+            self.send_to_entry(Pieces::new(kind::REDIRECT, 0, body));
         }
     }
 

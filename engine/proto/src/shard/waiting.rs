@@ -37,8 +37,9 @@ pub(super) struct Waiting {
     /// Bytes that joined the release queue since the last burst. The next is larger by as much,
     /// so that the queue shrinks at any load.
     arrived: usize,
-    head: Vec<u8>,
-    record: Vec<u8>,
+    /// The record that is going in, and the one that has come out.
+    written: Vec<u8>,
+    read: Vec<u8>,
     /// Lanes whose last handler call was slow.
     pub slow_lanes: Lanes,
 }
@@ -58,8 +59,8 @@ impl Waiting {
             bytes_max,
             next_release: Time::ZERO,
             arrived: 0,
-            head: Vec::new(),
-            record: Vec::new(),
+            written: Vec::new(),
+            read: Vec::new(),
             slow_lanes: Lanes::default(),
         }
     }
@@ -92,12 +93,12 @@ impl Shard {
     #[cold]
     pub(super) fn wait(&mut self, host: &mut impl Host, message: Message<'_>, wait: Wait) {
         let waiting = &mut self.waiting;
-        let mut head = std::mem::take(&mut waiting.head);
-        head.clear();
-        head.extend_from_slice(&self.run.queued_at.unwrap_or(self.now).as_nanos().to_le_bytes());
-        self.run.context.encode(&mut head);
-        message.with_head(|start| head.extend_from_slice(start));
-        let cost = Queue::cost(head.len() + message.body.len());
+        let mut written = std::mem::take(&mut waiting.written);
+        written.clear();
+        written.extend_from_slice(&self.run.queued_at.unwrap_or(self.now).as_nanos().to_le_bytes());
+        self.run.context.encode(&mut written);
+        message.pieces().encode(&mut written);
+        let cost = Queue::cost(written.len());
 
         // Past half of the bound, only keys that have little waiting may add to it.
         let lane_bytes: usize = waiting.queues.iter().map(|q| q.lane_bytes(message.id)).sum();
@@ -114,11 +115,11 @@ impl Shard {
             let expiry = self.run.expiry(self.now);
             let due =
                 if wait == Wait::Rest { expiry.min(self.run.rested(self.now)) } else { expiry };
-            waiting.queues[wait as usize].push(message.id, due, &head, message.body);
+            waiting.queues[wait as usize].push(message.id, due, &written);
             waiting.arrived += if wait == Wait::Release { cost } else { 0 };
             self.counters.queued += u64::from(is_new);
         }
-        self.waiting.head = head;
+        self.waiting.written = written;
     }
 
     /// Moves whatever is due out of the queues.
@@ -164,7 +165,7 @@ impl Shard {
         wait: Wait,
         pop: impl Fn(&mut Queue, &mut Vec<u8>) -> bool,
     ) -> bool {
-        let mut record = std::mem::take(&mut self.waiting.record);
+        let mut record = std::mem::take(&mut self.waiting.read);
         let found = pop(&mut self.waiting.queues[wait as usize], &mut record);
         if found {
             let message = self.resume(&record).expect("a record is what `wait` wrote");
@@ -178,7 +179,7 @@ impl Shard {
                 self.refuse(host, message, DropReason::NoRoute);
             }
         }
-        self.waiting.record = record;
+        self.waiting.read = record;
         found
     }
 

@@ -8,66 +8,64 @@ use crate::{
         message::{Leg, Run},
         reassembly::FRAGMENT_HEAD_BYTES,
     },
-    wire::frame::{self, kind},
+    wire::frame::{self, Pieces, kind},
 };
 
 /// Less room than this is padded rather than given to a fragment.
 const FRAGMENT_BYTES_MIN: usize = 64;
 
 impl Outbox {
-    /// Appends the frame that `head` and `body` make up, after its context if that is needed.
+    /// Appends a frame, after its context if that is needed.
     #[inline(always)]
     pub fn push_frame(
         &mut self,
         slot: usize,
-        (run, leg): (&Run, Leg),
-        head: &[u8],
-        body: &[u8],
+        run: &Run,
+        leg: Leg,
+        frame: Pieces<'_>,
     ) -> Result<(), DropReason> {
-        let batch = &mut self.batches[slot];
+        let batch = &self.batches[slot];
         let in_context = batch.stamp == run.stamp(leg) || !batch.has_contexts;
-        if !in_context || batch.bytes.len() + head.len() + body.len() > batch.limit {
-            return self.place_frame(slot, (run, leg), head, body);
+        if (!in_context || batch.bytes.len() + frame.encoded_len() > batch.limit)
+            && !self.prepare(slot, run, leg, frame.encoded_len())?
+        {
+            frame.encode(&mut self.scratch);
+            return self.split(slot, frame.kind != kind::LINE);
         }
-        batch.bytes.extend_from_slice(head);
-        batch.bytes.extend_from_slice(body);
+        let batch = &mut self.batches[slot];
+        frame.encode(&mut batch.bytes);
         batch.messages += 1;
-        batch.urgent |= head[0] != kind::LINE;
+        batch.urgent |= frame.kind != kind::LINE;
         Ok(())
     }
 
+    /// Makes room for a frame and writes its context. If the frame must be split instead, this
+    /// returns false and leaves the context in `scratch`.
     #[inline(never)]
-    fn place_frame(
+    fn prepare(
         &mut self,
         slot: usize,
-        (run, leg): (&Run, Leg),
-        head: &[u8],
-        body: &[u8],
-    ) -> Result<(), DropReason> {
+        run: &Run,
+        leg: Leg,
+        frame_bytes: usize,
+    ) -> Result<bool, DropReason> {
         let batch = &self.batches[slot];
         self.scratch.clear();
         if batch.has_contexts {
             run.outgoing(leg).encode(&mut self.scratch);
         }
-        self.scratch.extend_from_slice(head);
-        let frame_bytes = self.scratch.len() + body.len();
-        let size = batch.alone(frame_bytes);
-        let urgent = head[0] != kind::LINE;
-
+        let needed = self.scratch.len() + frame_bytes;
+        let size = batch.alone(needed);
         if size > batch.datagram_bytes && matches!(batch.to, Destination::Peer(..)) {
-            self.scratch.extend_from_slice(body);
-            return self.split(slot, urgent);
+            return Ok(false);
         }
-        if frame_bytes > batch.room() {
+        if needed > batch.room() {
             self.make_room(slot, size)?;
         }
         let batch = &mut self.batches[slot];
         batch.bytes.extend_from_slice(&self.scratch);
-        batch.bytes.extend_from_slice(body);
         batch.stamp = run.stamp(leg);
-        batch.messages += 1;
-        batch.urgent |= urgent;
-        Ok(())
+        Ok(true)
     }
 
     /// Starts a datagram that can grow to `size`. One for a client may exceed the usual size.

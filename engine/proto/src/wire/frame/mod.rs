@@ -81,26 +81,55 @@ pub struct Frame<'a> {
     pub body: &'a [u8],
 }
 
-impl Frame<'_> {
-    /// The bytes before the body.
+/// A frame to write, in the pieces that are at hand, so that nothing is copied twice.
+#[derive(Clone, Copy)]
+pub(crate) struct Pieces<'a> {
+    pub kind: u8,
+    pub small: u8,
+    /// The first 16 bytes of the body, unless `rest` has them.
+    pub words: Option<[u64; 2]>,
+    pub rest: &'a [u8],
+}
+
+impl<'a> Pieces<'a> {
     #[inline]
-    pub fn head(&self) -> [u8; HEAD_BYTES] {
-        head(self.kind, self.small, self.body.len())
+    pub fn new(kind: u8, small: u8, body: &'a [u8]) -> Pieces<'a> {
+        Pieces { kind, small, words: None, rest: body }
     }
 
-    /// The size of head and body.
+    /// The pieces of one whole, encoded frame.
+    pub fn of_encoded(frame: &'a [u8]) -> Pieces<'a> {
+        Pieces::new(frame[0], frame[1], &frame[HEAD_BYTES..])
+    }
+
     #[inline]
     pub fn encoded_len(&self) -> usize {
-        HEAD_BYTES + self.body.len()
+        HEAD_BYTES + self.words.map_or(0, |words| size_of_val(&words)) + self.rest.len()
+    }
+
+    #[inline(always)]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&head(self.kind, self.small, self.encoded_len() - HEAD_BYTES));
+        if let Some([first, second]) = self.words {
+            out.extend_from_slice(&first.to_le_bytes());
+            out.extend_from_slice(&second.to_le_bytes());
+        }
+        out.extend_from_slice(self.rest);
+    }
+}
+
+impl<'a> From<Frame<'a>> for Pieces<'a> {
+    #[inline]
+    fn from(frame: Frame<'a>) -> Pieces<'a> {
+        Pieces::new(frame.kind, frame.small, frame.body)
     }
 }
 
 /// The head of a frame whose body has `body_bytes`, which must fit 16 bits.
 #[inline]
-pub fn head(kind: u8, small: u8, body_bytes: usize) -> [u8; HEAD_BYTES] {
+fn head(kind: u8, small: u8, body_bytes: usize) -> [u8; HEAD_BYTES] {
     debug_assert!(body_bytes <= usize::from(u16::MAX));
-    let [low, high] = (body_bytes as u16).to_le_bytes();
-    [kind, small, low, high]
+    (u32::from(kind) | u32::from(small) << 8 | (body_bytes as u32) << 16).to_le_bytes()
 }
 
 /// Appends a frame whose body is `parts`, end to end.
@@ -121,19 +150,17 @@ impl<'a> Iterator for Frames<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        match *std::mem::take(&mut self.0) {
-            [] | [kind::PADDING, ..] => None,
-            [kind, small, low, high, ref rest @ ..] => {
-                let Some((body, rest)) =
-                    rest.split_at_checked(u16::from_le_bytes([low, high]).into())
-                else {
-                    return Some(Err(DropReason::Truncated));
-                };
-                self.0 = rest;
-                Some(Ok(Frame { kind, small, body }))
-            }
-            _ => Some(Err(DropReason::Truncated)),
+        let bytes = std::mem::take(&mut self.0);
+        if *bytes.first()? == kind::PADDING {
+            return None;
         }
+        let frame = bytes.split_first_chunk().and_then(|(&head, rest)| {
+            let head = u32::from_le_bytes(head);
+            let (body, rest) = rest.split_at_checked((head >> 16) as usize)?;
+            self.0 = rest;
+            Some(Frame { kind: head as u8, small: (head >> 8) as u8, body })
+        });
+        Some(frame.ok_or(DropReason::Truncated))
     }
 }
 
