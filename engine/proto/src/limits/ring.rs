@@ -65,6 +65,8 @@ pub const MERGE_PROBE_MAX: Duration = ms(30_000);
 pub const MERGE_PROBE_DIVISOR: u32 = 32;
 /// When a lost node is given up. Seeds are probed for ever.
 pub const LOST_TTL: Duration = Duration::from_hours(24);
+/// The same where keys are leased, since the arbiters then name any rival ring.
+pub const LOST_TTL_LEASED: Duration = Duration::from_mins(10);
 
 /// The longest wait between two attempts to join.
 pub const JOIN_ROUND_MAX: Duration = ms(400);

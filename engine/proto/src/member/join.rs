@@ -1,20 +1,17 @@
-//! R2 from the joiner's side: finding the ring, an ID and a range, or else starting the ring.
+//! R2 from the joiner's side: finding the ring, an ID and a range.
 
 use std::{net::SocketAddr, time::Duration};
 
 use super::{
-    Body, Charter, Locate, Message, Phase, Refusal, Ring, RingEvent, Side, Transfer,
-    boundary::Edge,
-    leaves::{Leaf, within},
-    send::Topic,
+    Body, Locate, Message, Phase, Refusal, Ring, RingEvent, Side, Transfer, boundary::Edge,
+    leaves::Leaf, send::Topic,
 };
 use crate::{
-    ClusterId, Id, Peer, Range, Time,
+    Id, Peer, Range, Time,
     limits::ring::{
         CONTACTS_MAX, CONTACTS_PER_ROUND, INIT_LISTEN, JOIN_ROUND_MAX, LEAVES_MAX, MONITOR_TTL,
-        RESEND, RESTART_ALONE, RESTART_DEFER, RESTART_LISTEN,
+        RESEND,
     },
-    node::Consistency,
 };
 
 /// A node's search for its place. Each round starts afresh from a probe, so nothing lost or
@@ -22,7 +19,7 @@ use crate::{
 #[derive(Debug)]
 pub struct Join {
     /// Since when no member has answered.
-    quiet_since: Time,
+    pub quiet_since: Time,
     round: u32,
     round_due: Time,
     /// The member through which this round goes.
@@ -32,13 +29,13 @@ pub struct Join {
     /// How far the chosen ID should lie from others; `None` while there is no ID to try.
     clearance: Option<Id>,
     /// Since when this node has had reason to start the ring itself.
-    entitled_since: Option<Time>,
+    pub entitled_since: Option<Time>,
     /// When another node of the cluster last said that it also looks for a ring.
-    company: Option<Time>,
+    pub company: Option<Time>,
     /// The lowest such node, if it is lower than this one, and when it was heard.
     lower: Option<(Peer, Time)>,
     /// A node of an existing cluster has answered or called, so `--init` must not found one.
-    cluster_exists: bool,
+    pub cluster_exists: bool,
 }
 
 impl Join {
@@ -57,7 +54,7 @@ impl Join {
         }
     }
 
-    fn lower(&self, now: Time) -> Option<Peer> {
+    pub fn lower(&self, now: Time) -> Option<Peer> {
         self.lower.filter(|&(_, heard)| now - heard < INIT_LISTEN).map(|(peer, _)| peer)
     }
 }
@@ -80,7 +77,7 @@ impl Ring {
         self.departed.0.clear();
         self.requests.clear();
         self.edges = Default::default();
-        self.phase = Phase::Joining(Join::new(now, self.has_id));
+        self.phase = Phase::Joining(Box::new(Join::new(now, self.has_id)));
     }
 
     /// Where this node would look for the ring after a restart.
@@ -160,45 +157,7 @@ impl Ring {
         span - span / 1024 * self.rng.u32(..256)
     }
 
-    fn should_start_ring(&mut self, now: Time) -> bool {
-        let has_quorum = self.standing.has_quorum;
-        let knows_nobody = self.seeds.is_empty() && self.contacts.is_empty();
-        let Phase::Joining(join) = &mut self.phase else { return false };
-        let quiet = now - join.quiet_since;
-        let Some(charter) = &self.charter else {
-            return self.init.is_some()
-                && !join.cluster_exists
-                && quiet >= INIT_LISTEN
-                && join.lower(now).is_none();
-        };
-        // Without one of these signs it is more likely cut off than the first to come back.
-        let entitled = (self.has_id || self.standing.is_arbiter)
-            && (has_quorum
-                || within(now, join.company, INIT_LISTEN)
-                || (charter.consistency == Consistency::Available
-                    && (knows_nobody || quiet >= RESTART_ALONE)));
-        join.entitled_since =
-            entitled.then(|| join.entitled_since.unwrap_or(now).max(join.quiet_since));
-        let patience = if join.lower(now).is_some() { RESTART_DEFER } else { RESTART_LISTEN / 2 };
-        quiet >= RESTART_LISTEN && join.entitled_since.is_some_and(|since| now - since >= patience)
-    }
-
-    fn start_ring(&mut self, now: Time) {
-        if let (None, Some(consistency)) = (&self.charter, self.init) {
-            let (founder, founder_address) = (self.name.clone(), self.me.address);
-            let id = ClusterId(self.rng.u64(..));
-            self.charter = Some(Charter { id, consistency, founder, founder_address });
-            self.me.id = Id::random(&mut self.rng);
-            self.events.push_back(RingEvent::Founded(id));
-        }
-        // They may be up and only out of reach.
-        for address in self.contacts.clone() {
-            self.lose(now, address);
-        }
-        self.enter(now, Range::WHOLE, None);
-    }
-
-    fn enter(&mut self, now: Time, range: Range, via: Option<Peer>) {
+    pub(super) fn enter(&mut self, now: Time, range: Range, via: Option<Peer>) {
         self.phase = Phase::Member;
         self.intent = Some(range);
         self.has_id = true;

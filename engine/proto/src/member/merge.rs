@@ -6,8 +6,8 @@ use super::{Body, Directory, Locate, Message, Ring, RingEvent, send::Topic};
 use crate::{
     Id, Member, Time,
     limits::ring::{
-        LEAVES_MAX, LOST_MAX, LOST_TTL, MERGE_PROBE_DIVISOR, MERGE_PROBE_MAX, MERGE_PROBE_MIN,
-        MONITOR_TTL, SEEDS_MAX, SEEK_INTERVAL,
+        DEPARTED_TTL, LEAVES_MAX, LOST_MAX, LOST_TTL, LOST_TTL_LEASED, MERGE_PROBE_DIVISOR,
+        MERGE_PROBE_MAX, MERGE_PROBE_MIN, MONITOR_TTL, SEEDS_MAX, SEEK_INTERVAL,
     },
     node::Consistency,
 };
@@ -17,6 +17,8 @@ use crate::{
 pub struct Lead {
     pub address: SocketAddr,
     since: Time,
+    /// It has answered, so it is probed only rarely, in case the ring splits unnoticed.
+    answered: bool,
     due: Time,
     /// When the probe that is still unanswered left.
     probed: Option<Time>,
@@ -24,7 +26,7 @@ pub struct Lead {
 
 impl Lead {
     fn new(now: Time, address: SocketAddr) -> Lead {
-        Lead { address, since: now, due: now + MERGE_PROBE_MIN, probed: None }
+        Lead { address, since: now, answered: false, due: now + MERGE_PROBE_MIN, probed: None }
     }
 }
 
@@ -58,7 +60,15 @@ impl Ring {
     /// An arbiter says that the node at `address` holds keys that this one wants.
     pub fn note_other_holder(&mut self, now: Time, address: SocketAddr) {
         self.other_holder_seen = Some(now);
-        if self.intent.is_none() || self.is_leaf_address(address) || address == self.me.address {
+        // A leaver's release may simply not have reached that arbiter yet.
+        let has_left = self.departed.0.iter().any(|gone| {
+            gone.peer.address == address && !gone.crashed && now - gone.at < DEPARTED_TTL
+        });
+        if self.intent.is_none()
+            || has_left
+            || self.is_leaf_address(address)
+            || address == self.me.address
+        {
             return;
         }
         if !self.lost.iter().any(|lost| lost.address == address) {
@@ -77,12 +87,17 @@ impl Ring {
     /// Sends the probes that are due, and returns when the next one is.
     pub(super) fn probe_leads(&mut self, now: Time) -> Time {
         if self.lost.iter().chain(&self.seeds).any(|lead| lead.due <= now) {
-            self.lost.retain(|lost| now - lost.since < LOST_TTL);
+            let is_leased = self
+                .charter
+                .as_ref()
+                .is_some_and(|charter| charter.consistency == Consistency::Exclusive);
+            let ttl = if is_leased { LOST_TTL_LEASED } else { LOST_TTL };
+            self.lost.retain(|lost| now - lost.since < ttl);
             let spread = self.jitter(MERGE_PROBE_MIN);
             let mut due = Vec::new();
             for lead in self.lost.iter_mut().chain(&mut self.seeds).filter(|lead| lead.due <= now) {
-                let wait = ((now - lead.since) / MERGE_PROBE_DIVISOR)
-                    .clamp(MERGE_PROBE_MIN, MERGE_PROBE_MAX);
+                let least = if lead.answered { MERGE_PROBE_MAX } else { MERGE_PROBE_MIN };
+                let wait = ((now - lead.since) / MERGE_PROBE_DIVISOR).clamp(least, MERGE_PROBE_MAX);
                 (lead.due, lead.probed) = (now + (wait - MERGE_PROBE_MIN + spread), Some(now));
                 due.push(lead.address);
             }
@@ -104,15 +119,13 @@ impl Ring {
         let was_lost = self.lost.iter().any(|lost| lost.address == address);
         let mut answered = false;
         if matches!(message.body, Body::ProbeAck) {
-            // A seed's name may resolve to another address than the one that it advertises.
-            for lead in self.seeds.iter_mut().chain(&mut self.lost) {
-                answered |= lead
-                    .probed
-                    .take_if(|probed| {
-                        now - *probed < MONITOR_TTL
-                            && (lead.address == address || lead.address.port() == address.port())
-                    })
-                    .is_some();
+            // A seed's name may resolve to another of its host's addresses than it advertises.
+            let leads = self.seeds.iter_mut().chain(&mut self.lost);
+            for lead in leads.filter(|lead| lead.address.port() == address.port()) {
+                if lead.probed.take_if(|probed| now - *probed < MONITOR_TTL).is_some() {
+                    answered = true;
+                    lead.answered |= lead.address == address;
+                }
             }
         }
         if was_lost || answered {

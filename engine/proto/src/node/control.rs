@@ -14,6 +14,10 @@ use crate::{
 
 /// The postcard encoding of this is what the link seals.
 #[derive(Debug, Serialize, Deserialize)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is never stored, and a box would cost an allocation"
+)]
 enum Control {
     /// With the sender's roster number, so that whoever is ahead can send the roster.
     Ring(RosterNumber, member::Message),

@@ -33,7 +33,7 @@ impl Directory for TableDirectory<'_> {
     fn next_hop(&self, key: Id) -> Option<Peer> {
         let routes = self.routes.as_ref()?;
         let (Hop::Owner(index) | Hop::Nearer(index)) = routes.next_hop(key)?;
-        routes.peers().get(index as usize).copied()
+        routes.peers().get(index).copied()
     }
 
     fn members(&self) -> Vec<Member> {

@@ -1,0 +1,48 @@
+//! Starting a ring where there is none: under `--init`, or after every node has stopped.
+
+use super::{Charter, Phase, Ring, RingEvent, leaves::within};
+use crate::{
+    ClusterId, Id, Range, Time,
+    limits::ring::{INIT_LISTEN, RESTART_ALONE, RESTART_DEFER, RESTART_LISTEN},
+    node::Consistency,
+};
+
+impl Ring {
+    pub(super) fn should_start_ring(&mut self, now: Time) -> bool {
+        let has_quorum = self.standing.has_quorum;
+        let knows_nobody = self.seeds.is_empty() && self.contacts.is_empty();
+        let Phase::Joining(join) = &mut self.phase else { return false };
+        let quiet = now - join.quiet_since;
+        let Some(charter) = &self.charter else {
+            return self.init.is_some()
+                && !join.cluster_exists
+                && quiet >= INIT_LISTEN
+                && join.lower(now).is_none();
+        };
+        // Without one of these signs it is more likely cut off than the first to come back.
+        let entitled = (self.has_id || self.standing.is_arbiter)
+            && (has_quorum
+                || within(now, join.company, INIT_LISTEN)
+                || (charter.consistency == Consistency::Available
+                    && (knows_nobody || quiet >= RESTART_ALONE)));
+        join.entitled_since =
+            entitled.then(|| join.entitled_since.unwrap_or(now).max(join.quiet_since));
+        let patience = if join.lower(now).is_some() { RESTART_DEFER } else { RESTART_LISTEN / 2 };
+        quiet >= RESTART_LISTEN && join.entitled_since.is_some_and(|since| now - since >= patience)
+    }
+
+    pub(super) fn start_ring(&mut self, now: Time) {
+        if let (None, Some(consistency)) = (&self.charter, self.init) {
+            let (founder, founder_address) = (self.name.clone(), self.me.address);
+            let id = ClusterId(self.rng.u64(..));
+            self.charter = Some(Charter { id, consistency, founder, founder_address });
+            self.me.id = Id::random(&mut self.rng);
+            self.events.push_back(RingEvent::Founded(id));
+        }
+        // They may be up and only out of reach.
+        for address in self.contacts.clone() {
+            self.lose(now, address);
+        }
+        self.enter(now, Range::WHOLE, None);
+    }
+}
