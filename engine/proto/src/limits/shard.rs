@@ -66,6 +66,10 @@ pub const DRAIN_TIME_MAX: Duration = Duration::from_secs(1);
 /// An attached application that is silent for this long is down.
 pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// How long after its start a node without a handler lets messages wait for an application: longer
+/// than the second between two heartbeats.
+pub const ATTACH_GRACE: Duration = Duration::from_millis(1500);
+
 /// What a delivery takes from an application's window besides its bytes: about what the kernel
 /// charges a socket buffer for a datagram.
 pub const DELIVERY_OVERHEAD_BYTES: usize = 1024;

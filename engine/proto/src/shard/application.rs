@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     DropReason, Time,
-    limits::shard::{DELIVERY_OVERHEAD_BYTES, HEARTBEAT_TIMEOUT, PAYLOAD_BYTES_MAX},
+    limits::shard::{ATTACH_GRACE, DELIVERY_OVERHEAD_BYTES, HEARTBEAT_TIMEOUT, PAYLOAD_BYTES_MAX},
     wire::{
         client::{Failure, Notice, Ranges},
         frame::{Caller, Pieces, kind},
@@ -21,7 +21,12 @@ const RANGES_MAX: usize = PAYLOAD_BYTES_MAX / Ranges::ENTRY_BYTES;
 
 #[derive(Clone, Copy)]
 enum State {
-    /// None has attached yet.
+    /// The node has just started. An application that outlived the process before attaches with
+    /// its next heartbeat, so messages wait for that.
+    Expected {
+        has_waiters: bool,
+    },
+    /// None has attached, and none is expected.
     Absent,
     Up {
         at: Destination,
@@ -34,13 +39,16 @@ enum State {
 
 pub(super) struct Application {
     state: State,
+    /// Until when an application is expected, counted from the shard's first snapshot.
+    expected_until: Option<Time>,
     /// What the driver was last told.
     reported: Option<bool>,
 }
 
 impl Application {
     pub fn new() -> Application {
-        Application { state: State::Absent, reported: None }
+        let state = State::Expected { has_waiters: false };
+        Application { state, expected_until: None, reported: None }
     }
 
     #[inline]
@@ -51,27 +59,26 @@ impl Application {
     fn destination(&self) -> Option<Destination> {
         match self.state {
             State::Up { at, .. } => Some(at),
-            State::Absent | State::Down => None,
+            _ => None,
         }
     }
 
     pub fn due(&self) -> Time {
         match self.state {
             State::Up { expiry, .. } => expiry,
-            State::Absent | State::Down => Time::NEVER,
+            State::Expected { has_waiters: true } => self.expected_until.unwrap_or(Time::ZERO),
+            _ => Time::NEVER,
         }
     }
 
-    pub fn expire(&mut self, now: Time) {
-        if now >= self.due() {
-            self.state = State::Down;
-        }
+    pub fn note_snapshot(&mut self, now: Time) {
+        self.expected_until.get_or_insert(now + ATTACH_GRACE);
     }
 
     /// Whether the application is up, if that is news.
     pub fn poll_change(&mut self) -> Option<bool> {
         let is_up = match self.state {
-            State::Absent => return None,
+            State::Expected { .. } | State::Absent => return None,
             State::Up { .. } => true,
             State::Down => false,
         };
@@ -84,6 +91,18 @@ impl Shard {
         match self.run.context.caller {
             Caller::Client(remote, seal) => Some(Destination::Client(remote, seal)),
             Caller::Local | Caller::Gateway(..) => None,
+        }
+    }
+
+    pub(super) fn expire_application(&mut self) {
+        if self.now < self.application.due() {
+            return;
+        }
+        if let State::Up { .. } = self.application.state {
+            self.application.state = State::Down;
+        } else {
+            self.application.state = State::Absent;
+            self.waiting.release(Wait::Owner);
         }
     }
 
@@ -136,7 +155,11 @@ impl Shard {
         let at = match self.application.state {
             State::Up { at, .. } => at,
             State::Down => return self.wait(host, message, Wait::Owner),
-            State::Absent => return self.refuse(host, message, DropReason::NoHandler),
+            State::Expected { .. } if Some(self.now) < self.application.expected_until => {
+                self.application.state = State::Expected { has_waiters: true };
+                return self.wait(host, message, Wait::Owner);
+            }
+            _ => return self.refuse(host, message, DropReason::NoHandler),
         };
         let token = self.unanswered.next_token();
         let delivery = Pieces {

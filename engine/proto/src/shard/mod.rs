@@ -145,6 +145,7 @@ impl Shard {
         self.client_port.set_keys(&snapshot.keys);
         self.unanswered.follow(self.now, &snapshot);
         self.sessions.follow(&snapshot);
+        self.application.note_snapshot(self.now);
         self.snapshot = snapshot;
 
         self.waiting.release(Wait::Rest);
@@ -214,7 +215,7 @@ impl Shard {
         self.now = host.now();
         self.reassembly.expire(self.now, &mut self.counters.drops);
         self.sessions.expire(self.now);
-        self.application.expire(self.now);
+        self.expire_application();
         self.expire_calls(host, self.now);
         self.work_queues(host);
     }

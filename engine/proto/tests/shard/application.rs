@@ -63,7 +63,6 @@ fn ring(shards: u8) -> (Net, App) {
 #[test]
 fn an_application_serves_every_shard() {
     let (mut net, app) = ring(3);
-    assert_eq!(net.ask(1, &net.key(0), b"x"), [Err(Failure::NoHandler)]);
     for shard in 0..3 {
         app.tell(&mut net, shard, ATTACH);
         assert_eq!(app.heard(&mut net), [Heard::Ranges(vec![(net.range(0), EPOCH)])]);
@@ -74,6 +73,18 @@ fn an_application_serves_every_shard() {
         assert_eq!(app.echo(&mut net), 2);
         assert_eq!(net.results(), [Ok(key)]);
     }
+}
+
+#[test]
+fn a_new_node_waits_one_heartbeat_for_its_application_and_no_longer() {
+    let (mut net, app) = ring(1);
+    net.command(0, &[request(0, &net.key(0), b"x"), request(1, &net.key(1), b"x")]);
+    net.advance(SECOND);
+    app.tell(&mut net, 0, HEARTBEAT);
+    assert_eq!((app.echo(&mut net), net.results()), (1, vec![ok(b"x")]));
+    net.advance(500 * MS);
+    assert_eq!(net.results(), [Err(Failure::NoHandler)]);
+    assert_eq!(net.ask(0, &net.key(1), b"x"), [Err(Failure::NoHandler)]);
 }
 
 #[test]
