@@ -8,6 +8,9 @@ use ringway::{Metrics, Occupancy, ShardMetrics, Status, Traffic};
 
 use crate::logs;
 
+/// Hop counts below this get a series each. Longer paths are rare even at 10^12 nodes.
+const HOPS_APART: usize = 8;
+
 #[derive(Default)]
 struct Page(String);
 
@@ -88,10 +91,12 @@ impl Page {
             metrics.dropped.iter().map(|(why, count)| (label("reason", why.label()), count));
         self.family("dropped_total", "Datagrams and messages that went no further", drops);
 
-        let buckets = shards.iter().map(|shard| shard.hops.len()).max().unwrap_or(0);
-        let hops = (0..buckets).map(|hops| {
-            let count: u64 = shards.iter().filter_map(|shard| shard.hops.get(hops)).sum();
-            let or_more = if hops + 1 == buckets { "+" } else { "" };
+        let mut buckets = [0; HOPS_APART + 1];
+        for (hops, count) in shards.iter().flat_map(|shard| shard.hops.iter().enumerate()) {
+            buckets[hops.min(HOPS_APART)] += count;
+        }
+        let hops = buckets.into_iter().enumerate().map(|(hops, count)| {
+            let or_more = if hops == HOPS_APART { "+" } else { "" };
             (label("hops", format_args!("{hops}{or_more}")), count)
         });
         self.family("delivered_by_hops_total", "Delivered messages by the hops they took", hops);

@@ -86,7 +86,7 @@ fn check_node(admin: Admin, status: &StatusView) -> Result<Vec<Check>> {
     checks.push(check_peers(status, &members));
 
     if status.consistency == Some(Consistency::Exclusive) && status.ready {
-        let advice = match members.len() {
+        let advice = match members.len().max(status.arbiters.len()) {
             _ if status.failures_tolerated > 0 => None,
             ..3 => Some("run at least three nodes, so that any one may crash"),
             _ => Some("bring stopped nodes back, or wait a few seconds while arbiters are added"),

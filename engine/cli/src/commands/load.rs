@@ -148,10 +148,8 @@ fn print(report: &Report) -> Result<()> {
     }
     if report.replied > 0 {
         let hops = report.hops.iter().enumerate().filter(|&(_, &replies)| replies > 0);
-        let hops = hops.map(|(hops, &replies)| {
-            format!("{hops} for {}", output::percent(replies as f64 / report.replied as f64))
-        });
-        fields.push(("hops", hops.collect::<Vec<_>>().join(", ")));
+        let hops = hops.map(|(hops, &replies)| format!("{} took {hops}", count(replies)));
+        fields.push(("hops", hops.collect::<Vec<_>>().join("; ")));
         fields.push(("latency", percentiles(&report.latency_us)));
     }
     fields.push(("send lag", percentiles(&report.generator.lag_us)));

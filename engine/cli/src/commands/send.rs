@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ringway::{Client, ClientOptions, Pending, Reply, RequestError};
+use ringway::{Client, ClientOptions, DropReason, Pending, Reply, RequestError};
 use ringway_proto::limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX};
 use serde_json::json;
 
@@ -77,8 +77,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     };
     let outcome = Sent::new(&client, args.one_way, key.as_bytes(), payload.as_bytes()).wait();
     print(&outcome, json)?;
-    let reply = outcome
-        .map_err(|error| anyhow!("{error} ({}, through --client {address})", error.name()))?;
+    let reply = outcome.map_err(|error| anyhow!(explain(&error)))?;
     if let (Some(Reply { owner, epoch, hops, .. }), false) = (reply, json) {
         let origin = format!("from {owner}, epoch {epoch}, {}", counted(hops.into(), "hop"));
         output::note(console::style(origin).for_stderr().dim());
@@ -116,7 +115,7 @@ fn stream(client: Client, args: &Args, json: bool) -> Result<()> {
         lines += 1;
         if let Err(error) = outcome {
             failed += 1;
-            output::note(format_args!("line {number}: {error} ({})", error.name()));
+            output::note(format_args!("line {number}: {}", explain(&error)));
         }
     }
     reader.join().expect("reading lines does not panic").context("cannot read standard input")?;
@@ -151,6 +150,13 @@ fn split(line: &[u8]) -> (&[u8], &[u8]) {
         ([], _) => split(line.trim_ascii_start()),
         parts => parts,
     }
+}
+
+fn explain(error: &RequestError) -> String {
+    let unhandled = error.name() == DropReason::NoHandler.label();
+    let advice =
+        if unhandled { "; attach an application to each node, or run it with --echo" } else { "" };
+    format!("{}: {error}{advice}", error.name())
 }
 
 fn print(outcome: &Result<Option<Reply>, RequestError>, json: bool) -> Result<()> {

@@ -65,7 +65,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         fields.extend(
             seats.enumerate().map(|(n, seat)| (if n == 0 { "arbiters" } else { "" }, seat)),
         );
-        fields.push(("can take", tolerance(&status)));
+        fields.push(("can take", format!("{}, and any among other nodes", tolerance(&status))));
         if !status.ranges.is_empty() {
             fields.push(("lease", format!("{} ms left", status.lease_left_ms)));
         }
@@ -98,10 +98,6 @@ fn when_ready(admin: Admin, limit: Duration) -> Result<StatusView> {
 
 /// How many failures the cluster can take, in words.
 pub fn tolerance(status: &StatusView) -> String {
-    match status.failures_tolerated {
-        0 => "the crash of no arbiter; other nodes may crash".into(),
-        failures => {
-            format!("the crash of {}, and of any other nodes", counted(failures as u64, "arbiter"))
-        }
-    }
+    let arbiters = counted(status.arbiters.len() as u64, "arbiter");
+    format!("{} among its {arbiters}", counted(status.failures_tolerated as u64, "failure"))
 }

@@ -15,9 +15,7 @@ use crate::{
 
 pub fn run(admin: Admin, json: bool) -> Result<()> {
     let mut stream = admin.watch()?;
-    if !json {
-        output::note(format_args!("Watching the node at {}. Ctrl-C ends.", admin.0));
-    }
+    output::note(format_args!("Watching the node at {}. Ctrl-C ends.", admin.0));
     loop {
         let mut line = String::new();
         let read = stream.by_ref().take(ADMIN_ANSWER_BYTES_MAX).read_line(&mut line);

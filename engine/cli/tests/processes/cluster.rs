@@ -209,6 +209,11 @@ impl Node {
     #[track_caller]
     pub fn stop(&mut self) {
         self.signal(Signal::SIGTERM);
+        self.exits_cleanly();
+    }
+
+    #[track_caller]
+    pub fn exits_cleanly(&mut self) {
         assert_eq!(self.process.take().unwrap().exit().code(), Some(0));
     }
 

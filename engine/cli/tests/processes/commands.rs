@@ -2,14 +2,17 @@
 
 use std::{
     fs,
-    io::{self, BufRead, BufReader},
+    io::{self, BufRead, BufReader, Write},
     net::UdpSocket,
     os::unix::net::UnixDatagram,
     path::Path,
     process::Stdio,
 };
 
-use nix::sys::signal::Signal;
+use nix::{
+    fcntl::{FcntlArg, fcntl},
+    sys::signal::Signal,
+};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -127,19 +130,29 @@ fn watch_and_the_logs_follow_a_join_and_a_leave() {
     let mut cluster = Cluster::empty();
     cluster.add(&["--log-format", "json"]).start();
     cluster.settle();
-    let mut watch = Running(
-        cluster[0].cli(&["watch"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap(),
-    );
-    BufReader::new(watch.0.stderr.take().unwrap()).read_line(&mut String::new()).unwrap();
+    let watch = |flags: &[&str]| {
+        let mut command = cluster[0].cli(&["watch"]);
+        let mut watch = Running(
+            command.args(flags).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap(),
+        );
+        BufReader::new(watch.0.stderr.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+        watch
+    };
+    let watches = [watch(&[]), watch(&["--json"])];
     cluster.add(&[]).start();
     cluster.settle();
+    cluster[1].cli(&["send", "k", "v"]).fails(1, &["no_handler", "--echo"]);
     cluster[1].signal(Signal::SIGINT);
-    assert!(cluster[1].process.take().unwrap().exit().success());
+    cluster[1].exits_cleanly();
     cluster.settle();
     cluster[0].stop();
 
-    assert_eq!(watch.exit().code(), Some(1));
-    let seen = io::read_to_string(watch.0.stdout.take().unwrap()).unwrap();
+    let [seen, json] = watches.map(|mut watch| {
+        assert_eq!(watch.exit().code(), Some(1));
+        io::read_to_string(watch.0.stdout.take().unwrap()).unwrap()
+    });
+    let mut events = json.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    assert!(events.any(|event| event["event"] == "member_left" && event["name"] == "n1"), "{json}");
     assert!(
         ["n1 joined", "lost ", "n1 left", "serving "].iter().all(|words| seen.contains(words)),
         "{seen}"
@@ -149,6 +162,19 @@ fn watch_and_the_logs_follow_a_join_and_a_leave() {
         log.lines().all(|line| serde_json::from_str::<Value>(line).unwrap()["message"].is_string())
     );
     assert!(log.contains("n1"), "{log}");
+}
+
+#[test]
+fn a_log_that_nobody_reads_does_not_hold_a_node_up() {
+    let (_unread, mut log) = io::pipe().unwrap();
+    let capacity = fcntl(&log, FcntlArg::F_GETPIPE_SZ).unwrap();
+    log.write_all(&vec![0; capacity as usize]).unwrap();
+    let mut cluster = Cluster::empty();
+    let node = cluster.add(&["--echo"]);
+    node.process = Some(Running(node.command().stderr(log).spawn().unwrap()));
+    cluster.settle();
+    assert_eq!(cluster[0].cli(&["send", "k", "v"]).text(), "v\n");
+    cluster[0].stop();
 }
 
 #[test]

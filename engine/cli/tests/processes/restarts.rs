@@ -2,10 +2,11 @@
 
 use std::fs;
 
+use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::{
-    cluster::{Cluster, Load, free_ports},
+    cluster::{Cluster, Load, Node, free_ports},
     program::{Finish, wait_until},
 };
 
@@ -53,7 +54,20 @@ fn a_cluster_that_is_killed_whole_comes_back_and_init_is_harmless() {
     let (identities_before, epochs_before) = (identities(&cluster), epochs(&cluster, 1));
     cluster.kill_all();
     cluster[2].flags = vec!["--echo".into(), "--init".into()];
-    cluster.nodes.iter_mut().for_each(|node| node.start());
+    cluster.nodes.iter_mut().for_each(Node::start);
+    cluster.settle();
+    assert_eq!(identities(&cluster), identities_before);
+    all_rose(&epochs_before, &epochs(&cluster, 1));
+}
+
+#[test]
+fn a_cluster_that_is_stopped_whole_comes_back() {
+    let mut cluster = Cluster::of(3);
+    cluster.wait_to_tolerate(1);
+    let (identities_before, epochs_before) = (identities(&cluster), epochs(&cluster, 1));
+    cluster.running().for_each(|node| node.signal(Signal::SIGTERM));
+    cluster.nodes.iter_mut().for_each(Node::exits_cleanly);
+    cluster.nodes.iter_mut().for_each(Node::start);
     cluster.settle();
     assert_eq!(identities(&cluster), identities_before);
     all_rose(&epochs_before, &epochs(&cluster, 1));
