@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 
 use crate::{
     cluster::Cluster,
-    program::{wait_for, wait_until},
+    program::{PATIENCE, wait_until},
 };
 
 /// Takes a node out with SIGKILL or SIGSTOP, checks the failover, and brings the node back.
@@ -26,7 +26,8 @@ pub fn fail_over(cluster: &mut Cluster, victim: usize, signal: Signal) -> Durati
     let struck = Instant::now();
 
     let (mut orphans, mut first_served) = (keys.clone(), None);
-    let failover = wait_for("the keys to be served again", || {
+    while !orphans.is_empty() {
+        assert!(struck.elapsed() < PATIENCE, "never served again: {orphans:?}");
         let pending: Vec<_> =
             orphans.iter().map(|(key, _)| survivor.request_async(key, "")).collect();
         let mut replies = pending.into_iter().map(|pending| pending.wait().ok());
@@ -40,8 +41,8 @@ pub fn fail_over(cluster: &mut Cluster, victim: usize, signal: Signal) -> Durati
         if orphans.len() < keys.len() {
             first_served.get_or_insert(asked.elapsed());
         }
-        orphans.is_empty().then(|| struck.elapsed())
-    });
+    }
+    let failover = struck.elapsed();
     assert!(
         first_served.unwrap() >= Duration::from_millis(lease_left),
         "served during the old lease"

@@ -45,7 +45,7 @@ pub fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_else(|error| panic!("{path:?}: {error}"))
 }
 
-/// Polls until `check` gives a value.
+/// Polls until `check` gives a value. It slows down as it goes, to leave the cores to the nodes.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
@@ -54,7 +54,9 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
             return value;
         }
         assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
-        thread::sleep(Duration::from_millis(25));
+        thread::sleep(
+            (start.elapsed() / 8).clamp(Duration::from_millis(5), Duration::from_millis(500)),
+        );
     }
 }
 

@@ -14,32 +14,33 @@ fn agree_in_one_hop(cluster: &Cluster) {
     cluster.settle();
     let clients: Vec<_> = cluster.running().map(|node| (node, node.connect())).collect();
     // Balancing may move a boundary in mid-round, so a round counts only if the ring held still.
-    wait_until("a round on a ring that holds still", || {
+    wait_until("a round without a detour, on a ring that holds still", || {
         cluster.settle();
         let state =
             || cluster.running().map(|node| node.status()["ranges"].take()).collect::<Vec<_>>();
         let before = state();
-        let mut wrong = Vec::new();
+        let (mut wrong, mut detours) = (Vec::new(), 0);
         for owner in cluster.running() {
-            for ((key, _), (entry, client)) in
-                owner.keys(4).iter().flat_map(|key| clients.iter().map(move |c| (key, c)))
-            {
-                let named = entry.try_json(&format!("/v1/owner?key={key}")).unwrap()["name"].take();
-                let reply = client.request(key, key).unwrap();
-                assert_eq!(reply.payload, key.as_bytes());
-                let hops = u8::from(entry.name != owner.name);
-                if named != *owner.name || reply.owner.as_str() != owner.name || reply.hops != hops
-                {
-                    wrong.push(format!(
-                        "{key} of {} at {}: {named}, {reply:?}",
-                        owner.name, entry.name
-                    ));
+            for (key, _) in owner.keys(4) {
+                for (entry, client) in &clients {
+                    let named =
+                        entry.try_json(&format!("/v1/owner?key={key}")).unwrap()["name"].take();
+                    let reply = client.request(&key, &key).unwrap();
+                    assert_eq!(reply.payload, key.as_bytes());
+                    if named != *owner.name || reply.owner.as_str() != owner.name {
+                        wrong.push(format!(
+                            "{key} of {} at {}: {named}, {reply:?}",
+                            owner.name, entry.name
+                        ));
+                    }
+                    detours += usize::from(reply.hops != u8::from(entry.name != owner.name));
                 }
             }
         }
         let still = state() == before && cluster.is_settled();
         assert!(!still || wrong.is_empty(), "{wrong:#?}");
-        still
+        // Shards get new routes a moment after the member list has them.
+        still && detours == 0
     });
 }
 
