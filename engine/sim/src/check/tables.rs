@@ -52,8 +52,11 @@ pub fn check(ring: &[View], one_table: bool) -> Result<(), Breach> {
                 };
                 let path = std::iter::successors(Some(view), next).take(hops_max + 1);
                 if !path.clone().any(|at| at.host == owner.host) {
-                    let path: Vec<_> = path.map(|at| (at.host, at.routes.owner(key))).take(4).collect();
-                    return fail(view, format!("routes {key:?} not to n{} but by {path:?}", owner.host));
+                    let path: Vec<_> = path.map(|at| at.host).take(4).collect();
+                    return fail(
+                        view,
+                        format!("routes {key:?} not to n{} but by {path:?}", owner.host),
+                    );
                 }
             }
         }

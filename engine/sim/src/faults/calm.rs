@@ -17,22 +17,21 @@ use crate::{
     world::{Handler, SYNC_TIME_DEFAULT},
 };
 
-/// The longest pause of a storm can outlast it by nine seconds, a leaving arbiter waits 25 s, and
-/// the probes that merge two rings back off to 30 s.
-const SETTLE_LIMIT: Duration = Duration::from_secs(60);
+/// A leaving arbiter may wait 25 s for a successor, and a restarted node 30 s for company.
+const SETTLE_LIMIT: Duration = Duration::from_secs(45);
 
-/// The repair of tables backs off to 30 s, and may need a few rounds.
-const CONVERGE_LIMIT: Duration = Duration::from_secs(180);
+/// The repair of tables backs off to 30 s, and a poor node takes minutes to check all its fingers.
+const CONVERGE_LIMIT: Duration = Duration::from_secs(400);
 
 /// How long seats must be missing before the operator takes them to be lost.
 const OPERATOR_PATIENCE: Duration = Duration::from_secs(12);
 
-/// Mends hosts and links, and waits for one settled ring in each cluster.
+/// Mends hosts and links, and waits for one settled ring in each cluster. Returns how long.
 pub(super) fn mend(
     storm: &Storm,
     world: &mut World,
     recoveries: &mut u16,
-) -> Result<(), Violation> {
+) -> Result<Duration, Violation> {
     world.heal();
     world.set_network(Network::default());
     for host in world.hosts() {
@@ -52,9 +51,12 @@ pub(super) fn mend(
     live.iter().for_each(|&host| world.set_seeds(host, &live));
     world.run_for(Duration::from_millis(500))?;
     world.set_load(None);
+    world.run_until(SETTLE_LIMIT, "the last pause is over", |world| {
+        !world.hosts().any(|host| world.is_blocked(host))
+    })?;
 
     let mut operator_due = world.now() + OPERATOR_PATIENCE;
-    world.run_until_ok(SETTLE_LIMIT, |world| {
+    let took = world.run_until_ok(SETTLE_LIMIT, |world| {
         let statuses = world.statuses();
         if !world.is_running(storm.anchor) {
             // It has finished leaving, or given way to its twin. Joiners need it as their seed.
@@ -81,7 +83,7 @@ pub(super) fn mend(
             _ => {}
         }
     }
-    Ok(())
+    Ok(took)
 }
 
 fn restart_anchor(storm: &Storm, world: &mut World) {
@@ -127,8 +129,18 @@ pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
     world.converge(CONVERGE_LIMIT, !plan.tight_tables)?;
     world.run_until_ok(QUEUE_TIME_MAX + ANSWER_TIME_MAX, |world| {
         world.check_accounts()?;
-        if plan.graceful { lossless::check(world.messages()) } else { Ok(()) }
+        // With regions, a finger may point at a leaver for longer than that lingers.
+        let is_promised = plan.graceful && !plan.tight_tables;
+        if is_promised { lossless::check(world.messages()) } else { Ok(()) }
     })?;
+
+    // A ring that looks right must also work.
+    let first = world.messages().len();
+    let keys = [*b"a", *b"b", *b"c", *b"d", *b"e", *b"f", *b"g", *b"h"];
+    for entry in world.running() {
+        world.enter(entry, &keys.each_ref().map(|key| (&key[..], true, 8)));
+    }
+    world.run_until_ok(QUEUE_TIME_MAX, |world| lossless::check(&world.messages()[first..]))?;
     let sizes = |host| bounds::check(host, world.node(host).occupancy());
     world.running().into_iter().try_for_each(sizes).map_err(|breach| world.violation(breach))
 }

@@ -12,6 +12,7 @@ use std::{
     fmt,
     num::NonZeroUsize,
     panic::{self, AssertUnwindSafe},
+    time::Duration,
 };
 
 use serde::Serialize;
@@ -62,6 +63,8 @@ pub struct Totals {
     pub handled: u64,
     /// Clusters that lost most of their seats, and were recovered.
     pub recoveries: u64,
+    /// The longest that a ring took to settle after its last fault.
+    pub slowest_mend_seconds: f64,
 }
 
 /// A seed that broke an invariant. Its `Display` has the trace and the replay command.
@@ -131,10 +134,10 @@ pub fn run_cluster(seed: u64, tracing: bool) -> Result<Totals, Violation> {
 
 fn follow(plan: &Plan, world: &mut World) -> Result<Totals, Violation> {
     let mut storm = Storm::boot(plan, world)?;
-    let mut recoveries = 0;
+    let (mut recoveries, mut slowest_mend) = (0, Duration::ZERO);
     for _ in 0..plan.storms {
         storm.rage(world)?;
-        calm::mend(&storm, world, &mut recoveries)?;
+        slowest_mend = slowest_mend.max(calm::mend(&storm, world, &mut recoveries)?);
     }
     calm::audit(plan, world)?;
     let messages = world.messages();
@@ -144,6 +147,7 @@ fn follow(plan: &Plan, world: &mut World) -> Result<Totals, Violation> {
         messages: messages.len() as u64,
         handled: messages.iter().filter(|message| message.call.is_some()).count() as u64,
         recoveries: recoveries.into(),
+        slowest_mend_seconds: slowest_mend.as_secs_f64(),
     })
 }
 
@@ -154,5 +158,6 @@ impl std::ops::AddAssign for Totals {
         self.messages += other.messages;
         self.handled += other.handled;
         self.recoveries += other.recoveries;
+        self.slowest_mend_seconds = self.slowest_mend_seconds.max(other.slowest_mend_seconds);
     }
 }

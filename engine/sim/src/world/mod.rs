@@ -200,6 +200,14 @@ impl World {
         self.hosts[id].process.as_ref().is_some_and(|process| process.leaving)
     }
 
+    /// Whether any thread of the host's process is paused, syncing or in a blocking handler.
+    pub fn is_blocked(&self, id: HostId) -> bool {
+        self.hosts[id].process.as_ref().is_some_and(|process| {
+            let shards = process.workers.iter().map(|worker| worker.blocked_until);
+            shards.chain([process.blocked_until]).any(|until| until > self.now)
+        })
+    }
+
     /// Whether the host's node would answer `/readyz` with 200.
     pub fn is_ready(&self, id: HostId) -> bool {
         self.is_running(id) && self.status(id).unready.is_none()

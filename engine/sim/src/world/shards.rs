@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use ringway_proto::{
-    Snapshot, Time,
+    DropReason, Snapshot, Time,
     node::Consistency,
     shard::{self, Arrival, Handling, Parcel, Port, Shard, ShardConfig, Token},
 };
@@ -167,6 +167,7 @@ impl World {
             dropped: 0,
             verdict: Ok(()),
         };
+        let incomplete = shard.counters().drops.get(DropReason::Incomplete);
         if !Arc::ptr_eq(held, snapshot) {
             *held = snapshot.clone();
             shard.set_snapshot(&mut witness, snapshot.clone());
@@ -194,6 +195,8 @@ impl World {
             shard.handle_timeout(&mut witness);
         }
         *dropped += witness.dropped;
+        // These are counted, but their payloads are unknown.
+        witness.ledger.destroyed += shard.counters().drops.get(DropReason::Incomplete) - incomplete;
         let Witness { at, deferred, verdict, .. } = witness;
         for (due, token, number) in deferred {
             self.agenda

@@ -23,9 +23,11 @@ fn control_rate(world: &mut World, span: Duration) -> Outcome<f64> {
     Ok((sent(world) - before) as f64 / span.as_secs_f64() / hosts.len() as f64)
 }
 
-/// The entries of all queues and tables of a running host, on average.
+/// The entries of all queues and tables of a running host, on average. Offline entries are left
+/// out: they stay for a day, within their bound, so that a returning node needs no table copy.
 fn entries(world: &World) -> usize {
     let sizes = world.running().into_iter().flat_map(|host| world.node(host).occupancy());
+    let sizes = sizes.filter(|size| size.name != "table_offline");
     sizes.map(|size| size.len).sum::<usize>() / world.running().len()
 }
 
