@@ -75,7 +75,13 @@ fn now() -> Duration {
 fn main() -> Result<ExitCode> {
     let cli = Cli::parse();
     match cli.role {
-        Some(Role::Inside { scenario, dir, options }) => scenario.run(&dir, options)?,
+        Some(Role::Inside { scenario, dir, options }) => match scenario.run(&dir, options) {
+            Ok(findings) => println!("{scenario}: {findings}"),
+            Err(error) => {
+                println!("{scenario}: {error:#}");
+                return Ok(ExitCode::FAILURE);
+            }
+        },
         Some(Role::Node(settings)) => node::run(&settings)?,
         Some(Role::Flood { rate, seconds }) => node::flood(rate, seconds)?,
         None => return run_all(&cli),

@@ -8,7 +8,7 @@ mod soak;
 
 use std::{fmt, path::Path, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::{
@@ -49,28 +49,25 @@ impl Scenario {
         self == Scenario::Overload
     }
 
-    pub fn run(self, dir: &Path, options: Options) -> Result<()> {
-        let run = || {
-            let (cluster, findings) = match self {
-                Scenario::Soak => soak::run(dir, options),
-                Scenario::Lossy => links::lossy(dir, options),
-                Scenario::Asymmetric => partitions::asymmetric(dir),
-                Scenario::Failover => processes::failover(dir),
-                Scenario::Flapping => processes::flapping(dir, options),
-                Scenario::Partition => partitions::majority(dir, options),
-                Scenario::Clock => processes::clock(dir),
-                Scenario::Mtu => links::mtu(dir),
-                Scenario::Nat => links::nat(dir),
-                Scenario::Overload => overload::run(dir, options),
-                Scenario::TwoOwners => {
-                    history::check_the_checker()?;
-                    return partitions::two_owners(dir);
-                }
-            }?;
-            Ok(format!("{findings}; no violation in {} calls", cluster.check_history()?))
-        };
-        println!("{self}: {}", run().context(self)?);
-        Ok(())
+    /// Returns what it measured.
+    pub fn run(self, dir: &Path, options: Options) -> Result<String> {
+        let (cluster, findings) = match self {
+            Scenario::Soak => soak::run(dir, options),
+            Scenario::Lossy => links::lossy(dir, options),
+            Scenario::Asymmetric => partitions::asymmetric(dir),
+            Scenario::Failover => processes::failover(dir),
+            Scenario::Flapping => processes::flapping(dir, options),
+            Scenario::Partition => partitions::majority(dir, options),
+            Scenario::Clock => processes::clock(dir),
+            Scenario::Mtu => links::mtu(dir),
+            Scenario::Nat => links::nat(dir),
+            Scenario::Overload => overload::run(dir, options),
+            Scenario::TwoOwners => {
+                history::check_the_checker()?;
+                return partitions::two_owners(dir);
+            }
+        }?;
+        Ok(format!("{findings}; no violation in {} calls", cluster.check_history()?))
     }
 }
 

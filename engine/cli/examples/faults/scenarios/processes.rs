@@ -1,6 +1,6 @@
 //! Nodes that die, freeze, flap, or have their clock set.
 
-use std::{fs, path::Path, time::Duration};
+use std::{fs, path::Path, process::Command, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
@@ -80,29 +80,21 @@ pub fn flapping(dir: &Path, options: Options) -> Outcome {
     Ok((cluster, format!("{flaps} flaps evicted the flapper {evicted} times and no other node")))
 }
 
-/// The machine's own clock is left alone: libfaketime steps the wall clock of one process.
+/// The machine's own clock is left alone: a preloaded library steps the wall clock of one process.
 pub fn clock(dir: &Path) -> Outcome {
-    let library =
-        format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
-    ensure!(Path::new(&library).exists(), "{library} is missing; install libfaketime");
-    let offset = dir.join("clock");
-    let set = |hours: i64| -> Result<()> {
-        fs::write(dir.join("next-clock"), format!("{hours:+}h\n"))?;
-        Ok(fs::rename(dir.join("next-clock"), &offset)?)
-    };
+    let (source, library, ahead) = (dir.join("clock.c"), dir.join("clock.so"), dir.join("ahead"));
+    fs::write(&source, include_str!("wall_clock.c"))?;
+    let built =
+        Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source]).status();
+    ensure!(built.context("cannot run cc")?.success(), "cannot build the clock library");
+    let set = |hours: i64| if hours == 0 { fs::remove_file(&ahead) } else { fs::write(&ahead, "") };
     let shows = |cluster: &mut Cluster, hours: i64| {
         cluster.wait("the wall clock has stepped", secs(5), |c| {
             let ahead = c.report(0).wall_clock.as_secs_f64() - c.report(1).wall_clock.as_secs_f64();
             (ahead / 3600.0).round() as i64 == hours
         })
     };
-    set(0)?;
-    let founder_env = vec![
-        ("LD_PRELOAD", library.into()),
-        ("FAKETIME_TIMESTAMP_FILE", offset.clone().into()),
-        ("FAKETIME_CACHE_DURATION", "1".into()),
-        ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
-    ];
+    let founder_env = vec![("LD_PRELOAD", library.into()), ("AHEAD_FILE", ahead.clone().into())];
     let mut cluster =
         Cluster::new(dir, Setup { hosts: 3, founder_env, ..Setup::default() })?.form()?;
 
