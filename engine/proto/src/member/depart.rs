@@ -106,17 +106,21 @@ impl Ring {
         untold
     }
 
-    /// A leaf has stopped answering. A node that hears nobody else keeps that to itself, so that
+    /// A leaf has stopped answering. A node that nobody else answers keeps that to itself, so that
     /// its own fault evicts no healthy node.
-    pub(super) fn declare_crashed(&mut self, now: Time, peer: Peer, hears_others: bool) {
+    pub(super) fn declare_crashed(&mut self, now: Time, peer: Peer) {
         let Some(leaf) = self.leaves.get(peer.session) else { return };
         let (gone, seq) = (leaf.member.clone(), leaf.seq);
         let cut = cut_between(&gone, &self.neighbourhood());
-        self.remove(Departure { peer, seq, at: now, crashed: true, unannounced: true }, cut);
-        if hears_others {
+        let is_isolated = self.is_isolated(now);
+        self.remove(
+            Departure { peer, seq, at: now, crashed: true, unannounced: !is_isolated },
+            cut,
+        );
+        if is_isolated {
+            self.events.push_back(RingEvent::Crashed(peer));
+        } else {
             self.spread_leave(now, &gone, cut, &[]);
-        }
-        if hears_others || self.leaves.all().is_empty() {
             self.announce_crashes();
         }
     }

@@ -162,7 +162,7 @@ impl Ring {
         self.intent = Some(range);
         self.has_id = true;
         (self.withdrawal, self.outcast_since, self.other_holder_seen) = (None, None, None);
-        self.last_heard = now;
+        self.last_granted = now;
         self.contacts.clear();
         self.leaves.reset(self.me.id);
         self.changes += 1;

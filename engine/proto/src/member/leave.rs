@@ -72,7 +72,7 @@ impl Ring {
         } else if self.leaves.all().is_empty()
             && self
                 .other_holder_seen
-                .is_some_and(|seen| seen - self.last_heard >= ISOLATED_WITHDRAW)
+                .is_some_and(|seen| seen - self.last_granted >= ISOLATED_WITHDRAW)
         {
             Unready::Isolated
         } else {

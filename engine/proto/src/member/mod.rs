@@ -91,7 +91,7 @@ pub enum RingEvent {
     },
     /// This node has left the ring: for good, or else for this reason.
     Left(Option<Unready>),
-    /// It falls to this node to announce that another has crashed.
+    /// It falls to this node to tell the tables that another has crashed.
     Crashed(Peer),
     /// The node at this address belongs to another cluster of the same name.
     Stranger(SocketAddr, ClusterId),
@@ -148,8 +148,8 @@ pub struct Ring {
     seeds: Vec<Lead>,
     /// Where a joining node looks besides the seeds.
     contacts: Vec<SocketAddr>,
-    /// When any member was last heard.
-    last_heard: Time,
+    /// When any member last showed that it hears this node.
+    last_granted: Time,
 
     quitting: bool,
     application_up: bool,
@@ -197,7 +197,7 @@ impl Ring {
             lost: Vec::new(),
             seeds: Vec::new(),
             contacts: Vec::new(),
-            last_heard: now,
+            last_granted: now,
             quitting: false,
             application_up: true,
             standing: Standing::default(),

@@ -23,11 +23,13 @@ impl Ring {
             if self.departed.get(now, &sender.peer).is_some_and(|gone| message.seq <= gone.seq) {
                 return false;
             }
-            // Silence from everyone was this node's own trouble, and counts against nobody.
-            if now - self.last_heard >= RELAY_AFTER {
-                self.restart_attempts();
+            if message.hears != Hears::Nothing {
+                // Silence from everyone was this node's own trouble, and counts against nobody.
+                if self.is_isolated(now) {
+                    self.restart_attempts();
+                }
+                self.last_granted = now;
             }
-            self.last_heard = now;
             if self.leaves.get(session).is_none() {
                 self.meet(now, sender.clone());
             }
@@ -108,6 +110,11 @@ impl Ring {
         if let Some(displaced) = self.leaves.insert(leaf) {
             self.add_spare(now, displaced, None);
         }
+    }
+
+    /// Whether no member has answered lately, so that the node's verdicts are worth little.
+    pub fn is_isolated(&self, now: Time) -> bool {
+        now - self.last_granted >= RELAY_AFTER
     }
 
     pub(super) fn restart_attempts(&mut self) {
@@ -207,8 +214,7 @@ impl Ring {
             };
             let silence = now - silent_since;
             if silence >= patience && leaf.attempts >= ATTEMPTS_MIN {
-                let hears_others = self.last_heard > silent_since + RELAY_AFTER;
-                self.declare_crashed(now, peer, hears_others);
+                self.declare_crashed(now, peer);
                 index = 0;
                 continue;
             }
@@ -220,7 +226,7 @@ impl Ring {
             if silence >= RELAY_AFTER && leaf.attempts > 2 {
                 // Crashes come in groups, so the clock starts for the others too. Their answers
                 // show who can relay, and that the fault is not this node's own.
-                if adjacent && silence < RELAY_AFTER + 2 * RESEND {
+                if adjacent && leaf.attempts.is_multiple_of(ATTEMPTS_MIN / 2) {
                     self.ask_all_leaves(now);
                 }
                 relays = self.relays_for(now, peer);

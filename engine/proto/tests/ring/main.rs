@@ -227,6 +227,20 @@ fn r4_a_node_that_hears_nobody_evicts_nobody() {
 }
 
 #[test]
+fn r4_a_node_that_flaps_evicts_nobody() {
+    for (outage, is_mute) in (900..2600).step_by(140).zip([true, false].into_iter().cycle()) {
+        let mut net = Net::ring([0, 50, 100, 150, 200]);
+        net.loses = Box::new(move |from, to, _| if is_mute { from == 0 } else { to == 0 });
+        net.run(ms(outage));
+        net.loses = Box::new(|_, _, _| false);
+        net.run(ms(4000));
+        let accused = (1..5).flat_map(|to| leaves_from(&net, 0, to)).count();
+        assert_eq!(accused, 0, "after {outage} ms");
+        net.assert_settled();
+    }
+}
+
+#[test]
 fn r5_spares_refill_the_leaf_set() {
     let mut net = thirty_two();
     net.loses = Box::new(|_, _, message| matches!(message.body.kind(), "Leave" | "LeaveAck"));
