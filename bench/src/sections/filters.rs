@@ -5,6 +5,7 @@ use std::{collections::HashSet, f64::consts::LN_2};
 use anyhow::Result;
 use fastrand::Rng;
 use ringway_proto::route::filter::Filter;
+use ringway_sim::rejoin;
 
 use super::Section;
 use crate::{
@@ -15,6 +16,8 @@ use crate::{
 };
 
 const OURS: &str = "ringway";
+const EXCHANGE: &str = "whole exchange";
+const PERCENTS: [usize; 7] = [2, 10, 30, 50, 70, 90, 98];
 /// The patent's bits an entry for the filter of offline nodes.
 const OFFLINE_BITS: f64 = 8.0;
 const TABLES: u64 = 20;
@@ -88,7 +91,7 @@ fn measure(_: &Lab) -> Result<Data> {
     for seed in 0..TABLES {
         let mut rng = Rng::with_seed(seed);
         let table: Vec<u64> = (0..TABLE_ENTRIES).map(|_| rng.u64(..)).collect();
-        for percent in [2, 10, 30, 50, 70, 90, 98] {
+        for percent in PERCENTS {
             let (online, offline) = table.split_at(TABLE_ENTRIES * percent / 100);
             for (name, (bytes, wrong)) in [
                 (OURS, iterative(online, offline)?),
@@ -99,6 +102,16 @@ fn measure(_: &Lab) -> Result<Data> {
                 data.push(name, percent as f64, figures);
             }
         }
+    }
+    for percent in PERCENTS.map(|percent| percent as f64) {
+        let options = rejoin::Options { entries: TABLE_ENTRIES, online: percent / 100.0, seed: 1 };
+        let report = rejoin::run(&options)?;
+        let figures = figures([
+            ("total_bytes", report.total_bytes as f64),
+            ("copy_bytes", report.copy_bytes as f64),
+            ("wrong_entries", report.wrong_entries as f64),
+        ]);
+        data.push(EXCHANGE, percent, figures);
     }
     Ok(data)
 }
@@ -112,14 +125,25 @@ fn render(data: &Data, page: &mut Page) {
     ));
     let shares: Vec<_> =
         data.xs().iter().map(|&share| format!("{}% online", number(share))).collect();
-    let head: Vec<_> =
-        ["Wrong entries"].into_iter().chain(shares.iter().map(String::as_str)).collect();
-    let row = |name: &str| {
-        let cells = data.curve(name, "wrong").into_iter().map(|(_, wrong)| wrong.show());
-        [name.into()].into_iter().chain(cells).collect()
+    let head =
+        |first| [first].into_iter().chain(shares.iter().map(String::as_str)).collect::<Vec<_>>();
+    let row = |label: &str, name, figure| {
+        let cells = data.curve(name, figure).into_iter().map(|(_, value)| value.show());
+        [label.into()].into_iter().chain(cells).collect()
     };
-    page.table(&head, data.series().into_iter().map(row));
+    let filters = data.series().into_iter().filter(|&name| name != EXCHANGE);
+    page.table(&head("Wrong entries"), filters.map(|name| row(name, name, "wrong")));
     let (x, y) = (("online, %", Scale::Linear), ("bytes", Scale::Linear));
     let title = "Filter size for 4,096 entries (simulated)";
     page.lines("filters", Lines { title, x, y, series: Lines::of(data, "bytes") });
+    page.text(
+        "The filter is only part of coming back: the node must also learn where ranges start now. \
+         The real protocol's whole exchange, with headers, for one seed:",
+    );
+    let rows = [
+        ("bytes, with a saved table", "total_bytes"),
+        ("bytes, with none", "copy_bytes"),
+        ("wrong entries afterwards", "wrong_entries"),
+    ];
+    page.table(&head(""), rows.map(|(label, figure)| row(label, EXCHANGE, figure)));
 }

@@ -42,6 +42,7 @@ pub const SECTIONS: &[Section] = &[
     in_memory::SHARDS,
     failover::FAILOVER,
     simulated::HOPS,
+    simulated::SPREAD,
     filters::FILTERS,
     simulated::BALANCE,
 ];

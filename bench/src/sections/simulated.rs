@@ -1,8 +1,11 @@
 //! Sections that run the simulator.
 
-use anyhow::Result;
+use std::{thread, time::Duration};
+
+use anyhow::{Result, anyhow};
 use hashring::HashRing;
-use ringway_sim::{balance, hops};
+use ringway_proto::route::Spread;
+use ringway_sim::{balance, churn, hops};
 
 use super::Section;
 use crate::{
@@ -58,6 +61,62 @@ pub const HOPS: Section = Section {
         page.lines("hops", Lines { title: "Hops against nodes (simulated)", x, y, series });
     },
 };
+
+/// Ring sizes and simulated seconds: a smaller ring needs longer to see as many events.
+const CHURN: [(usize, u64); 3] = [(64, 1200), (256, 400), (1024, 120)];
+
+pub const SPREAD: Section = Section {
+    name: "spread",
+    title: "Simulated: flood against tree",
+    needs: &[],
+    measure: measure_spread,
+    render: |data, page| {
+        page.text(
+            "The real protocol under churn: three-hour lifetimes, half of all departures crashes, \
+             and 1% loss. Events are forced to travel one way or the other, on the default budget, \
+             for one seed. Traffic is sent plus received, with headers, repair and table copies.",
+        );
+        let (x, y) = (("nodes", Scale::Log), ("table bytes a second, each node", Scale::Linear));
+        let series = Lines::of(data, "table_bytes");
+        page.lines("spread", Lines { title: "Flood against tree (simulated)", x, y, series });
+        let mut rows = Vec::new();
+        for nodes in data.xs() {
+            for name in data.series() {
+                let of = |figure| data.at(name, nodes, figure);
+                let right = format!("{:.3}", of("first_hop_percent").median());
+                let cells = [of("changes").show(), right, of("liveness_bytes").show()];
+                rows.push([name.into(), number(nodes)].into_iter().chain(cells).collect());
+            }
+        }
+        let head =
+            ["", "Nodes", "Joins and departures", "First hop right, %", "Liveness bytes a second"];
+        page.table(&head, rows);
+    },
+};
+
+fn measure_spread(_: &Lab) -> Result<Data> {
+    let mut data = Data::default();
+    for (nodes, seconds) in CHURN {
+        let run = move |spread| {
+            let duration = Duration::from_secs(seconds);
+            churn::run(&churn::Options { nodes, duration, spread, ..Default::default() }, |_, _| {})
+        };
+        let flood = thread::spawn(move || run(Spread::Flood));
+        let tree = run(Spread::Tree)?;
+        let flood = flood.join().map_err(|_| anyhow!("the simulator panicked"))??;
+        for (name, report) in [("flood", flood), ("tree", tree)] {
+            let figures = figures([
+                ("table_bytes", report.table_bytes_per_node_second),
+                ("liveness_bytes", report.liveness_bytes_per_node_second),
+                ("first_hop_percent", 100.0 * report.first_hop_hit_rate),
+                ("changes", (report.joins + report.leaves + report.crashes) as f64),
+                ("simulated_seconds", seconds as f64),
+            ]);
+            data.push(name, nodes as f64, figures);
+        }
+    }
+    Ok(data)
+}
 
 pub const BALANCE: Section = Section {
     name: "balance",
