@@ -14,6 +14,7 @@ use crate::{assert_bounded, frugally, keys, mutate::Corpus};
 
 /// Rounds at one instant, or datagrams, after which the nodes are taken to spin.
 const ROUNDS_MAX: usize = 20_000;
+const DAMAGED_IN_FLIGHT_MAX: usize = 200;
 const LATENCY: Duration = Duration::from_millis(2);
 
 pub struct Host {
@@ -28,7 +29,7 @@ pub struct Cluster {
     pub now: Time,
     pub hosts: Vec<Host>,
     pub corpus: Corpus,
-    /// Out of 256, how many messages are followed or replaced by damaged copies.
+    /// Out of 256, how many messages come with damaged copies.
     pub damage: u8,
     template: (Consistency, TableConfig),
     /// The last few messages that got through.
@@ -136,7 +137,8 @@ impl Cluster {
     }
 
     fn intercept(&mut self, rng: &mut Rng, from: usize, to: usize, datagram: Vec<u8>) {
-        let is_damaged = rng.u8(..) < self.damage;
+        // Copies made at every hop of a routed message would multiply by themselves.
+        let is_damaged = rng.u8(..) < self.damage && self.in_flight.len() < DAMAGED_IN_FLIGHT_MAX;
         if is_damaged {
             self.deliver(from, to, self.corpus.mutate(rng, &datagram));
         }

@@ -32,7 +32,8 @@ fn for_seeds(count: u64, mut case: impl FnMut(&mut Rng)) {
     let mut fails =
         |&seed: &u64| catch_unwind(AssertUnwindSafe(|| case(&mut Rng::with_seed(seed))));
     let failed = seeds.filter(|seed| fails(seed).is_err());
-    let failed: Vec<u64> = failed.inspect(|seed| eprintln!("seed {seed} failed")).take(20).collect();
+    let failed: Vec<u64> =
+        failed.inspect(|seed| eprintln!("seed {seed} failed")).take(20).collect();
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 

@@ -56,7 +56,9 @@ fn keys_that_headers_cannot_tell_apart_are_refused() {
     let twins = (0..=u16::MAX).find_map(|number| {
         let mut key = [0; 32];
         key[..2].copy_from_slice(&number.to_le_bytes());
-        by_id.insert(Keyring::new(key).fingerprints().collect::<String>(), key).map(|twin| [twin, key])
+        by_id
+            .insert(Keyring::new(key).fingerprints().collect::<String>(), key)
+            .map(|twin| [twin, key])
     });
     assert_eq!(Keyring::from_keys(twins.unwrap()), Err(KeyFileError::SameId { line: 2 }));
 }

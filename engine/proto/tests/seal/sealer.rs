@@ -38,6 +38,18 @@ fn a_datagram_hides_its_body_and_names_its_shard_and_sender() {
 }
 
 #[test]
+fn endpoints_that_have_met_allocate_nothing() {
+    let (mut sender, mut receiver) = (sealer(1, 0), sealer(2, 0));
+    let mut datagram = with_room(b"body");
+    let mut pass = || {
+        sender.seal(endpoint(2, 0), &mut datagram);
+        assert!(receiver.open(&mut datagram).is_ok());
+    };
+    assert!(allocation_counter::measure(&mut pass).count_total > 0);
+    assert_eq!(allocation_counter::measure(|| (0..1000).for_each(|_| pass())).count_total, 0);
+}
+
+#[test]
 fn each_fault_has_its_own_reason_and_leaves_no_state() {
     let to = endpoint(2, 0);
     let good = seal(&mut sealer(1, 0), to, b"body");

@@ -35,6 +35,12 @@ fn every_line_of_a_large_datagram_comes_out_once() {
 }
 
 #[test]
+fn splitting_allocates_nothing() {
+    let split = || assert_eq!(statsd::lines(b"a,x=1:1|c\n_sc|b|0\n_e{1,1}:c|d").count(), 3);
+    assert_eq!(allocation_counter::measure(split).count_total, 0);
+}
+
+#[test]
 fn tags_of_any_dialect_and_order_stay_with_the_name() {
     assert_key(
         "req",
