@@ -24,7 +24,9 @@ impl Ring {
         let next =
             by_table.or_else(|| self.nearer_leaf(key, message.from).filter(|_| !answers_itself));
         match next {
-            Some(next) => self.send(now, next, Body::Locate(Locate { hops: hops + 1, ..locate })),
+            Some(next) => {
+                self.send_once(now, next, Body::Locate(Locate { hops: hops + 1, ..locate }))
+            }
             None if choose => {
                 let (id, clearance) = self.choose_id(now, origin.session, directory);
                 self.send(now, origin, Body::Chosen { id, clearance });

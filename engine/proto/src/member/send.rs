@@ -50,6 +50,14 @@ impl Ring {
         self.send_through(now, to, via, body);
     }
 
+    /// Sends by one way only. Two copies of a routed request would double at every hop.
+    pub(super) fn send_once(&mut self, now: Time, to: Peer, body: Body) {
+        let via = self.leaves.get(to.session).and_then(|leaf| leaf.via);
+        let message =
+            self.message(now, to.session, via.map_or(Path::Direct, |_| Path::Toward(to)), body);
+        self.outbox.push_back((via.unwrap_or(to).contact(), message));
+    }
+
     pub(super) fn send_through(
         &mut self,
         now: Time,
