@@ -60,6 +60,9 @@ pub const TAKE_OVERS_MAX: usize = 8;
 /// Nodes asked in one lookup. Each hop gains a bit at least, and a prefix has at most 56.
 pub const LOOKUP_STEPS_MAX: usize = 64;
 
+/// Nodes that a leaver tells because it may be their finger: twice as many as at 10^12 nodes.
+pub const HOLDERS_MAX: usize = 256;
+
 /// The least time between two checks of a finger or a rotated neighbour.
 pub const SLOW_PROBE_INTERVAL: Duration = Duration::from_millis(500);
 

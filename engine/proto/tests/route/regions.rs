@@ -2,7 +2,7 @@
 
 use ringway_proto::{limits::route::ENTRY_MEMORY_BYTES, route::TableConfig};
 
-use crate::net::{Net, millis, seconds};
+use crate::net::{Host, Net, millis, seconds};
 
 /// A table of 32 entries: four regions of eight.
 fn small() -> TableConfig {
@@ -40,6 +40,26 @@ fn a_cluster_grows_past_one_table_and_shrinks_back() {
     net.converge(seconds(10));
     assert_eq!(whole_tables(&net), 16);
     assert!(net.mean_hops(500) <= 1.0);
+}
+
+#[test]
+fn a_leaver_tells_those_whose_finger_it_is_and_a_crashed_one_is_found() {
+    let mut net = Net::grown(small(), 5, 128);
+    net.run(seconds(20));
+    let holders = |net: &Net, host: usize| {
+        let holds = |other: &&Host| {
+            other.tables.routes(other.me.peer, &[]).peers().contains(&net.hosts[host].me.peer)
+        };
+        net.members().iter().map(|&other| &net.hosts[other]).filter(holds).count()
+    };
+    let before = holders(&net, 7);
+    net.leave(7);
+    net.run(seconds(1));
+    // A node whose region is wider than the leaver's waits for repair.
+    assert!(holders(&net, 7) < before / 10, "{} of {before}", holders(&net, 7));
+    net.crash(8);
+    net.run(seconds(40));
+    assert_eq!([holders(&net, 7), holders(&net, 8)], [0, 0]);
 }
 
 #[test]

@@ -95,6 +95,41 @@ fn a_live_node_that_is_called_gone_comes_back() {
 }
 
 #[test]
+fn the_leaves_of_a_live_node_do_not_believe_that_it_is_gone() {
+    let mut net = Net::grown(TableConfig::default(), 10, 9);
+    let peer = net.hosts[3].me.peer;
+    net.call(8, |tables, now| tables.announce_gone(now, peer));
+    net.run(seconds(5));
+    net.converge(millis(0));
+    let mut events = net.hosts[..8].iter().flat_map(|host| &host.events);
+    assert!(events.all(|event| matches!(event, MemberEvent::Joined(_))));
+}
+
+#[test]
+fn a_node_that_was_cut_off_gets_nobody_else_evicted() {
+    for cut_for in (100..1500).step_by(70) {
+        let mut net = Net::grown(TableConfig::default(), cut_for, 20);
+        net.partition(|place| u8::from(place == 0));
+        let (cut, neighbour) = (net.members()[0], net.hosts[net.members()[19]].me.peer);
+        net.call(cut, |tables, now| {
+            tables.set_isolated(true);
+            tables.announce_gone(now, neighbour);
+        });
+        net.run(millis(cut_for));
+        net.hosts[cut].tables.set_isolated(false);
+        net.partition(|_| 0);
+        net.run(seconds(1));
+        net.converge(seconds(2));
+        let cut_peer = net.hosts[cut].me.peer;
+        let mut events =
+            net.hosts.iter().filter(|host| host.me.peer != cut_peer).flat_map(|host| &host.events);
+        assert!(
+            !events.any(|event| matches!(event, MemberEvent::Left(left) if left.peer != cut_peer))
+        );
+    }
+}
+
+#[test]
 fn a_process_can_leave_and_come_back() {
     let mut net = Net::grown(TableConfig::default(), 5, 30);
     net.leave(4);

@@ -21,7 +21,7 @@ const SECONDS_MAX: u64 = 7 * 24 * 3600;
 const LIFETIME: Duration = Duration::from_secs(3 * 3600);
 const LOSS: f64 = 0.01;
 /// The mean time between two checks of some node's first hops.
-const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
 /// Evenly spaced keys in one check.
 const SAMPLE_KEYS: u64 = 4096;
 /// A ring grows far faster here than any budget is meant for, so it grows on this one.

@@ -2,17 +2,52 @@
 
 use std::sync::Arc;
 
-use super::{MemberEvent, Tables};
+use super::{MemberEvent, Tables, probe::Silence};
 use crate::{
     Id, Peer, Time,
     limits::route::TABLE_ENTRIES_MAX,
-    route::{Entry, Event, Point, queue::Duty, store::Change},
+    route::{Entry, Event, Life, Point, queue::Duty, store::Change},
 };
 
 impl Tables {
-    /// Applies an event from elsewhere. Returns its subject and effect, if it had one.
+    /// Takes an event from elsewhere. Returns its subject and effect, if it was news.
+    ///
+    /// The ring layer watches the leaves itself, so word that one is gone waits until that layer
+    /// agrees or a probe has failed.
     pub(super) fn learn(&mut self, event: &Event) -> Option<(Id, Change)> {
+        let &Event::Gone { id, life } = event else { return self.accept(event) };
+        let entry = self.store.get(id).filter(|entry| life >= entry.life);
+        let Some(leaf) = entry.map(|entry| entry.peer).filter(|peer| self.leaves.contains(peer))
+        else {
+            return self.accept(event);
+        };
+        if self.rumours.get(&id).is_some_and(|&heard| heard >= life) {
+            return None;
+        }
+        self.rumours.insert(id, life);
+        self.probe(leaf, Some(event.clone()), Silence::Gone);
+        Some((id, Change::Updated))
+    }
+
+    /// Believes what was said of the nodes that are leaves no longer, unless they have refuted it.
+    pub(super) fn accept_rumours(&mut self) {
+        let is_no_leaf = |id: &Id, _: &mut Life| self.leaves.iter().all(|leaf| leaf.id != *id);
+        for (id, life) in self.rumours.extract_if(.., is_no_leaf).collect::<Vec<_>>() {
+            self.accept(&Event::Gone { id, life });
+        }
+    }
+
+    /// Applies an event that needs no more proof.
+    pub(super) fn accept(&mut self, event: &Event) -> Option<(Id, Change)> {
         let id = self.store.subject(event)?;
+        // A report may be about a finger that is outside every region.
+        match event {
+            Event::Online(entry) => self.drop_predecessors_of(entry.peer),
+            Event::Gone { .. } if !self.store.covers(id) => {
+                self.drop_contacts(|contact| contact.id == id)
+            }
+            _ => {}
+        }
         if id == self.my_id() {
             self.refute(event);
             return None;
@@ -35,7 +70,13 @@ impl Tables {
 
     fn apply(&mut self, id: Id, event: &Event) -> Option<Change> {
         let change = self.store.apply(self.now, id, event)?;
-        let (left, joined) = match &change {
+        self.note(id, &change);
+        Some(change)
+    }
+
+    /// Tells everything that depends on the entry of `id`.
+    fn note(&mut self, id: Id, change: &Change) {
+        let (left, joined) = match change {
             Change::Joined(replaced) => (replaced.as_ref(), self.store.get(id).cloned()),
             Change::Left(old) => (Some(old), None),
             Change::Updated => (None, None),
@@ -54,7 +95,16 @@ impl Tables {
         }
         self.repair_after_change();
         self.is_changed = true;
-        Some(change)
+    }
+
+    /// Drops `peer` with no version, so that nothing of it can reach another table.
+    pub(super) fn lose_sight_of(&mut self, peer: Peer) {
+        self.drop_contact(peer);
+        let entry = self.store.get(peer.id).filter(|entry| entry.peer.session == peer.session);
+        if let Some(entry) = entry.cloned().filter(|_| peer.id != self.my_id()) {
+            self.store.replace(peer.id, None);
+            self.note(peer.id, &Change::Left(entry));
+        }
     }
 
     pub(super) fn announce_self(&mut self, entry: Entry) {
@@ -73,6 +123,9 @@ impl Tables {
 
     /// Announces that `peer` is gone, if the table has that very process online.
     pub(super) fn bury(&mut self, peer: Peer) {
+        if self.is_isolated {
+            return self.lose_sight_of(peer);
+        }
         self.drop_contact(peer);
         let entry = self.store.get(peer.id).filter(|entry| entry.peer.session == peer.session);
         if let Some(gone) = entry.map(|entry| entry.gone())

@@ -34,7 +34,7 @@ pub(super) struct Lookup {
     /// The nearest node that has answered.
     best: Option<Peer>,
     candidates: Vec<Peer>,
-    asked: Vec<Id>,
+    asked: Vec<Peer>,
 }
 
 impl Tables {
@@ -43,24 +43,26 @@ impl Tables {
     }
 
     pub(super) fn look_up_from(&mut self, ring: u8, target: Id, goal: Goal, candidates: Vec<Peer>) {
-        let asked = vec![self.my_id()];
-        self.step_lookup(Lookup { ring, target, goal, best: None, candidates, asked });
+        self.step_lookup(Lookup { ring, target, goal, best: None, candidates, asked: Vec::new() });
     }
 
     fn step_lookup(&mut self, mut lookup: Lookup) {
         let Lookup { ring, target, goal, best, .. } = lookup;
         let position = |peer: &Peer| self.config.position(ring, peer.id);
-        let fresh = lookup.candidates.iter().filter(|peer| !lookup.asked.contains(&peer.id));
+        let fresh = lookup
+            .candidates
+            .iter()
+            .filter(|peer| peer.id != self.my_id() && !lookup.asked.contains(peer));
         let next =
             nearer(best.as_ref().map(position), target, fresh.map(|peer| (position(peer), *peer)));
-        let Some(next) = next.filter(|_| lookup.asked.len() <= LOOKUP_STEPS_MAX) else {
+        let Some(next) = next.filter(|_| lookup.asked.len() < LOOKUP_STEPS_MAX) else {
             return match (goal, best) {
                 (Goal::Source, Some(source)) => self.found_source(ring, target, source),
                 (Goal::Finger(bit), Some(finger)) => self.set_finger(ring, bit, finger),
                 _ => {}
             };
         };
-        lookup.asked.push(next.id);
+        lookup.asked.push(next);
         let me = self.me.as_ref().map(|me| me.peer);
         let (count, neighbour) = match goal {
             Goal::Source | Goal::Finger(_) => (CANDIDATES_A_SIDE, None),
@@ -81,6 +83,7 @@ impl Tables {
             (Some(Reply::Found(mut peers)), goal) => {
                 peers.truncate(2 * LEAVES_A_SIDE);
                 peers.retain(|peer| (1..=SHARDS_MAX).contains(&peer.shards));
+                peers.iter().for_each(|&peer| self.drop_predecessors_of(peer));
                 match goal {
                     Goal::Neighbour(_) => return self.renew_leaves(lookup.ring, asked, &peers),
                     Goal::Place => self.add_leaves(lookup.ring, &peers),
@@ -104,6 +107,7 @@ impl Tables {
     ) -> Reply {
         let found = self.known_around(ring, target, usize::from(count).min(LEAVES_A_SIDE));
         if let Some(neighbour) = neighbour.filter(|peer| (1..=SHARDS_MAX).contains(&peer.shards)) {
+            self.drop_predecessors_of(neighbour);
             self.add_leaves(ring, &[neighbour]);
         }
         Reply::Found(found)

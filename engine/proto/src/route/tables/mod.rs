@@ -12,7 +12,10 @@ mod size;
 mod tree;
 mod view;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use super::{
     Entry, Life, Message, Point, Spread, TableConfig, budget::Bucket, burst_bytes, queue::Queue,
@@ -54,6 +57,9 @@ pub struct Tables {
     is_member: bool,
     /// The leaf set of the base ring.
     leaves: Vec<Peer>,
+    /// The lives of leaves that others have called ended.
+    rumours: BTreeMap<Id, Life>,
+    is_isolated: bool,
     store: Store,
     lanes: Vec<Lane>,
     /// Entries from an earlier stay, until a member has said which are still online.
@@ -86,6 +92,8 @@ impl Tables {
             me: None,
             is_member: false,
             leaves: Vec::new(),
+            rumours: BTreeMap::new(),
+            is_isolated: false,
             store: Store::new(config.clone()),
             lanes: (0..config.ring_count()).map(|_| Lane::default()).collect(),
             saved: saved.and_then(saved::decode).unwrap_or_default(),
@@ -124,6 +132,7 @@ impl Tables {
         if !self.is_member {
             // Whom a node buried before it withdrew says more about it than about them.
             self.store.forget_all_offline();
+            self.rumours.clear();
             self.store.reshape(me.peer.id, self.store.bits());
         }
         self.is_member = true;
@@ -149,11 +158,19 @@ impl Tables {
         self.now = now;
         let peers = leaves.iter().map(|leaf| leaf.peer);
         if !peers.clone().eq(self.leaves.iter().copied()) {
-            self.leaves = peers.collect();
+            self.leaves = peers.clone().collect();
+            peers.for_each(|leaf| self.drop_predecessors_of(leaf));
+            self.accept_rumours();
             self.review_soon();
             self.repair_after_change();
             self.settle();
         }
+    }
+
+    /// Says whether all other nodes have fallen silent. The fault is then most likely this node's,
+    /// so it drops those that it cannot reach, but tells nobody.
+    pub fn set_isolated(&mut self, is_isolated: bool) {
+        self.is_isolated = is_isolated;
     }
 
     /// This node has found `peer` dead.
@@ -169,6 +186,7 @@ impl Tables {
         let Some(me) = self.member() else { return };
         self.is_member = false;
         self.announce(me.gone());
+        self.tell_holders(me.gone());
         self.requests.keep_only_events();
         self.lanes.iter_mut().for_each(|lane| lane.copy = None);
         self.store.rings().for_each(|ring| self.pass_collected_on(ring));
@@ -196,7 +214,7 @@ impl Tables {
         self.spend(&message);
         match message {
             Message::Request(ticket, request) => {
-                let reply = self.answer(request);
+                let reply = self.answer(from, request);
                 self.send(from, Message::Reply(ticket, reply));
             }
             Message::Reply(ticket, reply) => self.handle_reply(from, ticket, reply),

@@ -3,13 +3,13 @@
 //! Within a region, events keep everything fresh. The rest is checked by slow probes, one at a
 //! time. They also find the crashes that the rotated regions must be told of.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::{Tables, lookup::Goal};
 use crate::{
-    Id, Peer, Time,
-    limits::route::{LEAVES_A_SIDE, SLOW_PROBE_INTERVAL},
-    route::nearer,
+    Contact, Id, Peer, Time,
+    limits::route::{HOLDERS_MAX, LEAVES_A_SIDE, SLOW_PROBE_INTERVAL},
+    route::{Event, Message, nearer},
 };
 
 /// The share of the budget for slow probes.
@@ -36,6 +36,8 @@ pub(super) struct Overlay {
 pub(super) struct SlowProbe {
     due: Time,
     count: usize,
+    /// Who has asked this node lately, and so may have it as a finger. The latest is last.
+    pub holders: VecDeque<Contact>,
 }
 
 impl Tables {
@@ -48,12 +50,42 @@ impl Tables {
     }
 
     pub(super) fn drop_contact(&mut self, peer: Peer) {
-        if self.contacts().any(|contact| contact == peer) {
+        self.drop_contacts(|contact| *contact == peer);
+    }
+
+    /// Drops the contacts that `peer` seems to have replaced. A missing one costs a hop at most.
+    pub(super) fn drop_predecessors_of(&mut self, peer: Peer) {
+        self.drop_contacts(|contact| {
+            *contact != peer && (contact.id == peer.id || contact.address == peer.address)
+        });
+    }
+
+    pub(super) fn drop_contacts(&mut self, is_stale: impl Fn(&Peer) -> bool) {
+        if self.contacts().any(|contact| is_stale(&contact)) {
             for Overlay { fingers, beyond } in self.lanes.iter_mut().map(|lane| &mut lane.overlay) {
-                fingers.retain(|_, finger| *finger != peer);
-                beyond.iter_mut().for_each(|side| side.retain(|leaf| *leaf != peer));
+                fingers.retain(|_, finger| !is_stale(finger));
+                beyond.iter_mut().for_each(|side| side.retain(|leaf| !is_stale(leaf)));
             }
             self.is_changed = true;
+        }
+    }
+
+    pub(super) fn note_holder(&mut self, holder: Contact) {
+        let holders = &mut self.slow_probe.holders;
+        holders.retain(|other| other.address != holder.address);
+        holders.drain(..holders.len().saturating_sub(HOLDERS_MAX - 1));
+        holders.push_back(holder);
+    }
+
+    /// Tells the nodes beyond the regions that this one is `gone`, ahead of their slow probes.
+    pub(super) fn tell_holders(&mut self, gone: Event) {
+        let mut holders: Vec<Contact> = self.slow_probe.holders.drain(..).collect();
+        let leaves = self.lanes.iter().flat_map(|lane| lane.overlay.beyond.iter().flatten());
+        holders.extend(leaves.map(Peer::contact));
+        if self.store.bits() > 0 {
+            for holder in holders {
+                self.send(holder, Message::Report([gone.clone()].into()));
+            }
         }
     }
 

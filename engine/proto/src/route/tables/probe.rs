@@ -17,8 +17,12 @@ const REDIRECT_SHARE: f64 = 0.05;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Silence {
     Nothing,
+    /// Another leaf is asked. An answer shows that this node is not cut off, and may judge others.
+    Witness,
     /// The node that called this life online should ask too.
     Tell(Contact, Life),
+    /// This node cannot reach it, which may be this node's fault.
+    Lost,
     /// It is gone, as others already believe.
     Gone,
     /// It is gone, and the region must be told.
@@ -62,10 +66,13 @@ impl Tables {
 
     pub(super) fn conclude_probe(&mut self, peer: Peer, silence: Silence, reply: Option<Reply>) {
         if let Some(Reply::State(state)) = reply {
+            if silence == Silence::Witness {
+                self.probe_suspects(Silence::Announce);
+            }
             if silence == Silence::Announce && matches!(state, Event::Gone { .. }) {
                 self.bury(peer);
             }
-            if self.learn(&state).is_some() && matches!(state, Event::Online(_)) {
+            if self.accept(&state).is_some() && matches!(state, Event::Online(_)) {
                 // It may know of more that this node has missed.
                 self.repair.partner = Some(peer);
             }
@@ -77,12 +84,14 @@ impl Tables {
         let entry = self.store.get(peer.id).filter(|entry| entry.peer == peer);
         match (silence, entry.map(|entry| entry.gone())) {
             (Silence::Announce, _) => self.bury(peer),
-            (Silence::Tell(holder, life), None) => {
+            (Silence::Witness, _) => self.review_soon(),
+            (Silence::Tell(holder, life), None) if !self.is_isolated => {
                 let (scope, events) =
                     (self.store.scope(0), vec![Event::Gone { id: peer.id, life }]);
                 self.send(holder, Message::Corrections { scope, events, wanted: Vec::new() });
             }
-            (Silence::Gone, Some(gone)) => drop(self.learn(&gone)),
+            (Silence::Gone, Some(gone)) if !self.is_isolated => drop(self.accept(&gone)),
+            (Silence::Gone | Silence::Lost, _) => self.lose_sight_of(peer),
             _ => {}
         }
     }
@@ -144,15 +153,29 @@ impl Tables {
                 self.probe_if_missing(leaf);
             }
         }
+        match self.rng.choice(&self.leaves).copied() {
+            // This node may be the one that is cut off, so it keeps its findings to itself.
+            None => self.probe_suspects(Silence::Lost),
+            Some(leaf) if !self.suspects().is_empty() => self.probe(leaf, None, Silence::Witness),
+            Some(_) => {}
+        }
+        self.review_at
+    }
+
+    fn probe_suspects(&mut self, silence: Silence) {
+        self.suspects().into_iter().for_each(|suspect| self.probe(suspect, None, silence));
+    }
+
+    /// The nearest entries that lie between this node and its neighbours.
+    fn suspects(&self) -> Vec<Peer> {
         let [before, after] = self.empty_arcs();
         let before = self.store.within(0, before).rev().take(2 * LEAVES_A_SIDE);
         let after = self.store.within(0, after).take(2 * LEAVES_A_SIDE);
-        let suspects: Vec<Peer> = before.chain(after).map(|(_, entry)| entry.peer).collect();
-        for suspect in suspects {
-            if !self.leaves.iter().any(|leaf| leaf.id == suspect.id) {
-                self.probe(suspect, None, Silence::Announce);
-            }
-        }
-        self.review_at
+        let is_suspect = |id| id != self.my_id() && self.leaves.iter().all(|leaf| leaf.id != id);
+        before
+            .chain(after)
+            .map(|(_, entry)| entry.peer)
+            .filter(|peer| is_suspect(peer.id))
+            .collect()
     }
 }

@@ -142,7 +142,7 @@ impl Tables {
         }
     }
 
-    pub(super) fn answer(&mut self, request: Request) -> Reply {
+    pub(super) fn answer(&mut self, from: Contact, request: Request) -> Reply {
         let ring = match &request {
             Request::Probe(_) | Request::Shape => 0,
             Request::Collect(ring, _) | Request::Find { ring, .. } => *ring,
@@ -156,8 +156,9 @@ impl Tables {
             Request::Span(wave, start, end) => self.handle_span(&wave, Range::new(start.0, end.0)),
             Request::Shape => self.shape(),
             Request::Recall(scope) => self.handle_recall(scope),
-            Request::Fetch(scope, from, saved) => self.handle_fetch(scope, from.0, &saved),
+            Request::Fetch(scope, start, saved) => self.handle_fetch(scope, start.0, &saved),
             Request::Find { ring, target, count, neighbour } => {
+                self.note_holder(from);
                 self.handle_find(ring, target.0, count, neighbour)
             }
         }

@@ -122,6 +122,7 @@ impl Tables {
         self.size.correction = 1.0;
         if narrower {
             self.size.correction = nodes / self.cluster_size();
+            self.store.rings().for_each(|ring| self.find_contacts(ring));
         } else {
             self.copy_regions(None);
         }

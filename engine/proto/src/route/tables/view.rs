@@ -3,7 +3,7 @@
 use super::{Lane, Tables, requests::Purpose};
 use crate::{
     Id, Member, Peer, Range, Route,
-    limits::route::{LEAVES_A_SIDE, OUTBOX_MAX, REQUESTS_MAX, TABLE_ENTRIES_MAX},
+    limits::route::{HOLDERS_MAX, LEAVES_A_SIDE, OUTBOX_MAX, REQUESTS_MAX, TABLE_ENTRIES_MAX},
     node::Occupancy,
     route::{Entry, Region, Routes},
 };
@@ -59,6 +59,7 @@ impl Tables {
             ("table_online", self.store.online_len(), self.store.online_bound() + 1),
             ("table_offline", self.store.offline_len(), self.config.table_size()),
             ("table_contacts", self.contacts().count(), contacts_max),
+            ("table_holders", self.slow_probe.holders.len(), HOLDERS_MAX),
             ("table_events", self.lanes.iter().map(queued).sum(), 3 * rings * self.queue_bound()),
             ("table_requests", self.requests.len(), Purpose::KINDS * REQUESTS_MAX),
             ("table_outbox", self.outbox.len(), OUTBOX_MAX),
