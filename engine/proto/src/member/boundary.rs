@@ -51,10 +51,14 @@ impl Ring {
     /// Pairs up with whoever is adjacent now, and keeps the intent short of their IDs.
     pub(super) fn pair_with_adjacent(&mut self, now: Time) {
         let Some(intent) = self.intent else { return };
-        let adjacent = Side::BOTH.map(|side| self.leaves.adjacent(side).map(|leaf| leaf.peer()));
-        if adjacent == self.edges.map(|edge| edge.partner) {
+        let is_paired = |side: Side| {
+            self.leaves.adjacent(side).map(|leaf| &leaf.member.peer)
+                == self.edges[side as usize].partner.as_ref()
+        };
+        if is_paired(Side::Before) && is_paired(Side::After) {
             return;
         }
+        let adjacent = Side::BOTH.map(|side| self.leaves.adjacent(side).map(|leaf| leaf.peer()));
         self.abandon_unsent_handover();
         if adjacent[0].is_none() {
             self.set_intent(now, Range::WHOLE);

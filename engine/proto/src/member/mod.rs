@@ -143,6 +143,8 @@ pub struct Ring {
     leaves: LeafSet,
     /// Nearest first.
     spares: Vec<Spare>,
+    /// No spare is to be probed before this.
+    spares_due: Time,
     departed: Departed,
     lost: Vec<Lead>,
     seeds: Vec<Lead>,
@@ -193,6 +195,7 @@ impl Ring {
             handover: None,
             leaves: LeafSet::new(me.id),
             spares: Vec::new(),
+            spares_due: Time::NEVER,
             departed: Departed::default(),
             lost: Vec::new(),
             seeds: Vec::new(),
@@ -254,10 +257,10 @@ impl Ring {
     /// Draws the consequences of the last input, and does what is due.
     fn advance(&mut self, now: Time) {
         self.forgive_stall(now);
-        let mut wake = self.resend_requests(now);
-        match self.phase {
-            Phase::Joining(_) => wake = wake.min(self.continue_joining(now)),
-            Phase::Leaving(stage) => wake = wake.min(self.continue_leaving(now, stage)),
+        self.resend_requests(now);
+        let due = match self.phase {
+            Phase::Joining(_) => self.continue_joining(now),
+            Phase::Leaving(stage) => self.continue_leaving(now, stage),
             Phase::Member => {
                 self.pair_with_adjacent(now);
                 self.monitor_leaves(now);
@@ -266,11 +269,10 @@ impl Ring {
                 self.start_shift();
                 let others =
                     [self.probe_spares(now), self.probe_leads(now), self.consider_withdrawing(now)];
-                let requests = self.resend_requests(now);
-                wake = others.into_iter().fold(requests.min(self.monitoring_due()), Time::min);
+                others.into_iter().fold(self.monitoring_due(), Time::min)
             }
-        }
-        self.wake = wake;
+        };
+        self.wake = self.requests.iter().map(|request| request.due).fold(due, Time::min);
     }
 
     /// When [`Ring::handle_timeout`] is next due.

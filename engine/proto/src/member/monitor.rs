@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Body, Hears, Message, Monitor, Path, Refusal, Ring,
+    Body, Hears, Message, Monitor, Path, Refusal, Ring, Side,
     leaves::{Leaf, within},
 };
 use crate::{
@@ -188,9 +188,8 @@ impl Ring {
     /// Sends the heartbeats and probes that are due, and drops the leaves that stayed silent.
     pub(super) fn monitor_leaves(&mut self, now: Time) {
         let mut index = 0;
-        while let Some(leaf) = self.leaves.all().get(index) {
-            let peer = leaf.peer();
-            let adjacent = self.leaves.is_adjacent(peer.session);
+        while index < self.leaves.all().len() {
+            let adjacent = index == 0 || index + 1 == self.leaves.all().len();
             let leaf = &mut self.leaves.all_mut()[index];
             index += 1;
             if (adjacent && now - leaf.granted >= HEARTBEAT_OVERDUE)
@@ -201,6 +200,7 @@ impl Ring {
             if now < leaf.due {
                 continue;
             }
+            let peer = leaf.peer();
             let Some(asked) = leaf.asked else {
                 leaf.due = now + HEARTBEAT;
                 let monitor = self.monitor_for(now, peer);
@@ -242,13 +242,10 @@ impl Ring {
 
     /// When [`Ring::monitor_leaves`] next has work.
     pub(super) fn monitoring_due(&self) -> Time {
-        let due = |leaf: &Leaf| {
-            if leaf.asked.is_none() && self.leaves.is_adjacent(leaf.peer().session) {
-                leaf.due.min(leaf.granted + HEARTBEAT_OVERDUE)
-            } else {
-                leaf.due
-            }
-        };
-        self.leaves.all().iter().map(due).min().unwrap_or(Time::NEVER)
+        let adjacent = Side::BOTH.into_iter().filter_map(|side| self.leaves.adjacent(side));
+        let overdue = adjacent
+            .filter(|leaf| leaf.asked.is_none())
+            .map(|leaf| leaf.granted + HEARTBEAT_OVERDUE);
+        self.leaves.all().iter().map(|leaf| leaf.due).chain(overdue).min().unwrap_or(Time::NEVER)
     }
 }

@@ -23,7 +23,7 @@ pub struct Request {
     pub to: Peer,
     pub topic: Topic,
     body: Body,
-    due: Time,
+    pub due: Time,
     wait: Duration,
     deadline: Time,
 }
@@ -121,8 +121,7 @@ impl Ring {
         self.requests.iter().any(|request| request.to.session == with && request.topic == topic)
     }
 
-    /// Sends the requests that are due again, and returns when the next one is.
-    pub(super) fn resend_requests(&mut self, now: Time) -> Time {
+    pub(super) fn resend_requests(&mut self, now: Time) {
         let mut requests = std::mem::take(&mut self.requests);
         requests.retain(|request| now < request.deadline);
         for request in requests.iter_mut().filter(|request| request.due <= now) {
@@ -131,6 +130,5 @@ impl Ring {
             request.due = (now + request.wait).min(request.deadline);
         }
         self.requests = requests;
-        self.requests.iter().map(|request| request.due).min().unwrap_or(Time::NEVER)
     }
 }

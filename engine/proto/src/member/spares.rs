@@ -78,6 +78,7 @@ impl Ring {
             Err(slot) => {
                 self.spares.insert(slot, Spare { peer, informant, probes: 0, due });
                 self.spares.truncate(SPARES_MAX);
+                self.spares_due = self.spares_due.min(due);
                 self.wake = self.wake.min(due);
             }
         }
@@ -93,6 +94,7 @@ impl Ring {
         for spare in &mut self.spares {
             if spare.due == Time::NEVER && self.leaves.wants(&spare.peer) {
                 (spare.probes, spare.due) = (0, now);
+                self.spares_due = now;
             }
         }
     }
@@ -103,7 +105,10 @@ impl Ring {
 
     /// Sends the probes that are due, and returns when the next one is.
     pub(super) fn probe_spares(&mut self, now: Time) -> Time {
-        let mut next = Time::NEVER;
+        if now < self.spares_due {
+            return self.spares_due;
+        }
+        self.spares_due = Time::NEVER;
         let mut index = 0;
         while let Some(&Spare { peer, informant, probes, due }) = self.spares.get(index) {
             if due <= now {
@@ -123,9 +128,9 @@ impl Ring {
                     self.spares[index].due = now + RESEND * (2 << probes);
                 }
             }
-            next = next.min(self.spares[index].due);
+            self.spares_due = self.spares_due.min(self.spares[index].due);
             index += 1;
         }
-        next
+        self.spares_due
     }
 }

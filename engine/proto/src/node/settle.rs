@@ -82,7 +82,10 @@ impl Node {
                     self.emit(Event::Withdrew(reason));
                 }
             }
-            RingEvent::Crashed(peer) => self.tables.announce_gone(now, peer),
+            RingEvent::Crashed(peer) => {
+                self.tables.set_isolated(self.ring.is_isolated(now));
+                self.tables.announce_gone(now, peer);
+            }
             RingEvent::Stranger(address, cluster) => {
                 if self.is_new_stranger(now, address) {
                     let own = self.cluster().map(|own| own.to_string()).unwrap_or_default();
@@ -148,6 +151,7 @@ impl Node {
     }
 
     fn follow_tables(&mut self, now: Time) {
+        self.tables.set_isolated(self.ring.is_isolated(now));
         if std::mem::replace(&mut self.tables_told, self.ring.changes()) != self.tables_told
             && let Some(intent) = self.ring.intent()
         {
