@@ -86,8 +86,9 @@ pub const REDIRECT_INTERVAL: Duration = Duration::from_millis(10);
 /// How often a table is checked for expired entries while it holds any.
 pub const SWEEP_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The least time between two sends of StatsD lines, and so the longest that a line waits at a node.
-pub const LINGER: Duration = Duration::from_millis(2);
+/// The least time between two sends of StatsD lines. Longer would save wake-ups, but at half a
+/// million lines a second one send would then overflow a server's default socket buffer.
+pub const LINGER: Duration = Duration::from_millis(5);
 
 /// The largest datagram for a StatsD server: what its clients send on an Ethernet.
 pub const STATSD_DATAGRAM_BYTES: usize = 1432;

@@ -2,9 +2,9 @@
 
 use super::{
     Handling, Host, Shard,
-    deliver::Lease,
     message::{Leg, Message},
     outbox::Destination,
+    territory::Lease,
     waiting::Wait,
 };
 use crate::{
@@ -163,7 +163,7 @@ impl Shard {
         };
         let token = self.unanswered.next_token();
         let delivery = Pieces {
-            kind: message.request().map_or(kind::DELIVER_SEND, |_| kind::DELIVER_REQUEST),
+            kind: if message.is_request() { kind::DELIVER_REQUEST } else { kind::DELIVER_SEND },
             small: message.key().len() as u8,
             words: Some([token.0, lease.0.0]),
             rest: message.key_and_payload(),

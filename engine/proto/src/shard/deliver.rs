@@ -6,11 +6,12 @@ use super::{
     Delivery, Handling, Host, Outcome, Shard, Token,
     message::{Leg, Message, Request},
     outbox::Destination,
+    territory::Lease,
     unanswered::Call,
     waiting::Wait,
 };
 use crate::{
-    DropReason, Epoch, Time,
+    DropReason, Time,
     lease::weaken::weakened,
     limits::shard::{HANDLER_SLICE, HOPS_MAX, PAYLOAD_BYTES_MAX, SLOW_CALL},
     wire::{
@@ -18,9 +19,6 @@ use crate::{
         frame::{self, Pieces, kind},
     },
 };
-
-/// The epoch of a message's key, and when that lease ends.
-pub(super) type Lease = (Epoch, Time);
 
 impl Shard {
     /// Handles a message whose lease held at the latest clock reading.

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::{Host, Port, Shard, deliver::Lease, message::Message, outbox::Destination};
+use super::{Host, Port, Shard, message::Message, outbox::Destination, territory::Lease};
 use crate::{
     DropReason, Id,
     gateway::{Gateway, statsd},
@@ -23,10 +23,10 @@ impl Shard {
                 // Lines get no reply, so those of all senders share one context.
                 self.begin_entry(Caller::Local);
                 let before = self.counters.entered;
-                for (id, line) in statsd::lines(datagram) {
-                    self.counters.entered += 1;
-                    self.accept(host, Message::from_gateway(kind::LINE, id, line));
-                }
+                let mut lines = statsd::lines(datagram);
+                self.enter(host, || {
+                    lines.next().map(|(id, line)| Message::from_gateway(kind::LINE, id, line))
+                });
                 if self.counters.entered == before {
                     return Err(DropReason::Empty);
                 }

@@ -21,6 +21,12 @@ use crate::{
 /// A named reply with the largest payload.
 const REPLY_BYTES_MAX: usize = 17 + NAME_BYTES_MAX + PAYLOAD_BYTES_MAX;
 
+#[inline]
+fn is_reply(frame: Frame<'_>) -> bool {
+    matches!(frame.kind, kind::REPLY | kind::NAMED_REPLY | kind::FAILED | kind::RETURNED)
+        && frame.body.len() <= REPLY_BYTES_MAX
+}
+
 /// Who wrote some frames with contexts, which decides the kinds that they may hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Writer {
@@ -117,8 +123,8 @@ impl Shard {
         writer: Writer,
         bytes: &[u8],
     ) -> Result<(), DropReason> {
-        let mut in_context = false;
-        for frame in Frames(bytes) {
+        let (mut frames, mut in_context) = (Frames(bytes), false);
+        while let Some(frame) = frames.next() {
             let frame = frame?;
             match frame.kind {
                 kind::SEND | kind::REQUEST | kind::NAMED_REQUEST | kind::LINE | kind::DATAGRAM
@@ -128,15 +134,17 @@ impl Shard {
                     self.counters.received += u64::from(writer != Writer::Shard);
                     self.accept(host, message);
                 }
-                kind::REPLY | kind::NAMED_REPLY | kind::FAILED | kind::RETURNED if in_context => {
-                    if frame.body.len() > REPLY_BYTES_MAX {
-                        return Err(DropReason::TooLarge);
-                    }
-                    self.expected = self.expected.saturating_sub((writer != Writer::Shard).into());
+                _ if in_context && is_reply(frame) => {
                     self.send_back(host, frame.into());
+                    let more = self.run.reply_slot.map_or(0, |slot| {
+                        self.outbox.push_fitting(slot, &self.run, Leg::Back, &mut frames, is_reply)
+                    });
+                    if writer != Writer::Shard {
+                        self.expected = self.expected.saturating_sub(1 + more);
+                    }
                 }
                 kind::CONTEXT => {
-                    self.begin_context(Context::decode(frame)?)?;
+                    self.begin_context(frame)?;
                     in_context = true;
                 }
                 _ => in_context = self.read_rare_frame(host, writer, in_context, frame)?,
@@ -145,12 +153,13 @@ impl Shard {
         Ok(())
     }
 
-    fn begin_context(&mut self, context: Context) -> Result<(), DropReason> {
-        let (entry, me) = (context.entry.endpoint, self.snapshot.me);
+    #[inline]
+    fn begin_context(&mut self, frame: Frame<'_>) -> Result<(), DropReason> {
+        self.run.begin_from(frame)?;
+        let (entry, me) = (self.run.context.entry.endpoint, &self.snapshot.me);
         if entry.session == me.session && entry.shard >= me.shards {
             return Err(DropReason::Malformed);
         }
-        self.run.begin(context);
         Ok(())
     }
 
@@ -222,22 +231,24 @@ impl Shard {
         host: &mut impl Host,
         mut frames: Frames<'_>,
     ) -> Result<(), DropReason> {
-        while let Some(frame) = frames.next() {
-            let frame = frame?;
-            if matches!(frame.kind, kind::SEND | kind::REQUEST | kind::NAMED_REQUEST) {
-                let message = Message::decode(frame)?;
-                self.counters.entered += 1;
-                self.accept(host, message);
-                continue;
-            }
-            match Command::decode(frame)? {
-                Command::Pin(cluster) if self.snapshot.cluster != Some(cluster) => {
-                    return self.refuse_commands(host, frames, self.snapshot.cluster);
+        loop {
+            self.enter(host, || {
+                let mut rest = frames.clone();
+                let frame = rest.next()?.ok().filter(|frame| frame.kind <= kind::NAMED_REQUEST)?;
+                Message::decode(frame).ok().inspect(|_| frames = rest)
+            });
+            // What has stopped the messages is the end, an error or some other command.
+            while !matches!(frames.0, [kind::SEND..=kind::NAMED_REQUEST, ..]) {
+                let Some(frame) = frames.next() else { return Ok(()) };
+                match Command::decode(frame?)? {
+                    Command::Pin(cluster) if self.snapshot.cluster != Some(cluster) => {
+                        return self.refuse_commands(host, frames, self.snapshot.cluster);
+                    }
+                    command => self.obey(host, command),
                 }
-                command => self.obey(host, command),
             }
+            frames.clone().next().map_or(Ok(()), |frame| Command::decode(frame?).map(drop))?;
         }
-        Ok(())
     }
 
     /// Acts on a command that carries no message, and leaves the current run as it was.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     DropReason, Id, Session, Time,
-    limits::shard::{DIRECT_HOPS_MAX, QUEUE_TIME_MAX, REST_PER_HOP},
+    limits::shard::{DIRECT_HOPS_MAX, PAYLOAD_BYTES_MAX, QUEUE_TIME_MAX, REST_PER_HOP},
     wire::frame::{Context, Fields, Frame, Pieces, Trail, kind},
 };
 
@@ -51,6 +51,16 @@ impl<'a> Message<'a> {
     }
 
     #[inline]
+    pub fn is_request(&self) -> bool {
+        matches!(self.kind, kind::REQUEST | kind::NAMED_REQUEST)
+    }
+
+    #[inline]
+    pub fn is_too_large(&self) -> bool {
+        self.body.len() > usize::from(self.payload_at) + PAYLOAD_BYTES_MAX
+    }
+
+    #[inline]
     pub fn is_from_gateway(&self) -> bool {
         self.kind >= kind::LINE
     }
@@ -74,7 +84,7 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn request(&self) -> Option<Request> {
         let named = self.kind == kind::NAMED_REQUEST;
-        let id = self.body.first_chunk().filter(|_| named || self.kind == kind::REQUEST)?;
+        let id = self.body.first_chunk().filter(|_| self.is_request())?;
         Some(Request { id: u64::from_le_bytes(*id), named })
     }
 
@@ -116,12 +126,22 @@ pub(super) struct Run {
     waited: u8,
     /// Changes whenever an outgoing context would.
     serial: u64,
+    /// The frame that `context` was read from, if any. A batch repeats it in each datagram.
+    source: Vec<u8>,
 }
 
 impl Run {
     pub fn new(context: Context) -> Run {
         let me = context.entry.endpoint.session;
-        Run { context, queued_at: None, reply_slot: None, me, waited: 0, serial: 1 }
+        Run {
+            context,
+            queued_at: None,
+            reply_slot: None,
+            me,
+            waited: 0,
+            serial: 1,
+            source: Vec::new(),
+        }
     }
 
     /// Starts on frames that have just arrived.
@@ -129,6 +149,17 @@ impl Run {
     pub fn begin(&mut self, context: Context) {
         self.set(context, context.trail.waited);
         self.queued_at = None;
+    }
+
+    /// As [`Run::begin`], from a context frame.
+    #[inline]
+    pub fn begin_from(&mut self, frame: Frame<'_>) -> Result<(), DropReason> {
+        if self.source.split_first() != Some((&frame.small, frame.body)) {
+            self.begin(Context::decode(frame)?);
+            self.source.push(frame.small);
+            self.source.extend_from_slice(frame.body);
+        }
+        Ok(())
     }
 
     /// Starts on a message out of a queue.
@@ -140,6 +171,7 @@ impl Run {
 
     #[inline]
     fn set(&mut self, context: Context, waited: u8) {
+        self.source.clear();
         if self.context != context || self.waited != waited {
             (self.context, self.waited, self.reply_slot) = (context, waited, None);
             self.serial += 1;

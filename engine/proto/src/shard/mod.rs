@@ -12,6 +12,7 @@
 mod application;
 mod config;
 mod deliver;
+mod entry;
 mod gateways;
 mod host;
 mod input;
@@ -22,6 +23,7 @@ mod queue;
 mod reassembly;
 mod reply;
 mod routing;
+mod territory;
 mod unanswered;
 mod waiting;
 
@@ -37,6 +39,7 @@ use self::{
     message::Run,
     outbox::Outbox,
     reassembly::Reassembly,
+    territory::Territory,
     unanswered::Unanswered,
     waiting::{Wait, Waiting},
 };
@@ -62,6 +65,7 @@ pub struct Shard {
     config: ShardConfig,
     me: Entry,
     snapshot: Arc<Snapshot>,
+    territory: Territory,
     /// The served ranges, as last reported to the host.
     ranges: Vec<(Range, Epoch)>,
     /// The last value of [`Shard::drained`] before any calls began to drain.
@@ -105,8 +109,11 @@ impl Shard {
         let node = snapshot.me;
         let endpoint = Endpoint { session: node.session, shard: config.index };
         let me = Entry { endpoint, address: node.data_address() };
+        let mut territory = Territory::default();
+        territory.follow(&snapshot);
         Shard {
             me,
+            territory,
             ranges: Vec::new(),
             drained: snapshot.serial,
             now: Time::ZERO,
@@ -145,6 +152,7 @@ impl Shard {
         self.client_port.set_keys(&snapshot.keys);
         self.unanswered.follow(self.now, &snapshot);
         self.sessions.follow(&snapshot);
+        self.territory.follow(&snapshot);
         self.application.note_snapshot(self.now);
         self.snapshot = snapshot;
 

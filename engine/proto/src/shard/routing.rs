@@ -10,9 +10,7 @@ use super::{
 use crate::{
     DropReason, Id,
     lease::weaken::weakened,
-    limits::shard::{
-        DIRECT_HOPS_MAX, DRAIN_TIME_MAX, HOPS_MAX, PAYLOAD_BYTES_MAX, REDIRECT_INTERVAL,
-    },
+    limits::shard::{DIRECT_HOPS_MAX, DRAIN_TIME_MAX, HOPS_MAX, REDIRECT_INTERVAL},
     route::Hop,
     wire::{
         client::Failure,
@@ -27,7 +25,7 @@ impl Shard {
     /// Takes a message of the current run that has just arrived.
     #[inline(always)]
     pub(super) fn accept(&mut self, host: &mut impl Host, message: Message<'_>) {
-        if message.payload().len() > PAYLOAD_BYTES_MAX {
+        if message.is_too_large() {
             self.refuse(host, message, DropReason::TooLarge);
         } else if self.waiting[Wait::Release].has(message.id) {
             self.wait(host, message, Wait::Release);
@@ -39,10 +37,9 @@ impl Shard {
     /// Delivers, forwards or queues a message. `is_next` says that it heads the handler's queue.
     #[inline(always)]
     pub(super) fn dispatch(&mut self, host: &mut impl Host, message: Message<'_>, is_next: bool) {
-        let lease = self.snapshot.lease(message.id);
-        let lease = lease.filter(|lease| self.now < lease.until || weakened!(NoCheckBeforeHandler));
-        let lease = lease.map(|lease| (lease.epoch, lease.until));
-        if lease.is_none() && !self.snapshot.holds(message.id) {
+        let lease = self.territory.lease(message.id);
+        let lease = lease.filter(|&(_, until)| self.now < until || weakened!(NoCheckBeforeHandler));
+        if lease.is_none() && !self.territory.contains(message.id) {
             return self.forward(host, message);
         }
         match (shard_of(message.id, self.snapshot.me.shards), lease) {
@@ -65,7 +62,7 @@ impl Shard {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn forward(&mut self, host: &mut impl Host, message: Message<'_>) {
         let trail = self.run.context.trail;
         let hop = self.snapshot.routes.next_hop(message.id);
@@ -79,8 +76,8 @@ impl Shard {
                 Some(so_far) => direct = so_far,
                 None => return,
             }
-        } else if message.request().is_some() {
-            self.expect_reply();
+        } else {
+            self.expect_replies(message.is_request().into());
         }
 
         let mut peer = &self.snapshot.routes.peers()[index];
@@ -100,7 +97,6 @@ impl Shard {
     ///
     /// While a range changes hands, the node that sent a message may be its owner by now. So a
     /// hop that M4 forbids is put off, not refused: the message rests, and then starts afresh.
-    #[inline(never)]
     fn check_trail(
         &mut self,
         host: &mut impl Host,
@@ -130,10 +126,11 @@ impl Shard {
     }
 
     #[inline]
-    fn expect_reply(&mut self) {
-        let lost = self.now >= self.expected_until;
-        self.expected = if lost { 1 } else { self.expected + 1 };
-        self.expected_until = self.now + DRAIN_TIME_MAX;
+    pub(super) fn expect_replies(&mut self, count: usize) {
+        if count > 0 {
+            self.expected = count + if self.now < self.expected_until { self.expected } else { 0 };
+            self.expected_until = self.now + DRAIN_TIME_MAX;
+        }
     }
 
     /// Tells the entry node of the current run who owns `key` (M3).

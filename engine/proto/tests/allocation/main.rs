@@ -117,10 +117,10 @@ impl Ring {
         self.bytes.extend_from_slice(datagram);
     }
 
-    /// Two milliseconds, in more turns than any message needs.
+    /// Two lingers, in more turns than any message needs.
     fn run(&mut self) {
         for _ in 0..20 {
-            self.process.now = self.process.now + Duration::from_micros(100);
+            self.process.now = self.process.now + Duration::from_micros(500);
             let mut bytes = &mut self.bytes[..];
             for (node, arrival, segment_bytes, len) in self.reads.drain(..) {
                 self.process.node = node;

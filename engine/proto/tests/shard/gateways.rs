@@ -75,6 +75,19 @@ fn repacked_lines_never_run_together_and_none_is_empty() {
 }
 
 #[test]
+fn datagrams_of_lines_share_a_send_without_padding() {
+    for (widths, sends_max) in [(20..21, 1), (20..80, 16)] {
+        let mut net = Net::with(1, 1, configure);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let sent: Vec<_> = (0..800).map(|_| vec![b'a'; rng.usize(widths.clone())]).collect();
+        net.inject(0, STATSD, caller(), &sent.join(&b'\n'));
+        net.settle();
+        assert!(net.outside.len() <= sends_max, "{}", net.outside.len());
+        assert!(lines(&mut net).into_iter().map(|(_, line)| line).eq(sent));
+    }
+}
+
+#[test]
 fn a_line_at_the_limit_arrives_whole_and_a_longer_one_is_counted() {
     let mut net = Net::with(2, 1, configure);
     let short = [&net.key(1)[..], b":1|c"].concat();

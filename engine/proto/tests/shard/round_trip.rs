@@ -119,7 +119,7 @@ fn a_batch_is_one_send_with_little_padding() {
         let count = 40_000 / (size + 20);
         net.command(0, &vec![request(0, &key, &payload); count.min(60 * 1000 / size)]);
         assert_eq!(net.carried.len(), 2);
-        assert!(net.carried[0].2 < 40_000 * 5 / 4, "{size}: {:?}", net.carried);
+        assert!(net.carried[0].2 < 40_000 * 6 / 5, "{size}: {:?}", net.carried);
     }
 }
 

@@ -14,7 +14,10 @@ use crate::{
 /// A parcel holds any datagram, whole, in one frame.
 pub(super) const BUFFER_BYTES: usize = Context::BYTES_MAX + HEAD_BYTES + u16::MAX as usize;
 
-/// Room for later datagrams of a batch to be a little fuller than the first.
+/// A body of whole blocks is sealed a step sooner.
+const CIPHER_BLOCK_BYTES: usize = 16;
+
+/// Room for later frames of a batch to be a little larger than the one that set its size.
 const STRIDE_SLACK_BYTES: usize = 32;
 
 /// Where a batch goes.
@@ -83,6 +86,11 @@ impl Batch {
         }
     }
 
+    #[inline(always)]
+    pub fn is_in_context(&self, stamp: u64) -> bool {
+        self.stamp == stamp || !self.has_contexts
+    }
+
     pub fn is_open(&self) -> bool {
         self.bytes.capacity() > 0
     }
@@ -112,12 +120,7 @@ impl Batch {
     /// carry that.
     pub fn next_datagram(&mut self, size: usize, shard: u8) -> bool {
         let used = self.bytes.len() + self.margins.1;
-        // The first datagram sets the size, so that large messages are not padded to the maximum.
-        let stride = match (self.stride, used.max(size) + STRIDE_SLACK_BYTES) {
-            (0, snug) if snug < self.datagram_bytes / 8 * 7 => snug,
-            (0, _) => self.datagram_bytes,
-            (stride, _) => stride,
-        };
+        let stride = if self.stride > 0 { self.stride } else { self.choose_stride(used, size) };
         let segments = used.div_ceil(stride);
         let fits = size <= stride
             && (self.stride > 0 || used <= stride)
@@ -129,6 +132,14 @@ impl Batch {
             self.start_datagram(stride, shard);
         }
         fits
+    }
+
+    /// The first datagram, of `used` bytes, sets the size, since padding costs as much to seal and
+    /// copy as messages do.
+    fn choose_stride(&self, used: usize, next: usize) -> usize {
+        let margins = self.margins.0 + self.margins.1;
+        let body = used.max(next + STRIDE_SLACK_BYTES) - margins;
+        self.datagram_bytes.min(margins + body.next_multiple_of(CIPHER_BLOCK_BYTES))
     }
 
     /// Ends the batch, and returns its bytes and the size of its datagrams.

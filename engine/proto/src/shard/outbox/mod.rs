@@ -23,6 +23,8 @@ pub(super) struct Outbox {
     datagram_bytes: usize,
     batches: Vec<Batch>,
     slots: HashTable<usize>,
+    /// Guesses at peers' slots, by hash, which spare most messages the table.
+    guesses: [u16; 256],
     /// The most recently used comes last, since it is likeliest to be in the cache.
     free: Vec<Vec<u8>>,
     /// Buffers in batches and transmits.
@@ -36,7 +38,10 @@ pub(super) struct Outbox {
     parcels: VecDeque<Parcel>,
     /// Whether the last flush kept lines back.
     lingering: bool,
-    /// A context and a frame, while they are being placed.
+    /// The context that was last written, and its stamp.
+    context: Vec<u8>,
+    context_stamp: u64,
+    /// A context and a frame, while they are being split.
     scratch: Vec<u8>,
     splits: u32,
 }
@@ -48,6 +53,7 @@ impl Outbox {
             datagram_bytes: config.datagram_bytes,
             batches: Vec::new(),
             slots: HashTable::new(),
+            guesses: [0; _],
             free: Vec::new(),
             lent: 0,
             lent_max: config.send_buffers,
@@ -56,6 +62,8 @@ impl Outbox {
             unsealed: Vec::new(),
             parcels: VecDeque::new(),
             lingering: false,
+            context: Vec::new(),
+            context_stamp: 0,
             scratch: Vec::new(),
             splits: 0,
         }
@@ -65,11 +73,23 @@ impl Outbox {
     #[inline(always)]
     pub fn peer_slot(&mut self, peer: &Peer, shard: u8) -> usize {
         let endpoint = Endpoint { session: peer.session, shard };
-        let is_it = |&slot: &usize| matches!(self.batches[slot].to, Destination::Peer(to, _) if to == endpoint);
-        match self.slots.find(hash_endpoint(endpoint), is_it) {
-            Some(&slot) => slot,
-            None => self.add_slot(Destination::Peer(endpoint, peer.data_address())),
+        let guess = usize::from((peer.session.0 as u8).wrapping_add(shard));
+        let slot = usize::from(self.guesses[guess]);
+        if self
+            .batches
+            .get(slot)
+            .is_some_and(|batch| matches!(batch.to, Destination::Peer(to, _) if to == endpoint))
+        {
+            return slot;
         }
+        let slot = self.find_peer_slot(peer, shard);
+        self.guesses[guess] = slot as u16;
+        slot
+    }
+
+    #[inline(never)]
+    fn find_peer_slot(&mut self, peer: &Peer, shard: u8) -> usize {
+        self.slot(Destination::Peer(Endpoint { session: peer.session, shard }, peer.data_address()))
     }
 
     #[inline]
@@ -220,14 +240,11 @@ fn mix(value: u64) -> u64 {
 }
 
 #[inline]
-fn hash_endpoint(endpoint: Endpoint) -> u64 {
-    mix(endpoint.session.0.wrapping_add(endpoint.shard.into()))
-}
-
-#[inline]
 fn hash(to: &Destination) -> u64 {
     match *to {
-        Destination::Peer(endpoint, _) => hash_endpoint(endpoint),
+        Destination::Peer(endpoint, _) => {
+            mix(endpoint.session.0.wrapping_add(endpoint.shard.into()))
+        }
         Destination::Shard(shard) => mix(shard.into()),
         Destination::Plain(Port::Session(slot), _) => mix(u64::from(slot) << 8),
         Destination::Client(remote, _) | Destination::Plain(_, remote) => {
@@ -236,9 +253,9 @@ fn hash(to: &Destination) -> u64 {
     }
 }
 
-/// Quick, and no defence against chosen addresses: use it only for tables that are small.
+/// No defence against chosen addresses, but the table lasts only for one turn.
 #[inline]
-pub(super) fn hash_address(address: SocketAddr) -> u64 {
+fn hash_address(address: SocketAddr) -> u64 {
     let ip = match address {
         SocketAddr::V4(address) => address.ip().to_bits().into(),
         SocketAddr::V6(address) => {

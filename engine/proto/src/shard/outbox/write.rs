@@ -1,6 +1,6 @@
 //! Puts frames, lines and plain datagrams into batches.
 
-use super::{Destination, Outbox};
+use super::{Batch, Destination, Outbox};
 use crate::{
     DropReason,
     limits::shard::{SEGMENTS_MAX, STATSD_DATAGRAM_BYTES, UDP_BYTES_MAX},
@@ -8,7 +8,7 @@ use crate::{
         message::{Leg, Run},
         reassembly::FRAGMENT_HEAD_BYTES,
     },
-    wire::frame::{self, Pieces, kind},
+    wire::frame::{self, Frame, Frames, Pieces, kind},
 };
 
 /// Less room than this is padded rather than given to a fragment.
@@ -25,12 +25,11 @@ impl Outbox {
         frame: Pieces<'_>,
     ) -> Result<(), DropReason> {
         let batch = &self.batches[slot];
-        let in_context = batch.stamp == run.stamp(leg) || !batch.has_contexts;
+        let in_context = batch.is_in_context(run.stamp(leg));
         if (!in_context || batch.bytes.len() + frame.encoded_len() > batch.limit)
             && !self.prepare(slot, run, leg, frame.encoded_len())?
         {
-            frame.encode(&mut self.scratch);
-            return self.split(slot, frame.kind != kind::LINE);
+            return self.split(slot, frame);
         }
         let batch = &mut self.batches[slot];
         frame.encode(&mut batch.bytes);
@@ -39,8 +38,33 @@ impl Outbox {
         Ok(())
     }
 
-    /// Makes room for a frame and writes its context. If the frame must be split instead, this
-    /// returns false and leaves the context in `scratch`.
+    /// Moves the leading `frames` that are `wanted` and fit the current datagram, in one copy.
+    /// Returns how many.
+    #[inline]
+    pub fn push_fitting(
+        &mut self,
+        slot: usize,
+        run: &Run,
+        leg: Leg,
+        frames: &mut Frames<'_>,
+        wanted: impl Fn(Frame<'_>) -> bool,
+    ) -> usize {
+        let batch = &mut self.batches[slot];
+        let room = if batch.is_in_context(run.stamp(leg)) { batch.room() } else { 0 };
+        let fitting = Frames(&frames.0[..room.min(frames.0.len())]).map_while(Result::ok);
+        let (count, bytes) = (fitting.take_while(|&frame| wanted(frame)))
+            .fold((0, 0), |(count, bytes), frame| {
+                (count + 1, bytes + frame::HEAD_BYTES + frame.body.len())
+            });
+        let (moved, rest) = frames.0.split_at(bytes);
+        frames.0 = rest;
+        batch.bytes.extend_from_slice(moved);
+        batch.messages += count;
+        batch.urgent |= count > 0;
+        count
+    }
+
+    /// Makes room for a frame and writes its context, or returns false if it must be split.
     #[inline(never)]
     fn prepare(
         &mut self,
@@ -50,11 +74,13 @@ impl Outbox {
         frame_bytes: usize,
     ) -> Result<bool, DropReason> {
         let batch = &self.batches[slot];
-        self.scratch.clear();
-        if batch.has_contexts {
-            run.outgoing(leg).encode(&mut self.scratch);
+        if batch.has_contexts && self.context_stamp != run.stamp(leg) {
+            self.context_stamp = run.stamp(leg);
+            self.context.clear();
+            run.outgoing(leg).encode(&mut self.context);
         }
-        let needed = self.scratch.len() + frame_bytes;
+        let context_bytes = if batch.has_contexts { self.context.len() } else { 0 };
+        let needed = context_bytes + frame_bytes;
         let size = batch.alone(needed);
         if size > batch.datagram_bytes && matches!(batch.to, Destination::Peer(..)) {
             return Ok(false);
@@ -63,7 +89,7 @@ impl Outbox {
             self.make_room(slot, size)?;
         }
         let batch = &mut self.batches[slot];
-        batch.bytes.extend_from_slice(&self.scratch);
+        batch.bytes.extend_from_slice(&self.context[..context_bytes]);
         batch.stamp = run.stamp(leg);
         Ok(true)
     }
@@ -79,8 +105,11 @@ impl Outbox {
         Ok(())
     }
 
-    /// Spreads `scratch` over as many datagrams as it takes.
-    fn split(&mut self, slot: usize, urgent: bool) -> Result<(), DropReason> {
+    /// Spreads the last context and `frame` over as many datagrams as it takes.
+    #[cold]
+    fn split(&mut self, slot: usize, frame: Pieces<'_>) -> Result<(), DropReason> {
+        self.scratch.clone_from(&self.context);
+        frame.encode(&mut self.scratch);
         self.splits = self.splits.wrapping_add(1);
         let (number, total) = (self.splits.to_le_bytes(), self.scratch.len());
         let mut offset = 0;
@@ -94,26 +123,44 @@ impl Outbox {
             let (total, at) = ((total as u16).to_le_bytes(), (offset as u16).to_le_bytes());
             frame::put(&mut batch.bytes, kind::FRAGMENT, 0, &[&number, &total, &at, piece]);
             batch.stamp = 0;
-            batch.urgent |= urgent;
+            batch.urgent |= frame.kind != kind::LINE;
             offset += piece.len();
         }
         self.batches[slot].messages += 1;
         Ok(())
     }
 
-    /// Appends a StatsD line. Padding would be empty lines, so each datagram is a send of its own.
+    /// Appends a StatsD line.
     #[inline(always)]
     pub fn push_line(&mut self, slot: usize, line: &[u8]) -> Result<(), DropReason> {
         let mut batch = &mut self.batches[slot];
         if line.len() < batch.room() {
             batch.bytes.push(b'\n');
         } else {
-            batch = self.renew(slot)?;
-            batch.limit = STATSD_DATAGRAM_BYTES;
+            batch = self.start_lines(slot, line.len())?;
         }
         batch.bytes.extend_from_slice(line);
         batch.messages += 1;
         Ok(())
+    }
+
+    /// Starts a datagram of lines. Padding would be empty lines, so a send goes on only while its
+    /// datagrams come out at the size of the first, and then for one more.
+    #[inline(never)]
+    fn start_lines(&mut self, slot: usize, line_bytes: usize) -> Result<&mut Batch, DropReason> {
+        let batch = &mut self.batches[slot];
+        let used = batch.bytes.len();
+        let stride = if batch.stride == 0 { used } else { batch.stride };
+        if (line_bytes..=STATSD_DATAGRAM_BYTES).contains(&stride)
+            && used.is_multiple_of(stride)
+            && used + stride <= UDP_BYTES_MAX.min(SEGMENTS_MAX * stride)
+        {
+            (batch.stride, batch.limit) = (stride, used + stride);
+            return Ok(&mut self.batches[slot]);
+        }
+        let batch = self.renew(slot)?;
+        batch.limit = STATSD_DATAGRAM_BYTES;
+        Ok(batch)
     }
 
     /// Appends a datagram, which must not be empty. It shares a send with others of its size.

@@ -1,0 +1,85 @@
+//! A snapshot's ranges, in the form that is quickest to test a key against.
+
+use crate::{Epoch, Id, Range, Snapshot, Time};
+
+/// The epoch of a key, and when that lease ends.
+pub(super) type Lease = (Epoch, Time);
+
+/// The keys of a range. A key's ID has only 128 bits, so two words decide.
+#[derive(Clone, Copy)]
+struct Span {
+    first: u128,
+    /// The last key, counted from the first.
+    reach: u128,
+}
+
+impl Span {
+    /// `None` if the range lies between two keys.
+    fn new(range: Range) -> Option<Span> {
+        let first = (range.start + Id::from_parts(0, u32::MAX)).upper();
+        let reach = match range.is_whole() {
+            true => u128::MAX,
+            false => range.last().upper().wrapping_sub(first),
+        };
+        range.contains(Id::from_parts(first, 0)).then_some(Span { first, reach })
+    }
+
+    #[inline(always)]
+    fn contains(self, key: Id) -> bool {
+        key.upper().wrapping_sub(self.first) <= self.reach
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Territory {
+    served: Vec<(Span, Lease)>,
+    /// All that is served or held.
+    spans: Vec<Span>,
+}
+
+impl Territory {
+    pub fn follow(&mut self, snapshot: &Snapshot) {
+        let Snapshot { served, held, .. } = snapshot;
+        self.served.clear();
+        self.served
+            .extend(served.iter().filter_map(|s| Some((Span::new(s.range)?, (s.epoch, s.until)))));
+        let extra =
+            served.iter().map(|s| s.range).filter(|&s| !held.iter().any(|held| held.covers(s)));
+        self.spans.clear();
+        self.spans.extend(held.iter().copied().chain(extra).filter_map(Span::new));
+    }
+
+    /// The lease on `key`, which may have ended.
+    #[inline(always)]
+    pub fn lease(&self, key: Id) -> Option<Lease> {
+        self.served.iter().find(|(span, _)| span.contains(key)).map(|&(_, lease)| lease)
+    }
+
+    /// Whether `key` is served or held. No branch depends on the answer.
+    #[inline(always)]
+    pub fn contains(&self, key: Id) -> bool {
+        match self.spans[..] {
+            [only] => only.contains(key),
+            ref spans => spans.iter().fold(false, |found, span| found | span.contains(key)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_span_holds_exactly_the_keys_of_its_range() {
+        let uppers = [0, 1, 2, 1 << 127, u128::MAX - 1, u128::MAX];
+        let ends = || {
+            uppers.iter().flat_map(|&upper| [0, 1, u32::MAX].map(|low| Id::from_parts(upper, low)))
+        };
+        for range in ends().flat_map(|start| ends().map(move |end| Range::new(start, end))) {
+            for key in uppers.map(|upper| Id::from_parts(upper, 0)) {
+                let found = Span::new(range).is_some_and(|span| span.contains(key));
+                assert_eq!(found, range.contains(key), "{} {} {key}", range.start, range.end);
+            }
+        }
+    }
+}
