@@ -303,7 +303,11 @@ impl Net {
         for _ in 0..lookups {
             let (key, mut at, limit) = (Id::random(&mut self.rng), self.pick(), total + 32);
             while let Some(Hop::Owner(next) | Hop::Nearer(next)) = routes[&at].next_hop(key) {
-                at = self.ring[&routes[&at].peers()[next].id];
+                let next = routes[&at].peers()[next];
+                at = *self
+                    .ring
+                    .get(&next.id)
+                    .unwrap_or_else(|| panic!("host {at} still has {next:?}"));
                 total += 1;
                 assert!(total < limit, "{key:?} goes round in circles");
             }

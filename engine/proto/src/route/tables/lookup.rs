@@ -18,6 +18,8 @@ const CANDIDATES_A_SIDE: usize = 2;
 pub(super) enum Goal {
     /// A node to copy entries from.
     Source,
+    /// A node to compare digests with.
+    Partner,
     /// The finger for this bit.
     Finger(u32),
     /// This node's own place in a rotated ring.
@@ -58,6 +60,7 @@ impl Tables {
         let Some(next) = next.filter(|_| lookup.asked.len() < LOOKUP_STEPS_MAX) else {
             return match (goal, best) {
                 (Goal::Source, Some(source)) => self.found_source(ring, target, source),
+                (Goal::Partner, Some(partner)) => self.compare_with(ring, partner),
                 (Goal::Finger(bit), Some(finger)) => self.set_finger(ring, bit, finger),
                 _ => {}
             };
@@ -65,7 +68,7 @@ impl Tables {
         lookup.asked.push(next);
         let me = self.me.as_ref().map(|me| me.peer);
         let (count, neighbour) = match goal {
-            Goal::Source | Goal::Finger(_) => (CANDIDATES_A_SIDE, None),
+            Goal::Source | Goal::Partner | Goal::Finger(_) => (CANDIDATES_A_SIDE, None),
             Goal::Place => (LEAVES_A_SIDE, me),
             Goal::Neighbour(count) => (count, me),
         };
@@ -87,13 +90,14 @@ impl Tables {
                 match goal {
                     Goal::Neighbour(_) => return self.renew_leaves(lookup.ring, asked, &peers),
                     Goal::Place => self.add_leaves(lookup.ring, &peers),
-                    Goal::Source | Goal::Finger(_) => {}
+                    Goal::Source | Goal::Partner | Goal::Finger(_) => {}
                 }
                 lookup.best = Some(asked);
                 lookup.candidates.extend(peers);
             }
             (_, Goal::Neighbour(_)) => return self.bury(asked),
-            _ => self.drop_contact(asked),
+            // If it was only unlucky, repair brings it back.
+            _ => self.lose_sight_of(asked),
         }
         self.step_lookup(lookup);
     }

@@ -5,7 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Tables, probe::Silence};
+use super::{Tables, lookup::Goal, probe::Silence};
 use crate::{
     Contact, Peer, Time,
     limits::route::{
@@ -25,6 +25,10 @@ const CUT_BITS: u32 = 4;
 const BUCKET_ENTRIES_MAX: usize = 32;
 /// Differing parts followed up from one message, so that very unlike tables cause no burst.
 const FOLLOWED_MAX: usize = 8;
+/// For how many comparisons a node remembers that it met a narrower region than its own.
+const WIDE_ROUNDS: u32 = 20;
+/// The golden ratio, whose multiples cover a region evenly.
+const SWEEP_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Debug)]
 pub(super) struct Repair {
@@ -32,11 +36,21 @@ pub(super) struct Repair {
     interval: Duration,
     /// Whom to compare with next, in place of a random member.
     pub partner: Option<Peer>,
+    /// Until then, this node's regions count as wider than its neighbours'.
+    wide_until: Time,
+    /// How far into the region the last partner was looked for, in 2^64ths.
+    sweep: u64,
 }
 
 impl Repair {
     pub fn new() -> Repair {
-        Repair { due: Time::NEVER, interval: REPAIR_INTERVAL_MIN, partner: None }
+        Repair {
+            due: Time::NEVER,
+            interval: REPAIR_INTERVAL_MIN,
+            partner: None,
+            wide_until: Time::ZERO,
+            sweep: 0,
+        }
     }
 }
 
@@ -68,7 +82,9 @@ impl Tables {
         if self.now < self.repair.due {
             return self.repair.due;
         }
-        let longer = (2 * self.repair.interval).clamp(self.repair_floor(), REPAIR_INTERVAL_MAX);
+        let is_wide = self.now < self.repair.wide_until;
+        let longest = if is_wide { REPAIR_INTERVAL_WIDE } else { REPAIR_INTERVAL_MAX };
+        let longer = (2 * self.repair.interval).min(longest).max(self.repair_floor());
         self.repair.interval = longer;
         self.repair.due = self.now + longer.mul_f64(1.0 - 0.1 * self.rng.f64());
         // In case the last review's probes were all lost, or its suspects have died since.
@@ -82,17 +98,25 @@ impl Tables {
             let ring = self.store.rings().find(|&ring| self.store.ring_covers(ring, partner.id))?;
             Some((ring, partner))
         });
-        if let Some((ring, partner)) = chosen.or_else(|| self.random_member())
-            && self.may_repair(ring)
-        {
-            self.send_digests(partner.contact(), self.store.scope(ring), 0);
+        // The base ring matters most: its entries name owners.
+        let ring = if self.rng.bool() { 0 } else { self.rng.u8(self.store.rings()) };
+        if is_wide && chosen.is_none() && self.may_repair(ring) {
+            // The table may know nobody, or only the dead, in a part from which no events come.
+            self.repair.sweep = self.repair.sweep.wrapping_add(SWEEP_STEP);
+            self.look_up(ring, self.store.scope(ring).region.at(self.repair.sweep), Goal::Partner);
+        } else if let Some((ring, partner)) = chosen.or_else(|| self.random_member(ring)) {
+            self.compare_with(ring, partner);
         }
         self.repair.due
     }
 
-    fn random_member(&mut self) -> Option<(u8, Peer)> {
-        // The base ring matters most: its entries name owners.
-        let ring = if self.rng.bool() { 0 } else { self.rng.u8(self.store.rings()) };
+    pub(super) fn compare_with(&mut self, ring: u8, partner: Peer) {
+        if self.may_repair(ring) {
+            self.send_digests(partner.contact(), self.store.scope(ring), 0);
+        }
+    }
+
+    fn random_member(&mut self, ring: u8) -> Option<(u8, Peer)> {
         let point = self.store.scope(ring).region.at(self.rng.u64(..));
         let mut peers = self.store.round_from(ring, point).map(|(_, entry)| entry.peer);
         Some((ring, peers.find(|peer| peer.id != self.my_id())?))
@@ -123,7 +147,9 @@ impl Tables {
         }
         if bits == 0 && scope != own {
             // No events come from the part of this node's region that its neighbours leave out.
-            self.repair_within(self.repair_floor().max(REPAIR_INTERVAL_WIDE));
+            let interval = self.repair_floor().max(REPAIR_INTERVAL_WIDE);
+            self.repair.wide_until = self.now + WIDE_ROUNDS * interval;
+            self.repair_within(interval);
         }
         let mine = self.store.digests(scope, bits);
         let mut differing: Vec<usize> =

@@ -129,15 +129,20 @@ impl Tables {
     }
 
     pub(super) fn handle_wave(&mut self, wave: &Wave) {
+        let mut is_news = false;
         for event in wave.events.iter() {
             if self.learn(event).is_some() {
                 self.size.count(event);
+                is_news = true;
             }
+        }
+        // Only news, or waves could circle among newcomers.
+        if is_news {
+            self.pass_to_newcomers(wave);
         }
         if self.store.rings().contains(&wave.ring) && self.lane(wave.ring).tree.turn != wave.turn {
             self.count_wave(wave);
             self.pass_collected_on(wave.ring);
-            self.pass_to_newcomers(wave);
         }
     }
 
