@@ -1,0 +1,8 @@
+//! Checks of the fence layer alone: every schedule at small size, and random ones at larger size.
+//!
+//! With `--features weaken` they also show that they notice a broken rule.
+
+mod cluster;
+mod random;
+mod scenarios;
+mod search;
