@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ringway_proto::{
-    Member, Route,
+    Member, Peer, Route,
     route::{Hop, Routes},
 };
 
@@ -22,7 +22,7 @@ pub struct View {
     pub routes: Arc<Routes>,
 }
 
-/// Checks the nodes of one ring. No table may list a member wrongly, and a lookup from anywhere
+/// Checks the nodes of one ring. No table may hold a wrong or dead entry, and a lookup from anywhere
 /// must reach the owner. If `one_table`, each lists every member and lookups take one hop.
 pub fn check(ring: &[View], one_table: bool) -> Result<(), Breach> {
     let fail =
@@ -40,6 +40,10 @@ pub fn check(ring: &[View], one_table: bool) -> Result<(), Breach> {
             let truth =
                 ring.iter().map(|other| other.truth).find(|truth| truth.peer.id == wrong.peer.id);
             return fail(view, format!("lists {wrong:?}, but the truth is {truth:?}"));
+        }
+        let is_live = |peer: &&Peer| ring.iter().any(|other| other.truth.peer == **peer);
+        if let Some(dead) = view.routes.peers().iter().find(|peer| !is_live(peer)) {
+            return fail(view, format!("still routes by {dead:?}, which is gone"));
         }
         if one_table && view.members.len() != ring.len() {
             return fail(view, format!("lists {} members of {}", view.members.len(), ring.len()));
@@ -86,6 +90,11 @@ mod tests {
         };
         assert!(!spoiled(&|_| {}, true));
         assert!(spoiled(&|view| view.members.truncate(2), true));
+        let (routes, dead) = (|| truth.iter().map(Member::route), ring(4)[3].peer);
+        assert!(spoiled(
+            &|view| view.routes = Arc::new(Routes::new(view.truth.peer, routes(), [dead])),
+            false
+        ));
         assert!(!spoiled(&|view| view.members.truncate(2), false));
         assert!(spoiled(&|view| view.members[1].peer.session.0 += 9, false));
         assert!(spoiled(

@@ -85,8 +85,11 @@ pub(super) struct Plan {
     pub graceful: bool,
     /// Each run draws from only some kinds, so that each kind sometimes comes thick and fast.
     pub faults: Vec<Fault>,
-    /// The time from the start to the first storm. Seats take about eight seconds to grow to five.
-    pub warm_up: Duration,
+    /// Every one of the first nodes has `--init`, as when all share one configuration.
+    pub all_init: bool,
+    /// The time from the founding to the first storm; seats take about eight seconds to grow to
+    /// five. With none, the storm does not even wait for the founding.
+    pub warm_up: Option<Duration>,
     /// How many storms, with a calm after each.
     pub storms: u32,
     /// How long each lasts.
@@ -132,7 +135,8 @@ impl Plan {
             tight_tables,
             graceful,
             faults,
-            warm_up: Duration::from_millis(rng.u64(..9000)),
+            all_init: rng.u8(..8) == 0,
+            warm_up: (graceful || rng.u8(..8) > 0).then(|| Duration::from_millis(rng.u64(..9000))),
             storms: if rng.u8(..10) == 0 { 2 } else { 1 },
             storm_length: Duration::from_millis(rng.u64(2000..10_000)),
             fault_interval: Duration::from_millis(rng.u64(300..1500)),
@@ -156,6 +160,9 @@ impl fmt::Display for Plan {
         let Settings { consistency, shards_max, datagram_bytes, tables, .. } = &self.settings;
         write!(f, "{} nodes, {consistency:?}, up to {shards_max} shards, ", self.nodes)?;
         write!(f, "datagrams of {datagram_bytes} bytes, {:?}", self.faults)?;
+        if self.all_init {
+            write!(f, ", all with --init")?;
+        }
         if self.graceful {
             write!(f, ", graceful")?;
         }

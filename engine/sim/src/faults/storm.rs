@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::plan::{Fault, Plan};
 use crate::{
     HostId, Network, Violation, World,
+    check::Breach,
     world::{Agenda, Clock, Handler, Load},
 };
 
@@ -49,15 +50,26 @@ impl<'a> Storm<'a> {
         for _ in 0..plan.nodes {
             let host = world.add_host();
             world[host].behind_nat = world.chance(0.03);
+            if plan.all_init {
+                world[host].config.init = Some(plan.settings.consistency);
+            }
             world.start(host);
             let gap = world.up_to(spread);
             world.run_for(gap)?;
         }
-        let anchor = world.rng().usize(..plan.nodes);
-        world.run_until(Duration::from_secs(30), "the first nodes are ready", |world| {
-            world.is_ready(0) && world.is_ready(anchor)
-        })?;
-        world.run_for(plan.warm_up)?;
+        let mut anchor = 0;
+        if let Some(warm_up) = plan.warm_up {
+            anchor = world.rng().usize(..plan.nodes);
+            world.run_until(Duration::from_secs(30), "the first nodes are ready", |world| {
+                world.is_ready(0) && world.is_ready(anchor)
+            })?;
+            world.run_for(warm_up)?;
+            let founded = |host| world.status(host).cluster;
+            if world.hosts().filter_map(founded).any(|cluster| Some(cluster) != founded(0)) {
+                let detail = "nodes that reach each other founded separate clusters".into();
+                return Err(world.violation(Breach::new("coverage", detail)));
+            }
+        }
         let (rotated_at, steps) = (Duration::ZERO, Agenda::new());
         Ok(Storm { plan, anchor, cloned: false, faults: 0, key_step: 0, rotated_at, steps })
     }
