@@ -65,7 +65,7 @@ fn offloads() -> io::Result<[Check; 3]> {
     let now = clock::now();
     reactor.wake_by(now, now + Duration::from_secs(1))?;
     reactor.exchange(
-        [Outgoing { slot: 0, to, source: None, segment: 1000, bytes, messages: 3 }],
+        [Outgoing { segment: 1000, ..Outgoing::single(0, to, bytes) }],
         true,
     )?;
     let gro = reactor.take().is_some_and(|incoming| incoming.count() > 1);

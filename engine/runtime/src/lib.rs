@@ -1,6 +1,9 @@
 //! Delivers each message to the one node that owns its key.
 #![warn(missing_docs)]
 
+#[cfg(test)]
+extern crate self as ringway;
+
 mod builder;
 mod client;
 mod control;
@@ -20,6 +23,8 @@ mod resolver;
 mod settings;
 mod start;
 mod store;
+#[cfg(test)]
+mod tests;
 mod timer;
 mod worker;
 

@@ -35,11 +35,8 @@ use crate::{
     settings::Settings,
     store::Store,
     timer,
-    worker::{Plan, Wiring, Workers},
+    worker::{Plan, SHARD_BYTE, Wiring, Workers},
 };
-
-/// The byte of a peer's or a client's datagram that names its shard.
-const SHARD_BYTE: usize = 1;
 
 pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
     let settings = Settings::check(&builder)?;

@@ -21,7 +21,7 @@ use socket2::SockRef;
 use super::calls::{Caller, Calls};
 use crate::{
     ClientOptions, ClusterId, Failure, Id, Keyring, RequestError,
-    io::{clock, socket},
+    io::{clock, hop_limit, socket},
     keys::random,
     limits::{GREETING_INTERVAL, QUIET_TIME, SOCKET_BUFFER_BYTES, UDP_BYTES_MAX},
     timer,
@@ -195,6 +195,14 @@ impl Link {
         shard: u8,
         commands: impl IntoIterator<Item = Command<'a>>,
     ) -> Result<(), RequestError> {
+        if !self.address.ip().is_loopback() {
+            // As between nodes, this keeps a network card from joining different shards' datagrams.
+            let socket = SockRef::from(&self.socket);
+            _ = match self.address {
+                SocketAddr::V4(_) => socket.set_ttl_v4(hop_limit(shard)),
+                SocketAddr::V6(_) => socket.set_unicast_hops_v6(hop_limit(shard)),
+            };
+        }
         let State { seal, datagram, .. } = state;
         datagram.clear();
         datagram.resize(if seal.is_some() { HEADER_BYTES } else { 0 }, 0);

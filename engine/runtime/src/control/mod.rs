@@ -221,8 +221,7 @@ impl Control {
         let outgoing = self.transmits.iter().map(|Transmit { to, datagram, .. }| {
             let asked = self.askers.iter().find(|(from, _)| from == to).map(|&(_, local)| local);
             let usual = self.source.filter(|source| source.is_ipv4() == to.is_ipv4());
-            let (source, segment) = (asked.or(usual), datagram.len());
-            Outgoing { slot: 0, to: *to, source, segment, bytes: datagram, messages: 1 }
+            Outgoing { source: asked.or(usual), ..Outgoing::single(0, *to, datagram) }
         });
         self.reactor.exchange(outgoing, sleep)?;
         control_bell.sleeper.awake();

@@ -2,12 +2,12 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
-use super::{Incoming, Outgoing};
+use super::{Incoming, Outgoing, hop_limit};
 
 /// Room for a `sockaddr_in6`, rounded up so that what follows is aligned.
 pub(super) const NAME_BYTES: usize = 32;
-/// Room for a segment size and a packet's local address.
-pub(super) const CONTROL_BYTES: usize = 80;
+/// Room for a segment size, a packet's local address and a hop limit.
+pub(super) const CONTROL_BYTES: usize = 96;
 
 const WORD: usize = size_of::<usize>();
 /// A control message starts with its length, level and type.
@@ -65,6 +65,13 @@ pub(super) fn write_control(outgoing: &Outgoing<'_>, control: &mut [u8; CONTROL_
     };
     if outgoing.bytes.len() > outgoing.segment {
         append(libc::SOL_UDP, libc::UDP_SEGMENT, 2, 0, &(outgoing.segment as u16).to_ne_bytes());
+    }
+    if outgoing.lane > 0 {
+        let (level, kind) = match outgoing.to {
+            SocketAddr::V4(_) => (libc::SOL_IP, libc::IP_TTL),
+            SocketAddr::V6(_) => (libc::SOL_IPV6, libc::IPV6_HOPLIMIT),
+        };
+        append(level, kind, 4, 0, &hop_limit(outgoing.lane).to_ne_bytes());
     }
     // The interface index stays 0, since it would override the address.
     match outgoing.source {

@@ -66,11 +66,19 @@ pub(crate) struct Outgoing<'a> {
     /// The length of each datagram but the last.
     pub segment: usize,
     pub bytes: &'a [u8],
+    /// Receive offload never joins datagrams of different lanes, since each has its own hop limit.
+    /// Joined datagrams all go to one socket, so those for different shards must stay apart.
+    pub lane: u8,
     /// How many drops to count if they cannot be sent.
     pub messages: usize,
 }
 
 impl<'a> Outgoing<'a> {
+    /// One datagram that holds one message.
+    pub(crate) fn single(slot: usize, to: SocketAddr, bytes: &'a [u8]) -> Outgoing<'a> {
+        Outgoing { slot, to, source: None, segment: bytes.len(), bytes, lane: 0, messages: 1 }
+    }
+
     #[inline]
     fn count(&self) -> usize {
         segments(self.bytes.len(), self.segment)
@@ -86,6 +94,11 @@ impl<'a> Outgoing<'a> {
             ..self
         })
     }
+}
+
+/// The hop limit of a lane above 0. Lane 0 has the system's, which is almost always 64.
+pub(crate) fn hop_limit(lane: u8) -> u32 {
+    128 + u32::from(lane % 128)
 }
 
 #[inline]

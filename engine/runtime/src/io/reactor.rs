@@ -84,7 +84,7 @@ impl Reactor {
         let to = socket.local_addr()?;
         reactor.add(0, Arc::new(socket.into()), false)?;
         let mut probe =
-            Some(Outgoing { slot: 0, to, source: None, segment: 1, bytes: b"?", messages: 1 });
+            Some(Outgoing::single(0, to, b"?"));
         let deadline = clock::now() + Duration::from_secs(1);
         while reactor.take().is_none() {
             let now = clock::now();

@@ -15,7 +15,7 @@ use ringway_proto::{
 
 use self::{host::Process, ports::Ports};
 pub(crate) use self::{
-    ports::Wiring,
+    ports::{SHARD_BYTE, Wiring},
     spawn::{Plan, Workers, on_shard_thread},
 };
 use crate::{

@@ -13,6 +13,9 @@ use crate::{
     limits::GATEWAYS_MAX,
 };
 
+/// The byte of a peer's or a client's datagram that names its shard.
+pub(crate) const SHARD_BYTE: usize = 1;
+
 const GATEWAYS: usize = 3;
 const SESSIONS: usize = GATEWAYS + GATEWAYS_MAX;
 
@@ -128,6 +131,7 @@ impl Ports {
             source: transmit.local,
             segment: transmit.segment_bytes,
             bytes: &transmit.bytes,
+            lane: if transmit.port == Port::Data { transmit.bytes[SHARD_BYTE] } else { 0 },
             messages: transmit.messages,
         });
         self.reactor.exchange(outgoing, sleep)

@@ -1,0 +1,6 @@
+//! Tests of whole nodes that need to inject faults or count allocations.
+
+mod allocation;
+mod kernel;
+#[path = "../../tests/node/support.rs"]
+mod support;

@@ -1,0 +1,89 @@
+//! Real nodes on loopback.
+
+use std::{
+    net::Ipv4Addr,
+    ops::Deref,
+    thread,
+    time::{Duration, Instant},
+};
+
+use ringway::{Builder, Keyring, Node, Pinning};
+use tempfile::TempDir;
+
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const ANY_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
+
+pub fn keys() -> Keyring {
+    Keyring::new([7; 32])
+}
+
+/// One shard on free ports, with an echo handler.
+pub fn builder(name: &str) -> Builder {
+    let builder = Node::builder().name(name).keys(keys()).listen(ANY_PORT).client(ANY_PORT);
+    builder.shards(1).pinning(Pinning::Off).echo()
+}
+
+/// A node with a directory of its own, which crashes when dropped since that is quicker.
+pub struct TestNode {
+    pub node: Node,
+    pub directory: TempDir,
+}
+
+impl TestNode {
+    pub fn start(builder: Builder) -> TestNode {
+        let directory = tempfile::tempdir().unwrap();
+        TestNode { node: builder.data_dir(directory.path()).start().unwrap(), directory }
+    }
+}
+
+impl Deref for TestNode {
+    type Target = Node;
+    fn deref(&self) -> &Node {
+        &self.node
+    }
+}
+
+impl Drop for TestNode {
+    fn drop(&mut self) {
+        self.node.abort();
+    }
+}
+
+/// The first founds a cluster and the others join it. Returns once their ranges have settled.
+pub fn cluster<const N: usize>(builders: [Builder; N]) -> [TestNode; N] {
+    let mut seed = None;
+    let nodes = builders.map(|builder| {
+        let node = TestNode::start(match seed {
+            None => builder.init(true),
+            Some(seed) => builder.join(seed),
+        });
+        seed.get_or_insert(node.addresses().advertised);
+        node.wait_ready(PATIENCE).unwrap();
+        node
+    });
+    settle(&nodes.each_ref().map(|node| &node.node));
+    nodes
+}
+
+/// Waits until the nodes agree that they are the members, and serve the whole ring in fair shares.
+pub fn settle(nodes: &[&Node]) {
+    eventually("the ring settles", || {
+        let members = nodes[0].members().unwrap();
+        let share = |node: &&Node| -> f64 {
+            node.status().unwrap().ranges.iter().map(|(range, _)| range.share()).sum()
+        };
+        members.len() == nodes.len()
+            && nodes.iter().all(|node| node.members().unwrap() == members)
+            && nodes.iter().all(|node| share(node) * nodes.len() as f64 <= 1.11)
+            && (nodes.iter().map(share).sum::<f64>() - 1.0).abs() < 1e-9
+    });
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "waited in vain until {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
