@@ -64,10 +64,7 @@ fn offloads() -> io::Result<[Check; 3]> {
     let (to, bytes) = (group.address, &[0; 3000]);
     let now = clock::now();
     reactor.wake_by(now, now + Duration::from_secs(1))?;
-    reactor.exchange(
-        [Outgoing { segment: 1000, ..Outgoing::single(0, to, bytes) }],
-        true,
-    )?;
+    reactor.exchange([Outgoing { segment: 1000, ..Outgoing::single(0, to, bytes) }], true)?;
     let gro = reactor.take().is_some_and(|incoming| incoming.count() > 1);
     let gso = group.has_gso() && reactor.tally().gso_failures == 0;
     let offload = |name, works: bool| {

@@ -83,8 +83,7 @@ impl Reactor {
         let Ok(socket) = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)) else { return Ok(reactor) };
         let to = socket.local_addr()?;
         reactor.add(0, Arc::new(socket.into()), false)?;
-        let mut probe =
-            Some(Outgoing::single(0, to, b"?"));
+        let mut probe = Some(Outgoing::single(0, to, b"?"));
         let deadline = clock::now() + Duration::from_secs(1);
         while reactor.take().is_none() {
             let now = clock::now();

@@ -57,7 +57,8 @@ fn an_error_at_each_step_of_a_write_is_reported_and_leaves_one_whole_state() {
             inject(syscall, None, Fault::Fail(Errno::EROFS));
             store.sync_state(b"newer")
         };
-        let message = thread::scope(|scope| scope.spawn(write).join().unwrap()).unwrap_err().to_string();
+        let message =
+            thread::scope(|scope| scope.spawn(write).join().unwrap()).unwrap_err().to_string();
         assert!(message.starts_with("cannot save the node's state in"), "{message}");
         assert!(message.contains("Read-only file system"), "{message}");
         assert_eq!(store.state().unwrap().as_deref(), Some(expected));
@@ -74,7 +75,8 @@ fn a_directory_that_cannot_be_written_is_refused_at_the_start() {
     let directory = tempdir().unwrap();
     fs::set_permissions(directory.path(), PermissionsExt::from_mode(0o500)).unwrap();
     let message = Store::open(directory.path()).err().unwrap().to_string();
-    let expected = format!("cannot use the data directory {:?}: Permission denied", directory.path());
+    let expected =
+        format!("cannot use the data directory {:?}: Permission denied", directory.path());
     assert!(message.starts_with(&expected), "{message}");
 }
 

@@ -46,7 +46,8 @@ fn once_warm_no_shard_allocates_on_any_path_or_back_end() {
     static WASTEFUL: AtomicBool = AtomicBool::new(false);
     let sink = UdpSocket::bind(ANY_PORT).unwrap();
     let nodes = cluster([(0, Io::Uring), (2, Io::Mio)].map(|(first, io)| {
-        let builder = builder(&io.to_string()).io(io).shards(2).forward_to(sink.local_addr().unwrap());
+        let builder =
+            builder(&io.to_string()).io(io).shards(2).forward_to(sink.local_addr().unwrap());
         builder.gateway(Gateway::Statsd(ANY_PORT.into())).handler(move |shard| {
             move |message: Message<'_>| {
                 std::hint::black_box(WASTEFUL.load(Ordering::Relaxed).then(|| Box::new(1)));

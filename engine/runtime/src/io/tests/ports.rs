@@ -84,7 +84,11 @@ fn a_small_buffer_is_reported_and_what_overflows_it_is_counted_to_the_last() {
 fn a_host_without_ipv6_listens_on_ipv4() {
     let run = || {
         assert!(socket::wildcard().is_ipv6());
-        inject(libc::SYS_socket, Some((0, libc::AF_INET6 as u32)), Fault::Fail(Errno::EAFNOSUPPORT));
+        inject(
+            libc::SYS_socket,
+            Some((0, libc::AF_INET6 as u32)),
+            Fault::Fail(Errno::EAFNOSUPPORT),
+        );
         assert_eq!(socket::wildcard(), Ipv4Addr::UNSPECIFIED);
     };
     thread::spawn(run).join().unwrap();

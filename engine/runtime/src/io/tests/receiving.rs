@@ -31,7 +31,9 @@ fn an_empty_datagram_and_the_largest_arrive_and_reading_goes_on(backend: Backend
     }
 }
 
-fn a_burst_that_empties_the_buffer_pool_arrives_in_order_and_the_loop_sleeps_again(backend: Backend) {
+fn a_burst_that_empties_the_buffer_pool_arrives_in_order_and_the_loop_sleeps_again(
+    backend: Backend,
+) {
     let mut bench = Bench::new(backend);
     let burst = numbered(3 * RECEIVE_BATCH + 5);
     for _ in 0..2 {

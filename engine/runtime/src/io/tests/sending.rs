@@ -69,7 +69,10 @@ fn send_two_under(errno: Errno) -> (Vec<Vec<u8>>, u64) {
     let run = move || {
         let mut bench = Bench::new(mio);
         inject(libc::SYS_sendmmsg, Some((2, 2)), Fault::Fail(errno));
-        bench.reactor.exchange([bench.to_peer(b"aabbc", 2), bench.to_peer(b"d", 1)], false).unwrap();
+        bench
+            .reactor
+            .exchange([bench.to_peer(b"aabbc", 2), bench.to_peer(b"d", 1)], false)
+            .unwrap();
         let mut arrived = bench.peer_gets(4);
         arrived.sort();
         (arrived, bench.reactor.tally().gso_failures)
@@ -127,7 +130,8 @@ fn a_reply_leaves_from_the_address_that_was_asked(backend: Backend) {
         let mut reactor = backend(bell());
         reactor.add(0, group.sockets[0].clone(), true).unwrap();
         reactor.exchange([], true).unwrap();
-        let (from, source) = reactor.take().map(|incoming| (incoming.from, incoming.local)).unwrap();
+        let (from, source) =
+            reactor.take().map(|incoming| (incoming.from, incoming.local)).unwrap();
         assert_eq!(from, asker.local_addr().unwrap(), "an IPv4 sender is not shown as mapped");
         let reply = Outgoing { source, segment: 1, lane: 1, ..Outgoing::single(0, from, b"!!") };
         reactor.exchange([reply], false).unwrap();
