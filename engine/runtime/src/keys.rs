@@ -12,7 +12,11 @@ pub fn read_keys(path: impl AsRef<Path>) -> Result<Keyring, Error> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(KEY_FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::setting("key-file", format!("cannot read {path:?}: {error}")))?;
+        .map_err(|error| match Keyring::parse(path.as_os_str().as_encoded_bytes()) {
+            // Repeating it would put the key into a log.
+            Ok(_) => Error::setting("key-file", "this is a key, not a path; put it in a file"),
+            Err(_) => Error::setting("key-file", format!("cannot read {path:?}: {error}")),
+        })?;
     Keyring::parse(bytes).map_err(|error| Error::setting("key-file", format!("{path:?}: {error}")))
 }
 

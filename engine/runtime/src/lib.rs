@@ -1,4 +1,48 @@
 //! Delivers each message to the one node that owns its key.
+//!
+//! Nodes form a ring over UDP. Any node takes a message for any key, and passes it to the key's
+//! owner, where a [`Handler`] gets it on the key's shard. A key never has two owners, so the
+//! handler can keep that key's state in plain memory.
+//!
+//! ```
+//! use ringway::{Message, Node};
+//! use std::{collections::HashMap, time::Duration};
+//! # let directory = tempfile::tempdir()?;
+//! # let (key_file, data_dir) = (directory.path().join("key"), directory.path().join("data"));
+//! # std::fs::write(&key_file, ringway::generate_key())?;
+//!
+//! let node = Node::builder()
+//!     .key_file(key_file)
+//!     .data_dir(data_dir)
+//!     .listen(([127, 0, 0, 1], 0))
+//!     .init(true) // on every other node: .join("host-a")
+//!     .handler(|_shard| {
+//!         let mut visits = HashMap::<Vec<u8>, u64>::new();
+//!         move |message: Message| {
+//!             let count = visits.entry(message.key().to_vec()).or_default();
+//!             *count += 1;
+//!             message.reply(count.to_string());
+//!         }
+//!     })
+//!     .start()?;
+//! node.wait_ready(Duration::from_secs(30))?;
+//! assert_eq!(node.request("user:42", "")?.payload, b"1");
+//! # node.abort();
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | start a node | [`Node::builder`], [`Builder`], [`generate_key`], [`Error`] |
+//! | handle messages | [`Handler`], [`Message`], [`Responder`] |
+//! | send and request | [`Node::send`], [`Node::request`], [`Pending`], [`Reply`], [`RequestError`] |
+//! | do so from another process | [`Builder::client`], [`Client`] |
+//! | follow ranges and members | [`Node::events`], [`Event`] |
+//! | look inside | [`Node::status`], [`Node::members`], [`Node::owner`], [`Node::metrics`] |
+//! | operate | [`Node::leave`], [`Node::reload_keys`], [`Node::recover`], [`check_host`] |
+//!
+//! The crate runs on Linux. It needs no async runtime, installs no signal handler, and logs
+//! through [`tracing`].
 #![warn(missing_docs)]
 
 #[cfg(test)]
@@ -47,3 +91,7 @@ pub use ringway_proto::{
     wire::{Keyring, client::Failure},
 };
 pub use settings::default_data_dir;
+
+#[cfg(doctest)]
+#[doc = include_str!("../embedding.md")]
+struct EmbeddingGuide;

@@ -106,9 +106,9 @@ impl Mailbox {
             && self.report_wanted.is_empty())
     }
 
-    /// Drops the letters that wait, which tells their callers, and says how many there were.
-    pub(crate) fn discard_letters(&self) -> usize {
-        std::iter::from_fn(|| self.letters.pop()).count()
+    /// Drops the letters that wait, which tells their callers.
+    pub(crate) fn discard_letters(&self) {
+        while self.letters.pop().is_some() {}
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! These are the crate's only hand-written atomics, and loom checks this very file. Each side
 //! writes, fences and then reads what the other wrote, so at least one of them sees the other.
+//! Every write is a swap, since loom does not order a plain store against another thread's swap.
 
 use super::atomic::{AtomicBool, Ordering, fence};
 
@@ -14,7 +15,7 @@ impl Sleeper {
     /// For the consumer: whether it may sleep. If so, whoever adds work will wake it.
     #[inline]
     pub(crate) fn may_sleep(&self, has_work: impl FnOnce() -> bool) -> bool {
-        self.asleep.store(true, Ordering::Relaxed);
+        self.asleep.swap(true, Ordering::Relaxed);
         fence(Ordering::SeqCst);
         !has_work()
     }
@@ -22,7 +23,7 @@ impl Sleeper {
     /// For the consumer, once it runs again.
     #[inline]
     pub(crate) fn awake(&self) {
-        self.asleep.store(false, Ordering::Relaxed);
+        self.asleep.swap(false, Ordering::Relaxed);
     }
 
     /// For a producer that has just added work: whether it must wake the consumer.

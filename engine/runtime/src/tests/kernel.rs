@@ -83,11 +83,9 @@ fn when_a_large_ring_does_not_fit_a_small_one_serves() {
 
 #[test]
 fn a_failed_sync_stops_the_node_before_it_serves_and_a_restart_goes_on() {
-    let directory = tempfile::tempdir().unwrap();
-    let builder = builder("a").init(true).data_dir(directory.path());
-    let node = builder.clone().start().unwrap();
+    let node = TestNode::start(builder("a").init(true));
     // Every write there fails for want of space. The node next writes when it founds its cluster.
-    let temporary = directory.path().join("state.tmp");
+    let temporary = node.directory.path().join("state.tmp");
     std::os::unix::fs::symlink("/dev/full", &temporary).unwrap();
     let message = node.wait_ready(PATIENCE).unwrap_err().to_string();
     assert!(message.starts_with("cannot save the node's state in"), "{message}");
@@ -95,7 +93,7 @@ fn a_failed_sync_stops_the_node_before_it_serves_and_a_restart_goes_on() {
     assert!(!node.is_live());
 
     fs::remove_file(temporary).unwrap();
-    let node = builder.start().unwrap();
+    let node = builder("a").init(true).data_dir(node.directory.path()).start().unwrap();
     node.wait_ready(PATIENCE).unwrap();
     node.abort();
 }

@@ -64,6 +64,12 @@ fn each_bad_setting_is_named_before_anything_is_made() {
 }
 
 #[test]
+fn a_key_given_in_place_of_its_file_is_not_repeated() {
+    let error = ringway::read_keys(ringway::generate_key()).unwrap_err();
+    assert_eq!(error.to_string(), "key-file: this is a key, not a path; put it in a file");
+}
+
+#[test]
 fn gateways_and_cores_are_read_from_text() {
     assert_eq!("statsd=[::1]:8125".parse(), Ok(Gateway::Statsd(address("[::1]:8125"))));
     let bytes = Gateway::Bytes { offset: 4, len: 8, address: address("127.0.0.1:1") };

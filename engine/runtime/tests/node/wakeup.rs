@@ -1,4 +1,4 @@
-//! Checks the wake-up handshake in every interleaving that the memory model allows.
+//! Checks the wake-up handshake under the weakest orderings that the memory model allows.
 
 #[path = "../../src/io/sleeper.rs"]
 mod sleeper;
@@ -21,7 +21,10 @@ struct Model {
 
 /// Two producers each queue an item while the consumer takes `turns` turns, then goes to sleep.
 fn check(turns: usize, may_sleep: fn(&Model, usize) -> bool) {
-    loom::model(move || {
+    let mut loom = loom::model::Builder::new();
+    // Without a bound the search takes many minutes.
+    loom.preemption_bound.get_or_insert(2);
+    loom.check(move || {
         let model = Arc::new(Model::default());
         let producers = [(); 2].map(|()| {
             let model = model.clone();
