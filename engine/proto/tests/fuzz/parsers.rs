@@ -30,6 +30,8 @@ fn fuzz(samples: &[impl AsRef<[u8]>], mut check: impl FnMut(&[u8])) {
 #[test]
 fn statsd_lines() {
     let samples = [
+        "a:1|c\nb;x:2\r\n",
+        "a.name.that.fills.more.than.two.blocks :1|c\n\tno.value.and.a.line.of.some.length",
         "a:1|c\nreq,a=1,b=2:1|c\r\n\nreq;a=1:3:4.5|d|@0.1|#url:x:80,env:a\n",
         "_sc|db.up|2|#env:a|m:down\n_e{5,2}:café|ok\n \n_e{",
     ];
