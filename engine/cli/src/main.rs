@@ -66,7 +66,13 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     if !error.is::<logs::Logged>() {
-        output::note(format_args!("error: {}", output::printable(&format!("{error:#}"))));
+        // These start with the name of a setting, which people know as a flag.
+        let named = matches!(
+            error.downcast_ref(),
+            Some(ringway::Error::Setting { .. } | ringway::Error::PortInUse { .. })
+        );
+        let dashes = if named { "--" } else { "" };
+        output::note(format_args!("error: {dashes}{}", output::printable(&format!("{error:#}"))));
     }
     let is_setting = error.is::<BadSetting>()
         || error.downcast_ref().is_some_and(ringway::Error::is_setting)

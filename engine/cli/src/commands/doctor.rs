@@ -83,7 +83,9 @@ fn check_node(admin: Admin, status: &StatusView) -> Result<Vec<Check>> {
         }
     }];
 
-    checks.push(check_peers(status, &members));
+    if !members.is_empty() {
+        checks.push(check_peers(status, &members));
+    }
 
     if status.consistency == Some(Consistency::Exclusive) && status.ready {
         let advice = match members.len().max(status.arbiters.len()) {
@@ -126,7 +128,8 @@ fn check_peers(status: &StatusView, members: &[MemberView]) -> Check {
     Check { name: "peers", finding: counted(members.len() as u64, "live member"), advice }
 }
 
-fn cure(reason: &str) -> &'static str {
+/// What to do about a node that gives `reason` for not being ready.
+pub fn cure(reason: &str) -> &'static str {
     let cures = [
         (
             Unready::Joining,

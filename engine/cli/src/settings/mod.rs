@@ -11,6 +11,10 @@ use clap::{
     builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser},
 };
 use ringway::{Builder, Consistency, Gateway, Io, Keyring, Name, Node, Pinning};
+use ringway_proto::{
+    limits::{DATAGRAM_BYTES_DEFAULT, shard::LINGER},
+    route::TableConfig,
+};
 use tracing::level_filters::LevelFilter;
 
 use crate::{admin::client::Admin, logs};
@@ -111,24 +115,28 @@ pub struct Settings {
     /// Spin this long after the last datagram before sleeping [default: never]
     #[arg(long, value_name = "TIME", value_parser = parse::duration, help_heading = "Tuning")]
     busy_poll: Option<Duration>,
-    /// How long a busy shard lets one-way gateway traffic gather; 0 turns it off
+    /// How long a busy shard lets StatsD lines gather; 0 turns it off
     #[arg(long, value_name = "TIME", value_parser = parse::duration, help_heading = "Tuning")]
-    gateway_nap: Option<Duration>,
+    #[arg(default_value = humantime::format_duration(LINGER).to_string())]
+    gateway_nap: Duration,
     /// Send with UDP segmentation offload
     #[arg(long, switch = true, help_heading = "Tuning")]
     gso: bool,
     /// Receive with UDP receive offload
     #[arg(long, switch = true, help_heading = "Tuning")]
     gro: bool,
-    /// The largest UDP payload sent to peers [default: 1200]
+    /// The largest UDP payload sent to peers
     #[arg(long, value_name = "BYTES", value_parser = parse::count::<usize>, help_heading = "Tuning")]
-    datagram_bytes: Option<usize>,
-    /// Bytes a second, sent plus received, for keeping routing tables fresh [default: 16384]
+    #[arg(default_value_t = DATAGRAM_BYTES_DEFAULT)]
+    datagram_bytes: usize,
+    /// Bytes a second, sent plus received, for keeping routing tables fresh
     #[arg(long, value_name = "BYTES", value_parser = parse::count::<u32>, help_heading = "Tuning")]
-    table_budget: Option<u32>,
-    /// Memory for routing tables [default: 4194304]
+    #[arg(default_value_t = TableConfig::default().budget)]
+    table_budget: u32,
+    /// Memory for routing tables
     #[arg(long, value_name = "BYTES", value_parser = parse::count::<usize>, help_heading = "Tuning")]
-    table_memory: Option<usize>,
+    #[arg(default_value_t = TableConfig::default().memory)]
+    table_memory: usize,
 
     /// How log lines on standard error look
     #[arg(long, value_name = "FORMAT", default_value = "plain", help_heading = "Logs")]
@@ -172,7 +180,11 @@ impl Settings {
             .io(self.io)
             .pinning(self.pinning.clone())
             .gso(self.gso)
-            .gro(self.gro);
+            .gro(self.gro)
+            .gateway_nap(self.gateway_nap)
+            .datagram_bytes(self.datagram_bytes)
+            .table_budget(self.table_budget)
+            .table_memory(self.table_memory);
         let members = self.join.iter().map(|member| member.trim());
         node = members.filter(|member| !member.is_empty()).fold(node, Builder::join);
         node = self.gateway.iter().copied().fold(node, Builder::gateway);
@@ -183,10 +195,6 @@ impl Settings {
         node = given(node, self.forward_to, Builder::forward_to);
         node = given(node, self.shards, Builder::shards);
         node = given(node, self.busy_poll, Builder::busy_poll);
-        node = given(node, self.gateway_nap, Builder::gateway_nap);
-        node = given(node, self.datagram_bytes, Builder::datagram_bytes);
-        node = given(node, self.table_budget, Builder::table_budget);
-        node = given(node, self.table_memory, Builder::table_memory);
         Ok(if self.echo { node.echo() } else { node })
     }
 }

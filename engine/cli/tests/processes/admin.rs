@@ -68,6 +68,7 @@ fn a_node_that_has_not_joined_is_live_and_says_why_it_is_not_ready() {
     );
     node.cli(&["owner", "k"]).fails(1, &["no owner"]);
     node.cli(&["status", "--wait", "100ms"]).fails(1, &["not joined"]);
+    wait_until("advice in the log", || node.log().contains("check --join"));
     node.stop();
 }
 

@@ -99,7 +99,7 @@ fn a_bad_setting_exits_2_with_one_message_that_names_it() {
         ("key-file", "/dev/zero"),
         ("no-such-flag", "1"),
     ] {
-        check(&cluster, "").arg(format!("--{flag}={value}")).fails(2, &[flag]);
+        check(&cluster, "").arg(format!("--{flag}={value}")).fails(2, &[&format!("--{flag}")]);
     }
     check(&cluster, "").env("RINGWAY_ADMIN", "nowhere").fails(2, &["RINGWAY_ADMIN", "IP:PORT"]);
     ringway(&["run", "--check", "--init"]).fails(2, &["--key-file", "keygen"]);

@@ -1,7 +1,7 @@
 //! `ringway run`: a node, its admin port and its signals.
 
 mod check;
-mod systemd;
+mod health;
 
 use std::{
     sync::Arc,
@@ -77,7 +77,7 @@ fn serve(builder: Builder, settings: &Settings) -> Result<()> {
     // Both come first, so that neither an early signal nor a taken port finds a node half started.
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).context("cannot catch signals")?;
     let server = Server::bind(settings.admin)
-        .with_context(|| format!("admin: cannot listen on {}", settings.admin))?;
+        .with_context(|| format!("--admin: cannot listen on {}", settings.admin))?;
     let admin = server.address()?;
 
     // Each session of a `bytes` gateway takes a descriptor, and the soft limit is often 1,024.
@@ -93,7 +93,7 @@ fn serve(builder: Builder, settings: &Settings) -> Result<()> {
     let stop_signals = signals.handle();
     thread::scope(|scope| {
         let obeying = scope.spawn(|| obey(&mut signals, &node, settings));
-        scope.spawn(|| systemd::report(&node));
+        scope.spawn(|| health::report(&node));
         broadcast(events, &streams);
         let ended = node.wait();
         stop_signals.close();
@@ -113,7 +113,7 @@ fn obey(signals: &mut Signals, node: &Node, settings: &Settings) -> Result<()> {
             (_, None) => {
                 info!("handing over before stopping");
                 leaving_since = Some(Instant::now());
-                systemd::stopping();
+                health::notify(sd_notify::NotifyState::Stopping);
                 node.start_leaving();
             }
             (SIGINT, Some(since)) if since.elapsed() > SECOND_INTERRUPT_AFTER => {
