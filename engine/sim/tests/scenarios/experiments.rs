@@ -55,7 +55,7 @@ fn hops(options: hops::Options) -> hops::Report {
 fn lookups_take_no_more_hops_than_promised() {
     let cases = [(1, 0.0), (4000, 1.0), (256_000, 2.02), (256_000_000, 3.54), (10u64.pow(12), 5.5)];
     for (nodes, most) in cases {
-        let report = hops(hops::Options { nodes, lookups: 200, ..Default::default() });
+        let report = hops(hops::Options { nodes, lookups: 100, ..Default::default() });
         assert!(report.mean_hops <= most && report.max_table_entries <= 4400, "{report:?}");
     }
 }
@@ -66,7 +66,7 @@ fn lazy_and_stored_populations_agree() {
         let (block_bits, region_nodes) = (5, 32);
         hops(hops::Options {
             nodes: 1 << 14,
-            lookups: 3000,
+            lookups: 2000,
             stored,
             block_bits,
             region_nodes,

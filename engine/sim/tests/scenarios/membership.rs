@@ -2,7 +2,10 @@
 
 use std::{cell::Cell, rc::Rc};
 
-use ringway_proto::{node::Layer, route::Hop};
+use ringway_proto::{
+    node::{Layer, Occupancy},
+    route::Hop,
+};
 use ringway_sim::world::Fate;
 
 use crate::*;
@@ -23,12 +26,10 @@ fn control_rate(world: &mut World, span: Duration) -> Outcome<f64> {
     Ok((sent(world) - before) as f64 / span.as_secs_f64() / hosts.len() as f64)
 }
 
-/// The entries of all queues and tables of a running host, on average. Offline entries are left
-/// out: they stay for a day, within their bound, so that a returning node needs no table copy.
-fn entries(world: &World) -> usize {
+/// The entries of a running host's queues and tables, on average, but for those `exempt`.
+fn entries(world: &World, exempt: fn(&Occupancy) -> bool) -> usize {
     let sizes = world.running().into_iter().flat_map(|host| world.node(host).occupancy());
-    let sizes = sizes.filter(|size| size.name != "table_offline");
-    sizes.map(|size| size.len).sum::<usize>() / world.running().len()
+    sizes.filter(|size| !exempt(size)).map(|size| size.len).sum::<usize>() / world.running().len()
 }
 
 #[test]
@@ -63,11 +64,16 @@ fn a_node_that_returns_on_a_new_address_joins_like_a_new_one() -> Outcome {
 }
 
 #[test]
-fn three_thousand_short_lived_nodes_leave_nothing_behind() -> Outcome {
+fn three_thousand_short_lived_nodes_leave_no_member_and_no_traffic_behind() -> Outcome {
     let mut world = cluster(1, 5, light())?;
-    let (rate, size) = (control_rate(&mut world, seconds(30))?, entries(&world));
-    for _ in 0..300 {
-        let batch: Vec<HostId> = (0..10).map(|_| world.spawn()).collect();
+    // Small caches stay full. Two bounded records of the dead stay on purpose: offline entries
+    // spare a returning node a table copy, and old senders' counters stop replays.
+    let exempt = |size: &Occupancy| {
+        size.bound <= 256 || ["table_offline", "control_idle_senders"].contains(&size.name)
+    };
+    let (rate, size) = (control_rate(&mut world, seconds(30))?, entries(&world, exempt));
+    for _ in 0..200 {
+        let batch: Vec<HostId> = (0..15).map(|_| world.spawn()).collect();
         world.run_until(seconds(20), "the batch has joined", |world| {
             batch.iter().all(|&host| world.status(host).intent.is_some())
         })?;
@@ -79,7 +85,7 @@ fn three_thousand_short_lived_nodes_leave_nothing_behind() -> Outcome {
     world.run_for(seconds(1200))?;
     let later = control_rate(&mut world, seconds(60))?;
     assert!(later < 1.1 * rate, "{later} B/s against {rate}");
-    assert!(entries(&world) <= size + 100, "{size}, then {:?}", world.node(0).occupancy());
+    assert!(entries(&world, exempt) <= size + 5, "{size}, then {:?}", world.node(0).occupancy());
     Ok(())
 }
 
@@ -139,9 +145,9 @@ fn ten_million_keys_spread_evenly_over_3_10_and_100_nodes() -> Outcome {
 #[test]
 fn ten_times_the_members_cost_a_node_no_more_traffic_and_only_linear_memory() -> Outcome {
     let mut costs = Vec::new();
-    for nodes in [20, 200] {
+    for nodes in [17, 170] {
         let mut world = cluster(1, nodes, light())?;
-        costs.push((control_rate(&mut world, seconds(6))?, entries(&world)));
+        costs.push((control_rate(&mut world, seconds(6))?, entries(&world, |_| false)));
     }
     let [(small_rate, small_size), (large_rate, large_size)] = costs[..] else { unreachable!() };
     assert!(large_rate < 1.25 * small_rate, "{costs:?}");
