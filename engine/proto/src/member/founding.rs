@@ -12,6 +12,9 @@ impl Ring {
         let has_quorum = self.standing.has_quorum;
         let knows_nobody = self.seeds.is_empty() && self.contacts.is_empty();
         let Phase::Joining(join) = &mut self.phase else { return false };
+        if join.unprobed {
+            return false;
+        }
         let quiet = now - join.quiet_since;
         let Some(charter) = &self.charter else {
             return self.init.is_some()

@@ -36,6 +36,8 @@ pub struct Join {
     lower: Option<(Peer, Time)>,
     /// A node of an existing cluster has answered or called, so `--init` must not found one.
     pub cluster_exists: bool,
+    /// An address was learnt since the last round, and may hide a node with a better claim.
+    pub unprobed: bool,
 }
 
 impl Join {
@@ -51,6 +53,7 @@ impl Join {
             company: None,
             lower: None,
             cluster_exists: false,
+            unprobed: false,
         }
     }
 
@@ -101,6 +104,9 @@ impl Ring {
                 self.contacts.pop();
             }
             self.contacts.push(address);
+            if let Some(join) = self.join() {
+                join.unprobed = true;
+            }
         }
     }
 
@@ -147,7 +153,7 @@ impl Ring {
             self.send_to_address(now, address, Body::Probe);
         }
         self.join().map_or(now, |join| {
-            join.round_due = due;
+            (join.round_due, join.unprobed) = (due, false);
             due
         })
     }
@@ -220,8 +226,9 @@ impl Ring {
                     }
                     join.round_due = join.round_due.min(now + RESEND / 16 * self.rng.u32(1..16));
                 }
-                Refusal::Founding if self.charter.is_none() && from.session < me.session => {
-                    join.lower = Some((from, now));
+                Refusal::Founding { lowest } if self.charter.is_none() => {
+                    self.note_waiting(now, from);
+                    self.add_contact(lowest);
                 }
                 Refusal::Waiting { lowest } => {
                     join.cluster_exists = true;
@@ -246,10 +253,13 @@ impl Ring {
                 let lowest = join.lower(now).unwrap_or(me).address;
                 let reason = match (&self.charter, self.init) {
                     (Some(_), _) if has_id && may_join => Refusal::Waiting { lowest },
-                    (None, Some(_)) if !join.cluster_exists => Refusal::Founding,
+                    (None, Some(_)) if !join.cluster_exists => Refusal::Founding { lowest },
                     _ => Refusal::NotMember,
                 };
-                if is_ours {
+                // The prober may be about to found too, and only it may name the other in `--join`.
+                if is_ours
+                    || (message.cluster.is_none() && matches!(reason, Refusal::Founding { .. }))
+                {
                     self.add_contact(from.address);
                 }
                 self.refuse(now, message, reason);

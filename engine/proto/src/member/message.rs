@@ -239,7 +239,10 @@ pub enum Refusal {
     /// The sender is outside the ring.
     NotMember,
     /// The sender is about to found a cluster.
-    Founding,
+    Founding {
+        /// The lowest such node that it has heard of, which should do the founding.
+        lowest: SocketAddr,
+    },
     /// The sender belongs to the cluster, and looks for a ring too.
     Waiting {
         /// The lowest such node that it has heard of, which should start the ring.

@@ -71,6 +71,21 @@ fn nodes_that_all_have_init_and_name_each_other_found_one_cluster() -> Outcome {
 }
 
 #[test]
+fn nodes_that_all_have_init_and_each_name_the_one_before_found_one_cluster() -> Outcome {
+    for seed in 0..12 {
+        let mut world = World::new(seed, Settings::default());
+        for host in [(); 4].map(|()| world.add_host()) {
+            world[host].config.init = Some(Consistency::Exclusive);
+            world.set_seeds(host, &[host.saturating_sub(1)]);
+            world.start(host);
+        }
+        world.settle(ms(8000))?;
+        assert!(world.hosts().all(|host| cluster_of(&world, host) == cluster_of(&world, 0)));
+    }
+    Ok(())
+}
+
+#[test]
 fn after_every_node_is_killed_exactly_one_starts_the_ring() -> Outcome {
     for (seed, consistency) in (0..8).zip(BOTH.into_iter().cycle()) {
         let mut world = cluster(
