@@ -22,20 +22,21 @@ use foca::{AccumulatingRuntime, Config, Foca, OwnedNotification, PostcardCodec};
 use rand::{SeedableRng, rngs::SmallRng};
 use ringway_loadgen::{Ending, Hooks, Outcome, Plan, Rate};
 
-use super::{Cluster, Lab, Process, free_address, myself, wait_until};
+use super::{Cluster, Lab, Process, free_address, myself, tools::serf_member, wait_until};
 use crate::data::figures;
 
 pub const MEMBERS: u32 = 5;
 /// Lets the gossip about the joins die down.
 const SETTLE: Duration = Duration::from_secs(5);
+const SERF_EVENTS: [&str; 2] = ["EventMemberJoin", "EventMemberFailed"];
 pub const IDLE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum System {
     Ringway,
     Foca,
-    SerfLan,
-    SerfLocal,
+    SerfAgent,
+    SerfLibrary,
 }
 
 #[derive(clap::Args)]
@@ -43,7 +44,7 @@ pub struct Trial {
     system: System,
     /// Which member dies, from 1 up. Member 0 watches.
     victim: usize,
-    /// Multiplies foca's timers.
+    /// Multiplies the timers of foca and of the Serf library.
     scale: f64,
 }
 
@@ -56,14 +57,23 @@ impl Trial {
                 let mut cluster = Cluster::echoing(lab, MEMBERS as usize, &[])?;
                 (idle_traffic()?, self.until_served_again(&mut cluster)?)
             }
-            System::Foca => self.gossip(lab, ["up ", "down "], |_, address, seed| {
+            System::Foca => self.gossip(lab, ["up ", "down "], |address, seed| {
                 let mut command = myself()?;
-                command.arg("foca").args([address.to_string(), seed.to_string()]);
-                command.arg(self.scale.to_string());
+                command.arg("foca").args([address, seed, &self.scale.to_string()]);
                 Ok(command)
             })?,
-            System::SerfLan => self.serf(lab, "lan")?,
-            System::SerfLocal => self.serf(lab, "local")?,
+            System::SerfAgent => self.gossip(lab, SERF_EVENTS, |address, seed| {
+                let mut command = Command::new("serf");
+                command.args(["agent", "-node", address, "-bind", address]);
+                command.arg(format!("-rpc-addr={}", free_address()?));
+                command.args((address != seed).then(|| format!("-join={seed}")));
+                Ok(command)
+            })?,
+            System::SerfLibrary => self.gossip(lab, SERF_EVENTS, |address, seed| {
+                let mut command = Command::new(serf_member()?);
+                command.args([address, seed, &self.scale.to_string()]);
+                Ok(command)
+            })?,
         };
         let figures = figures([
             ("failover_seconds", failover.as_secs_f64()),
@@ -75,28 +85,19 @@ impl Trial {
         Ok(())
     }
 
-    fn serf(&self, lab: &Lab, profile: &str) -> Result<([f64; 2], Duration)> {
-        self.gossip(lab, ["EventMemberJoin", "EventMemberFailed"], |member, address, seed| {
-            let mut command = Command::new("serf");
-            command.args(["agent", "-profile", profile, &format!("-node=member-{member}")]);
-            command.args([format!("-bind={address}"), format!("-rpc-addr={}", free_address()?)]);
-            command.args((member > 0).then(|| format!("-join={seed}")));
-            Ok(command)
-        })
-    }
-
     /// For members that print a line with `up` for each member, and one with `down` for a failure.
     fn gossip(
         &self,
         lab: &Lab,
         [up, down]: [&str; 2],
-        command: impl Fn(u32, SocketAddr, SocketAddr) -> Result<Command>,
+        command: impl Fn(&str, &str) -> Result<Command>,
     ) -> Result<([f64; 2], Duration)> {
         let seed = free_address()?;
         let mut members = Vec::new();
         for member in 0..MEMBERS {
             let address = if member == 0 { seed } else { free_address()? };
-            members.push(Process::start(&mut command(member, address, seed)?, &lab.cores)?);
+            let mut command = command(&address.to_string(), &seed.to_string())?;
+            members.push(Process::start(&mut command, &lab.cores)?);
             wait_until("the members know one another", &members, || {
                 members.iter().all(|known| known.log().matches(up).count() > member as usize)
             })?;

@@ -1,6 +1,10 @@
 //! The outside programs that some sections need.
 
-use std::{path::PathBuf, process::Command};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Result, ensure};
 
@@ -12,6 +16,7 @@ pub enum Tool {
     Nginx,
     StatsdProxy,
     Serf,
+    SerfLibrary,
     Namespaces,
 }
 
@@ -32,6 +37,10 @@ impl Tool {
                 "install Node.js, then run `npm install --prefix target statsd` in the checkout",
             ),
             Tool::Serf => (runs("serf", &["version"]), "serf is not on the PATH: install it"),
+            Tool::SerfLibrary => (
+                build_serf_member(&serf_member()?),
+                "cannot build bench/serf: install golang-go and golang-github-hashicorp-serf-dev",
+            ),
             Tool::Namespaces => (
                 runs("unshare", &["--map-root-user", "--net", "ip", "link", "set", "lo", "up"]),
                 "cannot make a network namespace: install iproute2, and allow user namespaces",
@@ -47,4 +56,17 @@ impl Lab {
         let installed = checkout().join("target/node_modules/statsd/proxy.js");
         self.options.statsd_proxy.clone().unwrap_or(installed)
     }
+}
+
+/// Where `bench/serf` is built to: beside this program.
+pub fn serf_member() -> Result<PathBuf> {
+    Ok(env::current_exe()?.with_file_name("serf-member"))
+}
+
+/// Against the sources that Debian installs, so that it is the same Serf as the agent.
+fn build_serf_member(out: &Path) -> bool {
+    let mut go = Command::new("go");
+    go.envs([("GO111MODULE", "off"), ("GOPATH", "/usr/share/gocode"), ("CGO_ENABLED", "0")]);
+    go.args(["build", "-o"]).arg(out).arg(checkout().join("bench/serf/member.go"));
+    go.status().is_ok_and(|status| status.success())
 }

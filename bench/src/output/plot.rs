@@ -127,7 +127,7 @@ fn draw_bars(area: &Area<'_>, Bars { axis, bars }: &Bars) -> Result<()> {
     let longest = bars.iter().map(|bar| bar.label.chars().count()).max().unwrap_or(0);
     let mut chart = ChartBuilder::on(area)
         .margin(12)
-        .margin_left(20 + 7 * longest as u32)
+        .margin_left(16 + 15 * longest as u32 / 2)
         .margin_right(60)
         .x_label_area_size(46)
         .build_cartesian_2d(x, 0.0..bars.len().max(1) as f64)?;

@@ -17,19 +17,21 @@ use crate::{
 const RINGWAY: &str = "ringway";
 const FOCA: &str = "foca, LAN defaults";
 const TUNED_FOCA: &str = "foca, timers scaled";
+const SERF: &str = "Serf, LAN defaults";
+const TUNED_SERF: &str = "Serf, timers scaled";
 const SECONDS: &str = "failover_seconds";
 
 pub const FAILOVER: Section = Section {
     name: "failover",
     title: "Failover and idle traffic",
-    needs: &[Tool::Ringway, Tool::Serf, Tool::Namespaces],
+    needs: &[Tool::Ringway, Tool::Serf, Tool::SerfLibrary, Tool::Namespaces],
     measure: |lab| {
         let mut data = Data::default();
-        let defaults = [(RINGWAY, "ringway"), (FOCA, "foca"), ("Serf, LAN defaults", "serf-lan")];
-        run_trials(lab, &defaults, 1.0, &mut data)?;
-        let scale = data.of(RINGWAY, SECONDS).median() / data.of(FOCA, SECONDS).median();
-        let tuned = [(TUNED_FOCA, "foca"), ("Serf, local profile", "serf-local")];
-        run_trials(lab, &tuned, scale, &mut data)?;
+        let defaults = [(RINGWAY, "ringway", 1.0), (FOCA, "foca", 1.0), (SERF, "serf-agent", 1.0)];
+        run_trials(lab, &defaults, &mut data)?;
+        let scale = |peer| data.of(RINGWAY, SECONDS).median() / data.of(peer, SECONDS).median();
+        let tuned = [(TUNED_FOCA, "foca", scale(FOCA)), (TUNED_SERF, "serf-library", scale(SERF))];
+        run_trials(lab, &tuned, &mut data)?;
         Ok(data)
     },
     render: |data, page| {
@@ -38,10 +40,12 @@ pub const FAILOVER: Section = Section {
              SIGKILL. For ringway the time runs until another node has answered each of the dead \
              node's keys, with the old lease over. For foca and Serf it runs only until one fixed \
              member declares the death. Traffic is sent plus received, with IP headers; only \
-             ringway's is sealed. The scaled foca has its timers multiplied by {} to match \
-             ringway's time. Serf's agent has no such settings, and `local` is its fastest profile.",
+             ringway's is sealed. To match ringway's time, the probe, suspicion and gossip timers \
+             are then multiplied by {} for foca and by {} for Serf, which runs as a library \
+             because its agent has no such settings.",
             IDLE.as_secs(),
             data.of(TUNED_FOCA, "timer_scale").show(),
+            data.of(TUNED_SERF, "timer_scale").show(),
         ));
         page.bars("failover", ("seconds after SIGKILL", Scale::Linear), data, SECONDS);
         let columns = [
@@ -54,10 +58,10 @@ pub const FAILOVER: Section = Section {
 };
 
 /// The trials mostly sleep, so they all run at once.
-fn run_trials(lab: &Lab, systems: &[(&str, &str)], scale: f64, data: &mut Data) -> Result<()> {
+fn run_trials(lab: &Lab, systems: &[(&str, &str, f64)], data: &mut Data) -> Result<()> {
     let mut trials = Vec::new();
     for round in lab.rounds() {
-        for &(name, system) in systems {
+        for &(name, system, scale) in systems {
             let mut command = Command::new("unshare");
             command.args(["--map-root-user", "--net"]).arg(env::current_exe()?);
             command.arg("--unpinned").arg("--ringway").arg(lab.ringway()?);

@@ -163,9 +163,10 @@ fn measure_parts(lab: &Lab) -> Result<Data> {
                 let protocol =
                     if sealing { Protocol::Sealed(node.keys()?) } else { Protocol::Plain };
                 let batch = (!packing).then_some(1);
-                let figures =
-                    node.load(lab, |plan| Plan { protocol, batch, gso: Some(gso), ..plan })?;
-                data.push(&format!("{step}, {io}"), 0.0, figures);
+                let plan = Plan { protocol, batch, gso: Some(gso), ..lab.plan(node.client) };
+                // A new node first has to touch its buffers.
+                node.load(lab, |_| Plan { duration: lab.time() / 5, ..plan.clone() })?;
+                data.push(&format!("{step}, {io}"), 0.0, node.load(lab, |_| plan)?);
             }
         }
     }

@@ -129,7 +129,7 @@ fn start_proxy(lab: &Lab, home: &Path, port: SocketAddr, sinks: &[SocketAddr]) -
 
 fn render(data: &Data, page: &mut Page) {
     page.text(&format!(
-        "{} clients send counters for {} metrics, evenly paced, to three back ends that count \
+        "{} clients send lines of 17 to 49 bytes for {} metrics, evenly paced, to three back ends that count \
          lines. ringway reads every line, sends it to its metric's owner and repacks it there, \
          and lets lines gather for a moment under load. One nginx `stream` worker passes whole \
          datagrams on by a hash of their sender, so it does not keep a metric on one back end. \

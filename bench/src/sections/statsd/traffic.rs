@@ -45,7 +45,13 @@ impl Traffic {
         rate: u64,
         time: Duration,
     ) -> Result<(usize, usize)> {
-        let line = |metric| format!("shop.checkout.host{:02}.timer{metric:04}:1|c", metric % 100);
+        // Lines differ in length as real ones do: equal ones would flatter GSO on the way out.
+        let mut rng = fastrand::Rng::with_seed(1);
+        let line = |metric| {
+            let name: String = (0..rng.usize(4..28)).map(|_| rng.lowercase()).collect();
+            let kind = ["c", "g", "ms"][rng.usize(..3)];
+            format!("shop.{name}.host{metric}:{}|{kind}", rng.u32(1..2000))
+        };
         let metrics: Vec<_> = (0..METRICS).map(line).collect();
         let datagrams: Vec<_> = metrics.chunks(lines).map(|lines| lines.join("\n")).collect();
         let total = (time.as_secs_f64() * rate as f64) as usize;
