@@ -146,6 +146,7 @@ impl Ring {
         self.forget_spare(&peer);
         self.requests.retain(|request| request.to != peer);
         let inherits = Side::BOTH.map(|side| self.leaves.is_adjacent_on(side, peer.session));
+        self.leaves.drop_relay(peer);
         if self.leaves.get(peer.session).is_none_or(|leaf| leaf.peer() != peer) {
             return;
         }
@@ -160,16 +161,6 @@ impl Ring {
             {
                 self.move_edge(now, side, cut);
             }
-        }
-        let relayed: Vec<_> = self
-            .leaves
-            .all()
-            .iter()
-            .filter(|leaf| leaf.via == Some(peer))
-            .map(|leaf| leaf.peer())
-            .collect();
-        for other in relayed {
-            self.leaves.set_via(other.session, None);
         }
         if crashed {
             self.lose(now, peer.address);

@@ -1,6 +1,6 @@
 //! The leaf set: the nearest nodes on each side, and the state of the link to each.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use super::{Hears, Side};
 use crate::{
@@ -144,6 +144,10 @@ impl LeafSet {
         self.leaves.iter_mut().find(|leaf| leaf.peer().session == session)
     }
 
+    pub fn has_address(&self, address: SocketAddr) -> bool {
+        self.leaves.iter().any(|leaf| leaf.peer().address == address)
+    }
+
     pub fn with_id(&self, id: Id) -> Option<&Leaf> {
         self.leaves.iter().find(|leaf| leaf.peer().id == id)
     }
@@ -208,6 +212,14 @@ impl LeafSet {
     pub fn set_via(&mut self, session: Session, via: Option<Peer>) {
         if let Some(leaf) = self.get_mut(session).filter(|leaf| leaf.via != via) {
             leaf.via = via;
+            self.changes += 1;
+        }
+    }
+
+    /// Stops relaying through `relay`.
+    pub fn drop_relay(&mut self, relay: Peer) {
+        for leaf in self.leaves.iter_mut().filter(|leaf| leaf.via == Some(relay)) {
+            leaf.via = None;
             self.changes += 1;
         }
     }

@@ -66,7 +66,7 @@ impl Ring {
         });
         if self.intent.is_none()
             || has_left
-            || self.is_leaf_address(address)
+            || self.leaves.has_address(address)
             || address == self.me.address
         {
             return;
@@ -78,10 +78,6 @@ impl Ring {
             lost.due = lost.due.min(lost.probed.map_or(now, |probed| probed + MERGE_PROBE_MIN));
         }
         self.advance(now);
-    }
-
-    fn is_leaf_address(&self, address: SocketAddr) -> bool {
-        self.leaves.all().iter().any(|leaf| leaf.peer().address == address)
     }
 
     /// Sends the probes that are due, and returns when the next one is.
@@ -98,15 +94,16 @@ impl Ring {
             for lead in self.lost.iter_mut().chain(&mut self.seeds).filter(|lead| lead.due <= now) {
                 let least = if lead.answered { MERGE_PROBE_MAX } else { MERGE_PROBE_MIN };
                 let wait = ((now - lead.since) / MERGE_PROBE_DIVISOR).clamp(least, MERGE_PROBE_MAX);
-                (lead.due, lead.probed) = (now + (wait - MERGE_PROBE_MIN + spread), Some(now));
-                due.push(lead.address);
+                lead.due = now + (wait - MERGE_PROBE_MIN + spread);
+                if !self.leaves.has_address(lead.address) {
+                    lead.probed = Some(now);
+                    due.push(lead.address);
+                }
             }
             due.sort_unstable();
             due.dedup();
             for address in due {
-                if !self.is_leaf_address(address) {
-                    self.send_to_address(now, address, Body::Probe);
-                }
+                self.send_to_address(now, address, Body::Probe);
             }
         }
         self.lost.iter().chain(&self.seeds).map(|lead| lead.due).min().unwrap_or(Time::NEVER)

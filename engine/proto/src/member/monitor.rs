@@ -56,7 +56,12 @@ impl Ring {
                 leaf.due = now + period;
             }
         }
-        if matches!(message.body, Body::Probe) && !adjacent && leaf.asked.is_none() {
+        // Only a probe of this node's own shows whether its relay still works, or is still needed.
+        if matches!(message.body, Body::Probe)
+            && !adjacent
+            && leaf.asked.is_none()
+            && leaf.via.is_none()
+        {
             leaf.due = now + period;
         }
         let link_is_whole = message.hears == Hears::Direct && leaf.hears(now) == Hears::Direct;

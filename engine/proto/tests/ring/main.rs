@@ -168,6 +168,19 @@ fn r4_a_broken_link_stays_relayed_until_it_heals() {
 }
 
 #[test]
+fn r4_a_relay_to_a_farther_leaf_ends_with_the_need_for_it() {
+    for (from, to) in [(0, 2), (2, 0)] {
+        let mut net = four();
+        net.loses = Box::new(move |sender, receiver, _| (sender, receiver) == (from, to));
+        net.run(ms(6000));
+        assert_eq!(net.node(from).relays().len(), 1);
+        net.loses = Box::new(|_, _, _| false);
+        net.run(ms(5000));
+        assert_eq!((net.node(0).relays(), net.node(2).relays()), (vec![], vec![]));
+    }
+}
+
+#[test]
 fn r4_the_first_detector_leaves_by_proxy_and_receivers_relay() {
     let mut net = thirty_two();
     // The successor hears of the crash before it would notice.
