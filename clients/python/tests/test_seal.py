@@ -90,3 +90,9 @@ def test_a_bad_key_file_is_named_and_not_repeated(tmp_path, text, message):
     with pytest.raises(ringway.KeyFileError, match=message) as error:
         ringway.Client("127.0.0.1:9", key_file=tmp_path / "key")
     assert "abab" not in str(error.value)
+
+
+def test_a_key_given_as_the_path_is_not_repeated():
+    with pytest.raises(ringway.KeyFileError) as error:
+        ringway.Client("127.0.0.1:9", key_file=A)
+    assert "abab" not in str(error.value)

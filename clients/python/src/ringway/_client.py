@@ -1,7 +1,6 @@
 """The blocking client."""
 
 import itertools
-import os
 import select
 import threading
 import time
@@ -19,6 +18,7 @@ from ._connection import (
 )
 from ._errors import NodeRestarted, RingwayError, Timeout
 from ._frames import Info, Outcome, Reply
+from ._process import this_process
 
 
 def wait_readable(connection: Connection, seconds: float) -> None:
@@ -63,15 +63,15 @@ class Client:
         self._target = Target.parse(address, key_file, cluster_id)
         self._timeout = timeout
         self._closed = False
-        self._shared = {os.getpid(): _Shared(connect(self._target, timeout))}
+        self._shared = {this_process(): _Shared(connect(self._target, timeout))}
 
     def _mine(self) -> "_Shared":
-        # A child that kept its parent's socket would take its replies, and repeat its nonces.
         if self._closed:
             raise RuntimeError("the client is closed")
-        if os.getpid() not in self._shared:
-            self._shared.setdefault(os.getpid(), _Shared(connect(self._target, self._timeout)))
-        return self._shared[os.getpid()]
+        # A child that kept its parent's socket would take its replies, and repeat its nonces.
+        if this_process() not in self._shared:
+            self._shared.setdefault(this_process(), _Shared(connect(self._target, self._timeout)))
+        return self._shared[this_process()]
 
     @property
     def info(self) -> Info:

@@ -1,7 +1,6 @@
 """The client's end of the sealed client port."""
 
 import hmac
-import os
 import struct
 from collections.abc import Sequence
 
@@ -10,6 +9,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from ._errors import Refused
+from ._process import this_process
 
 OVERHEAD_BYTES = 38
 
@@ -56,7 +56,7 @@ class Seal:
         self._key_id = next(iter(self._keys))
         self._session = session
         self._challenge = int.from_bytes(session, "little")
-        self._process = os.getpid()
+        self._process = this_process()
         self._shards = 0
         self._counters: dict[int, int] = {}
         self._windows: dict[tuple[bytes, int], _Window] = {}
@@ -78,7 +78,7 @@ class Seal:
         return blake3(signed, key=key).digest(_TAG_BYTES)
 
     def seal(self, shard: int, body: bytes) -> bytes:
-        if os.getpid() != self._process:
+        if this_process() != self._process:
             raise RuntimeError("a sealed connection cannot be used after a fork; make a new one")
         shard %= self._shards
         counter = self._counters[shard] = self._counters[shard] + 1
