@@ -32,7 +32,7 @@ pub struct Cluster {
     /// Out of 256, how many messages come with damaged copies.
     pub damage: u8,
     template: (Consistency, TableConfig),
-    /// The last few messages that got through.
+    /// The last few messages that got through, to show after a failure.
     trace: VecDeque<String>,
     in_flight: VecDeque<(Time, usize, SocketAddr, Vec<u8>)>,
 }
@@ -104,14 +104,16 @@ impl Cluster {
             let arrival = self.in_flight.front().map_or(end, |(at, ..)| end.min(*at));
             let next = running.map(|host| host.node.poll_timeout()).fold(arrival, Time::min);
             rounds = if next > self.now { 0 } else { rounds + 1 };
-            assert!(rounds < ROUNDS_MAX, "a timer spins after {:#?}", self.trace);
-            assert!(self.in_flight.len() < ROUNDS_MAX, "messages multiply: {:#?}", self.trace);
+            assert!(rounds < ROUNDS_MAX, "a timer spins");
+            assert!(self.in_flight.len() < ROUNDS_MAX, "messages multiply");
             self.now = self.now.max(next);
+            // Copies made at every hop of a routed message would multiply by themselves.
+            let damage = if self.in_flight.len() < DAMAGED_IN_FLIGHT_MAX { self.damage } else { 0 };
             while let Some((_, from, to, datagram)) =
                 self.in_flight.pop_front_if(|(at, ..)| *at <= self.now)
             {
                 if let Some(to) = (0..self.hosts.len()).find(|&index| address(index) == to) {
-                    self.intercept(rng, from, to, datagram);
+                    self.intercept(rng, damage, from, to, datagram);
                 }
             }
         }
@@ -132,13 +134,10 @@ impl Cluster {
             self.in_flight.push_back((self.now + LATENCY, index, transmit.to, transmit.datagram));
         }
         while node.poll_event().is_some() {}
-        self.trace.extend(std::iter::from_fn(|| node.poll_trace()));
-        self.trace.drain(..self.trace.len().saturating_sub(12));
     }
 
-    fn intercept(&mut self, rng: &mut Rng, from: usize, to: usize, datagram: Vec<u8>) {
-        // Copies made at every hop of a routed message would multiply by themselves.
-        let is_damaged = rng.u8(..) < self.damage && self.in_flight.len() < DAMAGED_IN_FLIGHT_MAX;
+    fn intercept(&mut self, rng: &mut Rng, damage: u8, from: usize, to: usize, datagram: Vec<u8>) {
+        let is_damaged = rng.u8(..) < damage;
         if is_damaged {
             self.deliver(from, to, self.corpus.mutate(rng, &datagram));
         }
@@ -172,6 +171,17 @@ impl Cluster {
         let node = &mut self.hosts[to].node;
         if node.exit().is_none() {
             frugally(|| node.handle_datagram(self.now, address(from), &mut datagram));
+            self.trace.extend(node.poll_trace());
+            self.trace.drain(..self.trace.len().saturating_sub(12));
+        }
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.trace.extend(self.hosts.iter_mut().filter_map(|host| host.node.poll_trace()));
+            self.trace.iter().for_each(|line| eprintln!("{line:.300}"));
         }
     }
 }
