@@ -172,7 +172,7 @@ impl Shard {
         if let Err(reason) = self.outbox.push_frame(slot, &self.run, Leg::Back, delivery) {
             return self.refuse(host, message, reason);
         }
-        self.count_handled();
+        self.count_handled(1);
         self.await_answer(message, lease, token, delivery.rest.len() + DELIVERY_OVERHEAD_BYTES);
     }
 }

@@ -36,7 +36,7 @@ impl Shard {
         match self.config.handling {
             // An echo has no effect but its reply, so one reading serves before and after.
             Handling::Echo => {
-                self.count_handled();
+                self.count_handled(1);
                 if let Some(request) = message.request() {
                     self.reply(host, request, lease.0, message.payload());
                 }
@@ -48,8 +48,9 @@ impl Shard {
     }
 
     #[inline]
-    pub(super) fn count_handled(&mut self) {
-        self.counters.hops[usize::from(self.run.context.trail.hops.min(HOPS_MAX))] += 1;
+    pub(super) fn count_handled(&mut self, count: u32) {
+        self.counters.hops[usize::from(self.run.context.trail.hops.min(HOPS_MAX))] +=
+            u64::from(count);
     }
 
     #[inline]
@@ -73,7 +74,7 @@ impl Shard {
         reply.clear();
         let delivery = Delivery { key, payload, epoch, is_request: request.is_some(), token };
         let outcome = host.handle(delivery, &mut reply);
-        self.count_handled();
+        self.count_handled(1);
 
         // This reading also decides whether the next message may be handled.
         let before = std::mem::replace(&mut self.now, host.now());

@@ -22,12 +22,12 @@ impl Shard {
             Gateway::Statsd => {
                 // Lines get no reply, so those of all senders share one context.
                 self.begin_entry(Caller::Local);
-                let before = self.counters.entered;
                 let mut lines = statsd::lines(datagram);
-                self.enter(host, || {
+                let count = self.accept_all(host, || {
                     lines.next().map(|(id, line)| Message::from_gateway(kind::LINE, id, line))
                 });
-                if self.counters.entered == before {
+                self.counters.entered += count;
+                if count == 0 {
                     return Err(DropReason::Empty);
                 }
             }
@@ -49,16 +49,22 @@ impl Shard {
             None => Err(DropReason::NoForwardTarget),
             Some(_) if message.body.is_empty() => Err(DropReason::Empty),
             Some(address) if message.kind() == kind::LINE => {
-                let to = || Destination::Plain(Port::Forward, Remote { address, local: None });
-                let slot = *self.lines_slot.get_or_insert_with(|| self.outbox.slot(to()));
+                let slot = self.lines_slot(address);
                 self.outbox.push_line(slot, message.body)
             }
             Some(address) => self.send_in_session(message, lease, address),
         };
         match sent {
-            Ok(()) => self.count_handled(),
+            Ok(()) => self.count_handled(1),
             Err(reason) => self.refuse(host, message, reason),
         }
+    }
+
+    /// The batch for the StatsD server at `address`.
+    #[inline]
+    pub(super) fn lines_slot(&mut self, address: SocketAddr) -> usize {
+        let to = || Destination::Plain(Port::Forward, Remote { address, local: None });
+        *self.lines_slot.get_or_insert_with(|| self.outbox.slot(to()))
     }
 
     #[inline(never)]

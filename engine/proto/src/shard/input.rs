@@ -124,16 +124,13 @@ impl Shard {
         bytes: &[u8],
     ) -> Result<(), DropReason> {
         let (mut frames, mut in_context) = (Frames(bytes), false);
-        while let Some(frame) = frames.next() {
-            let frame = frame?;
+        loop {
+            if in_context && frames.0.first().is_some_and(|&kind| Message::has_kind(kind)) {
+                let count = self.accept_frames(host, &mut frames, Message::has_kind);
+                self.counters.received += if writer == Writer::Shard { 0 } else { count };
+            }
+            let Some(frame) = frames.next().transpose()? else { return Ok(()) };
             match frame.kind {
-                kind::SEND | kind::REQUEST | kind::NAMED_REQUEST | kind::LINE | kind::DATAGRAM
-                    if in_context =>
-                {
-                    let message = Message::decode(frame)?;
-                    self.counters.received += u64::from(writer != Writer::Shard);
-                    self.accept(host, message);
-                }
                 _ if in_context && is_reply(frame) => {
                     self.send_back(host, frame.into());
                     let more = self.run.reply_slot.map_or(0, |slot| {
@@ -150,7 +147,6 @@ impl Shard {
                 _ => in_context = self.read_rare_frame(host, writer, in_context, frame)?,
             }
         }
-        Ok(())
     }
 
     #[inline]
@@ -231,24 +227,36 @@ impl Shard {
         host: &mut impl Host,
         mut frames: Frames<'_>,
     ) -> Result<(), DropReason> {
+        let is_message = |kind| matches!(kind, kind::SEND..=kind::NAMED_REQUEST);
         loop {
-            self.enter(host, || {
-                let mut rest = frames.clone();
-                let frame = rest.next()?.ok().filter(|frame| frame.kind <= kind::NAMED_REQUEST)?;
-                Message::decode(frame).ok().inspect(|_| frames = rest)
-            });
-            // What has stopped the messages is the end, an error or some other command.
-            while !matches!(frames.0, [kind::SEND..=kind::NAMED_REQUEST, ..]) {
-                let Some(frame) = frames.next() else { return Ok(()) };
-                match Command::decode(frame?)? {
-                    Command::Pin(cluster) if self.snapshot.cluster != Some(cluster) => {
-                        return self.refuse_commands(host, frames, self.snapshot.cluster);
-                    }
-                    command => self.obey(host, command),
-                }
+            if frames.0.first().is_some_and(|&kind| is_message(kind)) {
+                self.counters.entered += self.accept_frames(host, &mut frames, is_message);
             }
-            frames.clone().next().map_or(Ok(()), |frame| Command::decode(frame?).map(drop))?;
+            let Some(frame) = frames.next().transpose()? else { return Ok(()) };
+            match Command::decode(frame)? {
+                Command::Pin(cluster) if self.snapshot.cluster != Some(cluster) => {
+                    return self.refuse_commands(host, frames, self.snapshot.cluster);
+                }
+                command => self.obey(host, command),
+            }
         }
+    }
+
+    /// Takes the leading `frames` that are well-formed messages of a `wanted` kind, and counts them.
+    #[inline(always)]
+    fn accept_frames(
+        &mut self,
+        host: &mut impl Host,
+        frames: &mut Frames<'_>,
+        wanted: impl Fn(u8) -> bool,
+    ) -> u64 {
+        let mut bytes = frames.0;
+        let count = self.accept_all(host, || {
+            let (frame, rest) = Frame::split(bytes).filter(|(frame, _)| wanted(frame.kind))?;
+            Message::decode(frame).ok().inspect(|_| bytes = rest)
+        });
+        frames.0 = bytes;
+        count
     }
 
     /// Acts on a command that carries no message, and leaves the current run as it was.

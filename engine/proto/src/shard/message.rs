@@ -21,7 +21,11 @@ pub(super) struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
-    /// Reads a frame of kind `SEND`, `REQUEST`, `NAMED_REQUEST`, `LINE` or `DATAGRAM`.
+    #[inline(always)]
+    pub fn has_kind(kind: u8) -> bool {
+        matches!(kind, kind::SEND..=kind::NAMED_REQUEST | kind::LINE | kind::DATAGRAM)
+    }
+
     #[inline(always)]
     pub fn decode(frame: Frame<'a>) -> Result<Message<'a>, DropReason> {
         let Frame { kind, small: key_bytes, body } = frame;

@@ -10,9 +10,9 @@
 //!    or [`Shard::poll_timeout`], which may be now.
 
 mod application;
+mod chunk;
 mod config;
 mod deliver;
-mod entry;
 mod gateways;
 mod host;
 mod input;

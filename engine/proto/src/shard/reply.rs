@@ -27,8 +27,7 @@ impl Shard {
         if request.named || payload.len() > PAYLOAD_BYTES_MAX {
             return self.reply_with_care(host, request, epoch, payload);
         }
-        let (small, words) = (self.run.context.trail.hops, Some([request.id, epoch.0]));
-        self.send_back(host, Pieces { kind: kind::REPLY, small, words, rest: payload });
+        self.send_back(host, plain_reply(request, epoch, self.run.context.trail.hops, payload));
     }
 
     #[inline(never)]
@@ -77,7 +76,7 @@ impl Shard {
     /// Sends a frame towards the caller of the current run.
     #[inline(always)]
     pub(super) fn send_back(&mut self, host: &mut impl Host, frame: Pieces<'_>) {
-        let Some(slot) = self.run.reply_slot.or_else(|| self.find_reply_slot()) else {
+        let Some(slot) = self.reply_slot() else {
             return self.hand_to_caller(host, frame);
         };
         let pushed = self.outbox.push_frame(slot, &self.run, Leg::Back, frame);
@@ -85,6 +84,11 @@ impl Shard {
     }
 
     /// The batch for the current run's replies, unless this shard hands them over unframed.
+    #[inline(always)]
+    pub(super) fn reply_slot(&mut self) -> Option<usize> {
+        self.run.reply_slot.or_else(|| self.find_reply_slot())
+    }
+
     #[inline(never)]
     fn find_reply_slot(&mut self) -> Option<usize> {
         let entry = self.run.context.entry.endpoint;
@@ -141,6 +145,11 @@ impl Shard {
         };
         self.count_error(handed);
     }
+}
+
+#[inline(always)]
+pub(super) fn plain_reply(request: Request, epoch: Epoch, hops: u8, payload: &[u8]) -> Pieces<'_> {
+    Pieces { kind: kind::REPLY, small: hops, words: Some([request.id, epoch.0]), rest: payload }
 }
 
 fn complete(host: &mut impl Host, frame: Pieces<'_>) -> Result<(), DropReason> {

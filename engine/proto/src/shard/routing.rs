@@ -9,7 +9,6 @@ use super::{
 };
 use crate::{
     DropReason, Id,
-    lease::weaken::weakened,
     limits::shard::{DIRECT_HOPS_MAX, DRAIN_TIME_MAX, HOPS_MAX, REDIRECT_INTERVAL},
     route::Hop,
     wire::{
@@ -37,8 +36,7 @@ impl Shard {
     /// Delivers, forwards or queues a message. `is_next` says that it heads the handler's queue.
     #[inline(always)]
     pub(super) fn dispatch(&mut self, host: &mut impl Host, message: Message<'_>, is_next: bool) {
-        let lease = self.territory.lease(message.id);
-        let lease = lease.filter(|&(_, until)| self.now < until || weakened!(NoCheckBeforeHandler));
+        let lease = self.territory.live_lease(message.id, self.now);
         if lease.is_none() && !self.territory.contains(message.id) {
             return self.forward(host, message);
         }

@@ -1,13 +1,13 @@
 //! A snapshot's ranges, in the form that is quickest to test a key against.
 
-use crate::{Epoch, Id, Range, Snapshot, Time};
+use crate::{Epoch, Id, Range, Snapshot, Time, lease::weaken::weakened};
 
 /// The epoch of a key, and when that lease ends.
 pub(super) type Lease = (Epoch, Time);
 
 /// The keys of a range. A key's ID has only 128 bits, so two words decide.
 #[derive(Clone, Copy)]
-struct Span {
+pub(super) struct Span {
     first: u128,
     /// The last key, counted from the first.
     reach: u128,
@@ -25,7 +25,7 @@ impl Span {
     }
 
     #[inline(always)]
-    fn contains(self, key: Id) -> bool {
+    pub fn contains(self, key: Id) -> bool {
         key.upper().wrapping_sub(self.first) <= self.reach
     }
 }
@@ -49,18 +49,25 @@ impl Territory {
         self.spans.extend(held.iter().copied().chain(extra).filter_map(Span::new));
     }
 
-    /// The lease on `key`, which may have ended.
+    /// The lease on `key`, unless it has ended by `now` (N6).
     #[inline(always)]
-    pub fn lease(&self, key: Id) -> Option<Lease> {
-        self.served.iter().find(|(span, _)| span.contains(key)).map(|&(_, lease)| lease)
+    pub fn live_lease(&self, key: Id, now: Time) -> Option<Lease> {
+        let &(_, lease) = self.served.iter().find(|(span, _)| span.contains(key))?;
+        (now < lease.1 || weakened!(NoCheckBeforeHandler)).then_some(lease)
     }
 
-    /// Whether `key` is served or held. No branch depends on the answer.
-    #[inline(always)]
+    /// Whether `key` is served or held.
+    #[inline]
     pub fn contains(&self, key: Id) -> bool {
+        self.spans.iter().any(|span| span.contains(key))
+    }
+
+    /// One span with all that is served or held; exactly that, unless ranges are changing hands.
+    #[inline]
+    pub fn hull(&self) -> Span {
         match self.spans[..] {
-            [only] => only.contains(key),
-            ref spans => spans.iter().fold(false, |found, span| found | span.contains(key)),
+            [only] => only,
+            _ => Span { first: 0, reach: u128::MAX },
         }
     }
 }

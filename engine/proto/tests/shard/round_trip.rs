@@ -80,6 +80,30 @@ fn each_key_runs_on_one_shard_of_its_owner_in_order_at_any_size() {
 }
 
 #[test]
+fn echoes_of_mixed_kinds_come_back_in_order_for_each_key() {
+    let mut net = Net::with(3, 2, |config| config.handling = Handling::Echo);
+    let mut rng = fastrand::Rng::with_seed(2);
+    let keys: Vec<_> = (0..1500).map(|_| [rng.u8(..12)]).collect();
+    let command = |(id, key): (u64, _)| match rng.u8(..10) {
+        0 => Command::Send { key, payload: b"" },
+        kind => Command::Request { id, key, payload: key, named: kind == 1 },
+    };
+    let commands: Vec<_> = (0..).zip(keys.iter().map(|key| &key[..])).map(command).collect();
+    net.command(0, &commands);
+
+    let (answers, mut last) = (net.answers(), BTreeMap::new());
+    assert_eq!(
+        answers.len(),
+        commands.iter().filter(|c| matches!(c, Command::Request { .. })).count()
+    );
+    for answer in answers {
+        assert_eq!(answer.result, ok(&keys[answer.id as usize]));
+        assert!(last.insert(answer.result, answer.id) < Some(answer.id));
+    }
+    assert_eq!(net.shards.iter().flatten().map(|s| s.counters().handled()).sum::<u64>(), 1500);
+}
+
+#[test]
 fn every_size_around_a_datagram_arrives_whole() {
     let mut net = Net::new(2, 1);
     let key = net.key(1);

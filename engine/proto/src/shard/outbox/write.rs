@@ -38,6 +38,33 @@ impl Outbox {
         Ok(())
     }
 
+    /// As [`Outbox::push_frame`] for each of `frames`, none of them a line. Returns how many found
+    /// no buffer.
+    #[inline(always)]
+    pub fn push_frames<'a>(
+        &mut self,
+        slot: usize,
+        run: &Run,
+        leg: Leg,
+        mut frames: impl Iterator<Item = Pieces<'a>>,
+    ) -> u64 {
+        let mut failed = 0;
+        loop {
+            let batch = &mut self.batches[slot];
+            let limit = if batch.is_in_context(run.stamp(leg)) { batch.limit } else { 0 };
+            let misfit = loop {
+                let Some(frame) = frames.next() else { return failed };
+                if batch.bytes.len() + frame.encoded_len() > limit {
+                    break frame;
+                }
+                frame.encode(&mut batch.bytes);
+                batch.messages += 1;
+                batch.urgent = true;
+            };
+            failed += u64::from(self.push_frame(slot, run, leg, misfit).is_err());
+        }
+    }
+
     /// Moves the leading `frames` that are `wanted` and fit the current datagram, in one copy.
     /// Returns how many.
     #[inline]

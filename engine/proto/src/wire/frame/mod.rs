@@ -81,6 +81,17 @@ pub struct Frame<'a> {
     pub body: &'a [u8],
 }
 
+impl<'a> Frame<'a> {
+    /// The first frame of `bytes` and what follows it, if it is whole.
+    #[inline(always)]
+    pub(crate) fn split(bytes: &'a [u8]) -> Option<(Frame<'a>, &'a [u8])> {
+        let (&head, rest) = bytes.split_first_chunk()?;
+        let head = u32::from_le_bytes(head);
+        let (body, rest) = rest.split_at_checked((head >> 16) as usize)?;
+        Some((Frame { kind: head as u8, small: (head >> 8) as u8, body }, rest))
+    }
+}
+
 /// A frame to write, in the pieces that are at hand, so that nothing is copied twice.
 #[derive(Clone, Copy)]
 pub(crate) struct Pieces<'a> {
@@ -109,10 +120,15 @@ impl<'a> Pieces<'a> {
 
     #[inline(always)]
     pub fn encode(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(&head(self.kind, self.small, self.encoded_len() - HEAD_BYTES));
+        let head = head(self.kind, self.small, self.encoded_len() - HEAD_BYTES);
         if let Some([first, second]) = self.words {
-            out.extend_from_slice(&first.to_le_bytes());
-            out.extend_from_slice(&second.to_le_bytes());
+            let mut start = [0; HEAD_BYTES + 16];
+            start[..HEAD_BYTES].copy_from_slice(&head);
+            start[HEAD_BYTES..][..8].copy_from_slice(&first.to_le_bytes());
+            start[HEAD_BYTES + 8..].copy_from_slice(&second.to_le_bytes());
+            out.extend_from_slice(&start);
+        } else {
+            out.extend_from_slice(&head);
         }
         out.extend_from_slice(self.rest);
     }
@@ -154,13 +170,11 @@ impl<'a> Iterator for Frames<'a> {
         if *bytes.first()? == kind::PADDING {
             return None;
         }
-        let frame = bytes.split_first_chunk().and_then(|(&head, rest)| {
-            let head = u32::from_le_bytes(head);
-            let (body, rest) = rest.split_at_checked((head >> 16) as usize)?;
-            self.0 = rest;
-            Some(Frame { kind: head as u8, small: (head >> 8) as u8, body })
-        });
-        Some(frame.ok_or(DropReason::Truncated))
+        let Some((frame, rest)) = Frame::split(bytes) else {
+            return Some(Err(DropReason::Truncated));
+        };
+        self.0 = rest;
+        Some(Ok(frame))
     }
 }
 
