@@ -1,6 +1,9 @@
 //! Starting a new generation after most seats were lost for good.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    net::SocketAddr,
+};
 
 use super::{Body, Fence, Roster, RosterNumber, weaken::weakened};
 use crate::{
@@ -63,9 +66,9 @@ impl Fence {
     /// claimants, and must be reachable. `generation` is the last one, in case no survivor knows it.
     pub fn recover(&mut self, now: Time, members: &[Contact], generation: Option<u16>) {
         self.advance(now);
-        let seats = self.panel.0.iter().map(|watched| watched.contact(now));
+
         let claimants = self.holds.claimants(now).map(|claimant| claimant.seat.address.into());
-        let nodes = (claimants.chain(seats).chain(members.iter().copied()))
+        let nodes = (claimants.chain(members.iter().copied()))
             .filter(|node| node.address != self.seat().address)
             .take(HOLDERS_MAX)
             .map(|node| (node.address, Called { session: node.session, has: None }));
@@ -124,6 +127,13 @@ impl Fence {
     fn recovery_step(&mut self, now: Time, recovery: &mut Recovery) -> Result<bool, RecoverError> {
         if now < recovery.poll_timeout() {
             return Ok(false);
+        }
+        // A survivor may have brought a newer roster, with seats that this node never knew.
+        for watched in self.panel.0.iter().filter(|w| w.seat.address != self.seat().address) {
+            if let Entry::Vacant(entry) = recovery.nodes.entry(watched.seat.address) {
+                entry.insert(Called { session: watched.contact(now).session, has: None });
+                recovery.deadline = now + ROLL_CALL;
+            }
         }
         let ours = self.roster_number();
         let overdue = now >= recovery.deadline;

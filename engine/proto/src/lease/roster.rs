@@ -20,8 +20,9 @@ pub struct Seat {
 impl Seat {
     /// Whether a process with this disk and address may speak for `seat` (A1).
     pub(super) fn is(self, seat: Seat) -> bool {
-        (self.disk == seat.disk || weakened!(WipedDiskKeepsSeat))
-            && (self.address == seat.address || weakened!(CloneKeepsSeat))
+        let same_disk = self.disk == seat.disk || weakened!(WipedDiskKeepsSeat);
+        let same_address = self.address == seat.address || weakened!(CloneKeepsSeat);
+        same_disk && same_address
     }
 }
 

@@ -73,3 +73,12 @@ fn the_last_generation_has_no_successor() {
     assert_eq!(desk.fence.poll_recovered(), Some(Err(RecoverError::Exhausted)));
     assert!(desk.fence.is_arbiter());
 }
+
+#[test]
+fn the_seats_of_a_roster_learnt_on_the_way_are_called_too() {
+    let mut desk = Desk::new(&[1, 2, 3]);
+    desk.call(|fence, now| fence.recover(now, &[], None));
+    desk.tell(2, Body::Roster(desk.roster(5, &[2, 8, 9])));
+    desk.wait(ms(500));
+    assert!(desk.sent.contains(&(9, Body::RollCall)));
+}
