@@ -38,7 +38,7 @@ fn ip(arguments: &str) -> Result<()> {
 }
 
 /// What is wrong with one host's link.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 pub struct Faults {
     /// The hosts whose packets do not reach it.
     pub deaf_to: Vec<usize>,
@@ -83,37 +83,54 @@ impl Network {
         Ok(Network { faults: vec![Faults::default(); hosts], wires })
     }
 
-    pub fn change(&mut self, host: usize, change: impl FnOnce(&mut Faults)) -> Result<()> {
-        let old = self.faults[host].clone();
-        change(&mut self.faults[host]);
-        let new = self.faults[host].clone();
-        if new.jitter != old.jitter {
-            self.lay_wire(host)?;
-            let bridge = if new.jitter { format!("slow{host}") } else { "lan".into() };
-            ip(&format!("link set v{host} master {bridge}"))?;
+    /// Changes all hosts side by side, so that a fault starts everywhere at about one instant.
+    fn apply(&mut self, mut change: impl FnMut(usize, &mut Faults)) -> Result<()> {
+        let mut filters = Vec::new();
+        for host in 0..self.faults.len() {
+            let old = self.faults[host].clone();
+            change(host, &mut self.faults[host]);
+            let new = self.faults[host].clone();
+            if new.jitter != old.jitter {
+                self.lay_wire(host)?;
+                let bridge = if new.jitter { format!("slow{host}") } else { "lan".into() };
+                ip(&format!("link set v{host} master {bridge}"))?;
+            }
+            if new.mtu != old.mtu {
+                ip(&format!("-n h{host} link set eth0 mtu {}", new.mtu.unwrap_or(1500)))?;
+            }
+            let rules = [rules(&old)?, rules(&new)?];
+            if rules[0] != rules[1] {
+                filters.push(on_host(host, "nft").arg(&rules[1]).spawn()?);
+            }
         }
-        if new.mtu != old.mtu {
-            let mtu = new.mtu.unwrap_or(1500);
-            ip(&format!("-n h{host} link set eth0 mtu {mtu}"))?;
-        }
-        if new != old {
-            output(on_host(host, "nft").arg(rules(&new)?))?;
+        for mut filter in filters {
+            ensure!(filter.wait()?.success(), "nft failed; is nftables installed?");
         }
         Ok(())
     }
 
+    pub fn change(&mut self, host: usize, mut change: impl FnMut(&mut Faults)) -> Result<()> {
+        self.apply(|each, faults| {
+            if each == host {
+                change(faults)
+            }
+        })
+    }
+
     pub fn change_all(&mut self, change: impl Fn(&mut Faults)) -> Result<()> {
-        (0..self.faults.len()).try_for_each(|host| self.change(host, &change))
+        self.apply(|_, faults| change(faults))
     }
 
     /// Drops what the hosts `from` send to the hosts `to`.
     pub fn cut_one_way(&mut self, from: &[usize], to: &[usize]) -> Result<()> {
-        to.iter().try_for_each(|&host| self.change(host, |faults| faults.deaf_to.extend(from)))
+        self.apply(|host, faults| faults.deaf_to.extend(from.iter().filter(|_| to.contains(&host))))
     }
 
     pub fn cut(&mut self, left: &[usize], right: &[usize]) -> Result<()> {
-        self.cut_one_way(left, right)?;
-        self.cut_one_way(right, left)
+        self.apply(|host, faults| {
+            faults.deaf_to.extend(left.iter().filter(|_| right.contains(&host)));
+            faults.deaf_to.extend(right.iter().filter(|_| left.contains(&host)));
+        })
     }
 
     pub fn heal(&mut self) -> Result<()> {
