@@ -213,7 +213,7 @@ fn a_storm_stays_within_a_lean_budget() {
     }
     net.converge(seconds(300));
     (0..50).for_each(|_| _ = net.join());
-    net.converge(seconds(400));
+    net.converge(seconds(600));
     let spent = net.total_bytes() - before.iter().sum::<usize>();
     let allowed = burst + 129 * (net.now - start).as_secs() as usize;
     assert!(spent / 150 <= allowed);

@@ -18,6 +18,8 @@ use crate::{
 const ENTRIES_A_DIGEST: usize = 16;
 /// The saved entries that one request asks about. Their places in it fit a byte.
 const OFFERED_MAX: usize = 64;
+/// A source stops when its bucket is down to this share, and another takes over.
+const RESERVE: f64 = 0.3;
 /// Tries in a row without progress, after which repair is left to do the rest.
 const FAILURES_MAX: u8 = 10;
 
@@ -211,7 +213,11 @@ impl Tables {
                 entries.into_iter().for_each(|entry| drop(self.learn(&Event::Online(entry))));
             }
             (_, None) => return copy.retry_at = now,
-            (_, Some(_)) => return copy.retry_at = now + copy.backoff(),
+            (_, Some(_)) => {
+                // Sources get their budget back, and repair would cost several times as much.
+                copy.failures = copy.failures.min(FAILURES_MAX - 1);
+                return copy.retry_at = now + copy.backoff();
+            }
         }
         self.ask_source(ring, source);
     }
@@ -264,7 +270,7 @@ impl Tables {
     /// or nodes that copy from each other would wait for good.
     fn is_source(&self, ring: u8) -> bool {
         let is_new = self.lanes[usize::from(ring)].copy.is_some() && self.now < self.announce_by;
-        !is_new && self.has_budget(0.0)
+        !is_new && self.has_budget(RESERVE)
     }
 
     pub(super) fn handle_recall(&self, scope: Scope) -> Reply {

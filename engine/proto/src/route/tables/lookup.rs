@@ -41,7 +41,12 @@ pub(super) struct Lookup {
 
 impl Tables {
     pub(super) fn look_up(&mut self, ring: u8, target: Id, goal: Goal) {
-        self.look_up_from(ring, target, goal, self.known_around(ring, target, CANDIDATES_A_SIDE));
+        self.look_up_from(
+            ring,
+            target,
+            goal,
+            self.known_around(ring, target, CANDIDATES_A_SIDE, self.contacts()),
+        );
     }
 
     pub(super) fn look_up_from(&mut self, ring: u8, target: Id, goal: Goal, candidates: Vec<Peer>) {
@@ -61,6 +66,7 @@ impl Tables {
             return match (goal, best) {
                 (Goal::Source, Some(source)) => self.found_source(ring, target, source),
                 (Goal::Partner, Some(partner)) => self.compare_with(ring, partner),
+                (Goal::Place, Some(_)) => self.consider_leaves(ring, &lookup.candidates),
                 (Goal::Finger(bit), Some(finger)) => self.set_finger(ring, bit, finger),
                 _ => {}
             };
@@ -87,10 +93,8 @@ impl Tables {
                 peers.truncate(2 * LEAVES_A_SIDE);
                 peers.retain(|peer| (1..=SHARDS_MAX).contains(&peer.shards));
                 peers.iter().for_each(|&peer| self.drop_predecessors_of(peer));
-                match goal {
-                    Goal::Neighbour(_) => return self.renew_leaves(lookup.ring, asked, &peers),
-                    Goal::Place => self.add_leaves(lookup.ring, &peers),
-                    Goal::Source | Goal::Partner | Goal::Finger(_) => {}
+                if let Goal::Neighbour(_) = goal {
+                    return self.renew_leaves(lookup.ring, asked, &peers);
                 }
                 lookup.best = Some(asked);
                 lookup.candidates.extend(peers);
@@ -109,19 +113,29 @@ impl Tables {
         count: u8,
         neighbour: Option<Peer>,
     ) -> Reply {
-        let found = self.known_around(ring, target, usize::from(count).min(LEAVES_A_SIDE));
+        // Not the contacts of other rings, or a dead one could be kept alive from ring to ring.
+        let contacts = self.lanes[usize::from(ring)].overlay.contacts();
+        let found =
+            self.known_around(ring, target, usize::from(count).min(LEAVES_A_SIDE), contacts);
         if let Some(neighbour) = neighbour.filter(|peer| (1..=SHARDS_MAX).contains(&peer.shards)) {
             self.drop_predecessors_of(neighbour);
-            self.add_leaves(ring, &[neighbour]);
+            self.merge_leaves(ring, &[neighbour]);
+            self.probe_if_missing(neighbour);
         }
         Reply::Found(found)
     }
 
-    /// The `count` nodes on each side of `target` in `ring`, of those that this node knows.
-    fn known_around(&self, ring: u8, target: Id, count: usize) -> Vec<Peer> {
+    /// The `count` nodes on each side of `target` in `ring`, of the entries, leaves and `contacts`.
+    fn known_around(
+        &self,
+        ring: u8,
+        target: Id,
+        count: usize,
+        contacts: impl Iterator<Item = Peer>,
+    ) -> Vec<Peer> {
         let entries = || self.store.round_from(ring, target).map(|(_, entry)| entry.peer);
         let entries = entries().take(count + 1).chain(entries().rev().take(count));
-        let known = entries.chain(self.contacts()).chain(self.leaves.iter().copied());
+        let known = entries.chain(contacts).chain(self.leaves.iter().copied());
         let mut known: Vec<(Id, Peer)> =
             known.map(|peer| (self.config.position(ring, peer.id) - target, peer)).collect();
         // Whoever asks for the nodes around its own position knows of itself.

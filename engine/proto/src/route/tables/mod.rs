@@ -67,6 +67,8 @@ pub struct Tables {
     bucket: Bucket,
     /// What floods have cost lately, or would have.
     flood_load: Bucket,
+    /// What waves have cost the average node lately.
+    wave_load: Bucket,
     /// Until then, announcements wait for the table copy.
     announce_by: Time,
     requests: requests::Requests,
@@ -99,6 +101,7 @@ impl Tables {
             saved: saved.and_then(saved::decode).unwrap_or_default(),
             bucket: Bucket::new(config.budget.into()),
             flood_load: Bucket::new(f64::from(config.budget) * flood::BUDGET_SHARE),
+            wave_load: Bucket::new(f64::from(config.budget) * tree::BUDGET_SHARE),
             announce_by: now,
             requests: requests::Requests::default(),
             repair: repair::Repair::new(),
@@ -204,6 +207,7 @@ impl Tables {
         self.now = now;
         (self.config.budget, self.config.spread) = (budget, spread);
         self.bucket = Bucket::new(budget.into());
+        self.wave_load = Bucket::new(f64::from(budget) * tree::BUDGET_SHARE);
         self.flood_load = Bucket::new(f64::from(budget) * flood::BUDGET_SHARE);
         self.settle();
     }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Tables, lookup::Goal};
+use super::{Tables, lookup::Goal, probe::Silence};
 use crate::{
     Contact, Id, Peer, Time,
     limits::route::{HOLDERS_MAX, LEAVES_A_SIDE, SLOW_PROBE_INTERVAL},
@@ -32,6 +32,12 @@ pub(super) struct Overlay {
     beyond: [Vec<Peer>; 2],
 }
 
+impl Overlay {
+    pub fn contacts(&self) -> impl Iterator<Item = Peer> {
+        self.fingers.values().chain(self.beyond.iter().flatten()).copied()
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct SlowProbe {
     due: Time,
@@ -44,9 +50,7 @@ impl Tables {
     /// Every finger, and every leaf of a rotated ring that is outside its region.
     pub(super) fn contacts(&self) -> impl Iterator<Item = Peer> {
         let overlays = self.lanes.iter().map(|lane| &lane.overlay);
-        overlays
-            .flat_map(|overlay| overlay.fingers.values().chain(overlay.beyond.iter().flatten()))
-            .copied()
+        overlays.flat_map(Overlay::contacts)
     }
 
     pub(super) fn drop_contact(&mut self, peer: Peer) {
@@ -144,7 +148,8 @@ impl Tables {
         leaves
     }
 
-    fn merge_leaves(&mut self, ring: u8, peers: &[Peer]) {
+    /// Makes leaves of those of `peers` that are near enough.
+    pub(super) fn merge_leaves(&mut self, ring: u8, peers: &[Peer]) {
         if ring == 0 || !self.store.rings().contains(&ring) {
             return;
         }
@@ -157,9 +162,17 @@ impl Tables {
         }
     }
 
-    /// Takes in nodes that are said to be near this one in a rotated ring.
-    pub(super) fn add_leaves(&mut self, ring: u8, peers: &[Peer]) {
-        self.merge_leaves(ring, peers);
+    /// Probes those of `peers` that would be new leaves. Taking them on hearsay would let
+    /// neighbours hand a dead one back and forth.
+    pub(super) fn consider_leaves(&mut self, ring: u8, peers: &[Peer]) {
+        for side in [Side::Before, Side::After] {
+            let present = self.leaves_on(ring, side, &[]);
+            for leaf in self.leaves_on(ring, side, peers) {
+                if !present.contains(&leaf) {
+                    self.probe(leaf, None, Silence::Nothing);
+                }
+            }
+        }
         peers.iter().for_each(|&peer| self.probe_if_missing(peer));
     }
 
@@ -171,7 +184,7 @@ impl Tables {
         beyond.retain(|leaf| *leaf == neighbour || theirs.contains(leaf));
         self.is_changed |= beyond.len() != before;
         let same_side = theirs.iter().filter(|&&peer| self.bearing(ring, peer).0 == side);
-        self.add_leaves(ring, &same_side.copied().collect::<Vec<_>>());
+        self.consider_leaves(ring, &same_side.copied().collect::<Vec<_>>());
     }
 
     /// Checks the next neighbour or finger, turn about.

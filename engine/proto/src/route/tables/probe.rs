@@ -76,6 +76,9 @@ impl Tables {
                 // It may know of more that this node has missed.
                 self.repair.partner = Some(peer);
             }
+            if matches!(&state, Event::Online(entry) if entry.peer == peer) {
+                self.store.rings().for_each(|ring| self.merge_leaves(ring, &[peer]));
+            }
             // A process that came back under another ID has answered, but not for this entry.
             if self.store.subject(&state) == Some(peer.id) {
                 return;

@@ -23,8 +23,10 @@ use crate::{
 pub(super) const BUDGET_SHARE: f64 = 0.75;
 /// A wave is received once and sent once a node, and about one message in ten is acknowledged.
 pub(super) const COST_FACTOR: f64 = 2.2;
-/// A root waits while its bucket holds less than this share, for the nodes that have less.
-const RESERVE: f64 = 0.2;
+/// The share of the bucket that the waves of a storm may take.
+const STORM_SHARE: f64 = 0.6;
+/// A node has fewer children than it might, if one wave would take over 1/16 of its bucket.
+const WAVES_A_BUCKET: usize = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Tree {
@@ -39,6 +41,11 @@ pub(super) struct Tree {
     paid_at: Time,
     /// A root waits until then, since a join or a leave is soon followed by its neighbour's move.
     gathered_at: Time,
+}
+
+/// What a wave of `bytes` costs each node, on average.
+fn wave_cost(bytes: usize) -> usize {
+    ((HEADER_BYTES + bytes) as f64 * COST_FACTOR) as usize
 }
 
 impl Tables {
@@ -91,8 +98,7 @@ impl Tables {
 
     /// How long the budget takes to pay for a wave with `bytes` of events.
     fn wave_time(&self, bytes: usize) -> Duration {
-        let cost = (HEADER_BYTES + bytes) as f64 * COST_FACTOR;
-        self.bucket.time_for(cost as usize, BUDGET_SHARE / self.store.rings().len() as f64)
+        self.wave_load.time_for(wave_cost(bytes), 1.0 / self.store.rings().len() as f64)
     }
 
     /// Sends what this node has collected, when it is time.
@@ -101,8 +107,9 @@ impl Tables {
         if tree.collected.is_empty() {
             return Time::NEVER;
         }
-        let due =
-            tree.gathered_at.max(self.budget_at(RESERVE)).max(tree.last_wave_at + REPORT_INTERVAL);
+        let allowed_at =
+            now + self.wave_load.wait(now, (self.burst_bytes() as f64 * STORM_SHARE) as usize);
+        let due = tree.gathered_at.max(allowed_at).max(tree.last_wave_at + REPORT_INTERVAL);
         if now < due {
             return due;
         }
@@ -169,6 +176,7 @@ impl Tables {
         let bytes = encoded_bytes(wave);
         let (now, cost) =
             (self.now, self.wave_time(if bytes < EVENT_BYTES_MAX / 2 { bytes } else { 0 }));
+        self.wave_load.spend(now, wave_cost(bytes), self.burst_bytes());
         let tree = &mut self.lane(wave.ring).tree;
         tree.turn = wave.turn;
         tree.last_wave_at = now;
@@ -198,14 +206,16 @@ impl Tables {
     /// Passes `wave` to all other nodes in `span`, through at most `children` of them.
     pub(super) fn split(&mut self, wave: &Wave, span: Range, children: usize) {
         let members = self.span_members(wave.ring, span, &[]);
-        if members.len() <= TREE_FAN_OUT {
+        let affordable = self.burst_bytes() / WAVES_A_BUCKET / (HEADER_BYTES + encoded_bytes(wave));
+        let fan_out = affordable.clamp(2, TREE_FAN_OUT);
+        if members.len() <= fan_out {
             for (_, peer) in members {
                 self.send(peer.contact(), Message::Wave(wave.clone()));
             }
             return;
         }
         // As few parts as keep the tree shallow, since only inner nodes cost an answer.
-        let parts = members.len().div_ceil(TREE_FAN_OUT + 1).clamp(2, children);
+        let parts = members.len().div_ceil(fan_out + 1).clamp(2, children.min(fan_out));
         let mut start = span.start;
         for part in 0..parts {
             let (first, past) = (members.len() * part / parts, members.len() * (part + 1) / parts);
