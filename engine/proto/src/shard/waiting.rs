@@ -173,7 +173,7 @@ impl Shard {
                 self.dispatch(host, message, wait == Wait::Handler);
             } else if wait == Wait::Handler {
                 self.refuse(host, message, DropReason::Overloaded);
-            } else if self.territory.contains(message.id) {
+            } else if self.snapshot.holds(message.id) {
                 self.refuse(host, message, DropReason::HoldTimeout);
             } else {
                 self.refuse(host, message, DropReason::NoRoute);
