@@ -183,7 +183,7 @@ impl Builder {
     }
 
     /// How long a busy shard lets StatsD lines gather, so that one system call moves many; by
-    /// default 2 ms. Requests never wait for it. Zero turns it off.
+    /// default 5 ms. Requests never wait for it. Zero turns it off.
     pub fn gateway_nap(self, gateway_nap: Duration) -> Builder {
         Builder { gateway_nap, ..self }
     }
