@@ -95,3 +95,7 @@ pub use settings::default_data_dir;
 #[cfg(doctest)]
 #[doc = include_str!("../embedding.md")]
 struct EmbeddingGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+struct Readme;

@@ -250,6 +250,8 @@ impl Ports {
         sockets.extend(gateways().zip(&self.gateways).map(|(port, group)| own(port, group)));
         if let Some(target) = settings.forward_to {
             let group = Port::plain("forward-to").bind(socket::local_for(target))?;
+            // This spares each send a route lookup. Without a route yet, each looks for one.
+            _ = group.sockets[0].connect(&target.into());
             // It is never read, so whatever comes back need not be kept.
             _ = group.sockets[0].set_recv_buffer_size(0);
             sockets.push((shard::Port::Forward, group.sockets[0].clone()));

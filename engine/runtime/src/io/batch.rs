@@ -12,6 +12,7 @@ use nix::errno::Errno;
 
 use super::{
     Incoming, Outgoing,
+    endpoint::Endpoint,
     header::{self, CONTROL_BYTES, NAME_BYTES},
     sys::Pages,
 };
@@ -95,15 +96,20 @@ impl<'bytes> Sends<'_, 'bytes> {
         self.space.labels.clear();
     }
 
-    pub(super) fn push(&mut self, socket: BorrowedFd<'_>, outgoing: Outgoing<'bytes>) {
+    pub(super) fn push(&mut self, endpoint: &Endpoint, outgoing: Outgoing<'bytes>) {
         let SendSpace { headers, parts, labels } = &mut *self.space;
         let parts = &mut parts[headers.len()];
         parts.payload.iov_base = outgoing.bytes.as_ptr().cast_mut().cast();
         parts.payload.iov_len = outgoing.bytes.len();
         let name_bytes = header::write_name(outgoing.to, &mut parts.name);
         let control_bytes = header::write_control(&outgoing, &mut parts.control);
-        headers.push(parts.header(name_bytes, control_bytes));
-        labels.push((socket.as_raw_fd(), Outgoing { bytes: &[], ..outgoing }));
+        let mut header = parts.header(name_bytes, control_bytes);
+        // Without an address the kernel uses the route that it has kept.
+        if endpoint.peer == Some(outgoing.to) {
+            (header.msg_hdr.msg_name, header.msg_hdr.msg_namelen) = (ptr::null_mut(), 0);
+        }
+        headers.push(header);
+        labels.push((endpoint.socket.as_raw_fd(), Outgoing { bytes: &[], ..outgoing }));
     }
 
     /// What was pushed at `index`.

@@ -1,6 +1,6 @@
 //! One socket of a reactor, and what to do when a send on it fails.
 
-use std::{os::fd::AsFd, sync::Arc};
+use std::{net::SocketAddr, os::fd::AsFd, sync::Arc};
 
 use nix::{
     errno::Errno,
@@ -14,6 +14,8 @@ use crate::limits::SEND_PATIENCE_MS;
 
 pub(super) struct Endpoint {
     pub socket: Arc<Socket>,
+    /// The address that it is connected to. Sockets that a node listens on never are.
+    pub peer: Option<SocketAddr>,
     pub gso: bool,
     /// The back end is reading it.
     pub watched: bool,
@@ -44,17 +46,23 @@ impl Salvage<'_> {
                     tracing::warn!(to = %outgoing.to, "segmentation offload failed ({errno}), so it is now off on this socket");
                 }
             }
-            Errno::EAGAIN | Errno::EINTR => {
+            // The socket may have room by now, or have reported the fate of an earlier datagram.
+            _ => {
+                if errno == Errno::ECONNREFUSED && !std::mem::replace(&mut endpoint.warned, true) {
+                    tracing::warn!(
+                        "nothing listens at {}, so what goes there is lost",
+                        outgoing.to
+                    );
+                }
                 self.send(endpoint, outgoing);
             }
-            _ => self.count(endpoint, outgoing, errno),
         }
     }
 
     fn send(&mut self, endpoint: &mut Endpoint, outgoing: Outgoing<'_>) -> bool {
         let socket = endpoint.socket.as_fd();
         let mut sends = self.space.begin();
-        sends.push(socket, outgoing);
+        sends.push(endpoint, outgoing);
         let mut result = sends.send_from(0, 1);
         if result == Err(Errno::EAGAIN) && std::mem::take(&mut self.patient) {
             _ = poll(&mut [PollFd::new(socket, PollFlags::POLLOUT)], SEND_PATIENCE_MS);

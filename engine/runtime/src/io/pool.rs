@@ -26,6 +26,10 @@ const ENTRY_BYTES: usize = size_of::<BufRingEntry>();
 pub(super) struct Pool {
     entries: Pages,
     buffers: Pages,
+    /// The ring position that the kernel takes next, as far as completions have shown.
+    head: u16,
+    /// Where the next buffer that comes back goes: from `head` on, ahead of the unused ones.
+    warm: u16,
     tail: u16,
 }
 
@@ -36,7 +40,8 @@ impl Pool {
     /// The pool must outlive every request on `ring` that selects from the group.
     pub(super) unsafe fn register(ring: &IoUring, group: u16) -> io::Result<Pool> {
         let entries = Pages::new(RECEIVE_BATCH * ENTRY_BYTES)?;
-        let mut pool = Pool { entries, buffers: Pages::new(RECEIVE_BATCH * STRIDE)?, tail: 0 };
+        let buffers = Pages::new(RECEIVE_BATCH * STRIDE)?;
+        let mut pool = Pool { entries, buffers, head: 0, warm: 0, tail: 0 };
         (0..BUFFERS).for_each(|buffer| pool.give_back(buffer));
         let address = pool.entries.at(0, 0) as u64;
         // SAFETY: the memory is page-aligned, holds `BUFFERS` entries, and by the caller's promise
@@ -45,19 +50,41 @@ impl Pool {
         Ok(pool)
     }
 
-    /// Lets the kernel fill `buffer` again.
+    /// Notes that a completion has named a buffer of this pool. Every such completion must be
+    /// noted before the next [`Pool::give_back`].
+    #[inline]
+    pub(super) fn note_taken(&mut self) {
+        self.head = self.head.wrapping_add(1);
+        self.warm = self.head;
+    }
+
+    /// Lets the kernel fill `buffer` again, before any that has lain unused. Going round all of
+    /// them would make every read copy into memory that has left the processor's cache.
     #[inline]
     pub(super) fn give_back(&mut self, buffer: u16) {
-        let place = usize::from(self.tail % BUFFERS) * ENTRY_BYTES;
-        // SAFETY: the entry is in bounds and aligned. The kernel reads the ring only inside this
-        // thread's own system calls, so not during this borrow.
-        let entry = unsafe { &mut *self.entries.at(place, ENTRY_BYTES).cast::<BufRingEntry>() };
-        entry.set_addr(self.buffers.at(usize::from(buffer) * STRIDE, STRIDE) as u64);
-        entry.set_len(STRIDE as u32);
-        entry.set_bid(buffer);
-        self.tail = self.tail.wrapping_add(1);
+        let cold = self.entry(self.warm).bid();
+        self.offer(self.tail, cold);
+        self.offer(self.warm, buffer);
+        (self.warm, self.tail) = (self.warm.wrapping_add(1), self.tail.wrapping_add(1));
         // SAFETY: the pointer is the start of the ring, which is mapped and aligned.
         unsafe { BufRingEntry::publish_tail(self.entries.at(0, ENTRY_BYTES).cast(), self.tail) };
+    }
+
+    #[inline]
+    fn offer(&mut self, position: u16, buffer: u16) {
+        let address = self.buffers.at(usize::from(buffer) * STRIDE, STRIDE) as u64;
+        let entry = self.entry(position);
+        entry.set_addr(address);
+        entry.set_len(STRIDE as u32);
+        entry.set_bid(buffer);
+    }
+
+    #[inline]
+    fn entry(&mut self, position: u16) -> &mut BufRingEntry {
+        let entry = self.entries.at(usize::from(position % BUFFERS) * ENTRY_BYTES, ENTRY_BYTES);
+        // SAFETY: the entry is in bounds and aligned. With deferred task work the kernel reads the
+        // ring only inside this thread's own system calls, so never during this borrow.
+        unsafe { &mut *entry.cast() }
     }
 
     /// What a read described by `layout` left in `buffer`.

@@ -141,7 +141,8 @@ impl Reactor {
     pub(crate) fn add(&mut self, slot: usize, socket: Arc<Socket>, gso: bool) -> io::Result<()> {
         let endpoints = &mut self.sockets.endpoints;
         endpoints.resize_with(endpoints.len().max(slot + 1), || None);
-        endpoints[slot] = Some(Endpoint { socket, gso, watched: false, warned: false });
+        let peer = socket.peer_addr().ok().and_then(|peer| peer.as_socket());
+        endpoints[slot] = Some(Endpoint { socket, peer, gso, watched: false, warned: false });
         self.watch(slot, true).inspect_err(|_| self.sockets.endpoints[slot] = None)
     }
 
@@ -275,7 +276,7 @@ impl Sockets {
         }
         if let Some(endpoint) = &self.endpoints[outgoing.slot] {
             self.tally.sent.add(outgoing.count(), outgoing.bytes.len());
-            sends.push(endpoint.socket.as_fd(), outgoing);
+            sends.push(endpoint, outgoing);
         }
         Ok(())
     }

@@ -224,6 +224,9 @@ impl Uring {
                 match kind {
                     READ => {
                         self.in_flight -= usize::from(ended);
+                        if cqueue::buffer_select(completion.flags()).is_some() {
+                            self.pools[pool_of(index)].note_taken();
+                        }
                         self.reads.push_back(completion);
                     }
                     SEND => failures.push((index, Errno::from_raw(-completion.result()))),

@@ -153,3 +153,30 @@ fn a_closed_port_at_the_other_end_does_not_stop_reading(backend: Backend) {
     bench.post(b"read");
     assert_eq!(receive(&mut bench.reactor, 1), [(0, b"read".to_vec())]);
 }
+
+#[test]
+fn the_pool_reuses_its_warm_buffers_and_never_lends_one_twice() {
+    let (mut bench, mut rng) = (Bench::new(uring), fastrand::Rng::with_seed(1));
+    let mut places = std::collections::BTreeSet::new();
+    for _ in 0..2 * RECEIVE_BATCH {
+        bench.post(b"one at a time");
+        bench.reactor.exchange([], true).unwrap();
+        places.insert(bench.reactor.take().unwrap().bytes.as_ptr());
+    }
+    assert_eq!(places.len(), 1);
+
+    // Turns end with reads left over, for long enough that the ring's positions wrap.
+    let (mut sent, mut taken) = (0u32, 0u32);
+    while taken < 70_000 {
+        for _ in 0..rng.u32(..=150 - (sent - taken)) {
+            bench.post(&sent.to_le_bytes());
+            sent += 1;
+        }
+        bench.reactor.exchange([], false).unwrap();
+        for _ in 0..rng.u32(..100) {
+            let Some(incoming) = bench.reactor.take() else { break };
+            assert_eq!(incoming.bytes, taken.to_le_bytes());
+            taken += 1;
+        }
+    }
+}

@@ -19,6 +19,7 @@ on_both!(
     a_datagram_between_nodes_is_refused_rather_than_fragmented,
     a_reply_leaves_from_the_address_that_was_asked,
     each_lane_has_its_own_hop_limit,
+    a_connected_socket_loses_nothing_once_its_peer_is_back,
 );
 
 fn pattern(len: usize) -> Vec<u8> {
@@ -151,4 +152,18 @@ fn each_lane_has_its_own_hop_limit(backend: Backend) {
     });
     let usual = bench.peer.ttl().unwrap() as i32;
     assert_eq!(limits, [usual, 129, 191].map(|ttl| Some(ControlMessageOwned::Ipv4Ttl(ttl))));
+}
+
+fn a_connected_socket_loses_nothing_once_its_peer_is_back(backend: Backend) {
+    let mut bench = Bench::new(backend);
+    let group = PLAIN.bind(LOOPBACK).unwrap();
+    group.sockets[0].connect(&bench.peer.local_addr().unwrap().into()).unwrap();
+    bench.reactor.add(1, group.sockets[0].clone(), true).unwrap();
+    bench.reactor.watch(1, false).unwrap();
+    // While the peer is connected elsewhere, its port is as good as closed.
+    for (listens_to, bytes) in [(bench.group.address, b"lost"), (group.address, b"sent")] {
+        bench.peer.connect(listens_to).unwrap();
+        bench.reactor.exchange([Outgoing { slot: 1, ..bench.to_peer(bytes, 2) }], false).unwrap();
+    }
+    assert_eq!(bench.peer_gets(2), [b"se", b"nt"]);
 }
