@@ -158,7 +158,11 @@ fn find_address(listen: IpAddr, store: &Store, resolver: &Resolver) -> Result<Ip
             "advertising {ip} out of {candidates:?}; the advertise setting chooses another"
         );
     }
-    if last != Some(ip) {
+    if candidates.is_empty() {
+        tracing::warn!(
+            "this host has no address but loopback, so no other host can reach the node"
+        );
+    } else if last != Some(ip) {
         store.save_address(ip)?;
     }
     Ok(ip)

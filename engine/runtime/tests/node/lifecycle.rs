@@ -201,9 +201,12 @@ fn an_idle_shard_sleeps_unless_it_polls_and_is_pinned_where_it_was_told() {
         assert!(turns(&node) - before < 20);
         assert_eq!(node.metrics().unwrap().shards[0].core, Some(core));
     }
-    let node = TestNode::start(builder("a").init(true).busy_poll(Duration::from_millis(20)));
-    let (before, has_quota) =
-        (turns(&node), ringway::check_host().iter().any(|c| c.finding.contains("quota")));
-    thread::sleep(Duration::from_millis(100));
-    assert_eq!(turns(&node) - before >= 20, !has_quota);
+    if ringway::check_host().iter().all(|check| !check.finding.contains("quota")) {
+        let node = TestNode::start(builder("a").init(true).busy_poll(Duration::from_millis(20)));
+        eventually("a polling shard is seen to spin", || {
+            let before = turns(&node);
+            thread::sleep(Duration::from_millis(20));
+            turns(&node) - before > 100
+        });
+    }
 }

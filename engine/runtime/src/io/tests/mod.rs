@@ -65,6 +65,7 @@ impl Bench {
         reactor.add(0, group.sockets[0].clone(), true).unwrap();
         let peer = UdpSocket::bind(address).unwrap();
         peer.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket2::SockRef::from(&peer).set_recv_buffer_size(1 << 20).unwrap();
         Bench { reactor, group, peer }
     }
 
