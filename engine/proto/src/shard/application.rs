@@ -123,6 +123,16 @@ impl Shard {
         self.send_ranges();
     }
 
+    /// An answer shows life too, which matters when a flood on the client port drowns heartbeats.
+    pub(super) fn note_answer(&mut self) {
+        let client = self.client();
+        if let State::Up { at, expiry, .. } = &mut self.application.state
+            && client == Some(*at)
+        {
+            *expiry = self.now + HEARTBEAT_TIMEOUT;
+        }
+    }
+
     /// Takes a detach from the client of the current run. It is refused from then on, which also
     /// tells it that no more deliveries follow.
     pub(super) fn detach(&mut self, host: &mut impl Host) {

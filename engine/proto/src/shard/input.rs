@@ -267,6 +267,7 @@ impl Shard {
             Command::Heartbeat { window } => self.attach(host, window, false),
             Command::Detach => self.detach(host),
             Command::Answer { token, payload } => {
+                self.note_answer();
                 let context = self.run.context;
                 self.take_answer(host, Token(token), payload);
                 self.run.begin(context);

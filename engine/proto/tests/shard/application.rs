@@ -147,6 +147,18 @@ fn silence_or_a_detach_takes_the_application_down_and_messages_wait_for_its_retu
 }
 
 #[test]
+fn answers_keep_an_application_up_when_its_heartbeats_are_lost() {
+    let (mut net, app) = ring(1);
+    app.tell(&mut net, 0, ATTACH);
+    for _ in 0..3 {
+        net.advance(4 * SECOND);
+        net.ask(0, &net.key(0), b"x");
+        assert_eq!(app.echo(&mut net), 1);
+    }
+    assert_eq!(net.events, [(0, Event::Application(true))]);
+}
+
+#[test]
 fn a_new_application_displaces_the_old_one() {
     let ((mut net, old), new) = (ring(1), App(address(9200)));
     old.tell(&mut net, 0, Command::Attach { window: 1 });
