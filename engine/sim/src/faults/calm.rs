@@ -134,6 +134,10 @@ pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
         if is_promised { lossless::check(world.messages()) } else { Ok(()) }
     })?;
 
+    world.run_until(SETTLE_LIMIT, "no link is relayed", |world| {
+        world.running().into_iter().all(|host| world.snapshot(host).relays.is_empty())
+    })?;
+
     // A ring that looks right must also work.
     let first = world.messages().len();
     let keys = [*b"a", *b"b", *b"c", *b"d", *b"e", *b"f", *b"g", *b"h"];
