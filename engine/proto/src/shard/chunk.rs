@@ -101,17 +101,24 @@ impl Shard {
         let Some(slot) = self.reply_slot() else { return 0 };
         let (hops, now) = (self.run.context.trail.hops, self.now);
         let (index, shards) = (self.config.index, self.snapshot.me.shards);
-        let mut done = 0u32;
-        let replies = bits(which)
-            .map(|at| (at, &chunk[at]))
-            .take_while(|(_, message)| message.kind() == kind::REQUEST && !message.is_too_large())
-            .filter(|(_, message)| shard_of(message.id, shards) == index)
-            .filter_map(|(at, message)| {
-                let (epoch, _) = self.territory.live_lease(message.id, now)?;
-                let reply = plain_reply(message.request()?, epoch, hops, message.payload());
-                done |= 1 << at;
-                Some(reply)
-            });
+        let (mut left, mut done) = (bits(which), 0u32);
+        // One closure, because a chain of adapters is not always inlined.
+        let replies = std::iter::from_fn(
+            #[inline(always)]
+            || loop {
+                let at = left.next()?;
+                let message = &chunk[at];
+                if message.kind() != kind::REQUEST || message.is_too_large() {
+                    return None;
+                }
+                if shard_of(message.id, shards) == index
+                    && let Some((epoch, _)) = self.territory.live_lease(message.id, now)
+                {
+                    done |= 1 << at;
+                    return Some(plain_reply(message.request()?, epoch, hops, message.payload()));
+                }
+            },
+        );
         let failed = self.outbox.push_frames(slot, &self.run, Leg::Back, replies);
         self.count_drops(DropReason::SendQueueFull, failed);
         self.count_handled(done.count_ones());
