@@ -49,6 +49,10 @@ struct Options {
     /// Chooses the random faults
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Microseconds that the handler spins on each request of an overload. With none, a generator
+    /// on the same machine cannot outrun the nodes
+    #[arg(long, default_value_t = 20)]
+    work_micros: u64,
 }
 
 /// The processes that the harness starts.
@@ -133,6 +137,7 @@ fn isolated(scenario: Scenario, root: &Path, options: Options) -> Result<()> {
         .args("--pdeathsig KILL unshare --net --pid --mount-proc --kill-child".split(' '))
         .arg(env::current_exe()?)
         .args(["inside", &scenario.to_string(), "--seed", &options.seed.to_string()])
+        .args(["--work-micros", &options.work_micros.to_string()])
         .args(options.short.then_some("--short"))
         .arg(dir)
         .status()

@@ -6,7 +6,7 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
         mpsc,
     },
@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use ringway::{Client, Consistency, Epoch, Event, Io, Keyring, Message, Node, Pinning, Range};
-use ringway_loadgen::{Hooks, Plan, Rate};
+use ringway_loadgen::{Hooks, Plan, Progress, Rate};
 use serde::{Deserialize, Serialize};
 
 use crate::{history::Call, network::address, now};
@@ -193,12 +193,21 @@ fn report(node: &Node, tally: &Tally) -> Result<Report> {
 
 /// Loads the node on this host, and prints the requests and the replies of each second.
 pub fn flood(rate: Rate, seconds: u64) -> Result<()> {
-    let (duration, timeout) = (Duration::from_secs(seconds), REQUEST_TIMEOUT);
-    let plan = Plan { rate, duration, timeout, ..Plan::new(CLIENT.into()) };
-    let report = ringway_loadgen::run(&plan, Hooks::default())?;
+    let plan = Plan { rate, duration: Duration::from_secs(seconds), ..Plan::new(CLIENT.into()) };
+    // Replies that drain from the queues after the sending has ended do not count.
+    let rates = Mutex::new([0.0; 2]);
+    let progress = |Progress { elapsed, sent, replied }| {
+        if elapsed <= plan.duration {
+            *rates.lock().unwrap() =
+                [sent, replied].map(|count| count as f64 / elapsed.as_secs_f64());
+        }
+    };
+    let report =
+        ringway_loadgen::run(&plan, Hooks { progress: Some(&progress), ..Hooks::default() })?;
     if report.mismatched > 0 {
         bail!("{} replies were not their request's", report.mismatched);
     }
-    println!("[{}, {}]", report.sent_per_second, report.messages_per_second);
+    eprintln!("{}", serde_json::to_string(&report)?);
+    println!("{:?}", rates.into_inner()?);
     Ok(())
 }
