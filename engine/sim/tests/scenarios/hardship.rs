@@ -33,7 +33,8 @@ fn ten_minutes_of_loss_and_jitter_evict_nobody() -> Outcome {
 #[test]
 fn a_flapping_node_gets_no_healthy_one_evicted() -> Outcome {
     type Act = fn(&mut World, HostId, Duration);
-    let flaps: [(Act, fn(&mut World, HostId)); _] = [
+    type Return = fn(&mut World, HostId);
+    let flaps: [(Act, Return); _] = [
         (|world, host, _| world.kill(host), World::start),
         (World::pause, |_, _| {}),
         (|world, host, _| world.partition(&[host]), |world, _| world.heal()),

@@ -6,7 +6,7 @@ use ringway_proto::{
     node::{Layer, Occupancy},
     route::Hop,
 };
-use ringway_sim::world::Fate;
+use ringway_sim::{balance::JOIN_INTERVAL, world::Fate};
 
 use crate::*;
 
@@ -124,7 +124,10 @@ fn ten_million_keys_spread_evenly_over_3_10_and_100_nodes() -> Outcome {
     let mut world = World::new(1, light());
     let mut tables = Vec::new();
     for nodes in [3, 10, 100] {
-        world.grow(nodes - world.hosts().len())?;
+        while world.hosts().len() < nodes {
+            world.grow(1)?;
+            world.run_for(JOIN_INTERVAL)?;
+        }
         world.come_to_rest(seconds(5), seconds(120))?;
         world.converge(seconds(30), true)?;
         tables.push((world.snapshot(0).routes, vec![0u32; nodes]));
