@@ -88,13 +88,15 @@ impl Ring {
         let serials = (directory.serial(), self.changes());
         if is_settled && is_affordable && self.shift.is_none() && self.balance_seen != serials {
             self.balance_seen = serials;
-            self.shift = self.plan_shift(directory);
+            // Where IDs bar the way to the nodes with room, nearer ones take a little more.
+            let levels = [SHIFT_LEVEL, SHIFT_ABOVE - SHIFT_MIN];
+            self.shift = levels.into_iter().find_map(|level| self.plan_shift(directory, level));
             self.advance(now);
         }
         now + self.jitter(BALANCE_INTERVAL)
     }
 
-    fn plan_shift(&self, directory: &dyn Directory) -> Option<Shift> {
+    fn plan_shift(&self, directory: &dyn Directory, level: f64) -> Option<Shift> {
         let intent = self.intent.filter(|intent| !intent.is_whole())?;
         let is_ring = directory.is_whole_ring();
         if is_ring && intent.share() * directory.member_count() as f64 <= SHIFT_ABOVE {
@@ -108,7 +110,7 @@ impl Ring {
             (members.last()?.peer.id - members[0].peer.id).prefix() as f64
         };
         let mean = span / (members.len() - usize::from(!is_ring)).max(1) as f64;
-        let (level, least) = ((mean * SHIFT_LEVEL) as u64, (mean * SHIFT_MIN) as u64);
+        let (level, least) = ((mean * level) as u64, (mean * SHIFT_MIN) as u64);
         if width(intent) as f64 <= mean * SHIFT_ABOVE {
             return None;
         }
