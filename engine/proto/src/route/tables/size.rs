@@ -108,6 +108,10 @@ impl Tables {
     }
 
     fn follow_cluster(&mut self) {
+        if self.store.online_len() >= self.store.online_bound() {
+            // A full table counts no further, so an estimate that is too low would never rise.
+            self.size.correction = self.size.correction.max(1.0);
+        }
         let (nodes, bits) = (self.cluster_size(), self.store.bits());
         let bits_for = |nodes| self.config.region_bits(self.size.entries, nodes);
         // A whole table counts exactly, and must not outgrow its size.
