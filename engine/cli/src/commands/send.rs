@@ -67,9 +67,10 @@ impl Sent {
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
     let address = args.target.client;
-    let options = ClientOptions { keys: args.target.keys()?, ..ClientOptions::default() };
+    let options =
+        ClientOptions { keys: args.target.keys()?, cluster: None, timeout: Some(args.timeout) };
     let client = match Client::connect_with(address, options) {
-        Ok(client) => client.with_timeout(args.timeout),
+        Ok(client) => client,
         Err(error) => return print(&Err(error.clone()), json).and(Err(error.into())),
     };
     let (Some(key), Some(payload)) = (&args.key, &args.payload) else {

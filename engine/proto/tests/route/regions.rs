@@ -29,7 +29,7 @@ fn a_cluster_grows_past_one_table_and_shrinks_back() {
 
     while net.ring.len() > 16 {
         let host = net.pick();
-        if host % 2 == 0 {
+        if host.is_multiple_of(2) {
             net.crash(host)
         } else {
             net.leave(host)

@@ -67,7 +67,8 @@ fn crashes_that_nobody_announces_are_found() {
 
 #[test]
 fn sides_that_called_each_other_gone_come_together() {
-    let cuts: [(usize, fn(usize) -> u8); 4] = [
+    type SideOf = fn(usize) -> u8;
+    let cuts: [(usize, SideOf); 4] = [
         (5, |place| u8::from(place < 2)),
         (48, |place| u8::from(place < 24)),
         (48, |place| (place % 3) as u8),

@@ -42,6 +42,8 @@ pub struct ClientOptions {
     pub keys: Option<Keyring>,
     /// Refuses any other cluster, such as one founded anew at the same address.
     pub cluster: Option<ClusterId>,
+    /// How long the greeting may take, and each call after it. The default is 5 s.
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Clone)]
@@ -75,8 +77,9 @@ impl Client {
         address: SocketAddr,
         options: ClientOptions,
     ) -> Result<Client, RequestError> {
-        let remote = Remote::connect(address, options, clock::now() + TIMEOUT_DEFAULT)?;
-        Ok(Client { transport: Transport::Remote(Arc::new(remote)), timeout: TIMEOUT_DEFAULT })
+        let timeout = options.timeout.unwrap_or(TIMEOUT_DEFAULT);
+        let remote = Remote::connect(address, options, clock::now() + timeout)?;
+        Ok(Client { transport: Transport::Remote(Arc::new(remote)), timeout })
     }
 
     /// How long a call may take, retries included. The default is 5 s.

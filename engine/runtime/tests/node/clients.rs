@@ -40,12 +40,13 @@ fn a_wrong_key_or_cluster_and_a_closed_port_are_named() {
     let node = &SHARED.nodes[0];
     let (port, (cluster, _)) =
         (node.addresses().client.unwrap(), node.status().unwrap().cluster.unwrap());
-    let pinned =
-        |cluster| Client::connect_with(port, ClientOptions { cluster: Some(cluster), keys: None });
+    let pinned = |cluster| {
+        Client::connect_with(port, ClientOptions { cluster: Some(cluster), ..Default::default() })
+    };
     pinned(cluster).unwrap().request("key", "").unwrap();
     assert_eq!(pinned(ClusterId(!cluster.0)).unwrap_err(), Failure::WrongCluster.into());
 
-    let stranger = ClientOptions { keys: Some(Keyring::new([8; 32])), cluster: None };
+    let stranger = ClientOptions { keys: Some(Keyring::new([8; 32])), ..Default::default() };
     assert_eq!(Client::connect_with(port, stranger).unwrap_err().name(), "refused");
 
     // A connected socket holds its port, and refuses all other senders as if it were closed.

@@ -122,8 +122,11 @@ fn over_ipv6_a_crashed_nodes_keys_move_and_its_clients_outlive_its_restart() {
     let [a, b] = cluster([six("a").io(Io::Mio), six("b").shards(2)]);
     let (key, addresses) = (key_of(&b, 0, "key"), b.addresses().clone());
     let clients = [None, Some(keys())].map(|keys| {
-        Client::connect_with(addresses.client.unwrap(), ClientOptions { keys, cluster: None })
-            .unwrap()
+        Client::connect_with(
+            addresses.client.unwrap(),
+            ClientOptions { keys, ..Default::default() },
+        )
+        .unwrap()
     });
     let before = clients[0].request(&key, "").unwrap();
     b.abort();
@@ -158,7 +161,7 @@ fn keys_rotate_from_the_file_and_a_bad_file_changes_nothing() {
         }
     }
     let connect = |key| {
-        let options = ClientOptions { keys: Keyring::parse(key).ok(), cluster: None };
+        let options = ClientOptions { keys: Keyring::parse(key).ok(), ..Default::default() };
         Client::connect_with(nodes[0].addresses().client.unwrap(), options)
     };
     assert!(connect(new).is_ok() && connect(old).is_err());
