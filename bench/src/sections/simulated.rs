@@ -63,7 +63,7 @@ pub const HOPS: Section = Section {
 };
 
 /// Ring sizes and simulated seconds: a smaller ring needs longer to see as many events.
-const CHURN: [(usize, u64); 3] = [(64, 1200), (256, 400), (1024, 120)];
+const CHURN: [(usize, u64); 3] = [(64, 1200), (128, 900), (256, 600)];
 
 pub const SPREAD: Section = Section {
     name: "spread",
