@@ -8,8 +8,6 @@ use crate::{Error, Settings, World, require};
 
 /// Beyond this a run takes hours, since every node keeps up its leases all along.
 const NODES_MAX: usize = 4096;
-/// Between two joins, so that the tables show each node before the next chooses its ID.
-pub const JOIN_INTERVAL: Duration = Duration::from_millis(100);
 /// Longer than a node waits after a join before it shifts keys.
 const STILL_FOR: Duration = Duration::from_secs(5);
 /// A ring that still moves this long after the last join is not coming to rest.
@@ -42,7 +40,6 @@ pub fn run(options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<Repo
     let mut world = World::new(seed, Settings { light: true, ..Settings::default() });
     for joined in 1..=nodes {
         world.grow(1)?;
-        world.run_for(JOIN_INTERVAL)?;
         progress(joined as u64, nodes as u64);
     }
     world.come_to_rest(STILL_FOR, SHIFTING_LIMIT)?;

@@ -142,6 +142,18 @@ impl Cluster {
         })
     }
 
+    /// Waits until balancing has no reason left to move a boundary.
+    #[track_caller]
+    pub fn wait_until_level(&self) {
+        wait_until("the ring to be level", || {
+            let members = self[0].try_json("/v1/members").unwrap_or_default();
+            let mut shares =
+                members.as_array().into_iter().flatten().map(|member| member["share"].as_f64());
+            shares.all(|share| share.unwrap() * self.running().count() as f64 <= 1.1)
+                && self.is_settled()
+        });
+    }
+
     /// Waits until the running nodes hold all the seats, and `failures` of them may crash.
     #[track_caller]
     pub fn wait_to_tolerate(&self, failures: usize) {

@@ -30,8 +30,8 @@ fn behind_gateways(kind: &str) -> (Cluster, Vec<SocketAddr>, Vec<UdpSocket>) {
             ])
             .start();
     }
-    // Once the arbiters are in place, balancing has ended too.
     cluster.wait_to_tolerate(1);
+    cluster.wait_until_level();
     (cluster, gateways, servers)
 }
 

@@ -22,6 +22,8 @@ pub struct Join {
     pub quiet_since: Time,
     round: u32,
     round_due: Time,
+    /// Every third of them avoids the tables, in case those lead to a dead node.
+    unanswered_locates: u64,
     /// The member through which this round goes.
     entry: Option<Peer>,
     /// The owner last asked for a range, and when.
@@ -46,6 +48,7 @@ impl Join {
             quiet_since: now,
             round: 0,
             round_due: now,
+            unanswered_locates: 0,
             entry: None,
             asked: None,
             clearance: has_id.then_some(Id::ZERO),
@@ -194,7 +197,7 @@ impl Ring {
                 }
             }
             &Body::Chosen { id, clearance } if join.clearance.is_none() => {
-                join.clearance = Some(clearance);
+                (join.clearance, join.unanswered_locates) = (Some(clearance), 0);
                 self.me.id = id;
                 self.locate_own_place(now, from);
             }
@@ -206,7 +209,7 @@ impl Ring {
                 else {
                     return;
                 };
-                join.asked = Some((from, now));
+                (join.asked, join.unanswered_locates) = (Some((from, now)), 0);
                 self.charter.get_or_insert_with(|| charter.clone());
                 self.add_contact(from.address);
                 self.send(now, from, Body::TokenRequest { clearance, wish: self.wish });
@@ -285,7 +288,9 @@ impl Ring {
 
     fn locate_own_place(&mut self, now: Time, entry: Peer) {
         let Some(join) = self.join() else { return };
-        let (choose, by_leaves) = (join.clearance.is_none(), join.round % 3 == 0);
+        join.unanswered_locates += 1;
+        let (choose, by_leaves) =
+            (join.clearance.is_none(), join.unanswered_locates.is_multiple_of(3));
         let key = if choose { Id::random(&mut self.rng) } else { self.me.id };
         self.send(
             now,

@@ -16,7 +16,11 @@ impl Ring {
         if origin.session == self.me.session || hops == ROUTED_HOPS_MAX {
             return;
         }
-        let answers_itself = intent.contains(key) || (choose && directory.is_whole_ring());
+        // Where one table holds the ring, the owner of zero chooses every ID, and so knows of those
+        // that no table shows yet. If it cannot be reached, any member will do.
+        let chooses_for_all = choose && directory.is_whole_ring();
+        let key = if chooses_for_all { Id::ZERO } else { key };
+        let answers_itself = intent.contains(key) || (chooses_for_all && by_leaves);
         let by_table = (!answers_itself && !by_leaves).then(|| directory.next_hop(key)).flatten();
         // A stale entry for the origin's former self would swallow the request.
         let by_table = by_table
@@ -25,8 +29,10 @@ impl Ring {
             by_table.or_else(|| self.nearer_leaf(key, message.from).filter(|_| !answers_itself));
         match next {
             Some(next) => {
-                self.send_once(now, next, Body::Locate(Locate { hops: hops + 1, ..locate }))
+                self.send_once(now, next, Body::Locate(Locate { key, hops: hops + 1, ..locate }))
             }
+            // It has just joined, and is still copying its table.
+            None if choose && key == Id::ZERO && !chooses_for_all && !by_leaves => {}
             None if choose => {
                 let (id, clearance) = self.choose_id(now, origin.session, directory);
                 self.send(now, origin, Body::Chosen { id, clearance });

@@ -7,7 +7,7 @@ use crate::{
     Id, Member, Time,
     limits::ring::{
         DEPARTED_TTL, LEAVES_MAX, LOST_MAX, LOST_TTL, LOST_TTL_LEASED, MERGE_PROBE_DIVISOR,
-        MERGE_PROBE_MAX, MERGE_PROBE_MIN, MONITOR_TTL, SEEDS_MAX, SEEK_INTERVAL,
+        MERGE_PROBE_MAX, MERGE_PROBE_MIN, MONITOR_TTL, RESEND, SEEDS_MAX, SEEK_INTERVAL,
     },
     node::Consistency,
 };
@@ -165,7 +165,12 @@ impl Ring {
             Some(_) => self.standing.is_arbiter,
             None => self.has_id && !self.quitting,
         };
-        if is_caller && charter.founder_address != self.me.address {
+        // Its neighbours call as soon as it falls silent, since a verdict would come too late.
+        let is_silent = self.leaves.all().iter().any(|leaf| {
+            leaf.peer().address == charter.founder_address
+                && leaf.asked.is_some_and(|asked| now - asked >= 2 * RESEND)
+        });
+        if is_silent || (is_caller && charter.founder_address != self.me.address) {
             let find = |members: &[Member]| {
                 let at_address =
                     members.iter().find(|member| member.peer.address == charter.founder_address);
@@ -173,7 +178,7 @@ impl Ring {
                     .or(members.iter().find(|member| member.name == charter.founder))
                     .map(|member| member.peer.address)
             };
-            match self.intent.and_then(|_| find(&directory.members())) {
+            match self.intent.filter(|_| !is_silent).and_then(|_| find(&directory.members())) {
                 Some(address) => charter.founder_address = address,
                 None => {
                     let (address, founder) = (charter.founder_address, charter.founder.clone());

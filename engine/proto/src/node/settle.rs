@@ -167,7 +167,16 @@ impl Node {
                         self.ring.member().filter(|me| me.peer == member.peer).unwrap_or(member);
                     self.emit(Event::MemberJoined(member));
                 }
-                MemberEvent::Left(member) => self.emit(Event::MemberLeft(member)),
+                MemberEvent::Left(member) => {
+                    if self
+                        .ring
+                        .charter()
+                        .is_some_and(|charter| charter.founder_address == member.peer.address)
+                    {
+                        self.seek_due = now;
+                    }
+                    self.emit(Event::MemberLeft(member));
+                }
             }
         }
     }

@@ -20,8 +20,13 @@ fn refusals(world: &World, host: HostId) -> usize {
 
 #[test]
 fn a_wiped_founder_is_called_back_into_its_cluster() -> Outcome {
-    for consistency in BOTH {
-        let mut world = cluster(1, 4, Settings { consistency, ..Settings::default() })?;
+    for (seed, consistency) in (0..24).zip(BOTH.into_iter().cycle()) {
+        let mut world =
+            cluster(seed, 2 + seed as usize / 4, Settings { consistency, ..Settings::default() })?;
+        if consistency == Consistency::Exclusive && world.running().len() == 2 {
+            continue; // The founder would be the only arbiter.
+        }
+        world.run_for(ms(seed * 21))?;
         world.wipe(0);
         world.start(0);
         world.settle(ms(8000))?;

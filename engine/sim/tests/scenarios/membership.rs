@@ -6,7 +6,7 @@ use ringway_proto::{
     node::{Layer, Occupancy},
     route::Hop,
 };
-use ringway_sim::{balance::JOIN_INTERVAL, world::Fate};
+use ringway_sim::world::Fate;
 
 use crate::*;
 
@@ -126,7 +126,6 @@ fn ten_million_keys_spread_evenly_over_3_10_and_100_nodes() -> Outcome {
     for nodes in [3, 10, 100] {
         while world.hosts().len() < nodes {
             world.grow(1)?;
-            world.run_for(JOIN_INTERVAL)?;
         }
         world.come_to_rest(seconds(5), seconds(120))?;
         world.converge(seconds(30), true)?;
