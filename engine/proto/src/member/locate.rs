@@ -21,12 +21,18 @@ impl Ring {
         let chooses_for_all = choose && directory.is_whole_ring();
         let key = if chooses_for_all { Id::ZERO } else { key };
         let answers_itself = intent.contains(key) || (chooses_for_all && by_leaves);
-        let by_table = (!answers_itself && !by_leaves).then(|| directory.next_hop(key)).flatten();
         // A stale entry for the origin's former self would swallow the request.
-        let by_table = by_table
-            .filter(|peer| peer.address != origin.address && peer.session != message.from.session);
-        let next =
-            by_table.or_else(|| self.nearer_leaf(key, message.from).filter(|_| !answers_itself));
+        let is_onward = |peer: &Peer| {
+            ![origin.address, self.me.address, message.from.address].contains(&peer.address)
+        };
+        let by_table = || directory.next_hop(key).filter(|peer| !by_leaves && is_onward(peer));
+        let next = match answers_itself {
+            true => None,
+            false => self
+                .owning_leaf(key, message.from)
+                .or_else(by_table)
+                .or_else(|| self.nearer_leaf(key)),
+        };
         match next {
             Some(next) => {
                 self.send_once(now, next, Body::Locate(Locate { key, hops: hops + 1, ..locate }))
@@ -54,14 +60,21 @@ impl Ring {
         }
     }
 
-    /// The leaf that owns `key`, or else the one nearest to it, if that is nearer than this node.
-    fn nearer_leaf(&self, key: Id, came_from: Peer) -> Option<Peer> {
-        let leaves = || self.leaves.all().iter().map(|leaf| &leaf.member);
-        let owner = leaves().find(|member| member.range.contains(key) && member.peer != came_from);
-        let nearest = || {
-            let nearest = leaves().min_by_key(|member| member.peer.id.distance(key));
-            nearest.filter(|member| member.peer.id.distance(key) < self.me.id.distance(key))
-        };
-        owner.or_else(nearest).map(|member| member.peer)
+    fn owning_leaf(&self, key: Id, came_from: Peer) -> Option<Peer> {
+        let mut leaves = self.leaves.all().iter().map(|leaf| &leaf.member);
+        leaves
+            .find(|member| member.range.contains(key) && member.peer != came_from)
+            .map(|member| member.peer)
+    }
+
+    /// The leaf nearest to `key`, if that is nearer than this node.
+    fn nearer_leaf(&self, key: Id) -> Option<Peer> {
+        let nearest = self
+            .leaves
+            .all()
+            .iter()
+            .map(|leaf| leaf.peer())
+            .min_by_key(|peer| peer.id.distance(key));
+        nearest.filter(|peer| peer.id.distance(key) < self.me.id.distance(key))
     }
 }

@@ -55,7 +55,8 @@ impl Node {
         match control {
             Control::Ring(roster_number, message) => {
                 let (sender, cluster) = (message.from, message.cluster);
-                let routes = matches!(message.body, member::Body::Locate(_))
+                let is_routed = matches!(message.body, member::Body::Locate(_));
+                let routes = (is_routed && !self.tables.is_whole_ring())
                     .then(|| self.routes.get(&self.tables, &self.ring));
                 let directory = TableDirectory {
                     tables: &self.tables,

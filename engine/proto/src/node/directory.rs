@@ -24,14 +24,14 @@ impl RoutesCache {
 /// Lends the tables to the ring for one call.
 pub struct TableDirectory<'a> {
     pub tables: &'a Tables,
-    /// Present when the call routes a request.
+    /// Present when the call routes a request that one table cannot.
     pub routes: Option<Arc<Routes>>,
     pub budget: u32,
 }
 
 impl Directory for TableDirectory<'_> {
     fn next_hop(&self, key: Id) -> Option<Peer> {
-        let routes = self.routes.as_ref()?;
+        let Some(routes) = &self.routes else { return self.tables.owner_of(key) };
         let (Hop::Owner(index) | Hop::Nearer(index)) = routes.next_hop(key)?;
         routes.peers().get(index).copied()
     }

@@ -22,6 +22,15 @@ impl Tables {
         Routes::new(me, routes, others.chain(self.contacts()).filter(is_elsewhere))
     }
 
+    /// The owner of `key` by a table that covers the whole ring, without building a snapshot.
+    pub fn owner_of(&self, key: Id) -> Option<Peer> {
+        let mut entries = self.store.within(0, Range::new(key, key)).map(|(_, entry)| entry);
+        let after = entries.next()?;
+        let before = entries.next_back().unwrap_or(after);
+        let is_afters = after.peer.id - key <= after.peer.id - boundary(before, after);
+        Some(if is_afters { after.peer } else { before.peer })
+    }
+
     /// The online nodes of the base region, this one included, in ID order.
     pub fn members(&self) -> Vec<Member> {
         self.ranges().into_iter().map(|(entry, range)| member(entry, range)).collect()
