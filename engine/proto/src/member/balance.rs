@@ -81,6 +81,7 @@ impl Ring {
     /// Sheds keys if this node has too many, and returns when to look again.
     pub fn balance(&mut self, now: Time, directory: &dyn Directory) -> Time {
         self.balance_holds.retain(|&(_, until)| now < until);
+        self.reservations.retain(|reserved| now < reserved.until);
         let is_settled =
             now >= self.balance_after && self.balance_holds.is_empty() && !self.is_busy();
         let is_affordable =

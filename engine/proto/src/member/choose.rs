@@ -11,7 +11,7 @@ use crate::{
 pub struct Reservation {
     joiner: Session,
     prefix: u64,
-    until: Time,
+    pub until: Time,
 }
 
 /// The middle and the half width of the gap to halve, among the sorted `prefixes` of known IDs.

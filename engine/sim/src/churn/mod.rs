@@ -215,7 +215,7 @@ mod tests {
 
     #[test]
     fn a_lean_budget_holds_and_first_hops_are_right() -> Result<(), Error> {
-        let duration = Duration::from_secs(300);
+        let duration = Duration::from_secs(900);
         let options =
             Options { nodes: 40, duration, seed: 3, table_budget: 129, ..Options::default() };
         let report = run(&options, |_, _| {})?;

@@ -13,7 +13,7 @@ const INPUTS_PER_BOUNDS_CHECK: u32 = 64;
 /// A node that wants this many wake-ups in a row with no time between would spin a core.
 const SPINS_MAX: u32 = 1000;
 
-type Call = Box<dyn FnOnce(&mut Node, Time)>;
+pub(super) type Call = Box<dyn FnOnce(&mut Node, Time)>;
 
 /// Something that the control thread must attend to.
 pub(super) enum Input {
@@ -22,7 +22,8 @@ pub(super) enum Input {
     Synced,
     Drained(u64),
     Redirect(Route),
-    Call(Call),
+    /// The oldest of the process's calls. A longer stall may reorder inputs, but never those.
+    Call,
 }
 
 impl World {
@@ -52,7 +53,9 @@ impl World {
             Input::Timer(_) | Input::Synced => return,
             Input::Drained(serial) => process.node.handle_drained(now, serial),
             Input::Redirect(route) => process.node.handle_redirect(now, route),
-            Input::Call(call) => call(&mut process.node, now),
+            Input::Call => {
+                process.calls.pop_front().into_iter().for_each(|call| call(&mut process.node, now))
+            }
         }
         process.inputs += 1;
         if process.inputs % INPUTS_PER_BOUNDS_CHECK == 0 {

@@ -55,6 +55,8 @@ pub struct Host {
 
 pub(super) struct Process {
     pub node: Node,
+    /// What scripts have asked of the control thread, in order.
+    pub calls: std::collections::VecDeque<super::control::Call>,
     /// The newest snapshot, which each shard takes at its next turn.
     pub published: Option<Arc<Snapshot>>,
     /// Empty until the first snapshot.

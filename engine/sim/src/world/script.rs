@@ -99,6 +99,7 @@ impl World {
                 node.set_seeds(now, host.seeds.clone());
                 host.process = Some(Box::new(Process {
                     node,
+                    calls: Default::default(),
                     published: None,
                     workers: Vec::new(),
                     drained: 0,
@@ -170,7 +171,9 @@ impl World {
     /// Runs `call` on the control thread with the host's clock reading, as soon as that can run:
     /// for `recover` and the like.
     pub fn call(&mut self, id: HostId, call: impl FnOnce(&mut Node, Time) + 'static) {
-        self.control(id, Input::Call(Box::new(call)));
+        let Some(process) = &mut self.hosts[id].process else { return };
+        process.calls.push_back(Box::new(call));
+        self.control(id, Input::Call);
     }
 
     /// Rewrites the host's key file with these [`keyring`] numbers, and sends SIGHUP.
