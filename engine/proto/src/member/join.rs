@@ -116,6 +116,7 @@ impl Ring {
     /// Starts the next round if it is due, and returns when the one after is.
     pub(super) fn continue_joining(&mut self, now: Time) -> Time {
         let (application_up, quitting) = (self.application_up, self.quitting);
+        let has_no_cluster = self.charter.is_none();
         let Some(join) = self.join() else { return Time::NEVER };
         if quitting {
             // A range may be on its way, and is better handed back than left to a timeout.
@@ -136,7 +137,10 @@ impl Ring {
         join.entry = None;
         join.round = join.round.wrapping_add(1);
         let round = join.round as usize;
-        let wait = (RESEND * (1 << round.min(4))).min(JOIN_ROUND_MAX);
+        // Word of the lowest would-be founder spreads a step a round, and must outrun INIT_LISTEN.
+        let is_electing = has_no_cluster && !join.cluster_exists && join.company.is_some();
+        let wait =
+            if is_electing { RESEND } else { (RESEND * (1 << round.min(4))).min(JOIN_ROUND_MAX) };
         let due = now + self.jitter(wait);
         if self.should_start_ring(now) {
             self.start_ring(now);

@@ -31,12 +31,13 @@ pub(super) fn run(arena: &mut Arena) -> Result<(), String> {
     }
     // A change that the faults set off may still be under way.
     arena.run_for(3000 * MS)?;
-    await_that(arena, "the roster fits the cluster", |arena| {
+    let roster_fits = |arena: &Arena| {
         let target = [1, 1, 1, 3, 3, 5][hosts.min(5)];
         let fits =
             |roster: &Roster| roster.seats.len() == target && live_seats(arena, roster) == target;
         (0..hosts).all(|host| arena.fence(host).and_then(Fence::roster).is_some_and(fits))
-    })?;
+    };
+    await_that(arena, "the roster fits the cluster", roster_fits)?;
 
     // All want every key at once, so the seats are likely to split their grants.
     for host in 0..hosts {
@@ -47,6 +48,11 @@ pub(super) fn run(arena: &mut Arena) -> Result<(), String> {
         arena.set_intent(host, Some(Range::WHOLE))?;
     }
     await_that(arena, "rivals settle who serves", all_served)?;
+
+    // A removal that was accepted during the faults may have been completed only now.
+    if !roster_fits(arena) {
+        await_that(arena, "the roster fits the cluster again", roster_fits)?;
+    }
 
     // The others must get the keys of an owner that still sends, but no longer hears.
     let owner = arena.judge.leases[0].map_or(0, |lease| lease.host);

@@ -79,7 +79,7 @@ fn nodes_that_all_have_init_and_name_each_other_found_one_cluster() -> Outcome {
 fn nodes_that_all_have_init_and_each_name_the_one_before_found_one_cluster() -> Outcome {
     for seed in 0..12 {
         let mut world = World::new(seed, Settings::default());
-        for host in [(); 4].map(|()| world.add_host()) {
+        for host in [(); 20].map(|()| world.add_host()) {
             world[host].config.init = Some(Consistency::Exclusive);
             world.set_seeds(host, &[host.saturating_sub(1)]);
             world.start(host);
