@@ -49,7 +49,15 @@ impl Tables {
         );
     }
 
-    pub(super) fn look_up_from(&mut self, ring: u8, target: Id, goal: Goal, candidates: Vec<Peer>) {
+    pub(super) fn look_up_from(
+        &mut self,
+        ring: u8,
+        target: Id,
+        goal: Goal,
+        mut candidates: Vec<Peer>,
+    ) {
+        // They were picked from all contacts, and hundreds of lookups may wait at once.
+        candidates.shrink_to_fit();
         self.step_lookup(Lookup { ring, target, goal, best: None, candidates, asked: Vec::new() });
     }
 
