@@ -126,6 +126,10 @@ fn recover(world: &mut World, survivor: HostId, recoveries: &mut u16) {
 
 /// The checks that need a cluster at rest.
 pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
+    // A straggler is a fault still to come: one from a dead node revives it as a leaf for a second.
+    if let Some(wait) = world.last_straggler.checked_sub(world.now()) {
+        world.run_for(wait)?;
+    }
     world.converge(CONVERGE_LIMIT, !plan.tight_tables)?;
     world.run_until_ok(QUEUE_TIME_MAX + ANSWER_TIME_MAX, |world| {
         world.check_accounts()?;
