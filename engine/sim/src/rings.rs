@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use ringway_proto::{
     Id, Range,
     node::Status,
-    route::{Hop, Routes, TableConfig},
+    route::{Routes, TableConfig},
 };
 use serde::Serialize;
 
@@ -106,7 +106,7 @@ pub fn run(options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<Repo
     for _ in 0..LOOKUPS {
         let (key, origin) = (Id::random(world.rng()), ids[world.rng().usize(..ids.len())]);
         let next = |(_, routes): &&(Range, Arc<Routes>)| {
-            let (Hop::Owner(next) | Hop::Nearer(next)) = routes.next_hop(key)?;
+            let next = routes.next_hop(key)?.peer();
             ring.get(&routes.peers()[next].id)
         };
         let mut path = std::iter::successors(ring.get(&origin), next).take(HOPS_MAX + 1);

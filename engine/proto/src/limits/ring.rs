@@ -55,8 +55,9 @@ pub const LEAF_LIST_INTERVAL: Duration = ms(5000);
 pub const SPARE_PROBES_MAX: u32 = 4;
 /// How long hearsay about a departed node is ignored.
 pub const DEPARTED_TTL: Duration = ms(30_000);
-/// How long a node that has left forwards latecomers.
-pub const LINGER: Duration = ms(2000);
+/// How long a node that has left forwards latecomers. While many nodes leave, one may have it as
+/// a leaf without its knowing, and learns of the leave only by its next probe.
+pub const LINGER: Duration = PROBE_INTERVAL.saturating_add(ms(500));
 /// The shortest wait between probes of a lost node or a seed.
 pub const MERGE_PROBE_MIN: Duration = ms(1000);
 /// The longest such wait.

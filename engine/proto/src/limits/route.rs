@@ -85,6 +85,12 @@ pub const ANNOUNCE_DELAY_MAX: Duration = Duration::from_secs(1);
 /// A copy that has stalled starts again after this long.
 pub const COPY_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
+/// If the budget takes longer than this to pay for a full wave, news of a leave may come too late.
+pub const PROMPT_WAVE_TIME_MAX: Duration = Duration::from_millis(500);
+
+/// A table that was behind is doubted for this much longer, while repair catches up.
+pub const DOUBT_AFTERMATH: Duration = Duration::from_secs(10);
+
 /// How often the table's size is set anew.
 pub const RESIZE_INTERVAL: Duration = Duration::from_secs(60);
 

@@ -42,6 +42,20 @@ pub const QUEUE_TIME_MAX: Duration = Duration::from_secs(3);
 /// Over [`HOPS_MAX`] hops that gives their views two seconds to agree.
 pub const REST_PER_HOP: Duration = Duration::from_millis(4);
 
+/// How long a node's answer lets a shard use a doubtful route to it (M6). A leaver lingers over
+/// twice as long, and a crash takes as long to notice among neighbours.
+pub const CHECK_LIFE: Duration = Duration::from_secs(1);
+
+/// A route in use is checked again at this age, so that its messages never wait.
+pub const CHECK_RENEWAL: Duration = Duration::from_millis(700);
+
+/// How long messages wait for that answer before they go another way, and how often a silent
+/// node is asked. Many round trips in a datacentre.
+pub const CHECK_PATIENCE: Duration = Duration::from_millis(50);
+
+/// Nodes whose last answer a shard remembers: all of the largest table.
+pub const CHECKS_MAX: usize = super::route::TABLE_ENTRIES_MAX * super::route::TABLE_OVERFILL;
+
 /// Queued bytes let go at once. A whole queue would overflow the next socket's buffer.
 pub const RELEASE_BYTES: usize = 64 * 1024;
 

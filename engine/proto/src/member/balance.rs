@@ -120,7 +120,9 @@ impl Ring {
                 let index =
                     position + if side == Side::After { step } else { members.len() - step };
                 let wraps = (index >= members.len()) == (side == Side::After);
-                (is_ring || !wraps).then(|| &members[index % members.len()])
+                // The range of a region's last node goes on past what the table shows.
+                let is_last = index % members.len() == members.len() - 1;
+                (is_ring || !(wraps || is_last)).then(|| &members[index % members.len()])
             });
             // A table that disagrees with the leaf set is still catching up.
             along

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     Id, Member, Peer,
     member::{Directory, Ring},
-    route::{Hop, Routes, Tables},
+    route::{Routes, Tables},
 };
 
 /// The flat table, rebuilt only when the tables or the leaf set have changed.
@@ -32,8 +32,7 @@ pub struct TableDirectory<'a> {
 impl Directory for TableDirectory<'_> {
     fn next_hop(&self, key: Id) -> Option<Peer> {
         let Some(routes) = &self.routes else { return self.tables.owner_of(key) };
-        let (Hop::Owner(index) | Hop::Nearer(index)) = routes.next_hop(key)?;
-        routes.peers().get(index).copied()
+        routes.peers().get(routes.next_hop(key)?.peer()).copied()
     }
 
     fn members(&self) -> Vec<Member> {

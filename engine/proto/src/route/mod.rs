@@ -19,5 +19,5 @@ pub use config::{Spread, TableConfig};
 pub use event::{Entry, Event, Life, Point};
 pub use geometry::{Region, nearer};
 pub use message::{Message, Reply, Request, Scope, Wave};
-pub use routes::{Hop, Routes};
+pub use routes::{Detours, Hop, Routes};
 pub use tables::{MemberEvent, Tables};

@@ -23,6 +23,40 @@ pub enum Hop {
     Nearer(usize),
 }
 
+impl Hop {
+    /// The index of the node in [`Routes::peers`].
+    #[inline]
+    pub fn peer(self) -> usize {
+        let (Hop::Owner(index) | Hop::Nearer(index)) = self;
+        index
+    }
+}
+
+/// Walks over the nodes that are nearer to a key than this one, the nearest first.
+#[derive(Clone, Debug)]
+pub struct Detours {
+    key: Id,
+    /// The peers that have been named, which lie around the key.
+    taken: Option<std::ops::Range<usize>>,
+}
+
+impl Detours {
+    /// The next of them. `routes` is the table that this came from.
+    ///
+    /// The longest prefix is always shared by one of the two IDs around those already taken.
+    pub fn next(&mut self, routes: &Routes) -> Option<Hop> {
+        let taken = self.taken.get_or_insert_with(|| {
+            let above = routes.peers.partition_point(|peer| peer.id < self.key);
+            above..above
+        });
+        let around = taken.start.checked_sub(1).into_iter().chain([taken.end]);
+        let around = around.filter_map(|index| Some((routes.peers.get(index)?.id, index)));
+        let index = nearer(routes.is_member.then_some(routes.me.id), self.key, around)?;
+        *taken = taken.start.min(index)..taken.end.max(index + 1);
+        Some(Hop::Nearer(index))
+    }
+}
+
 /// An immutable routing table: the ring cut into segments, each with its presumed owner.
 #[derive(Debug)]
 pub struct Routes {
@@ -37,6 +71,8 @@ pub struct Routes {
     starts: Vec<Id>,
     /// Every other node, in ID order.
     peers: Vec<Peer>,
+    /// For each peer, whether it may have gone unnoticed. Empty if none may.
+    doubted: Vec<bool>,
     me: Peer,
     /// Whether this node owns anything. If not, it has no place from which to get nearer.
     is_member: bool,
@@ -73,7 +109,33 @@ impl Routes {
             segment as u32
         });
         let slots = slots.collect();
-        Routes { slots, shift, ends, is_member: owners.contains(&ME), owners, starts, peers, me }
+        let (is_member, doubted) = (owners.contains(&ME), Vec::new());
+        Routes { slots, shift, ends, owners, starts, peers, doubted, me, is_member }
+    }
+
+    /// Has shards check that a node is still there before they send to it, unless it is `watched`.
+    pub fn doubting(mut self, watched: impl Fn(&Peer) -> bool) -> Routes {
+        if !self.peers.iter().all(&watched) {
+            self.doubted = self.peers.iter().map(|peer| !watched(peer)).collect();
+        }
+        self
+    }
+
+    /// Whether any peer [is doubted](Routes::is_doubted).
+    #[inline]
+    pub fn has_doubts(&self) -> bool {
+        !self.doubted.is_empty()
+    }
+
+    /// Whether peer `index` may have gone without this node having heard of it.
+    #[inline]
+    pub fn is_doubted(&self, index: usize) -> bool {
+        self.doubted.get(index) == Some(&true)
+    }
+
+    /// The other ways towards `key`, should the next hop be gone.
+    pub fn detours(&self, key: Id) -> Detours {
+        Detours { key, taken: None }
     }
 
     /// Every node that [`Routes::next_hop`] may name, in ID order. Never this node.
@@ -89,7 +151,7 @@ impl Routes {
         match self.owners[self.segment(key)] {
             owner if owner < ME => Some(Hop::Owner(owner as usize)),
             ME => None,
-            _ => self.step_towards(key.to_bytes()).map(Hop::Nearer),
+            _ => self.step_towards(key.to_bytes()),
         }
     }
 
@@ -134,14 +196,9 @@ impl Routes {
         self.starts.partition_point(|&start| start <= key) - 1
     }
 
-    /// The longest prefix is always shared by one of the two IDs around the key.
     #[cold]
-    fn step_towards(&self, key: [u8; Id::BYTES]) -> Option<usize> {
-        let key = Id::from_bytes(key);
-        let above = self.peers.partition_point(|peer| peer.id < key);
-        let around = above.saturating_sub(1)..self.peers.len().min(above + 1);
-        let me = self.is_member.then_some(self.me.id);
-        nearer(me, key, around.map(|index| (self.peers[index].id, index)))
+    fn step_towards(&self, key: [u8; Id::BYTES]) -> Option<Hop> {
+        self.detours(Id::from_bytes(key)).next(self)
     }
 }
 

@@ -54,7 +54,8 @@ impl Shard {
     fn accept_chunk(&mut self, host: &mut impl Host, chunk: &Chunk<'_>, ours: u32, theirs: u32) {
         let mut left = ours | theirs;
         if self.waiting[Wait::Release].is_empty() {
-            if theirs != 0 && self.run.context.trail.hops == 0 && self.snapshot.relays.is_empty() {
+            let is_plain = self.snapshot.relays.is_empty() && !self.snapshot.routes.has_doubts();
+            if theirs != 0 && self.run.context.trail.hops == 0 && is_plain {
                 left &= !self.send_to_owners(chunk, theirs);
             }
             left &= !match bits(ours).next().map(|first| chunk[first].kind()) {

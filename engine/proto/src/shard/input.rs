@@ -1,5 +1,7 @@
 //! Opens datagrams and parcels, and reads their frames.
 
+use std::net::SocketAddr;
+
 use super::{
     Arrival, Host, Port, Shard, Token,
     message::{Leg, Message},
@@ -30,8 +32,8 @@ fn is_reply(frame: Frame<'_>) -> bool {
 /// Who wrote some frames with contexts, which decides the kinds that they may hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Writer {
-    /// Another node, in one datagram.
-    Peer(Endpoint),
+    /// Another node, in one datagram from this address.
+    Peer(Endpoint, SocketAddr),
     /// Another node, in fragments.
     Fragments,
     /// Another shard of this node.
@@ -113,7 +115,7 @@ impl Shard {
         if let Some(answer) = self.sealer.take_answer() {
             self.outbox.push_datagram(Destination::Plain(Port::Data, remote), answer)?;
         }
-        opened?.map_or(Ok(()), |(from, body)| self.read_frames(host, Writer::Peer(from), body))
+        opened?.map_or(Ok(()), |(from, body)| self.read_frames(host, Writer::Peer(from, remote.address), body))
     }
 
     /// Reads frames that start with a context. An error ends the datagram.
@@ -170,7 +172,7 @@ impl Shard {
     ) -> Result<bool, DropReason> {
         let context = self.run.context;
         match (frame.kind, writer) {
-            (kind::FRAGMENT, Writer::Peer(from)) => {
+            (kind::FRAGMENT, Writer::Peer(from, _)) => {
                 let drops = &mut self.counters.drops;
                 if let Some(whole) = self.reassembly.add(self.now, from, frame.body, drops)? {
                     let result = self.read_frames(host, Writer::Fragments, &whole);
@@ -180,7 +182,9 @@ impl Shard {
                 return Ok(false);
             }
             _ if !in_context => return Err(DropReason::Malformed),
-            (kind::REDIRECT, Writer::Peer(_)) => {
+            (kind::CHECK, Writer::Peer(from, address)) => self.answer_check(from, address, frame)?,
+(kind::PRESENT, Writer::Peer(from, _)) => self.take_presence(from.session, frame)?,
+(kind::REDIRECT, Writer::Peer(..)) => {
                 if context.entry.endpoint.session == self.snapshot.me.session {
                     self.take_redirect(frame.body)?;
                 } else {

@@ -10,6 +10,7 @@
 //!    or [`Shard::poll_timeout`], which may be now.
 
 mod application;
+mod checks;
 mod chunk;
 mod config;
 mod deliver;
@@ -35,6 +36,7 @@ pub use io::{Arrival, Counters, Event, Parcel, Port, Transmit};
 
 use self::{
     application::Application,
+    checks::Checks,
     input::Writer,
     message::Run,
     outbox::Outbox,
@@ -80,6 +82,7 @@ pub struct Shard {
     reassembly: Reassembly,
     outbox: Outbox,
     waiting: Waiting,
+    checks: Checks,
     unanswered: Unanswered,
     application: Application,
     sessions: Sessions,
@@ -124,6 +127,7 @@ impl Shard {
             reassembly: Reassembly::default(),
             outbox: Outbox::new(&config, node.shards),
             waiting: Waiting::new(config.queue_bytes),
+            checks: Checks::new(),
             unanswered: Unanswered::new(endpoint, config.unanswered),
             application: Application::new(),
             sessions: Sessions::new(node.session, config.sessions),
@@ -156,6 +160,7 @@ impl Shard {
         self.application.note_snapshot(self.now);
         self.snapshot = snapshot;
 
+        self.waiting.release(Wait::Check);
         self.waiting.release(Wait::Rest);
         self.waiting.release(Wait::Owner);
         let served = self.snapshot.served.iter().map(|served| (served.range, served.epoch));
@@ -260,6 +265,7 @@ impl Shard {
         (self.run.reply_slot, self.lines_slot, self.slow_time) = (None, None, Duration::ZERO);
         self.sealer.retire_idle(self.now);
         self.client_port.retire_idle(self.now);
+        self.checks.retire_idle(self.now);
     }
 
     /// What to send, in order. The bytes stay put until [`Shard::clear_transmits`].
@@ -335,11 +341,12 @@ impl Shard {
     }
 
     /// Every queue and table with its bound.
-    pub fn occupancy(&self) -> [Occupancy; 12] {
+    pub fn occupancy(&self) -> [Occupancy; 13] {
         let [buffers, parcels] = self.outbox.occupancy();
         let ([a, b, c], [d, e, f]) = (self.sealer.occupancy(), self.client_port.occupancy());
         let (queued, unanswered) = (self.waiting.occupancy(), self.unanswered.occupancy());
         let (split, sessions) = (self.reassembly.occupancy(), self.sessions.occupancy());
-        [queued, unanswered, split, sessions, buffers, parcels, a, b, c, d, e, f]
+        let checks = self.checks.occupancy();
+[queued, unanswered, split, sessions, checks, buffers, parcels, a, b, c, d, e, f]
     }
 }

@@ -21,6 +21,8 @@ const DUE_STEP: Duration = Duration::from_millis(1);
 pub(super) struct Lanes(u64);
 
 impl Lanes {
+    pub const ALL: Lanes = Lanes(u64::MAX);
+
     #[inline]
     pub fn has(self, key: Id) -> bool {
         self.0 >> lane_of(key) & 1 != 0
@@ -146,18 +148,23 @@ impl Queue {
         }
     }
 
-    /// Moves all of `older` to the front.
-    pub fn prepend(&mut self, older: &mut Queue) {
-        if older.is_empty() {
+    /// Moves those `lanes` of `older` to the front.
+    pub fn prepend(&mut self, older: &mut Queue, lanes: Lanes) {
+        let moved = older.occupied.0 & lanes.0;
+        if moved == 0 {
             return;
         }
-        for (front, back) in older.lanes.iter_mut().zip(&mut self.lanes) {
+        self.lanes.resize_with(LANES, VecDeque::new);
+        self.due = self.due().min(older.due());
+        for index in (0..LANES).filter(|index| moved >> index & 1 != 0) {
+            let (front, back) = (&mut older.lanes[index], &mut self.lanes[index]);
+            older.bytes -= front.len();
+            self.bytes += front.len();
             front.append(back);
             back.shrink_to(LANE_KEPT_BYTES);
+            std::mem::swap(front, back);
         }
-        std::mem::swap(&mut self.lanes, &mut older.lanes);
-        self.due = self.due().min(older.due());
-        self.bytes += std::mem::take(&mut older.bytes);
-        self.occupied.0 |= std::mem::take(&mut older.occupied).0;
+        self.occupied.0 |= moved;
+        older.occupied.0 &= !moved;
     }
 }

@@ -1,4 +1,4 @@
-//! Decides where a message goes next (M3, M4).
+//! Decides where a message goes next (M3, M4, M6).
 
 use super::{
     Host, Shard,
@@ -63,11 +63,16 @@ impl Shard {
     #[inline(never)]
     fn forward(&mut self, host: &mut impl Host, message: Message<'_>) {
         let trail = self.run.context.trail;
-        let hop = self.snapshot.routes.next_hop(message.id);
-        let is_direct = matches!(hop, Some(Hop::Owner(_)));
-        let Some(Hop::Owner(index) | Hop::Nearer(index)) = hop else {
+        let Some(mut hop) = self.snapshot.routes.next_hop(message.id) else {
             return self.wait(host, message, Wait::Owner);
         };
+        if self.snapshot.routes.is_doubted(hop.peer()) {
+            match self.checked_hop(message.id, hop) {
+                Some(checked) => hop = checked,
+                None => return self.wait(host, message, Wait::Check),
+            }
+        }
+        let (index, is_direct) = (hop.peer(), matches!(hop, Hop::Owner(_)));
         let mut direct = 0;
         if trail.hops > 0 {
             match self.check_trail(host, message, index, is_direct) {

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     DropReason, Time,
-    limits::shard::{HANDLER_SLICE, RELEASE_BYTES, RELEASE_INTERVAL},
+    limits::shard::{CHECK_PATIENCE, HANDLER_SLICE, RELEASE_BYTES, RELEASE_INTERVAL},
     node::Occupancy,
     wire::frame::{Context, Fields, Frames},
 };
@@ -19,6 +19,8 @@ pub(super) enum Wait {
     Owner,
     /// Time for its neighbours' views to agree, after M4 has stopped it.
     Rest,
+    /// Word that its next hop is still in the ring (M6).
+    Check,
     /// A handler that is behind.
     Handler,
     /// Its turn to be routed again, behind older messages that have stopped waiting.
@@ -26,12 +28,12 @@ pub(super) enum Wait {
 }
 
 impl Wait {
-    const ALL: [Wait; 4] = [Wait::Owner, Wait::Rest, Wait::Handler, Wait::Release];
+    const ALL: [Wait; 5] = [Wait::Owner, Wait::Rest, Wait::Check, Wait::Handler, Wait::Release];
 }
 
 /// One queue for each [`Wait`], under a shared bound.
 pub(super) struct Waiting {
-    queues: [Queue; 4],
+    queues: [Queue; Wait::ALL.len()],
     bytes_max: usize,
     next_release: Time,
     /// Bytes that joined the release queue since the last burst. The next is larger by as much,
@@ -71,10 +73,15 @@ impl Waiting {
 
     /// Has the messages of one queue routed again, ahead of those already released.
     pub fn release(&mut self, wait: Wait) {
+        self.release_lanes(wait, Lanes::ALL);
+    }
+
+    /// The same for only some of its lanes.
+    pub fn release_lanes(&mut self, wait: Wait, lanes: Lanes) {
         if let Ok([older, released]) =
             self.queues.get_disjoint_mut([wait as usize, Wait::Release as usize])
         {
-            released.prepend(older);
+            released.prepend(older, lanes);
         }
     }
 
@@ -113,8 +120,11 @@ impl Shard {
             self.refuse(host, message, reason);
         } else {
             let expiry = self.run.expiry(self.now);
-            let due =
-                if wait == Wait::Rest { expiry.min(self.run.rested(self.now)) } else { expiry };
+            let due = match wait {
+                Wait::Rest => expiry.min(self.run.rested(self.now)),
+                Wait::Check => expiry.min(self.now + CHECK_PATIENCE),
+                _ => expiry,
+            };
             waiting.queues[wait as usize].push(message.id, due, &written);
             waiting.arrived += if wait == Wait::Release { cost } else { 0 };
             self.counters.queued += u64::from(is_new);
@@ -124,7 +134,7 @@ impl Shard {
 
     /// Moves whatever is due out of the queues.
     pub(super) fn work_queues(&mut self, host: &mut impl Host) {
-        for wait in [Wait::Owner, Wait::Rest, Wait::Handler] {
+        for wait in [Wait::Owner, Wait::Rest, Wait::Check, Wait::Handler] {
             let now = self.now;
             while self.take_one(host, wait, |queue, record| queue.pop_due(now, record)) {}
         }
@@ -143,7 +153,8 @@ impl Shard {
     pub(super) fn release_burst(&mut self, host: &mut impl Host) {
         let burst = RELEASE_BYTES + std::mem::take(&mut self.waiting.arrived);
         let floor = self.waiting.bytes().saturating_sub(burst);
-        while self.waiting.bytes() > floor && self.take_one(host, Wait::Release, Queue::pop) {
+        while self.waiting.bytes() > floor && self.take_one(host, Wait::Release, Queue::pop) {}
+        if !self.waiting[Wait::Release].is_empty() {
             self.waiting.next_release = self.now + RELEASE_INTERVAL;
         }
     }

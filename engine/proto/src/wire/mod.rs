@@ -24,4 +24,5 @@ pub use keyring::{KEY_BYTES, KeyFileError, Keyring};
 pub use link::{Link, LinkConfig};
 pub use sealed_client::{CLIENT_HELLO_BYTES, ClientPort, ClientSeal, FromNode, is_sealed_client};
 pub use sealer::{Opened, Sealer};
+pub(crate) use table::Table;
 pub use version::Versions;

@@ -10,7 +10,7 @@ struct Entry<T> {
     value: T,
 }
 
-pub(super) struct Table<T> {
+pub(crate) struct Table<T> {
     entries: HashTable<Entry<T>>,
     bound: usize,
     /// Counts uses, in place of a clock.

@@ -302,7 +302,7 @@ impl Net {
         let mut total = 0;
         for _ in 0..lookups {
             let (key, mut at, limit) = (Id::random(&mut self.rng), self.pick(), total + 32);
-            while let Some(Hop::Owner(next) | Hop::Nearer(next)) = routes[&at].next_hop(key) {
+            while let Some(next) = routes[&at].next_hop(key).map(Hop::peer) {
                 let next = routes[&at].peers()[next];
                 at = *self
                     .ring

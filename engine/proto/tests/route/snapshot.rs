@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use ringway_proto::{
     Id, Peer, Range, Route,
-    route::{Hop, Routes},
+    route::{Hop, Routes, nearer},
 };
 
 use crate::net::member;
@@ -50,6 +50,24 @@ proptest! {
             };
             prop_assert_eq!(direct, first(key).filter(|&owner| owner != me));
         }
+    }
+
+    #[test]
+    fn detours_name_every_nearer_node_best_first(
+        prefixes in prop::collection::btree_set(any::<u64>(), 1..20),
+        mine in any::<prop::sample::Index>(),
+        key in awkward_id(),
+    ) {
+        let mut others: Vec<Peer> = prefixes.into_iter().enumerate().map(|(n, at)| peer(n, at)).collect();
+        let me = others.remove(mine.index(others.len()));
+        let own = Route { range: Range::new(me.id, me.id + Id::ONE), peer: me };
+        let routes = Routes::new(me, [own], others.clone());
+        let mut detours = routes.detours(key);
+        while let Some(best) = nearer(Some(me.id), key, others.iter().map(|peer| (peer.id, *peer))) {
+            prop_assert_eq!(detours.next(&routes).map(|hop| routes.peers()[hop.peer()]), Some(best));
+            others.retain(|&other| other != best);
+        }
+        prop_assert_eq!(detours.next(&routes), None);
     }
 }
 

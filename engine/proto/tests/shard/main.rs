@@ -2,6 +2,7 @@
 
 mod application;
 mod bad_input;
+mod checks;
 mod codec;
 mod gateways;
 mod hand_over;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ringway_proto::{
     Member, Peer, Route,
-    route::{Hop, Routes},
+    route::Routes,
 };
 
 use super::Breach;
@@ -51,7 +51,7 @@ pub fn check(ring: &[View], one_table: bool) -> Result<(), Breach> {
         for owner in ring {
             for key in [owner.truth.range.start, owner.truth.range.last()] {
                 let next = |at: &&View| {
-                    let (Hop::Owner(index) | Hop::Nearer(index)) = at.routes.next_hop(key)?;
+                    let index = at.routes.next_hop(key)?.peer();
                     ring.iter().find(|other| other.truth.peer == at.routes.peers()[index])
                 };
                 let path = std::iter::successors(Some(view), next).take(hops_max + 1);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ringway_proto::{
     Id, Route,
-    route::{Hop, Spread, TableConfig},
+    route::{Spread, TableConfig},
 };
 use serde::Serialize;
 
@@ -191,7 +191,7 @@ fn first_hops_right(world: &mut World, host: HostId) -> Option<f64> {
     let (owners, snapshot, offset) = (owners(world), world.snapshot(host), world.rng().u64(..));
     let is_right = |&key: &Id| {
         let first = match snapshot.routes.next_hop(key) {
-            Some(Hop::Owner(next) | Hop::Nearer(next)) => snapshot.routes.peers()[next],
+            Some(hop) => snapshot.routes.peers()[hop.peer()],
             None => snapshot.me,
         };
         let place = owners.binary_search_by_key(&first.id, |owner| owner.peer.id);

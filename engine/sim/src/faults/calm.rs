@@ -133,9 +133,7 @@ pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
     world.converge(CONVERGE_LIMIT, !plan.tight_tables)?;
     world.run_until_ok(QUEUE_TIME_MAX + ANSWER_TIME_MAX, |world| {
         world.check_accounts()?;
-        // With regions, a finger may point at a leaver for longer than that lingers.
-        let is_promised = plan.graceful && !plan.tight_tables;
-        if is_promised { lossless::check(world.messages()) } else { Ok(()) }
+        if plan.graceful { lossless::check(world.messages()) } else { Ok(()) }
     })?;
 
     world.run_until(SETTLE_LIMIT, "no link is relayed", |world| {

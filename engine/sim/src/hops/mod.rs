@@ -164,7 +164,7 @@ fn look_up<'a, P: Population>(
     let (mut at, mut hops) = (origin, 0);
     while hops < HOPS_MAX {
         let table = table_of(&mut rings, at, key);
-        let Some(Hop::Owner(next) | Hop::Nearer(next)) = table.next_hop(key) else { break };
+        let Some(next) = table.next_hop(key).map(Hop::peer) else { break };
         (at, hops) = (table.peers()[next].id, hops + 1);
     }
     let arrived = hops < HOPS_MAX && at == rings.owner(key);

@@ -190,7 +190,7 @@ mod tests {
                     [rings.table_for(me, key), rings.whole_table(me)].map(|table| {
                         table
                             .next_hop(key)
-                            .map(|(Hop::Owner(i) | Hop::Nearer(i))| table.peers()[i].id)
+                            .map(|hop| table.peers()[hop.peer()].id)
                     });
                 assert_eq!(part, whole);
                 at = part;

@@ -6,6 +6,7 @@ mod hardship;
 mod membership;
 mod ownership;
 mod secrets_and_sizes;
+mod stale_tables;
 
 use std::time::Duration;
 

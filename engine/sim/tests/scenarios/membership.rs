@@ -4,7 +4,6 @@ use std::{cell::Cell, rc::Rc};
 
 use ringway_proto::{
     node::{Layer, Occupancy},
-    route::Hop,
 };
 use ringway_sim::world::Fate;
 
@@ -133,7 +132,7 @@ fn ten_million_keys_spread_evenly_over_3_10_and_100_nodes() -> Outcome {
     }
     for key in (0..KEYS).map(|key| Id::of_key(&key.to_le_bytes())) {
         for (routes, counts) in &mut tables {
-            counts[routes.next_hop(key).map_or(0, |(Hop::Owner(i) | Hop::Nearer(i))| i + 1)] += 1;
+            counts[routes.next_hop(key).map_or(0, |hop| hop.peer() + 1)] += 1;
         }
     }
     for (_, counts) in tables {

@@ -20,7 +20,7 @@ pub(super) const BUDGET_SHARE: f64 = 0.5;
 /// For how many seconds floods may run at the whole budget.
 const BURST_SECONDS: usize = 10;
 /// Relays wait while the bucket holds less than this share. Others flood the same events.
-const RESERVE: f64 = 0.5;
+pub(super) const RESERVE: f64 = 0.5;
 
 #[derive(Debug, Default)]
 pub(super) struct Flood {

@@ -1,6 +1,7 @@
 //! The machine that keeps one node's routing tables. Each submodule adds one of its duties.
 
 mod copy;
+mod doubt;
 mod flood;
 mod learn;
 mod lookup;
@@ -74,6 +75,7 @@ pub struct Tables {
     requests: requests::Requests,
     repair: repair::Repair,
     size: size::Size,
+    doubt: doubt::Doubt,
     review_at: Time,
     redirect_at: Time,
     slow_probe: overlay::SlowProbe,
@@ -106,6 +108,7 @@ impl Tables {
             requests: requests::Requests::default(),
             repair: repair::Repair::new(),
             size: size::Size::new(now, &config),
+            doubt: doubt::Doubt::default(),
             review_at: Time::NEVER,
             redirect_at: now,
             slow_probe: overlay::SlowProbe::default(),
@@ -283,6 +286,7 @@ impl Tables {
             due = due.min(self.send_announcements(ring));
             due = due.min(self.send_report(ring)).min(self.send_wave(ring));
         }
+        due = due.min(self.weigh_doubt());
         if self.is_changed && self.now >= self.batch_ends {
             self.serial += 1;
             self.is_changed = false;

@@ -37,7 +37,7 @@ pub(super) struct Repair {
     /// Whom to compare with next, in place of a random member.
     pub partner: Option<Peer>,
     /// Until then, this node's regions count as wider than its neighbours'.
-    wide_until: Time,
+    pub wide_until: Time,
     /// How far into the region the last partner was looked for, in 2^64ths.
     sweep: u64,
 }

@@ -97,7 +97,7 @@ impl Tables {
     }
 
     /// How long the budget takes to pay for a wave with `bytes` of events.
-    fn wave_time(&self, bytes: usize) -> Duration {
+    pub(super) fn wave_time(&self, bytes: usize) -> Duration {
         self.wave_load.time_for(wave_cost(bytes), 1.0 / self.store.rings().len() as f64)
     }
 
@@ -172,10 +172,13 @@ impl Tables {
     /// Every node sees every wave, so whichever is the next root knows how long to wait.
     fn count_wave(&mut self, wave: &Wave) {
         self.count_flood(wave.ring, &wave.events);
-        // Waiting would not make the waves of a storm much cheaper, and the bucket is there for them.
         let bytes = encoded_bytes(wave);
-        let (now, cost) =
-            (self.now, self.wave_time(if bytes < EVENT_BYTES_MAX / 2 { bytes } else { 0 }));
+        let is_storm = bytes >= EVENT_BYTES_MAX / 2;
+        if is_storm {
+            self.fall_behind();
+        }
+        // Waiting would not make the waves of a storm much cheaper, and the bucket is there for them.
+        let (now, cost) = (self.now, self.wave_time(if is_storm { 0 } else { bytes }));
         self.wave_load.spend(now, wave_cost(bytes), self.burst_bytes());
         let tree = &mut self.lane(wave.ring).tree;
         tree.turn = wave.turn;

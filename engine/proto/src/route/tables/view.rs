@@ -19,7 +19,11 @@ impl Tables {
         // Whoever the table has at this address is this node, or an earlier process of it.
         let is_elsewhere = |peer: &Peer| peer.address != me.address;
         let routes = near.iter().copied().chain(owners.filter(|route| is_elsewhere(&route.peer)));
-        Routes::new(me, routes, others.chain(self.contacts()).filter(is_elsewhere))
+        let routes = Routes::new(me, routes, others.chain(self.contacts()).filter(is_elsewhere));
+        match self.doubt.is_shown {
+            true => routes.doubting(|peer| near.iter().any(|leaf| leaf.peer == *peer)),
+            false => routes,
+        }
     }
 
     /// The owner of `key` by a table that covers the whole ring, without building a snapshot.

@@ -51,6 +51,10 @@ pub mod kind {
     pub const RETURNED: u8 = 0x45;
     /// Between shards: a whole datagram that the kernel gave to the wrong one.
     pub const MISSTEERED: u8 = 0x46;
+    /// Between nodes: asks whether the receiver is in the ring.
+    pub const CHECK: u8 = 0x47;
+    /// Between nodes: answers a [`CHECK`].
+    pub const PRESENT: u8 = 0x48;
 
     /// A reply.
     pub const REPLY: u8 = 0x81;
