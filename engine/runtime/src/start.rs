@@ -15,6 +15,7 @@ use ringway_proto::{
     limits::shard::SESSIONS_MAX,
     node::{self, NodeConfig},
     shard::{self, ShardConfig},
+    wire::Versions,
 };
 
 use crate::{
@@ -110,6 +111,7 @@ fn protocol(
             init: builder.init.then_some(builder.consistency),
             keys: settings.keys.clone(),
             datagram_bytes: builder.datagram_bytes,
+            versions: Versions::CURRENT,
             tables: builder.tables.clone(),
             incarnation: Incarnation(u128::from_ne_bytes(random())),
             seed: u64::from_ne_bytes(random()),

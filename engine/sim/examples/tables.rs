@@ -90,7 +90,12 @@ fn filled(nodes: usize, rng: &mut fastrand::Rng) -> (Tables, Peer) {
     rng.shuffle(&mut members);
     for member in &members {
         // As a wave, which leaves nothing queued.
-        let wave = Wave { ring: 0, turn: 0, events: [rejoin::online_event(member, 0)].into() };
+        let wave = Wave {
+            ring: 0,
+            turn: 0,
+            is_of_a_storm: false,
+            events: [rejoin::online_event(member, 0)].into(),
+        };
         tables.handle(Time::ZERO, member.peer.contact(), Message::Wave(wave));
         drain(&mut tables);
     }

@@ -68,7 +68,7 @@ enum Role {
     #[command(hide = true)]
     Node(node::Settings),
     #[command(hide = true)]
-    Flood { rate: ringway_loadgen::Rate, seconds: u64 },
+    Flood { rate: ringway_loadgen::Rate, keys: u32, seconds: u64 },
 }
 
 /// The clock that all processes share. Nothing steps it.
@@ -87,7 +87,7 @@ fn main() -> Result<ExitCode> {
             }
         },
         Some(Role::Node(settings)) => node::run(&settings)?,
-        Some(Role::Flood { rate, seconds }) => node::flood(rate, seconds)?,
+        Some(Role::Flood { rate, keys, seconds }) => node::flood(rate, keys, seconds)?,
         None => return run_all(&cli),
     }
     Ok(ExitCode::SUCCESS)

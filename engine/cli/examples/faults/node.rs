@@ -192,8 +192,8 @@ fn report(node: &Node, tally: &Tally) -> Result<Report> {
 }
 
 /// Loads the node on this host, and prints the requests and the replies of each second.
-pub fn flood(rate: Rate, seconds: u64) -> Result<()> {
-    let plan = Plan { rate, duration: Duration::from_secs(seconds), ..Plan::new(CLIENT.into()) };
+pub fn flood(rate: Rate, keys: u32, seconds: u64) -> Result<()> {
+    let plan = Plan { rate, keys, duration: Duration::from_secs(seconds), ..Plan::new(CLIENT.into()) };
     // Replies that drain from the queues after the sending has ended do not count.
     let rates = Mutex::new([0.0; 2]);
     let progress = |Progress { elapsed, sent, replied }| {

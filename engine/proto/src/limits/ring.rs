@@ -87,6 +87,8 @@ pub const DEAF_WITHDRAW: Duration = ms(1000);
 pub const ISOLATED_WITHDRAW: Duration = ms(4000);
 /// How long an ID stays promised to a joiner.
 pub const RESERVATION_TTL: Duration = ms(5000);
+/// How long a gap is passed over after a joiner was turned away from it.
+pub const TAKEN_GAP_TTL: Duration = ms(30_000);
 
 /// A node sheds keys above this multiple of the mean share.
 pub const SHIFT_ABOVE: f64 = 1.1;

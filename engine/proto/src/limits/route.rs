@@ -54,6 +54,9 @@ pub const OUTBOX_MAX: usize = 4096;
 /// Children of a tree node. A region of 4,096 is three levels deep.
 pub const TREE_FAN_OUT: usize = 16;
 
+/// Waves and spans that a node remembers: those that may pass while one is sent again.
+pub const RECENT_WAVES_MAX: usize = 32;
+
 /// Silent nodes passed over for one span or announcement. Enough if half of all nodes are dead.
 pub const TAKE_OVERS_MAX: usize = 8;
 

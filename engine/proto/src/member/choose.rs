@@ -2,14 +2,15 @@
 
 use super::{Directory, Ring};
 use crate::{
-    Id, Session, Time,
-    limits::ring::{RESERVATION_TTL, RESERVATIONS_MAX},
+    Id, Peer, Session, Time,
+    limits::ring::{RESERVATION_TTL, RESERVATIONS_MAX, TAKEN_GAP_TTL},
 };
 
 /// An ID promised to a joiner, so that others who ask meanwhile get other gaps.
 #[derive(Clone, Copy, Debug)]
 pub struct Reservation {
-    joiner: Session,
+    /// `None` once the gap has turned out to be taken, by a node that the table has yet to show.
+    joiner: Option<Session>,
     prefix: u64,
     pub until: Time,
 }
@@ -54,9 +55,15 @@ impl Ring {
     pub(super) fn choose_id(
         &mut self,
         now: Time,
-        joiner: Session,
+        joiner: Peer,
         directory: &dyn Directory,
     ) -> (Id, Id) {
+        let (refused, joiner) = (joiner.id.prefix(), Some(joiner.session));
+        for reserved in self.reservations.iter_mut().filter(|reserved| reserved.joiner == joiner) {
+            if reserved.prefix == refused {
+                (reserved.joiner, reserved.until) = (None, now + TAKEN_GAP_TTL);
+            }
+        }
         self.reservations.retain(|reserved| now < reserved.until && reserved.joiner != joiner);
         let is_ring = directory.is_whole_ring() || !self.leaves.is_full();
         let known = directory

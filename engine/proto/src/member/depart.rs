@@ -113,10 +113,7 @@ impl Ring {
         let (gone, seq) = (leaf.member.clone(), leaf.seq);
         let cut = cut_between(&gone, &self.neighbourhood());
         let is_isolated = self.is_isolated(now);
-        self.remove(
-            Departure { peer, seq, at: now, crashed: true, unannounced: !is_isolated },
-            cut,
-        );
+        self.remove(Departure::new(now, peer, seq, true, !is_isolated), cut);
         if is_isolated {
             self.events.push_back(RingEvent::Crashed(peer));
         } else {
@@ -182,16 +179,7 @@ impl Ring {
             return;
         };
         let cut = cut_between(&leaf.member, &self.neighbourhood());
-        self.remove(
-            Departure {
-                peer: leaf.peer(),
-                seq: message.seq,
-                at: now,
-                crashed: false,
-                unannounced: false,
-            },
-            cut,
-        );
+        self.remove(Departure::new(now, leaf.peer(), message.seq, false, false), cut);
     }
 
     pub(super) fn handle_leave(&mut self, now: Time, message: &Message, leave: &Leave) {
@@ -212,10 +200,7 @@ impl Ring {
             // Before the removal, for a nearer heir; after it, for the slot that it frees.
             self.insert_hearsay(now, &table, message.from);
             if was_leaf || self.departed.get(now, &who).is_none() {
-                self.remove(
-                    Departure { peer: who, seq, at: now, crashed: by_proxy, unannounced: by_proxy },
-                    leave.cut,
-                );
+                self.remove(Departure::new(now, who, seq, by_proxy, by_proxy), leave.cut);
             }
             if by_proxy && was_leaf && self.intent.is_some() {
                 missed = self.spread_leave(now, &gone, leave.cut, &leave.told);

@@ -58,6 +58,9 @@ impl Ring {
             if message.from.id == self.me.id {
                 return self.meet_twin(now, message);
             }
+            if self.is_from_the_dead(now, message) {
+                return;
+            }
             self.follow_lead(now, message);
         }
         let is_newest = self.hear(now, message);

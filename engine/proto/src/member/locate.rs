@@ -40,7 +40,7 @@ impl Ring {
             // It has just joined, and is still copying its table.
             None if choose && key == Id::ZERO && !chooses_for_all && !by_leaves => {}
             None if choose => {
-                let (id, clearance) = self.choose_id(now, origin.session, directory);
+                let (id, clearance) = self.choose_id(now, origin, directory);
                 self.send(now, origin, Body::Chosen { id, clearance });
             }
             None if key == self.me.id && origin.id == key => {

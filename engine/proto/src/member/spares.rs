@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::{Body, Path, Ring};
+use super::{Body, Message, Path, Ring, leaves::within};
 use crate::{
     Peer, Time,
-    limits::ring::{DEPARTED_MAX, DEPARTED_TTL, RESEND, SPARE_PROBES_MAX, SPARES_MAX},
+    limits::ring::{DEPARTED_MAX, DEPARTED_TTL, MONITOR_TTL, RESEND, SPARE_PROBES_MAX, SPARES_MAX},
 };
 
 /// A node that enters the leaf set once it is wanted there and has answered a probe.
@@ -28,6 +28,14 @@ pub struct Departure {
     pub crashed: bool,
     /// The routing tables have yet to hear of the crash from this node.
     pub unannounced: bool,
+    /// When it was last asked whether it lives after all.
+    asked: Option<Time>,
+}
+
+impl Departure {
+    pub fn new(now: Time, peer: Peer, seq: u64, crashed: bool, unannounced: bool) -> Departure {
+        Departure { peer, seq, at: now, crashed, unannounced, asked: None }
+    }
 }
 
 /// Recent departures, oldest first.
@@ -58,6 +66,27 @@ impl Ring {
         if self.departed.get(now, &peer).is_none() {
             self.add_spare(now, peer, informant);
         }
+    }
+
+    /// Whether `message` is from a node that was given up as crashed, and so may just be late.
+    /// Such a node is asked, and counts again once it has answered.
+    pub(super) fn is_from_the_dead(&mut self, now: Time, message: &Message) -> bool {
+        let is_sender = |gone: &&mut Departure| {
+            gone.peer == message.from && gone.crashed && now - gone.at < DEPARTED_TTL
+        };
+        let Some(gone) = self.departed.0.iter_mut().find(is_sender) else { return false };
+        if matches!(message.body, Body::ProbeAck) && within(now, gone.asked, MONITOR_TTL) {
+            return false;
+        }
+        if !within(now, gone.asked, RESEND) {
+            gone.asked = Some(now);
+            self.answer(now, message, Body::Probe);
+        }
+        // It may have given this node up too.
+        if matches!(message.body, Body::Probe) {
+            self.answer(now, message, Body::ProbeAck);
+        }
+        true
     }
 
     pub(super) fn add_spare(&mut self, now: Time, peer: Peer, informant: Option<Peer>) {

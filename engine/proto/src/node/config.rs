@@ -4,7 +4,11 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Incarnation, Name, route::TableConfig, wire::Keyring};
+use crate::{
+    Incarnation, Name,
+    route::TableConfig,
+    wire::{Keyring, Versions},
+};
 
 /// What a cluster does when its nodes disagree about who is alive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +38,8 @@ pub struct NodeConfig {
     pub keys: Keyring,
     /// The largest UDP payload between nodes.
     pub datagram_bytes: usize,
+    /// [`Versions::CURRENT`], except to stand in for another release.
+    pub versions: Versions,
     /// The size and budget of the routing tables.
     pub tables: TableConfig,
     /// Must come from the system's random generator: nonces and leases depend on it.

@@ -31,7 +31,7 @@ use crate::{
     lease::Fence,
     member::{Ring, RingConfig},
     route::{Spread, Tables},
-    wire::{Keyring, Link, LinkConfig, Versions},
+    wire::{Keyring, Link, LinkConfig},
 };
 
 /// The control plane of one node.
@@ -127,7 +127,7 @@ impl Node {
                 cluster_name: config.cluster_name.clone(),
                 keys: config.keys.clone(),
                 datagram_bytes: config.datagram_bytes,
-                versions: Versions::CURRENT,
+                versions: config.versions,
             }),
             ring,
             start_count: state.as_ref().map_or(1, |state| state.start_count.saturating_add(1)),

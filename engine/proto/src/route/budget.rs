@@ -35,6 +35,11 @@ impl Bucket {
         self.full_at = full_at.min(now + self.time_for(debt_max, 1.0));
     }
 
+    /// The bytes that are missing.
+    pub fn debt(&self, now: Time) -> usize {
+        ((self.full_at - now).as_secs_f64() * self.bytes_a_second) as usize
+    }
+
     /// How long until no more than `bytes` are missing.
     pub fn wait(&self, now: Time, bytes: usize) -> Duration {
         (self.full_at - now).saturating_sub(self.time_for(bytes, 1.0))

@@ -24,8 +24,19 @@ pub struct Wave {
     pub ring: u8,
     /// Names the root of the next wave: the first node past this many 65,536ths of the region.
     pub turn: u16,
+    /// Whether it is at least half full, which takes many changes at once.
+    pub is_of_a_storm: bool,
     /// The news.
     pub events: Arc<[Event]>,
+}
+
+/// The two stops of an event on its way into a wave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// A node near the announcer, which passes on what it has gathered.
+    Gatherer,
+    /// The node that sends the next wave.
+    Root,
 }
 
 /// A message between the tables of two nodes.
@@ -69,8 +80,8 @@ pub enum Message {
 pub enum Request {
     /// Asks a node for its own state, and tells it what is said of it.
     Probe(Option<Event>),
-    /// Hands events to the root of the next wave in this ring.
-    Collect(u8, Arc<[Event]>),
+    /// Hands over events for the next wave in this ring.
+    Collect(u8, Stage, Arc<[Event]>),
     /// Has the receiver pass a wave to every node from the first point to just before the second.
     Span(Wave, Point, Point),
     /// Asks how large the cluster is and how fast it changes.
@@ -98,8 +109,10 @@ pub enum Request {
 pub enum Reply {
     /// The sender takes the events on.
     Accepted,
-    /// The sender has left, knows too little, or has no budget left.
+    /// The sender has left, or knows too little.
     Refused,
+    /// The sender has no budget left for now.
+    Busy,
     /// The sender's own state.
     State(Event),
     /// What a joiner needs to size its table (T5).
@@ -110,6 +123,8 @@ pub enum Reply {
         churn: u32,
         /// The turn of the last wave in the base ring.
         turn: u16,
+        /// What waves have cost each node, in bytes that the budget has yet to make up for.
+        wave_debt: u32,
     },
     /// Who is online.
     Recalled {

@@ -18,6 +18,6 @@ pub use budget::burst_bytes;
 pub use config::{Spread, TableConfig};
 pub use event::{Entry, Event, Life, Point};
 pub use geometry::{Region, nearer};
-pub use message::{Message, Reply, Request, Scope, Wave};
+pub use message::{Message, Reply, Request, Scope, Stage, Wave};
 pub use routes::{Detours, Hop, Routes};
 pub use tables::{MemberEvent, Tables};

@@ -43,6 +43,14 @@ impl Queue {
         self.len() == 0
     }
 
+    pub fn fits_one_message(&self) -> bool {
+        let mut bytes = 0;
+        self.leaves.values().chain(self.others.values()).all(|waiting| {
+            bytes += encoded_bytes(&waiting.event);
+            bytes <= EVENT_BYTES_MAX
+        })
+    }
+
     /// Queues news of `subject`, folded into whatever waits about it. A full queue gives up a join
     /// or a move, which repair will bring.
     pub fn push(&mut self, now: Time, subject: Id, event: Event, duty: Duty, bound: usize) {
@@ -67,6 +75,11 @@ impl Queue {
 
     /// Takes as many events as fit one message.
     pub fn take(&mut self, now: Time) -> Arc<[Event]> {
+        self.take_up_to(now, EVENT_BYTES_MAX)
+    }
+
+    /// Takes as many events as fit `bytes_max`, and at least one.
+    pub fn take_up_to(&mut self, now: Time, bytes_max: usize) -> Arc<[Event]> {
         let mut events = Vec::new();
         let mut bytes = 0;
         for class in [&mut self.leaves, &mut self.others] {
@@ -77,7 +90,7 @@ impl Queue {
                     continue;
                 }
                 bytes += encoded_bytes(event);
-                if bytes > EVENT_BYTES_MAX {
+                if bytes > bytes_max && !events.is_empty() {
                     return events.into();
                 }
                 events.push(first.remove().event);

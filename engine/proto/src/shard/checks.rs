@@ -5,14 +5,7 @@
 
 use std::net::SocketAddr;
 
-use super::{
-    Shard,
-    message::Leg,
-    outbox::Destination,
-    queue::Lanes,
-    shard_of,
-    waiting::Wait,
-};
+use super::{Shard, message::Leg, outbox::Destination, queue::Lanes, shard_of, waiting::Wait};
 use crate::{
     DropReason, Id, Session, Time,
     limits::{

@@ -5,6 +5,7 @@ use std::{net::SocketAddr, time::Duration};
 use crate::{
     gateway::Gateway,
     limits::{DATAGRAM_BYTES_DEFAULT, shard::*},
+    wire::Versions,
 };
 
 /// Who handles the messages that a node owns.
@@ -28,6 +29,8 @@ pub struct ShardConfig {
     pub handling: Handling,
     /// The largest UDP payload between nodes, and the size that sealed clients' are packed to.
     pub datagram_bytes: usize,
+    /// Those of the data port: [`Versions::CURRENT`], except to stand in for another release.
+    pub versions: Versions,
     /// Whether the client port takes unsealed datagrams. Only for a port bound to loopback.
     pub plain_clients: bool,
     /// The gateways, as [`Port::Gateway`](super::Port::Gateway) numbers them.
@@ -52,6 +55,7 @@ impl Default for ShardConfig {
             index: 0,
             handling: Handling::default(),
             datagram_bytes: DATAGRAM_BYTES_DEFAULT,
+            versions: Versions::CURRENT,
             plain_clients: false,
             gateways: Vec::new(),
             forward_to: None,

@@ -115,7 +115,9 @@ impl Shard {
         if let Some(answer) = self.sealer.take_answer() {
             self.outbox.push_datagram(Destination::Plain(Port::Data, remote), answer)?;
         }
-        opened?.map_or(Ok(()), |(from, body)| self.read_frames(host, Writer::Peer(from, remote.address), body))
+        opened?.map_or(Ok(()), |(from, body)| {
+            self.read_frames(host, Writer::Peer(from, remote.address), body)
+        })
     }
 
     /// Reads frames that start with a context. An error ends the datagram.
@@ -182,9 +184,11 @@ impl Shard {
                 return Ok(false);
             }
             _ if !in_context => return Err(DropReason::Malformed),
-            (kind::CHECK, Writer::Peer(from, address)) => self.answer_check(from, address, frame)?,
-(kind::PRESENT, Writer::Peer(from, _)) => self.take_presence(from.session, frame)?,
-(kind::REDIRECT, Writer::Peer(..)) => {
+            (kind::CHECK, Writer::Peer(from, address)) => {
+                self.answer_check(from, address, frame)?
+            }
+            (kind::PRESENT, Writer::Peer(from, _)) => self.take_presence(from.session, frame)?,
+            (kind::REDIRECT, Writer::Peer(..)) => {
                 if context.entry.endpoint.session == self.snapshot.me.session {
                     self.take_redirect(frame.body)?;
                 } else {

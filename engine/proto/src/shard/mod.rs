@@ -122,7 +122,7 @@ impl Shard {
             now: Time::ZERO,
             run: Run::new(Context { trail: Trail::default(), entry: me, caller: Caller::Local }),
             counters: Counters::default(),
-            sealer: Sealer::new(endpoint, &snapshot.keys),
+            sealer: Sealer::new(endpoint, &snapshot.keys).with_versions(config.versions),
             client_port: ClientPort::new(endpoint, node.shards, &snapshot.keys),
             reassembly: Reassembly::default(),
             outbox: Outbox::new(&config, node.shards),
@@ -347,6 +347,6 @@ impl Shard {
         let (queued, unanswered) = (self.waiting.occupancy(), self.unanswered.occupancy());
         let (split, sessions) = (self.reassembly.occupancy(), self.sessions.occupancy());
         let checks = self.checks.occupancy();
-[queued, unanswered, split, sessions, checks, buffers, parcels, a, b, c, d, e, f]
+        [queued, unanswered, split, sessions, checks, buffers, parcels, a, b, c, d, e, f]
     }
 }

@@ -51,7 +51,8 @@ impl Host for Process {
     }
 }
 
-/// Three nodes, one for each kind of handler. Shard 0 reads everything, so strays abound.
+/// Three nodes, one for each kind of handler. Shard 0 reads everything, so strays abound, and
+/// node 1 checks its routes.
 struct Ring {
     process: Process,
     nodes: Vec<Vec<Shard>>,
@@ -82,7 +83,7 @@ impl Ring {
                 keys: Keyring::new([1; 32]),
                 served: vec![Served { range: range(node), epoch: Epoch(1), until: Time::NEVER }],
                 held: vec![range(node)],
-                routes: Arc::new(Routes::new(peers[node], routes, [])),
+                routes: Arc::new(Routes::new(peers[node], routes, []).doubting(|_| node != 1)),
                 relays: Vec::new(),
             });
             let config = |index| ShardConfig {
@@ -218,12 +219,12 @@ fn no_path_allocates_for_a_message() {
     };
     (0..10).for_each(|_| round(&mut ring));
     let profiler = dhat::Profiler::builder().testing().build();
-    (0..50).for_each(|_| round(&mut ring));
+    (0..90).for_each(|_| round(&mut ring));
     let allocations = dhat::HeapStats::get().total_blocks;
     drop(profiler);
 
     ring.run();
-    assert_eq!([ring.replies, ring.process.completed, ring.lines, ring.returned], [60 * KEYS; 4]);
+    assert_eq!([ring.replies, ring.process.completed, ring.lines, ring.returned], [100 * KEYS; 4]);
     let counters = || ring.nodes.iter().flatten().map(Shard::counters);
     assert!(counters().all(|counters| counters.handled() > 0));
     assert!(counters().any(|counters| counters.strays > 0 && counters.missteered > 0));

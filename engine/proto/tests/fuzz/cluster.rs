@@ -70,6 +70,7 @@ impl Cluster {
             init: (index == 0).then_some(self.template.0),
             keys: keys(),
             datagram_bytes: 1200,
+            versions: Versions::CURRENT,
             tables: self.template.1.clone(),
             incarnation: Incarnation(rng.u128(..)),
             seed: rng.u64(..),

@@ -8,6 +8,7 @@ use ringway_proto::{
     gateway::Gateway,
     node::Consistency,
     route::TableConfig,
+    route::Routes,
     shard::{Arrival, Delivery, Handling, Host, Outcome, Port, Shard, ShardConfig, Token},
     wire::{
         ClientSeal, Endpoint, HEADER_BYTES, Sealer, TAG_BYTES,
@@ -273,7 +274,12 @@ fn damaged_datagrams_on_every_port() {
     for joiners in [3, 1] {
         (0..joiners).for_each(|_| cluster.grow(rng));
         cluster.run(rng, Duration::from_millis(if joiners == 3 { 6000 } else { 300 }));
-        views.push(cluster.hosts[..3].iter_mut().map(|host| host.node.snapshot().into()).collect());
+        let mut snapshots: Vec<_> = cluster.hosts[..3].iter_mut().map(|host| host.node.snapshot()).collect();
+        // One node checks its routes, as past one table.
+        let Snapshot { me, routes, .. } = &mut snapshots[0];
+        let owners = routes.peers().iter().chain([&*me]).filter_map(|peer| routes.owner(peer.id));
+        *routes = Arc::new(Routes::new(*me, owners, []).doubting(|_| false));
+        views.push(snapshots.into_iter().map(Arc::new).collect());
     }
 
     let (mut handled, mut from_peers, mut malformed) = (0, 0, 0);

@@ -133,7 +133,7 @@ fn r3_a_leaver_sends_each_leaf_a_table_of_its_own() {
     assert_eq!((net.intent(15), net.intent(17)), (range(116, 128), range(128, 140)));
     net.assert_settled();
     assert!(!net.node(16).has_left());
-    net.run(ms(2000));
+    net.run(ms(2500));
     assert!(net.node(16).has_left());
 }
 

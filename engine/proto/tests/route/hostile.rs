@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ringway_proto::{
     Id, Time,
     route::{
-        Entry, Event, Life, Message, Point, Region, Reply, Request, Scope, TableConfig, Tables,
-        Wave,
+        Entry, Event, Life, Message, Point, Region, Reply, Request, Scope, Stage, TableConfig,
+        Tables, Wave,
     },
 };
 
@@ -41,7 +41,8 @@ fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> Message {
     let bits = [0, 1, 2, 3, 53, 56][rng.usize(..6)];
     let scope = Scope { ring, region: Region::around(id(rng), bits) };
     let digests = vec![[rng.u8(..); 4]; [0, 1, 3, 16, 256, 512][rng.usize(..6)]];
-    let wave = Wave { ring, turn: rng.u16(..), events: events.clone().into() };
+    let wave =
+        Wave { ring, turn: rng.u16(..), is_of_a_storm: rng.bool(), events: events.clone().into() };
     let (point, peer, ticket) = (Point(id(rng)), entry(rng).peer, rng.u16(..4));
     let (request, reply) =
         (|request| Message::Request(ticket, request), |reply| Message::Reply(ticket, reply));
@@ -52,7 +53,11 @@ fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> Message {
         3 => Message::Bucket { scope, digests },
         4 => Message::Corrections { scope, events, wanted: digests },
         5 => request(Request::Probe(Some(event(rng)))),
-        6 => request(Request::Collect(ring, wave.events)),
+        6 => request(Request::Collect(
+            ring,
+            if rng.bool() { Stage::Gatherer } else { Stage::Root },
+            wave.events,
+        )),
         7 => request(Request::Span(wave, point, Point(id(rng)))),
         8 => request(Request::Recall(scope)),
         9 => request(Request::Fetch(scope, point, digests)),
@@ -60,7 +65,12 @@ fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> Message {
             request(Request::Find { ring, target: point, count: rng.u8(..), neighbour: Some(peer) })
         }
         11 => reply(Reply::State(event(rng))),
-        12 => reply(Reply::Shape { nodes: u64::MAX >> rng.u32(..64), churn: count(rng), turn: 0 }),
+        12 => reply(Reply::Shape {
+            nodes: u64::MAX >> rng.u32(..64),
+            churn: count(rng),
+            turn: 0,
+            wave_debt: count(rng),
+        }),
         13 => reply(Reply::Recalled { filter: vec![rng.u8(..); rng.usize(..3)], digests }),
         14 => reply(Reply::Page {
             entries: vec![entry(rng)],
@@ -68,7 +78,7 @@ fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> Message {
             next: Some(point),
         }),
         15 => reply(Reply::Found(vec![peer; rng.usize(..40)])),
-        _ => reply(Reply::Refused),
+        _ => reply(if rng.bool() { Reply::Refused } else { Reply::Busy }),
     }
 }
 

@@ -8,6 +8,7 @@ use ringway_proto::{
     Incarnation, Time,
     limits::DATAGRAM_BYTES_DEFAULT,
     node::{self, NodeConfig},
+    wire::Versions,
 };
 
 /// Format 1 holds a cluster of three arbiters that were killed at once.
@@ -62,6 +63,7 @@ fn the_hints_of_format_1_are_read_whole() {
         init: None,
         keys: Keyring::new([1; 32]),
         datagram_bytes: DATAGRAM_BYTES_DEFAULT,
+        versions: Versions::CURRENT,
         tables: Default::default(),
         incarnation: Incarnation(1),
         seed: 1,

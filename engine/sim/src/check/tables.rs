@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use ringway_proto::{
-    Member, Peer, Route,
-    route::Routes,
-};
+use ringway_proto::{Member, Peer, Route, route::Routes};
 
 use super::Breach;
 use crate::HostId;

@@ -10,7 +10,7 @@ use ringway_proto::{
 };
 use serde::Serialize;
 
-use crate::{Error, HostId, Network, Settings, Violation, World, require, world::Traffic};
+use crate::{Error, HostId, Network, Settings, World, require, world::Traffic};
 
 /// One table holds this many nodes, and as many tables take 4 GB.
 const NODES_MAX: usize = 4096;
@@ -149,7 +149,7 @@ fn grown(options: &Options, mut progress: impl FnMut(u64)) -> Result<World, Erro
         })?;
         progress(count as u64);
     }
-    wait_for_tables(&mut world, GROWTH_LIMIT, |_| {})?;
+    world.run_until(GROWTH_LIMIT, "all tables are right", |world| tables_are_right(world))?;
     for host in world.hosts() {
         world.call(host, move |node, now| node.set_table_budget(now, table_budget, spread));
     }
@@ -158,20 +158,13 @@ fn grown(options: &Options, mut progress: impl FnMut(u64)) -> Result<World, Erro
     Ok(world)
 }
 
-/// Runs until every running node is a member and lists all members with their ranges.
-fn wait_for_tables(
-    world: &mut World,
-    limit: Duration,
-    mut watch: impl FnMut(&World),
-) -> Result<Duration, Violation> {
-    world.run_until(limit, "all tables are right", |world| {
-        watch(world);
-        let (running, truth) = (world.running(), owners(world));
-        let is_right = |&host: &HostId| {
-            world.node(host).members().iter().map(|member| member.route()).eq(truth.iter().copied())
-        };
-        truth.len() == running.len() && running.iter().all(is_right)
-    })
+/// Whether every running node is a member and lists all members with their ranges.
+fn tables_are_right(world: &World) -> bool {
+    let (running, truth) = (world.running(), owners(world));
+    let is_right = |&host: &HostId| {
+        world.node(host).members().iter().map(|member| member.route()).eq(truth.iter().copied())
+    };
+    truth.len() == running.len() && running.iter().all(is_right)
 }
 
 /// The running members with their intents, in ID order.

@@ -102,9 +102,7 @@ fn without_majority(world: &World, statuses: &[(HostId, Status)]) -> Option<Host
         let seated = cluster.clone().filter(|&&(host, ref other)| {
             other.arbiter && status.arbiters.contains(&world.address(host))
         });
-        // A lone survivor starts no ring without a quorum, so it may still be looking for one.
-        let stranded = status.unready == Some(Unready::Joining) && !status.arbiters.is_empty();
-        (stranded || status.unready == Some(Unready::NoQuorum))
+        status.unready == Some(Unready::NoQuorum)
             && seated.count() * 2 <= status.arbiters.len()
             && cluster.all(|(_, other)| other.unready.is_some())
     };
@@ -126,10 +124,6 @@ fn recover(world: &mut World, survivor: HostId, recoveries: &mut u16) {
 
 /// The checks that need a cluster at rest.
 pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
-    // A straggler is a fault still to come: one from a dead node revives it as a leaf for a second.
-    if let Some(wait) = world.last_straggler.checked_sub(world.now()) {
-        world.run_for(wait)?;
-    }
     world.converge(CONVERGE_LIMIT, !plan.tight_tables)?;
     world.run_until_ok(QUEUE_TIME_MAX + ANSWER_TIME_MAX, |world| {
         world.check_accounts()?;

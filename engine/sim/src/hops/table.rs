@@ -174,8 +174,6 @@ impl<P: Population> Rings<'_, P> {
 
 #[cfg(test)]
 mod tests {
-    use ringway_proto::route::Hop;
-
     use super::{super::population::Lazy, *};
 
     #[test]
@@ -186,12 +184,8 @@ mod tests {
             let mut rings = Rings::new(Lazy::new(nodes, &tables, rng.fork()), nodes, &tables);
             let (mut at, key) = (Some(rings.population.any(&mut rng)), Id::random(&mut rng));
             while let Some(me) = at {
-                let [part, whole] =
-                    [rings.table_for(me, key), rings.whole_table(me)].map(|table| {
-                        table
-                            .next_hop(key)
-                            .map(|hop| table.peers()[hop.peer()].id)
-                    });
+                let [part, whole] = [rings.table_for(me, key), rings.whole_table(me)]
+                    .map(|table| table.next_hop(key).map(|hop| table.peers()[hop.peer()].id));
                 assert_eq!(part, whole);
                 at = part;
             }

@@ -128,8 +128,6 @@ pub struct World {
     hosts: Vec<Host>,
     addresses: HashMap<IpAddr, HostId, Xxh3DefaultBuilder>,
     obstacles: Obstacles,
-    /// When the last datagram that was held back arrives.
-    pub(crate) last_straggler: Duration,
     ledger: Ledger,
     owners: Owners,
     epochs: Epochs,
@@ -149,7 +147,6 @@ impl World {
             hosts: Vec::new(),
             addresses: HashMap::default(),
             obstacles: Obstacles::default(),
-            last_straggler: Duration::ZERO,
             ledger: Ledger::default(),
             owners: Owners::default(),
             epochs: Epochs::default(),

@@ -206,7 +206,6 @@ impl World {
         let mut delay = held + network.delay + self.up_to(network.jitter);
         if self.chance(network.stragglers) {
             delay += self.up_to(network.straggle);
-            self.last_straggler = self.last_straggler.max(self.now + delay);
         }
         self.agenda.push(self.now + delay, Task::Arrive(to, packet));
     }

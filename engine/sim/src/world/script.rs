@@ -8,6 +8,7 @@ use std::{
 use ringway_proto::{
     Incarnation, Name, Time,
     node::{Node, NodeConfig},
+    wire::Versions,
 };
 
 use super::{
@@ -43,6 +44,7 @@ impl World {
                 init: (id == 0).then_some(self.settings.consistency),
                 keys: keyring(&[0]),
                 datagram_bytes: self.settings.datagram_bytes,
+                versions: Versions::CURRENT,
                 tables: self.settings.tables.clone(),
                 incarnation: Incarnation(0),
                 seed: 0,

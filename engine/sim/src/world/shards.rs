@@ -74,6 +74,7 @@ impl World {
                 index,
                 handling: Handling::InProcess,
                 datagram_bytes: host.config.datagram_bytes,
+                versions: host.config.versions,
                 ..ShardConfig::default()
             };
             process.workers.push(Worker {

@@ -2,9 +2,7 @@
 
 use std::{cell::Cell, rc::Rc};
 
-use ringway_proto::{
-    node::{Layer, Occupancy},
-};
+use ringway_proto::node::{Layer, Occupancy};
 use ringway_sim::world::Fate;
 
 use crate::*;
@@ -114,6 +112,21 @@ fn a_lagging_peer_does_not_bring_a_forgotten_node_back() -> Outcome {
         let revived = |(_, event): &(HostId, Event)| matches!(event, Event::MemberJoined(member) if member.peer == dead);
         assert_eq!(events_since(&world, forgotten).into_iter().find(revived), None);
     }
+    Ok(())
+}
+
+#[test]
+fn the_late_datagrams_of_a_crashed_node_get_it_no_keys() -> Outcome {
+    let mut world = cluster(1, 7, Settings::default())?;
+    world.intercept(|sent| if sent.from == 6 { Fate::Delay(seconds(8)) } else { Fate::Pass });
+    world.run_for(millis(600))?;
+    world.kill(6);
+    world.run_for(seconds(6))?;
+    world.settle(Duration::ZERO)?;
+    let healed = world.now();
+    world.run_for(seconds(5))?;
+    let is_loss = |(_, event): &(HostId, Event)| matches!(event, Event::RangeLost { .. });
+    assert_eq!(events_since(&world, healed).into_iter().find(is_loss), None);
     Ok(())
 }
 

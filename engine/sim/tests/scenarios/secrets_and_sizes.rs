@@ -1,7 +1,8 @@
-//! Key rotation, and things that outgrow a datagram.
+//! Key rotation, upgrades, and things that outgrow a datagram.
 
-use ringway_proto::limits::{
-    KEY_BYTES_MAX, NAME_BYTES_MAX, seal::DATAGRAM_BYTES_MIN, shard::PAYLOAD_BYTES_MAX,
+use ringway_proto::{
+    limits::{KEY_BYTES_MAX, NAME_BYTES_MAX, seal::DATAGRAM_BYTES_MIN, shard::PAYLOAD_BYTES_MAX},
+    wire::Versions,
 };
 
 use crate::*;
@@ -30,6 +31,33 @@ fn the_key_is_rotated_under_traffic_while_a_node_is_down() -> Outcome {
 
     world.set_keys(4, &[1]);
     world.settle(seconds(10))?;
+    nothing_was_lost(&mut world)
+}
+
+#[test]
+fn the_next_wire_version_rolls_in_under_traffic_and_the_old_one_is_then_refused() -> Outcome {
+    let mut world = cluster(1, 5, Settings { shards_max: 2, ..Settings::default() })?;
+    let everyone = world.running();
+    world.hosts().for_each(|host| world.set_seeds(host, &everyone));
+    start_load(&mut world);
+    for (sends, oldest) in [(1, 1), (2, 1), (2, 2)] {
+        for host in world.hosts() {
+            world.leave(host);
+            world.run_until(seconds(30), "the node exits", |world| !world.is_running(host))?;
+            world[host].config.versions = Versions { sends, oldest, newest: 2 };
+            world.start(host);
+            world.settle(seconds(5))?;
+        }
+    }
+
+    let (outdated, since) = (world.spawn(), world.now());
+    world.run_for(seconds(5))?;
+    assert_eq!(served_share(&world, &[outdated]), 0.0);
+    let names_both = |(host, event): &(HostId, Event)| {
+        let Event::Refused { reason, .. } = event else { return false };
+        *host == outdated && reason.contains("version 1") && reason.contains("version 2")
+    };
+    assert!(events_since(&world, since).iter().any(names_both));
     nothing_was_lost(&mut world)
 }
 

@@ -19,7 +19,9 @@ const ENTRIES_A_DIGEST: usize = 16;
 /// The saved entries that one request asks about. Their places in it fit a byte.
 const OFFERED_MAX: usize = 64;
 /// A source stops when its bucket is down to this share, and another takes over.
-const RESERVE: f64 = 0.3;
+const RESERVE: f64 = 0.35;
+/// It keeps up to this much more while a storm's waves could still come all at once.
+const STORM_RESERVE: f64 = 0.2;
 /// Tries in a row without progress, after which repair is left to do the rest.
 const FAILURES_MAX: u8 = 10;
 
@@ -46,6 +48,8 @@ pub(super) struct Copy {
     failures: u8,
     /// When to start again, should nothing be heard until then.
     retry_at: Time,
+    /// Until then it is getting on, or waits only for a source's budget.
+    hopeful_until: Time,
 }
 
 impl Copy {
@@ -59,6 +63,7 @@ impl Copy {
             source_is_nearest: false,
             failures: 0,
             retry_at: Time::ZERO,
+            hopeful_until: Time::ZERO,
         }
     }
 
@@ -137,12 +142,8 @@ impl Tables {
                 let (cursor, failures) = (copy.cursor, copy.failures);
                 if failures > if self.leaves.is_empty() { TRIES } else { FAILURES_MAX } {
                     self.end_copy(ring, None);
-                } else if let Some(leaf) = self
-                    .rng
-                    .choice(&self.leaves)
-                    .filter(|_| ring == 0 && (self.store.bits() == 0 || failures % 2 == 0))
-                {
-                    self.ask_source(ring, *leaf);
+                } else if let Some(source) = self.random_source(ring, failures) {
+                    self.ask_source(ring, source);
                 } else {
                     self.look_up(ring, cursor, Goal::Source);
                 }
@@ -150,6 +151,21 @@ impl Tables {
             due = self.lane(ring).copy.as_ref().map_or(due, |copy| due.min(copy.retry_at));
         }
         due
+    }
+
+    /// A node that is likely to hold the base region, to try in place of a lookup.
+    fn random_source(&mut self, ring: u8, failures: u8) -> Option<Peer> {
+        let leaf = self.rng.choice(&self.leaves).copied().filter(|_| ring == 0)?;
+        match self.store.bits() {
+            // Where many join, their leaves are joiners too, or have given all that they can.
+            0 if failures > 1 && self.rng.bool() => {
+                let others = self.store.entries().map(|entry| entry.peer);
+                let others: Vec<Peer> = others.filter(|peer| peer.id != self.my_id()).collect();
+                self.rng.choice(others).or(Some(leaf))
+            }
+            0 => Some(leaf),
+            _ => failures.is_multiple_of(2).then_some(leaf),
+        }
     }
 
     /// A lookup has found the node nearest to the cursor.
@@ -181,10 +197,15 @@ impl Tables {
     pub(super) fn continue_copy(&mut self, ring: u8, source: Peer, reply: Option<Reply>) {
         let (now, source_position) = (self.now, self.config.position(ring, source.id));
         let Some(copy) = &mut self.lane(ring).copy else { return };
+        if matches!(reply, Some(Reply::Page { .. } | Reply::Busy)) {
+            copy.hopeful_until = now + COPY_RETRY_INTERVAL + 8 * copy.backoff();
+        }
         match (copy.step, reply) {
-            (Step::Shape, Some(Reply::Shape { nodes, churn, turn })) => {
-                self.lane(0).tree.turn = turn;
+            (Step::Shape, Some(Reply::Shape { nodes, churn, turn, wave_debt })) => {
+                self.lane(0).collector.turn = turn;
                 self.adopt_shape(nodes, churn);
+                let unseen = (wave_debt as usize).saturating_sub(self.wave_load.debt(now));
+                self.wave_load.spend(now, unseen, self.burst_bytes());
                 return self.copy_regions(Some(source));
             }
             (Step::Recall, Some(reply)) => {
@@ -266,16 +287,23 @@ impl Tables {
         self.find_contacts(ring);
     }
 
-    /// Whether this node can give a copy. One that has waited long for its own gives what it has,
-    /// or nodes that copy from each other would wait for good.
-    fn is_source(&self, ring: u8) -> bool {
-        let is_new = self.lanes[usize::from(ring)].copy.is_some() && self.now < self.announce_by;
-        !is_new && self.has_budget(RESERVE)
+    /// Why this node can give no copy, if so. One whose own has stalled gives what it has, or
+    /// nodes that copy from each other would wait for good.
+    fn excuse(&self, ring: u8) -> Option<Reply> {
+        let reserve = RESERVE + self.storm_share_left().min(STORM_RESERVE);
+        match &self.lanes[usize::from(ring)].copy {
+            Some(copy) if self.now < self.announce_by.max(copy.hopeful_until) => {
+                Some(Reply::Refused)
+            }
+            _ => (!self.has_budget(reserve)).then_some(Reply::Busy),
+        }
     }
 
     pub(super) fn handle_recall(&self, scope: Scope) -> Reply {
-        if !self.store.scope(scope.ring).region.covers(scope.region) || !self.is_source(scope.ring)
-        {
+        if let Some(excuse) = self.excuse(scope.ring) {
+            return excuse;
+        }
+        if !self.store.scope(scope.ring).region.covers(scope.region) {
             return Reply::Refused;
         }
         let entries = self.store.within(scope.ring, scope.region.range());
@@ -292,7 +320,10 @@ impl Tables {
 
     pub(super) fn handle_fetch(&self, scope: Scope, from: Id, saved: &[[u8; 4]]) -> Reply {
         let own = self.store.scope(scope.ring).region;
-        if !self.is_source(scope.ring) || !scope.region.contains(from) {
+        if let Some(excuse) = self.excuse(scope.ring) {
+            return excuse;
+        }
+        if !scope.region.contains(from) {
             return Reply::Refused;
         }
         if !own.contains(from) {

@@ -73,6 +73,7 @@ impl Tables {
 
     pub(super) fn flood(&mut self, ring: u8, events: Arc<[Event]>, source: Option<Contact>) {
         self.count_flood(ring, &events);
+        self.note_spread(&events);
         for peer in self.flood_targets(ring) {
             if source.is_none_or(|source| source.session != Some(peer.session)) {
                 self.send(peer.contact(), Message::Report(events.clone()));

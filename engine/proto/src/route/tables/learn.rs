@@ -6,7 +6,7 @@ use super::{MemberEvent, Tables, probe::Silence};
 use crate::{
     Id, Peer, Time,
     limits::route::TABLE_ENTRIES_MAX,
-    route::{Entry, Event, Life, Point, queue::Duty, store::Change},
+    route::{Entry, Event, Life, Point, Stage, queue::Duty, store::Change},
 };
 
 impl Tables {
@@ -110,6 +110,7 @@ impl Tables {
     pub(super) fn announce_self(&mut self, entry: Entry) {
         let entry = Arc::new(entry);
         self.me = Some(entry.clone());
+        self.is_unannounced = true;
         self.announce(Event::Online(entry.clone()));
         // Even a table that is full, or holds a twin, must list its own node.
         self.store.replace(entry.peer.id, Some(entry));
@@ -117,8 +118,21 @@ impl Tables {
 
     pub(super) fn announce_move(&mut self, me: &Entry, start: Point) {
         let moves = me.moves.saturating_add(1);
-        self.me = Some(Arc::new(Entry { start, moves, ..me.clone() }));
-        self.announce_about(me.peer.id, Event::Moved { tag: me.tag(), start, moves });
+        let moved = self.me.insert(Arc::new(Entry { start, moves, ..me.clone() })).clone();
+        let event = match self.is_unannounced {
+            true => Event::Online(moved),
+            false => Event::Moved { tag: me.tag(), start, moves },
+        };
+        self.announce_about(me.peer.id, event);
+    }
+
+    /// `events` are on their way to all nodes, and may tell them of this one.
+    pub(super) fn note_spread(&mut self, events: &[Event]) {
+        let Some(tag) = self.me.as_ref().filter(|_| self.is_unannounced).map(|me| me.tag()) else {
+            return;
+        };
+        self.is_unannounced =
+            !events.iter().any(|event| matches!(event, Event::Online(entry) if entry.tag() == tag));
     }
 
     /// Announces that `peer` is gone, if the table has that very process online.
@@ -180,7 +194,7 @@ impl Tables {
             if self.affords_flood(ring, &events) {
                 self.flood(ring, events, None);
             } else {
-                self.offer(ring, events, Vec::new());
+                self.offer(ring, Stage::Gatherer, events, Vec::new());
             }
         }
         self.end_report_interval(ring);

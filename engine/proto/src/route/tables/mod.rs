@@ -1,5 +1,6 @@
 //! The machine that keeps one node's routing tables. Each submodule adds one of its duties.
 
+mod collect;
 mod copy;
 mod doubt;
 mod flood;
@@ -42,7 +43,8 @@ struct Lane {
     /// Events that start here.
     announcements: Queue,
     flood: flood::Flood,
-    tree: tree::Tree,
+    collector: collect::Collector,
+    recent: tree::Recent,
     copy: Option<copy::Copy>,
     overlay: overlay::Overlay,
 }
@@ -56,6 +58,8 @@ pub struct Tables {
     /// This node's latest entry, which it keeps after it has left.
     me: Option<Arc<Entry>>,
     is_member: bool,
+    /// Whether news of this life has yet to go out to all. A move would mean nothing to them.
+    is_unannounced: bool,
     /// The leaf set of the base ring.
     leaves: Vec<Peer>,
     /// The lives of leaves that others have called ended.
@@ -95,6 +99,7 @@ impl Tables {
             now,
             me: None,
             is_member: false,
+            is_unannounced: false,
             leaves: Vec::new(),
             rumours: BTreeMap::new(),
             is_isolated: false,
@@ -103,7 +108,7 @@ impl Tables {
             saved: saved.and_then(saved::decode).unwrap_or_default(),
             bucket: Bucket::new(config.budget.into()),
             flood_load: Bucket::new(f64::from(config.budget) * flood::BUDGET_SHARE),
-            wave_load: Bucket::new(f64::from(config.budget) * tree::BUDGET_SHARE),
+            wave_load: Bucket::new(f64::from(config.budget) * collect::BUDGET_SHARE),
             announce_by: now,
             requests: requests::Requests::default(),
             repair: repair::Repair::new(),
@@ -201,7 +206,7 @@ impl Tables {
 
     /// Whether every event that depends on this node has left it.
     pub fn is_flushed(&self) -> bool {
-        let is_idle = |lane: &Lane| lane.announcements.is_empty() && lane.tree.collected.is_empty();
+        let is_idle = |lane: &Lane| lane.announcements.is_empty() && lane.collector.len() == 0;
         self.lanes.iter().all(is_idle) && !self.requests.carries_events()
     }
 
@@ -210,7 +215,7 @@ impl Tables {
         self.now = now;
         (self.config.budget, self.config.spread) = (budget, spread);
         self.bucket = Bucket::new(budget.into());
-        self.wave_load = Bucket::new(f64::from(budget) * tree::BUDGET_SHARE);
+        self.wave_load = Bucket::new(f64::from(budget) * collect::BUDGET_SHARE);
         self.flood_load = Bucket::new(f64::from(budget) * flood::BUDGET_SHARE);
         self.settle();
     }
@@ -283,7 +288,7 @@ impl Tables {
             due = due.min(self.probe_slowly()).min(self.compare_digests());
         }
         for ring in self.store.rings() {
-            due = due.min(self.send_announcements(ring));
+            due = due.min(self.send_announcements(ring)).min(self.send_gathered(ring));
             due = due.min(self.send_report(ring)).min(self.send_wave(ring));
         }
         due = due.min(self.weigh_doubt());
@@ -322,7 +327,7 @@ impl Tables {
     }
 
     fn burst_bytes(&self) -> usize {
-        burst_bytes(self.config.budget, self.store.online_len())
+        burst_bytes(self.config.budget, self.store.online_len().max(self.size.recent_entries))
     }
 
     /// When the bucket will hold at least this share of its tokens.

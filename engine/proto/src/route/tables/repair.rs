@@ -38,6 +38,8 @@ pub(super) struct Repair {
     pub partner: Option<Peer>,
     /// Until then, this node's regions count as wider than its neighbours'.
     pub wide_until: Time,
+    /// Until then, tables differ by the waves of a storm that are still to come.
+    pub paused_until: Time,
     /// How far into the region the last partner was looked for, in 2^64ths.
     sweep: u64,
 }
@@ -49,6 +51,7 @@ impl Repair {
             interval: REPAIR_INTERVAL_MIN,
             partner: None,
             wide_until: Time::ZERO,
+            paused_until: Time::ZERO,
             sweep: 0,
         }
     }
@@ -124,6 +127,7 @@ impl Tables {
 
     fn may_repair(&self, ring: u8) -> bool {
         self.lanes.get(usize::from(ring)).is_some_and(|lane| lane.copy.is_none())
+            && self.now >= self.repair.paused_until
             && self.has_budget(RESERVE)
     }
 
@@ -240,6 +244,9 @@ impl Tables {
     /// that table should be told.
     fn consider(&mut self, from: Contact, event: &Event) -> Option<Event> {
         let id = self.store.subject(event).filter(|&id| self.store.covers(id))?;
+        if !self.has_budget(RESERVE / 2.0) {
+            return None;
+        }
         match (event, self.store.state(id)) {
             (Event::Online(entry), Some(gone @ Event::Gone { life, .. })) if life >= entry.life => {
                 return Some(gone);

@@ -6,15 +6,15 @@ use super::{Tables, lookup::Lookup, probe::Silence};
 use crate::{
     Contact, Id, Peer, Range, Time,
     limits::route::{REQUESTS_MAX, RESEND_INTERVAL, TRIES},
-    route::{Event, Message, Reply, Request, Wave},
+    route::{Event, Message, Reply, Request, Stage, Wave},
 };
 
 /// What to do with the answer, or without it.
 #[derive(Debug)]
 pub(super) enum Purpose {
     Probe(Silence),
-    Offer { ring: u8, events: Arc<[Event]>, failed: Vec<Id> },
-    Span { wave: Wave, span: Range, failed: Vec<Id> },
+    Offer { ring: u8, stage: Stage, events: Arc<[Event]>, failed: Vec<Id> },
+    Span { wave: Wave, span: Range, failures: usize },
     Copy { ring: u8 },
     Lookup(Lookup),
 }
@@ -125,19 +125,16 @@ impl Tables {
     }
 
     fn conclude(&mut self, Pending { to, purpose, .. }: Pending, reply: Option<Reply>) {
-        let and_this = |failed: Vec<Id>| [failed, vec![to.id]].concat();
         match (purpose, reply) {
             (Purpose::Probe(silence), reply) => self.conclude_probe(to, silence, reply),
             (Purpose::Copy { ring }, reply) => self.continue_copy(ring, to, reply),
             (Purpose::Lookup(lookup), reply) => self.continue_lookup(lookup, to, reply),
             (_, Some(Reply::Accepted)) => {}
-            (Purpose::Offer { ring, events, failed }, _) => {
-                self.offer(ring, events, and_this(failed))
+            (Purpose::Offer { ring, stage, events, failed }, _) => {
+                self.offer(ring, stage, events, [failed, vec![to.id]].concat())
             }
-            // The child's region may be narrower than the span, and so may its neighbours'.
-            (Purpose::Span { wave, span, .. }, Some(_)) => self.split(&wave, span, 2),
-            (Purpose::Span { wave, span, failed }, None) => {
-                self.take_over(wave, span, and_this(failed))
+            (Purpose::Span { wave, span, failures }, _) => {
+                self.take_over(&wave, span, to, failures)
             }
         }
     }
@@ -145,14 +142,14 @@ impl Tables {
     pub(super) fn answer(&mut self, from: Contact, request: Request) -> Reply {
         let ring = match &request {
             Request::Probe(_) | Request::Shape => 0,
-            Request::Collect(ring, _) | Request::Find { ring, .. } => *ring,
+            Request::Collect(ring, ..) | Request::Find { ring, .. } => *ring,
             Request::Span(wave, ..) => wave.ring,
             Request::Recall(scope) | Request::Fetch(scope, ..) => scope.ring,
         };
         match request {
             Request::Probe(rumour) => self.handle_probe(rumour),
             _ if !self.is_member || ring >= self.config.ring_count() => Reply::Refused,
-            Request::Collect(ring, events) => self.handle_collect(ring, &events),
+            Request::Collect(ring, stage, events) => self.handle_collect(ring, stage, &events),
             Request::Span(wave, start, end) => self.handle_span(&wave, Range::new(start.0, end.0)),
             Request::Shape => self.shape(),
             Request::Recall(scope) => self.handle_recall(scope),

@@ -1,6 +1,6 @@
 //! How many entries the table should hold, and so how wide its regions are (T2, T5).
 
-use super::{Tables, tree};
+use super::{Tables, collect};
 use crate::{
     Peer, Time,
     limits::route::{CHURN_SAMPLES, LEAVES_A_SIDE, RESIZE_INTERVAL, TABLE_ENTRIES_MIN},
@@ -17,6 +17,9 @@ const EVENT_SHARE: f64 = 0.8;
 pub(super) struct Size {
     /// How many entries the table should hold.
     pub entries: usize,
+    /// How many it has held lately, or is about to. The bucket follows this, or it would shrink
+    /// just when a storm has drawn on it.
+    pub recent_entries: usize,
     /// Bytes of events for each entry, in millionths a second, over the latest intervals.
     churn: [u32; CHURN_SAMPLES],
     event_bytes: usize,
@@ -30,6 +33,7 @@ impl Size {
         let churn = [0; CHURN_SAMPLES];
         Size {
             entries: config.table_size(),
+            recent_entries: 0,
             churn,
             event_bytes: 0,
             sampled_at: now,
@@ -49,8 +53,8 @@ impl Size {
     }
 
     fn fit(&mut self, config: &TableConfig) {
-        let for_events = f64::from(config.budget) * tree::BUDGET_SHARE * EVENT_SHARE;
-        let an_entry = f64::from(self.churn().max(1)) / 1e6 * tree::COST_FACTOR;
+        let for_events = f64::from(config.budget) * collect::BUDGET_SHARE * EVENT_SHARE;
+        let an_entry = f64::from(self.churn().max(1)) / 1e6 * collect::COST_FACTOR;
         self.entries =
             ((for_events / an_entry) as usize).clamp(TABLE_ENTRIES_MIN, config.table_size());
     }
@@ -77,8 +81,9 @@ impl Tables {
     }
 
     pub(super) fn shape(&self) -> Reply {
-        let (nodes, turn) = (self.cluster_size() as u64, self.lanes[0].tree.turn);
-        Reply::Shape { nodes, churn: self.size.churn(), turn }
+        let (nodes, turn) = (self.cluster_size() as u64, self.lanes[0].collector.turn);
+        let wave_debt = self.wave_load.debt(self.now).try_into().unwrap_or(u32::MAX);
+        Reply::Shape { nodes, churn: self.size.churn(), turn, wave_debt }
     }
 
     /// A joiner starts from the churn that its neighbour has seen, and so from that node's size
@@ -87,6 +92,7 @@ impl Tables {
         self.size.churn = [churn; CHURN_SAMPLES];
         self.size.fit(&self.config);
         self.size.correction = 1.0;
+        self.size.recent_entries = self.size.entries.min(nodes as usize);
         self.reshape(self.config.region_bits(self.size.entries, nodes as f64));
     }
 
@@ -99,8 +105,10 @@ impl Tables {
             self.size.churn[0] = (self.size.event_bytes as f64 * 1e6 / entry_seconds) as u32;
             (self.size.event_bytes, self.size.sampled_at) = (0, self.now);
             self.size.fit(&self.config);
+            self.size.recent_entries -= self.size.recent_entries.div_ceil(CHURN_SAMPLES);
             self.store.expire(self.now + RESIZE_INTERVAL);
         }
+        self.size.recent_entries = self.size.recent_entries.max(self.store.online_len());
         if self.lanes.iter().all(|lane| lane.copy.is_none()) {
             self.follow_cluster();
         }

@@ -63,9 +63,8 @@ impl Tables {
     /// Every queue and table with its bound.
     pub fn occupancy(&self) -> Vec<Occupancy> {
         let rings = self.lanes.len();
-        let queued = |lane: &Lane| {
-            lane.announcements.len() + lane.flood.relays.len() + lane.tree.collected.len()
-        };
+        let queued =
+            |lane: &Lane| lane.announcements.len() + lane.flood.relays.len() + lane.collector.len();
         let contacts_max = rings * (Region::BITS_MAX as usize + 2 * LEAVES_A_SIDE);
         [
             // This node's own entry gets in even when the table is full.
@@ -73,7 +72,7 @@ impl Tables {
             ("table_offline", self.store.offline_len(), self.config.table_size()),
             ("table_contacts", self.contacts().count(), contacts_max),
             ("table_holders", self.slow_probe.holders.len(), HOLDERS_MAX),
-            ("table_events", self.lanes.iter().map(queued).sum(), 3 * rings * self.queue_bound()),
+            ("table_events", self.lanes.iter().map(queued).sum(), 4 * rings * self.queue_bound()),
             ("table_requests", self.requests.len(), Purpose::KINDS * REQUESTS_MAX),
             ("table_outbox", self.outbox.len(), OUTBOX_MAX),
             ("table_member_events", self.events.len(), TABLE_ENTRIES_MAX),
