@@ -56,6 +56,10 @@ pub(crate) const QUEUE_BATCH: usize = 256;
 /// Input after which a shard sends what it has, while that is still in the processor's cache.
 pub(crate) const TURN_BYTES: usize = 256 * 1024;
 
+/// How long a shard that is behind with its sockets leaves its queues alone. A socket that
+/// overflows drops all keys alike, where the queues would shed only the hot ones.
+pub(crate) const READ_SLICE: Duration = Duration::from_millis(1);
+
 /// Questions and redirects waiting for the control thread.
 pub(crate) const CONTROL_QUEUE_MAX: usize = 256;
 

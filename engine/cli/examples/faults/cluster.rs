@@ -270,16 +270,17 @@ impl Cluster {
         Ok(())
     }
 
-    /// A node's resident memory in KiB, and its open descriptors.
-    pub fn footprint(&self, host: usize) -> Result<(u64, usize)> {
+    /// A node's heap and resident memory in KiB, and its open descriptors.
+    pub fn footprint(&self, host: usize) -> Result<[usize; 3]> {
         let process = PathBuf::from(format!("/proc/{}", self.pid(host)?));
         let status = fs::read_to_string(process.join("status"))?;
         let resident =
             status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-        Ok((
+        Ok([
+            self.report(host).heap_bytes / 1024,
             resident.context("no VmRSS")?.trim().parse()?,
             fs::read_dir(process.join("fd"))?.count(),
-        ))
+        ])
     }
 
     /// The calls that started at `from` or later.

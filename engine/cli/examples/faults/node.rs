@@ -1,6 +1,7 @@
 //! A node that embeds ringway, logs each call of its handler, and sends requests of its own.
 
 use std::{
+    alloc::System,
     fs::File,
     io::Write,
     net::{Ipv4Addr, SocketAddr},
@@ -15,11 +16,16 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use cap::Cap;
 use ringway::{Client, Consistency, Epoch, Event, Io, Keyring, Message, Node, Pinning, Range};
 use ringway_loadgen::{Hooks, Plan, Progress, Rate};
 use serde::{Deserialize, Serialize};
 
 use crate::{history::Call, network::address, now};
+
+/// Counts the bytes in use, so that a soak can tell a leak from buffers that become resident.
+#[global_allocator]
+static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
 pub const PORT: u16 = 7420;
 /// The keys whose history is kept. Each node asks for them in turn.
@@ -58,6 +64,7 @@ pub struct Report {
     /// The time that the replies took together.
     pub waited: Duration,
     pub dropped: u64,
+    pub heap_bytes: usize,
 }
 
 /// One line of a node's output.
@@ -188,12 +195,14 @@ fn report(node: &Node, tally: &Tally) -> Result<Report> {
         unanswered: tally.unanswered.load(Relaxed),
         waited: Duration::from_micros(tally.waited_micros.load(Relaxed)),
         dropped: node.metrics()?.dropped.iter().map(|(_, count)| count).sum(),
+        heap_bytes: HEAP.allocated(),
     })
 }
 
 /// Loads the node on this host, and prints the requests and the replies of each second.
 pub fn flood(rate: Rate, keys: u32, seconds: u64) -> Result<()> {
-    let plan = Plan { rate, keys, duration: Duration::from_secs(seconds), ..Plan::new(CLIENT.into()) };
+    let plan =
+        Plan { rate, keys, duration: Duration::from_secs(seconds), ..Plan::new(CLIENT.into()) };
     // Replies that drain from the queues after the sending has ended do not count.
     let rates = Mutex::new([0.0; 2]);
     let progress = |Progress { elapsed, sent, replied }| {

@@ -244,6 +244,15 @@ impl Node {
         resident.trim_end_matches("kB").trim().parse().unwrap()
     }
 
+    /// The time that the scheduler has given to all of its threads.
+    pub fn cpu_time(&self) -> Duration {
+        let threads = fs::read_dir(self.proc("task")).unwrap();
+        let stats = threads.map(|thread| read(thread.unwrap().path().join("schedstat")));
+        stats
+            .map(|stat| Duration::from_nanos(stat.split(' ').next().unwrap().parse().unwrap()))
+            .sum()
+    }
+
     /// Another command of the program, aimed at this node.
     pub fn cli(&self, args: &[&str]) -> Command {
         let mut command = ringway(args);

@@ -3,7 +3,7 @@
 //! `cargo test --release -p ringway-cli --test processes figures -- --ignored --nocapture --test-threads 1`
 
 use std::{
-    fs, thread,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 use crate::{
     cluster::{Cluster, Node},
     failover::{fail_over, five_arbiters},
-    program::{read, wait_until},
+    program::wait_until,
     restarts::roll,
 };
 
@@ -50,9 +50,9 @@ fn an_idle_node_is_small_and_asleep() {
         cluster.add(&["--echo", "--io", io]).start();
     }
     cluster.wait_to_tolerate(2);
-    let before: Vec<_> = cluster.running().map(cpu_time).collect();
+    let before: Vec<_> = cluster.running().map(Node::cpu_time).collect();
     thread::sleep(SPAN);
-    let after: Vec<_> = cluster.running().map(cpu_time).collect();
+    let after: Vec<_> = cluster.running().map(Node::cpu_time).collect();
     for ((node, before), after) in cluster.running().zip(before).zip(after) {
         let percent = 100.0 * (after - before).div_duration_f64(SPAN);
         let mebibytes = node.resident_kibibytes() as f64 / 1024.0;
@@ -80,11 +80,4 @@ fn sixty_four_nodes_started_at_once_form_one_ring_in_thirty_seconds() {
     });
     println!("64 nodes: one ring and the same members everywhere after {:.1?}", start.elapsed());
     assert!(start.elapsed() < Duration::from_secs(30));
-}
-
-/// The time that the scheduler has given to all of a node's threads.
-fn cpu_time(node: &Node) -> Duration {
-    let threads = fs::read_dir(node.proc("task")).unwrap();
-    let stats = threads.map(|thread| read(thread.unwrap().path().join("schedstat")));
-    stats.map(|stat| Duration::from_nanos(stat.split(' ').next().unwrap().parse().unwrap())).sum()
 }

@@ -3,12 +3,14 @@
 mod admin;
 mod cluster;
 mod commands;
+mod cores;
 mod deploy;
 mod docs;
 mod failover;
 mod figures;
 mod garbage;
 mod gateways;
+mod growth;
 mod keys;
 mod program;
 mod restarts;

@@ -38,6 +38,10 @@ pub const QUEUE_BYTES_MAX: usize = 16 << 20;
 /// for the error to reach a caller that waits 5 s.
 pub const QUEUE_TIME_MAX: Duration = Duration::from_secs(3);
 
+/// How long a message waits for the handler in a lane that has had to shed others. Under lasting
+/// overload a longer queue handles no more, and only makes every reply late.
+pub const SHEDDING_TIME_MAX: Duration = Duration::from_millis(200);
+
 /// A message that two nodes each send to the other rests this long for each hop that it has made.
 /// Over [`HOPS_MAX`] hops that gives their views two seconds to agree.
 pub const REST_PER_HOP: Duration = Duration::from_millis(4);
@@ -63,7 +67,7 @@ pub const RELEASE_BYTES: usize = 64 * 1024;
 pub const RELEASE_INTERVAL: Duration = Duration::from_micros(500);
 
 /// A handler call this long is slow: queueing the next message costs little in comparison.
-pub const SLOW_CALL: Duration = Duration::from_micros(50);
+pub const SLOW_CALL: Duration = Duration::from_micros(5);
 
 /// Time spent in slow calls before the shard looks at its sockets and at other keys again.
 pub const HANDLER_SLICE: Duration = Duration::from_millis(1);
@@ -99,6 +103,9 @@ pub const REDIRECT_INTERVAL: Duration = Duration::from_millis(10);
 
 /// How often a table is checked for expired entries while it holds any.
 pub const SWEEP_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Memory that a burst took is given back once it has gone unused for this long.
+pub const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The least time between two sends of StatsD lines. Longer would save wake-ups, but at half a
 /// million lines a second one send would then overflow a server's default socket buffer.

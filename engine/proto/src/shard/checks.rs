@@ -10,7 +10,6 @@ use crate::{
     DropReason, Id, Session, Time,
     limits::{
         ring::LINGER,
-        seal::KEY_IDLE,
         shard::{CHECK_LIFE, CHECK_PATIENCE, CHECK_RENEWAL, CHECKS_MAX},
     },
     node::Occupancy,
@@ -38,12 +37,11 @@ struct Check {
 /// What this shard has heard from the nodes that it had doubts about.
 pub(super) struct Checks {
     nodes: Table<Check>,
-    next_sweep: Time,
 }
 
 impl Checks {
     pub fn new() -> Checks {
-        Checks { nodes: Table::new(CHECKS_MAX), next_sweep: Time::ZERO }
+        Checks { nodes: Table::new(CHECKS_MAX) }
     }
 
     fn of(&mut self, session: Session) -> &mut Check {
@@ -54,12 +52,9 @@ impl Checks {
         self.nodes.get(node).expect("it was just added")
     }
 
-    #[inline]
-    pub fn retire_idle(&mut self, now: Time) {
-        if now >= self.next_sweep {
-            self.next_sweep = now + KEY_IDLE;
-            self.nodes.sweep(|_, _| {});
-        }
+    /// Forgets the nodes that no message has needed since the last call.
+    pub fn trim(&mut self) {
+        self.nodes.sweep(|_, _| {});
     }
 
     pub fn occupancy(&self) -> Occupancy {

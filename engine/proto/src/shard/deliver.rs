@@ -58,7 +58,7 @@ impl Shard {
         !self.unanswered.is_full() && self.application.has_room(self.unanswered.cost())
     }
 
-    /// Keys whose calls are slow take turns once they have had their slice of this turn.
+    /// Keys whose calls are slow take turns once they have had their slice.
     #[inline]
     fn must_queue(&self, message: Message<'_>) -> bool {
         self.waiting[Wait::Handler].has(message.id)

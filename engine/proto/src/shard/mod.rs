@@ -48,6 +48,7 @@ use self::{
 use crate::{
     DropReason, Epoch, Id, Range, Route, Snapshot, Time,
     gateway::sessions::Sessions,
+    limits::shard::TRIM_INTERVAL,
     node::Occupancy,
     wire::{
         ClientPort, Endpoint, Sealer,
@@ -87,11 +88,13 @@ pub struct Shard {
     application: Application,
     sessions: Sessions,
 
-    /// Time spent in slow handler calls in this turn.
+    /// Time spent in slow handler calls since the shard was last level with its input.
     slow_time: Duration,
+    is_behind: bool,
     /// The batch for the StatsD server, once looked up in this turn.
     lines_slot: Option<usize>,
     next_lines: Time,
+    next_trim: Time,
     /// Replies that other nodes owe, and when to take those for lost.
     expected: usize,
     expected_until: Time,
@@ -132,8 +135,10 @@ impl Shard {
             application: Application::new(),
             sessions: Sessions::new(node.session, config.sessions),
             slow_time: Duration::ZERO,
+            is_behind: false,
             lines_slot: None,
             next_lines: Time::ZERO,
+            next_trim: Time::ZERO,
             expected: 0,
             expected_until: Time::ZERO,
             redirect: None,
@@ -247,6 +252,11 @@ impl Shard {
         self.outbox.wants_flush()
     }
 
+    /// Says that this turn leaves input unread, so that slow handler calls give way to it.
+    pub fn note_backlog(&mut self) {
+        self.is_behind = true;
+    }
+
     /// Ends a turn: seals what is ready into [`Shard::transmits`].
     pub fn flush(&mut self) {
         let lines_left = self.outbox.flush(self.now >= self.next_lines, |transmit, endpoint| {
@@ -262,10 +272,18 @@ impl Shard {
         if lines_left {
             self.next_lines = self.now + self.config.linger;
         }
-        (self.run.reply_slot, self.lines_slot, self.slow_time) = (None, None, Duration::ZERO);
+        (self.run.reply_slot, self.lines_slot) = (None, None);
+        if !std::mem::take(&mut self.is_behind) {
+            self.slow_time = Duration::ZERO;
+        }
         self.sealer.retire_idle(self.now);
         self.client_port.retire_idle(self.now);
-        self.checks.retire_idle(self.now);
+        if self.now >= self.next_trim {
+            self.next_trim = self.now + TRIM_INTERVAL;
+            self.checks.trim();
+            self.waiting.trim();
+            self.outbox.trim();
+        }
     }
 
     /// What to send, in order. The bytes stay put until [`Shard::clear_transmits`].

@@ -41,18 +41,27 @@ fn lane_of(key: Id) -> usize {
 }
 
 pub(super) struct Queue {
-    /// Empty until first used.
+    /// Empty while the queue is not in use.
     lanes: Vec<VecDeque<u8>>,
     occupied: Lanes,
     next_lane: u32,
     bytes: usize,
     due: Time,
+    /// Whether anything has come in since the last trim.
+    is_used: bool,
 }
 
 impl Queue {
     pub fn new() -> Queue {
         let occupied = Lanes::default();
-        Queue { lanes: Vec::new(), occupied, next_lane: 0, bytes: 0, due: Time::NEVER }
+        Queue {
+            lanes: Vec::new(),
+            occupied,
+            next_lane: 0,
+            bytes: 0,
+            due: Time::NEVER,
+            is_used: false,
+        }
     }
 
     /// Whether messages for `key`, or for keys that share its lane, are waiting.
@@ -83,8 +92,19 @@ impl Queue {
         if self.is_empty() { Time::NEVER } else { self.due }
     }
 
-    pub fn push(&mut self, key: Id, due: Time, record: &[u8]) {
+    pub fn trim(&mut self) {
+        if !std::mem::take(&mut self.is_used) && self.is_empty() {
+            self.lanes = Vec::new();
+        }
+    }
+
+    fn prepare(&mut self) {
+        self.is_used = true;
         self.lanes.resize_with(LANES, VecDeque::new);
+    }
+
+    pub fn push(&mut self, key: Id, due: Time, record: &[u8]) {
+        self.prepare();
         let (lane, len) = (&mut self.lanes[lane_of(key)], record.len());
         for part in [&(len as u32).to_le_bytes()[..], &due.as_nanos().to_le_bytes(), record] {
             lane.extend(part);
@@ -154,7 +174,7 @@ impl Queue {
         if moved == 0 {
             return;
         }
-        self.lanes.resize_with(LANES, VecDeque::new);
+        self.prepare();
         self.due = self.due().min(older.due());
         for index in (0..LANES).filter(|index| moved >> index & 1 != 0) {
             let (front, back) = (&mut older.lanes[index], &mut self.lanes[index]);

@@ -7,7 +7,9 @@ use super::{
 };
 use crate::{
     DropReason, Time,
-    limits::shard::{CHECK_PATIENCE, HANDLER_SLICE, RELEASE_BYTES, RELEASE_INTERVAL},
+    limits::shard::{
+        CHECK_PATIENCE, HANDLER_SLICE, RELEASE_BYTES, RELEASE_INTERVAL, SHEDDING_TIME_MAX,
+    },
     node::Occupancy,
     wire::frame::{Context, Fields, Frames},
 };
@@ -44,6 +46,8 @@ pub(super) struct Waiting {
     read: Vec<u8>,
     /// Lanes whose last handler call was slow.
     pub slow_lanes: Lanes,
+    /// Lanes of the handler's queue that have shed a message since they were last empty.
+    shedding: Lanes,
 }
 
 impl std::ops::Index<Wait> for Waiting {
@@ -64,6 +68,7 @@ impl Waiting {
             written: Vec::new(),
             read: Vec::new(),
             slow_lanes: Lanes::default(),
+            shedding: Lanes::default(),
         }
     }
 
@@ -83,6 +88,11 @@ impl Waiting {
         {
             released.prepend(older, lanes);
         }
+    }
+
+    /// Frees the queues that have not been used since the last call.
+    pub fn trim(&mut self) {
+        self.queues.iter_mut().for_each(Queue::trim);
     }
 
     pub fn due(&self) -> Time {
@@ -112,7 +122,11 @@ impl Shard {
         let is_hot = lane_bytes > waiting.bytes_max / 8;
         let bound = if is_hot { waiting.bytes_max / 2 } else { waiting.bytes_max };
         let is_new = self.run.queued_at.is_none();
-        if is_new && waiting.bytes() + cost > bound {
+        let is_refused = is_new && waiting.bytes() + cost > bound;
+        if wait == Wait::Handler && (is_refused || !waiting[wait].has(message.id)) {
+            waiting.shedding.set(message.id, is_refused);
+        }
+        if is_refused {
             let reason = match wait {
                 Wait::Handler => DropReason::Overloaded,
                 _ => DropReason::HoldQueueFull,
@@ -180,9 +194,13 @@ impl Shard {
         let found = pop(&mut self.waiting.queues[wait as usize], &mut record);
         if found {
             let message = self.resume(&record).expect("a record is what `wait` wrote");
-            if self.now < self.run.expiry(self.now) {
+            let is_shed = wait == Wait::Handler
+                && self.waiting.shedding.has(message.id)
+                && self.run.queued_at.is_some_and(|since| self.now - since > SHEDDING_TIME_MAX);
+            if self.now < self.run.expiry(self.now) && !is_shed {
                 self.dispatch(host, message, wait == Wait::Handler);
             } else if wait == Wait::Handler {
+                self.waiting.shedding.set(message.id, true);
                 self.refuse(host, message, DropReason::Overloaded);
             } else if self.snapshot.holds(message.id) {
                 self.refuse(host, message, DropReason::HoldTimeout);

@@ -156,6 +156,7 @@ impl Ring {
                 Port::Data => {
                     self.bytes.extend_from_slice(&transmit.bytes);
                     let to = usize::from(transmit.to.port() - 7000) / 10;
+                    let arrival = Arrival { from: address(7001 + 10 * node as u16), ..arrival };
                     self.reads.push((to, arrival, transmit.segment_bytes, transmit.bytes.len()));
                 }
                 Port::Client => {

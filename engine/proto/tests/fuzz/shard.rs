@@ -7,8 +7,7 @@ use ringway_proto::{
     ClusterId, DropReason, Peer, Session, Snapshot, Time,
     gateway::Gateway,
     node::Consistency,
-    route::TableConfig,
-    route::Routes,
+    route::{Routes, TableConfig},
     shard::{Arrival, Delivery, Handling, Host, Outcome, Port, Shard, ShardConfig, Token},
     wire::{
         ClientSeal, Endpoint, HEADER_BYTES, Sealer, TAG_BYTES,
@@ -274,7 +273,8 @@ fn damaged_datagrams_on_every_port() {
     for joiners in [3, 1] {
         (0..joiners).for_each(|_| cluster.grow(rng));
         cluster.run(rng, Duration::from_millis(if joiners == 3 { 6000 } else { 300 }));
-        let mut snapshots: Vec<_> = cluster.hosts[..3].iter_mut().map(|host| host.node.snapshot()).collect();
+        let mut snapshots: Vec<_> =
+            cluster.hosts[..3].iter_mut().map(|host| host.node.snapshot()).collect();
         // One node checks its routes, as past one table.
         let Snapshot { me, routes, .. } = &mut snapshots[0];
         let owners = routes.peers().iter().chain([&*me]).filter_map(|peer| routes.owner(peer.id));

@@ -1,8 +1,10 @@
 //! Bounds, and fairness between keys.
 
+use std::time::Duration;
+
 use ringway_proto::{
     DropReason, Id,
-    limits::shard::{PARCELS_EAGER, PARCELS_MAX},
+    limits::shard::{PARCELS_EAGER, PARCELS_MAX, SHEDDING_TIME_MAX},
     shard::{Port, shard_of},
     wire::client::{Command, Failure},
 };
@@ -51,6 +53,48 @@ fn a_slow_key_delays_neither_other_keys_nor_forwarding() {
     assert!(handled.iter().map(|answer| answer.id).eq(3..302));
     assert!(shed.iter().map(|answer| answer.result.clone()).eq(vec![Err(Failure::Busy); 198]));
     assert_eq!(net.drops(), [(DropReason::Overloaded, 198)]);
+}
+
+#[test]
+fn calls_too_short_to_fill_a_turn_still_give_way_to_a_backlog() {
+    let mut net = Net::new(1, 1);
+    net.process.slow_call = MS / 100;
+    let mut queued_after = |is_behind: bool| {
+        for _ in 0..10 {
+            net.inject(0, Port::Client, caller(), &datagram(0, &[request(0, b"k", b"slow"); 50]));
+            if is_behind {
+                net.shards[0][0].note_backlog();
+            }
+            net.turn();
+        }
+        net.shards[0][0].counters().queued
+    };
+    assert_eq!(queued_after(false), 0);
+    assert_eq!(queued_after(true), 400);
+}
+
+#[test]
+fn lasting_overload_is_answered_promptly_and_a_later_burst_waits_its_turn_again() {
+    let mut net = Net::new(1, 1);
+    net.process.slow_call = MS;
+    let (start, mut sent_at, mut slowest) = (net.process.now, Vec::new(), Duration::ZERO);
+    while net.process.now < start + 8 * SECOND {
+        let batch = [0, 1, 2].map(|n| request(sent_at.len() as u64 + n, b"k", b"slow"));
+        sent_at.extend([net.process.now; 3]);
+        net.inject(0, Port::Client, caller(), &datagram(0, &batch));
+        net.turn();
+        for answer in net.answers() {
+            if net.process.now > start + 7 * SECOND {
+                slowest = slowest.max(net.process.now - sent_at[answer.id as usize]);
+            }
+        }
+    }
+    assert!((MS..SHEDDING_TIME_MAX + 5 * MS).contains(&slowest), "{slowest:?}");
+
+    net.settle();
+    net.answers();
+    net.command(0, &[request(0, b"k", b"slow"); 1000]);
+    assert_eq!(net.results(), vec![ok(b"slow"); 1000]);
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub(crate) use self::{
 use crate::{
     Occupancy, ShardMetrics,
     io::clock,
-    limits::{CALLS_MAX, FLUSH_TIME_MAX, QUEUE_BATCH, TURN_BYTES},
+    limits::{CALLS_MAX, FLUSH_TIME_MAX, QUEUE_BATCH, READ_SLICE, RECEIVE_BATCH, TURN_BYTES},
     mailbox::{Letter, Mailbox, Report, Shared, Stop},
 };
 
@@ -40,6 +40,8 @@ struct Worker {
     frame: Vec<u8>,
     busy_poll: Duration,
     last_input: Time,
+    /// Since when every turn has left datagrams unread, and put the shard's timers off.
+    behind_since: Option<Time>,
     turns: u64,
     core: Option<usize>,
 }
@@ -79,8 +81,13 @@ impl Worker {
         if had_mail {
             self.take_mail();
         }
-        let had_datagrams = self.take_datagrams();
-        self.output(limit, had_mail || had_datagrams)
+        let reads = self.take_datagrams();
+        let is_behind = reads >= RECEIVE_BATCH || self.ports.reactor.has_backlog();
+        if is_behind {
+            self.shard.note_backlog();
+        }
+        self.handle_timeout(is_behind);
+        self.output(limit, had_mail || reads > 0)
     }
 
     /// Each queue gets at least one item a turn and at most a batch, so none starves another.
@@ -129,11 +136,12 @@ impl Worker {
         }
     }
 
-    fn take_datagrams(&mut self) -> bool {
+    /// Returns how many reads it took.
+    fn take_datagrams(&mut self) -> usize {
         self.ports.end_nap();
-        let (mut any, mut bytes) = (false, 0);
+        let (mut reads, mut bytes) = (0, 0);
         while let Some(incoming) = self.ports.reactor.take() {
-            any = true;
+            reads += 1;
             bytes += incoming.bytes.len();
             if incoming.truncated {
                 self.shard.count_drops(DropReason::Truncated, incoming.count() as u64);
@@ -151,14 +159,27 @@ impl Worker {
                 break;
             }
         }
-        any
+        reads
+    }
+
+    /// Lets the shard work its queues, unless more input is waiting and has had little time yet.
+    fn handle_timeout(&mut self, is_behind: bool) {
+        let due = self.shard.poll_timeout();
+        if due == Time::NEVER {
+            return;
+        }
+        let now = clock::now();
+        let is_put_off = is_behind && now - *self.behind_since.get_or_insert(now) < READ_SLICE;
+        if !is_put_off {
+            self.behind_since = None;
+            if due <= now {
+                self.shard.handle_timeout(&mut self.process);
+            }
+        }
     }
 
     fn output(&mut self, limit: Time, had_input: bool) -> io::Result<()> {
         let now = clock::now();
-        if self.shard.poll_timeout() <= now {
-            self.shard.handle_timeout(&mut self.process);
-        }
         self.shard.flush();
         self.pass_on()?;
         if had_input {

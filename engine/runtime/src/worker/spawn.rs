@@ -167,6 +167,7 @@ fn set_up(
         awaited: None,
         frame: Vec::new(),
         busy_poll: plan.busy_poll,
+        behind_since: None,
         last_input: Time::ZERO,
         turns: 0,
         core: seat.as_ref().map(|seat| seat.core),

@@ -1,6 +1,6 @@
 //! More requests than the nodes can handle.
 
-use std::{env, path::Path};
+use std::{env, path::Path, thread};
 
 use anyhow::{Context, Result, ensure};
 use nix::{
@@ -40,12 +40,13 @@ pub fn run(dir: &Path, options: Options) -> Outcome {
     let mut findings = format!("the peak is {peak:.0} replies a second");
     let (mut keeps_up, mut is_fair) = (true, true);
     if !options.short {
-        let counts = |c: &Cluster| [c.total(|r| r.replied), c.total(|r| r.unanswered)];
-        let earlier = counts(&cluster);
-        flood(&cluster, (peak * 3.0).to_string(), 1, 10)?;
-        let [replied, failed] = [0, 1].map(|at| (counts(&cluster)[at] - earlier[at]) as f64);
-        let share = replied / (replied + failed);
-        findings += &format!("; beside one key at thrice that, others got {:.1}%", share * 100.0);
+        let [offered, replied] = thread::scope(|scope| {
+            let hot = scope.spawn(|| flood(&cluster, (peak * 2.0).to_string(), 1, 10));
+            let others = flood(&cluster, (peak / 50.0).to_string(), MANY_KEYS, 10);
+            hot.join().expect("a flood does not panic").and(others)
+        })?;
+        let share = replied / offered;
+        findings += &format!("; beside one key at twice that, others got {:.1}%", share * 100.0);
         is_fair = share >= 0.95;
 
         let [offered, replied] = flood(&cluster, (peak * 2.0).to_string(), MANY_KEYS, 10)?;

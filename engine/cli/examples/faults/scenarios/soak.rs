@@ -15,8 +15,10 @@ use crate::{
 const HOSTS: usize = 7;
 /// These are never ended, so that a leak has time to show. They differ in back end and shards.
 const LASTING: [usize; 3] = [0, 1, 2];
-/// Receive buffers become resident as they are first used.
-const GROWTH_KIB_MAX: u64 = 2048;
+const FOOTPRINT: &str = "KiB of heap, resident KiB and descriptors";
+/// From the second third to the last. A turn that sends more than any before takes another buffer,
+/// and pages of receive buffers become resident as they are first used.
+const GROWTH_MAX: [usize; 3] = [256, 512, 0];
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -62,7 +64,7 @@ pub fn run(dir: &Path, options: Options) -> Outcome {
         cluster.run_for(Duration::from_millis(rng.u64(500..2000)))?;
         let sample =
             LASTING.iter().map(|&host| cluster.footprint(host)).collect::<Result<Vec<_>>>()?;
-        cluster.note(&format!("resident KiB and descriptors: {sample:?}"))?;
+        cluster.note(&format!("{FOOTPRINT}: {sample:?}"))?;
         footprints.push(sample);
     }
     cluster.run_for(secs(1))?;
@@ -70,15 +72,16 @@ pub fn run(dir: &Path, options: Options) -> Outcome {
     let mut findings = format!("{faults} faults, one ring at most {slowest:.1?} after each round");
     let third = footprints.len() / 3;
     for (place, host) in LASTING.into_iter().enumerate() {
-        // A descriptor may be open just for the moment, as while a file is saved.
-        let level = |samples: &[Vec<(u64, usize)>]| {
-            let samples = || samples.iter().map(|sample| sample[place]);
-            (samples().map(|s| s.0).max().unwrap_or(0), samples().map(|s| s.1).min().unwrap_or(0))
+        // The least, since a queue may be full or a file open just for the moment.
+        let level = |samples: &[Vec<[usize; 3]>]| {
+            [0, 1, 2].map(|kind| samples.iter().map(|s| s[place][kind]).min().unwrap_or(0))
         };
+        // The first third is for buffers to be used once.
         let (early, late) =
-            (level(&footprints[..third]), level(&footprints[footprints.len() - third..]));
-        findings += &format!("; host {host} went from {early:?} to {late:?} KiB and descriptors");
-        let flat = late.1 <= early.1 && (options.short || late.0 <= early.0 + GROWTH_KIB_MAX);
+            (level(&footprints[third..2 * third]), level(&footprints[footprints.len() - third..]));
+        findings += &format!("; host {host} went from {early:?} to {late:?} {FOOTPRINT}");
+        let judged = if options.short { 2..3 } else { 0..3 };
+        let flat = judged.into_iter().all(|kind| late[kind] <= early[kind] + GROWTH_MAX[kind]);
         ensure!(flat, "{findings}");
     }
     Ok((cluster, findings))

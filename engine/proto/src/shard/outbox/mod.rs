@@ -27,6 +27,8 @@ pub(super) struct Outbox {
     guesses: [u16; 256],
     /// The most recently used comes last, since it is likeliest to be in the cache.
     free: Vec<Vec<u8>>,
+    /// How many of those have lain there since the last trim.
+    unneeded: usize,
     /// Buffers in batches and transmits.
     lent: usize,
     lent_max: usize,
@@ -55,6 +57,7 @@ impl Outbox {
             slots: HashTable::new(),
             guesses: [0; _],
             free: Vec::new(),
+            unneeded: 0,
             lent: 0,
             lent_max: config.send_buffers,
             away: vec![0; shards.into()],
@@ -128,6 +131,7 @@ impl Outbox {
         *count += 1;
         batch.bytes = self.free.pop().unwrap_or_else(|| Vec::with_capacity(BUFFER_BYTES));
         batch.bytes.clear();
+        self.unneeded = self.unneeded.min(self.free.len());
         Ok(batch)
     }
 
@@ -222,6 +226,12 @@ impl Outbox {
             parcel.bytes.clear();
             self.parcels.push_back(Parcel { from: self.shard, to: parcel.from, ..parcel });
         }
+    }
+
+    /// Frees the buffers that have not been needed since the last call, but for a turn's worth.
+    pub fn trim(&mut self) {
+        self.free.drain(..self.unneeded.saturating_sub(READY_SENDS_MAX));
+        self.unneeded = self.free.len();
     }
 
     pub fn occupancy(&self) -> [Occupancy; 2] {
