@@ -10,9 +10,9 @@ use std::{
 };
 
 use ringway_proto::{
-    Id, Member, Peer, Range, Session, Time,
+    Id, Member, Peer, Point, Range, Session, Time,
     limits::route::{RINGS_MAX, TABLE_ENTRIES_MAX},
-    route::{Entry, Event, Life, Message, Point, Reply, TableConfig, Tables},
+    route::{Entry, Event, Life, Message, Reply, TableConfig, Tables},
 };
 use serde::Serialize;
 

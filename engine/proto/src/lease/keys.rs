@@ -4,13 +4,27 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Id, Range, limits::lease::SPANS_MAX};
+use crate::{Id, Point, Range, limits::lease::SPANS_MAX};
 
 /// The IDs from `first` to `last`, both included. It never wraps.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "(Point, Point)", into = "(Point, Point)")]
 pub(super) struct Span {
     pub first: Id,
     pub last: Id,
+}
+
+/// A span travels as the boundaries around it, which are short.
+impl From<Span> for (Point, Point) {
+    fn from(span: Span) -> (Point, Point) {
+        (Point(span.first), Point(span.last + Id::ONE))
+    }
+}
+
+impl From<(Point, Point)> for Span {
+    fn from((first, past): (Point, Point)) -> Span {
+        Span { first: first.0, last: past.0 - Id::ONE }
+    }
 }
 
 impl Span {

@@ -29,6 +29,7 @@ pub struct Message {
     /// Its name.
     pub name: Name,
     /// Its intent, or `None` while it is outside the ring.
+    #[serde(with = "crate::point::short_range")]
     pub range: Option<Range>,
     /// Rises with each message, so that a late one cannot undo a newer one.
     pub seq: u64,

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Id, Name, Peer, limits::SHARDS_MAX};
+use crate::{Id, Name, Peer, Point, limits::SHARDS_MAX};
 
 /// One unbroken stay of a node in the ring. A later life outranks all news of an earlier one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -23,29 +23,6 @@ impl Life {
             Some(returns) => Some(Life { returns, ..self }),
             None => Some(Life { starts: self.starts.checked_add(1)?, returns: 0 }),
         }
-    }
-}
-
-/// A position that travels without its trailing zero bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Point(pub Id);
-
-impl Serialize for Point {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let bytes = self.0.to_bytes();
-        let length = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-        serializer.serialize_bytes(&bytes[..length])
-    }
-}
-
-impl<'de> Deserialize<'de> for Point {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Point, D::Error> {
-        let short = <&[u8]>::deserialize(deserializer)?;
-        let mut bytes = [0; Id::BYTES];
-        let head = bytes.get_mut(..short.len());
-        head.ok_or_else(|| de::Error::custom("a position has at most 20 bytes"))?
-            .copy_from_slice(short);
-        Ok(Point(Id::from_bytes(bytes)))
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Event, Point, Region};
-use crate::{Peer, limits::route::HEADER_BYTES};
+use super::{Entry, Event, Region};
+use crate::{Peer, Point, limits::route::HEADER_BYTES};
 
 /// A region of one ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -16,7 +16,7 @@ mod tables;
 
 pub use budget::burst_bytes;
 pub use config::{Spread, TableConfig};
-pub use event::{Entry, Event, Life, Point};
+pub use event::{Entry, Event, Life};
 pub use geometry::{Region, nearer};
 pub use message::{Message, Reply, Request, Scope, Stage, Wave};
 pub use routes::{Detours, Hop, Routes};

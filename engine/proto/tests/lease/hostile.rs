@@ -3,7 +3,7 @@
 use std::net::{Ipv6Addr, SocketAddr};
 
 use ringway_proto::{
-    Epoch, Incarnation, Session,
+    Epoch, Id, Incarnation, Range, Session,
     lease::{Ballot, Body, FenceState, Grant, Keys, Message, Promise, Roster, RosterNumber, Seat},
     limits::{
         lease::{HINTS_MAX, SPANS_MAX},
@@ -14,8 +14,12 @@ use ringway_proto::{
 
 use crate::desk::{Desk, address, claim, keys, ms, number, range};
 
+/// With boundaries that have no short form.
 fn spans(count: usize) -> Keys {
-    (0..count as u8).fold(Keys::default(), |all, index| all.union(&keys(index * 2, index * 2 + 1)))
+    (0..count as u8).fold(Keys::default(), |all, index| {
+        let Range { start, end } = range(index * 2, index * 2 + 1);
+        all.union(&Range::new(start + Id::ONE, end + Id::ONE).into())
+    })
 }
 
 #[test]

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use ringway_proto::{
-    Id, Time,
+    Id, Point, Time,
     route::{
-        Entry, Event, Life, Message, Point, Region, Reply, Request, Scope, Stage, TableConfig,
-        Tables, Wave,
+        Entry, Event, Life, Message, Region, Reply, Request, Scope, Stage, TableConfig, Tables,
+        Wave,
     },
 };
 

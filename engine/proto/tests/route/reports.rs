@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ringway_proto::{
-    Id, Member, Time,
-    route::{Entry, Event, Life, Message, Point, TableConfig, Tables},
+    Id, Member, Point, Time,
+    route::{Entry, Event, Life, Message, TableConfig, Tables},
 };
 
 use crate::net::{member, millis};

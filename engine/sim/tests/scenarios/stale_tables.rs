@@ -12,7 +12,7 @@ fn regions() -> TableConfig {
 }
 
 fn mixed(host: HostId) -> TableConfig {
-    if host % 8 == 0 { TableConfig::default() } else { regions() }
+    if host.is_multiple_of(8) { TableConfig::default() } else { regions() }
 }
 
 /// A ring at rest under heavy traffic. Each host's table is sized by `tables`.

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{Tables, lookup::Goal, requests::Purpose};
 use crate::{
-    Id, Peer, Range, Time,
+    Id, Peer, Point, Range, Time,
     limits::route::{COPY_RETRY_INTERVAL, EVENT_BYTES_MAX, REPORT_INTERVAL, TRIES},
     route::{
-        Entry, Event, Point, Region, Reply, Request, Scope,
+        Entry, Event, Region, Reply, Request, Scope,
         filter::{Filter, fingerprint},
         message::encoded_bytes,
         store,

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{MemberEvent, Tables, probe::Silence};
 use crate::{
-    Id, Peer, Time,
+    Id, Peer, Point, Time,
     limits::route::TABLE_ENTRIES_MAX,
-    route::{Entry, Event, Life, Point, Stage, queue::Duty, store::Change},
+    route::{Entry, Event, Life, Stage, queue::Duty, store::Change},
 };
 
 impl Tables {

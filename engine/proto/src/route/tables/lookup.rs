@@ -2,12 +2,12 @@
 
 use super::{Tables, requests::Purpose};
 use crate::{
-    Id, Peer,
+    Id, Peer, Point,
     limits::{
         SHARDS_MAX,
         route::{LEAVES_A_SIDE, LOOKUP_STEPS_MAX},
     },
-    route::{Point, Reply, Request, nearer},
+    route::{Reply, Request, nearer},
 };
 
 /// Nodes on each side of the target in an answer: one, and a spare in case it is dead.

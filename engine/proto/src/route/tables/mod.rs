@@ -20,11 +20,11 @@ use std::{
 };
 
 use super::{
-    Entry, Life, Message, Point, Spread, TableConfig, budget::Bucket, burst_bytes, queue::Queue,
-    saved, store::Store,
+    Entry, Life, Message, Spread, TableConfig, budget::Bucket, burst_bytes, queue::Queue, saved,
+    store::Store,
 };
 use crate::{
-    Contact, Id, Member, Peer, Range, Time,
+    Contact, Id, Member, Peer, Point, Range, Time,
     limits::route::{ANNOUNCE_DELAY_MAX, BATCH_INTERVAL, OUTBOX_MAX},
 };
 

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use super::{Tables, requests::Purpose};
 use crate::{
-    Id, Peer, Range,
+    Id, Peer, Point, Range,
     limits::route::{HEADER_BYTES, LEAVES_A_SIDE, RECENT_WAVES_MAX, TAKE_OVERS_MAX, TREE_FAN_OUT},
-    route::{Message, Point, Reply, Request, Wave, message::encoded_bytes},
+    route::{Message, Reply, Request, Wave, message::encoded_bytes},
 };
 
 /// A node has fewer children than it might, if one wave would take over this part of its bucket.

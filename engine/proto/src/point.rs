@@ -1,0 +1,42 @@
+//! The short form of positions on the wire. Boundaries mostly end in twelve zero bytes.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::{Id, Range};
+
+/// A position that travels without its trailing zero bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Point(pub Id);
+
+impl Serialize for Point {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let bytes = self.0.to_bytes();
+        let length = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+        serializer.serialize_bytes(&bytes[..length])
+    }
+}
+
+impl<'de> Deserialize<'de> for Point {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Point, D::Error> {
+        let short = <&[u8]>::deserialize(deserializer)?;
+        let mut bytes = [0; Id::BYTES];
+        let head = bytes.get_mut(..short.len());
+        head.ok_or_else(|| de::Error::custom("a position has at most 20 bytes"))?
+            .copy_from_slice(short);
+        Ok(Point(Id::from_bytes(bytes)))
+    }
+}
+
+/// For `serde(with)`: an optional range as two points.
+pub(crate) mod short_range {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(range: &Option<Range>, to: S) -> Result<S::Ok, S::Error> {
+        range.map(|range| (Point(range.start), Point(range.end))).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Range>, D::Error> {
+        let points = Option::<(Point, Point)>::deserialize(from)?;
+        Ok(points.map(|(start, end)| Range::new(start.0, end.0)))
+    }
+}
