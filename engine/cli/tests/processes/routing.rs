@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeSet, net::Ipv6Addr};
 
+use nix::sys::signal::Signal;
 use ringway_proto::limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX};
 
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, Load, Node},
     program::{Finish, wait_until},
 };
 
@@ -106,4 +107,20 @@ fn ipv6_nodes_join_route_and_fail_over() {
     cluster.wait_to_tolerate(1);
     cluster[0].kill();
     agree_in_one_hop(&cluster);
+}
+
+#[test]
+fn on_a_lean_budget_routes_past_the_leaf_set_are_checked_and_leaves_lose_nothing() {
+    let mut cluster = Cluster::empty();
+    (0..22).for_each(|_| cluster.add(&["--echo", "--table-budget=6000"]).start());
+    cluster.settle();
+    let load = Load::start(&cluster[0], 2000);
+    let checked = || cluster[0].metric(r#"ringway_queue_length{shard="0",queue="route_checks"}"#);
+    wait_until("the five nodes past the leaf set to be checked", || checked() == 5.0);
+    let leavers = cluster.nodes[1..].iter_mut().filter(|node| node.status()["arbiter"] == false);
+    let leavers: Vec<_> = leavers.take(7).collect();
+    leavers.iter().for_each(|node| node.signal(Signal::SIGTERM));
+    leavers.into_iter().for_each(Node::exits_cleanly);
+    cluster.settle();
+    assert!(load.lost_nothing() > 0);
 }

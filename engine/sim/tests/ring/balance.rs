@@ -1,7 +1,7 @@
 //! B1 and B2.
 
-use ringway_proto::Range;
-use ringway_sim::{Settings, World};
+use ringway_proto::{Range, limits::ring::RESERVATION_TTL, node::Layer};
+use ringway_sim::{Settings, World, world::Fate};
 
 use crate::{Outcome, cluster, ms};
 
@@ -50,5 +50,20 @@ fn nodes_that_join_at_once_through_several_seeds_take_different_gaps() -> Outcom
     world.settle(ms(10_000))?;
     world.come_to_rest(ms(5000), ms(60_000))?;
     assert!(busiest_over_mean(&world) <= 1.2, "{}", busiest_over_mean(&world));
+    Ok(())
+}
+
+#[test]
+fn a_joiner_is_not_sent_to_a_taken_gap_again_while_tables_lag() -> Outcome {
+    let mut world = cluster(4, 64, Settings { light: true, ..Settings::default() })?;
+    world.converge(ms(30_000), true)?;
+    world.intercept(|sent| if sent.layer == Some(Layer::Table) { Fate::Lose } else { Fate::Pass });
+    for _ in 0..6 {
+        let joiner = world.add_host();
+        world.set_seeds(joiner, &[0]);
+        world.start(joiner);
+        world.run_until(ms(3000), "it is ready", |world| world.is_ready(joiner))?;
+        world.run_for(RESERVATION_TTL)?;
+    }
     Ok(())
 }
