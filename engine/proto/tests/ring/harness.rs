@@ -23,17 +23,18 @@ pub fn range(start: u8, end: u8) -> Option<Range> {
     Some(Range::new(at(start), at(end)))
 }
 
-struct NoTables;
+/// Tables that route nothing, and list these members as their region.
+pub struct Region(pub Vec<Member>);
 
-impl Directory for NoTables {
+impl Directory for Region {
     fn next_hop(&self, _: Id) -> Option<Peer> {
         None
     }
     fn members(&self) -> Vec<Member> {
-        Vec::new()
+        self.0.clone()
     }
     fn member_count(&self) -> usize {
-        0
+        self.0.len()
     }
     fn serial(&self) -> u64 {
         0
@@ -42,7 +43,7 @@ impl Directory for NoTables {
         false
     }
     fn budget(&self) -> u64 {
-        0
+        u64::MAX
     }
 }
 
@@ -144,7 +145,7 @@ impl Net {
                     to.session.is_none_or(|session| session == ring.me().session)
                 };
                 if let Some(ring) = self.nodes[node].as_mut().filter(is_addressee) {
-                    ring.handle(self.now, message.clone(), &NoTables).unwrap();
+                    ring.handle(self.now, message.clone(), &Region(Vec::new())).unwrap();
                     self.log.push(Delivery { time, from, to: node, message });
                 }
             }
