@@ -56,7 +56,7 @@ pub(crate) const QUEUE_BATCH: usize = 256;
 /// Input after which a shard sends what it has, while that is still in the processor's cache.
 pub(crate) const TURN_BYTES: usize = 256 * 1024;
 
-/// How long a shard that is behind with its sockets leaves its queues alone. A socket that
+/// How long a shard that is behind with its sockets makes no slow handler call. A socket that
 /// overflows drops all keys alike, where the queues would shed only the hot ones.
 pub(crate) const READ_SLICE: Duration = Duration::from_millis(1);
 

@@ -253,8 +253,10 @@ impl Shard {
     }
 
     /// Says that this turn leaves input unread, so that slow handler calls give way to it.
-    pub fn note_backlog(&mut self) {
+    /// Returns whether there have been any, which [`Shard::handle_timeout`] would go on with.
+    pub fn note_backlog(&mut self) -> bool {
         self.is_behind = true;
+        !self.slow_time.is_zero()
     }
 
     /// Ends a turn: seals what is ready into [`Shard::transmits`].

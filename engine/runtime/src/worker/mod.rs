@@ -83,10 +83,8 @@ impl Worker {
         }
         let reads = self.take_datagrams();
         let is_behind = reads >= RECEIVE_BATCH || self.ports.reactor.has_backlog();
-        if is_behind {
-            self.shard.note_backlog();
-        }
-        self.handle_timeout(is_behind);
+        let should_read = is_behind && self.shard.note_backlog();
+        self.handle_timeout(should_read);
         self.output(limit, had_mail || reads > 0)
     }
 
@@ -162,14 +160,14 @@ impl Worker {
         reads
     }
 
-    /// Lets the shard work its queues, unless more input is waiting and has had little time yet.
-    fn handle_timeout(&mut self, is_behind: bool) {
+    /// Lets the shard work its queues, unless it should read and has had little time for that yet.
+    fn handle_timeout(&mut self, should_read: bool) {
         let due = self.shard.poll_timeout();
         if due == Time::NEVER {
             return;
         }
         let now = clock::now();
-        let is_put_off = is_behind && now - *self.behind_since.get_or_insert(now) < READ_SLICE;
+        let is_put_off = should_read && now - *self.behind_since.get_or_insert(now) < READ_SLICE;
         if !is_put_off {
             self.behind_since = None;
             if due <= now {
