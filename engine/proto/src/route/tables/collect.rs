@@ -25,7 +25,7 @@ pub(super) const COST_FACTOR: f64 = 2.2;
 /// What a span and its answer add, which in a storm every node has.
 const SPAN_BYTES: usize = HEADER_BYTES + 2 * Id::BYTES;
 /// The share of the bucket that the waves of a storm may take.
-const STORM_SHARE: f64 = 0.45;
+const STORM_SHARE: f64 = 0.35;
 /// A wave is kept to this part of the bucket, where that leaves room for a few events.
 const WAVES_A_BUCKET: usize = 40;
 const WAVE_BYTES_MIN: usize = 300;

@@ -19,7 +19,7 @@ const ENTRIES_A_DIGEST: usize = 16;
 /// The saved entries that one request asks about. Their places in it fit a byte.
 const OFFERED_MAX: usize = 64;
 /// A source stops when its bucket is down to this share, and another takes over.
-const RESERVE: f64 = 0.35;
+const RESERVE: f64 = 0.4;
 /// It keeps up to this much more while a storm's waves could still come all at once.
 const STORM_RESERVE: f64 = 0.2;
 /// Tries in a row without progress, after which repair is left to do the rest.
