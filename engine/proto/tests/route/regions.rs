@@ -1,6 +1,9 @@
 //! Clusters that are larger than one table.
 
-use ringway_proto::{limits::route::ENTRY_MEMORY_BYTES, route::TableConfig};
+use ringway_proto::{
+    limits::route::ENTRY_MEMORY_BYTES,
+    route::{Message, Reply, TableConfig},
+};
 
 use crate::net::{Host, Net, millis, seconds};
 
@@ -114,4 +117,29 @@ fn lasting_churn_shrinks_a_table_and_calm_grows_it_back() {
     net.run(seconds(900));
     assert_eq!(whole_tables(&net), 41);
     net.converge(seconds(300));
+}
+
+#[test]
+fn repair_comes_to_every_ring_within_six_comparisons() {
+    let mut net = Net::grown(small(), 7, 128);
+    net.run(seconds(60));
+    for host in 0..20 {
+        let (tables, mut rings) = (&mut net.hosts[host].tables, Vec::new());
+        while rings.len() < 6 {
+            let now = tables.poll_timeout();
+            tables.handle_timeout(now);
+            while let Some((to, message)) = tables.poll_transmit() {
+                match message {
+                    Message::Digests { scope, .. } => rings.push(scope.ring),
+                    // So that it keeps its contacts.
+                    Message::Request(ticket, _) => {
+                        tables.handle(now, to, Message::Reply(ticket, Reply::Found(Vec::new())));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        rings.sort_unstable();
+        assert_eq!(rings, [0, 0, 0, 1, 2, 3]);
+    }
 }

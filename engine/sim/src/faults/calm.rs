@@ -1,6 +1,6 @@
 //! Ends the faults, and holds the cluster to its promises of mending.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use ringway_proto::{
     limits::shard::{ANSWER_TIME_MAX, QUEUE_TIME_MAX},
@@ -63,12 +63,11 @@ pub(super) fn mend(
             restart_anchor(storm, world);
             return Err(Breach::new("coverage", format!("n{} keeps exiting", storm.anchor)));
         }
-        if world.now() >= operator_due
-            && !storm.plan.graceful
-            && let Some(survivor) = without_majority(world, &statuses)
-        {
-            recover(world, survivor, recoveries);
-            operator_due = world.now() + OPERATOR_PATIENCE;
+        if world.now() >= operator_due && !storm.plan.graceful {
+            for survivor in without_majority(world, &statuses) {
+                recover(world, survivor, recoveries);
+                operator_due = world.now() + OPERATOR_PATIENCE;
+            }
         }
         coverage::check(&statuses)
     })?;
@@ -95,8 +94,8 @@ fn restart_anchor(storm: &Storm, world: &mut World) {
     storm.start(world, storm.anchor);
 }
 
-/// A node of a cluster in which nobody has a quorum, and whose own roster truly lacks a majority.
-fn without_majority(world: &World, statuses: &[(HostId, Status)]) -> Option<HostId> {
+/// A node of each cluster in which nobody has a quorum, and whose own roster truly lacks a majority.
+fn without_majority(world: &World, statuses: &[(HostId, Status)]) -> Vec<HostId> {
     let lost = |(_, status): &&(HostId, Status)| {
         let mut cluster = statuses.iter().filter(|(_, other)| other.cluster == status.cluster);
         let seated = cluster.clone().filter(|&&(host, ref other)| {
@@ -106,7 +105,10 @@ fn without_majority(world: &World, statuses: &[(HostId, Status)]) -> Option<Host
             && seated.count() * 2 <= status.arbiters.len()
             && cluster.all(|(_, other)| other.unready.is_some())
     };
-    statuses.iter().find(lost).map(|&(host, _)| host)
+    let mut clusters = BTreeSet::new();
+    let is_first =
+        |(_, status): &&(HostId, Status)| clusters.insert(status.cluster.map(|(id, _)| id.0));
+    statuses.iter().filter(lost).filter(is_first).map(|&(host, _)| host).collect()
 }
 
 /// Does what `ringway recover` asks of its operator.

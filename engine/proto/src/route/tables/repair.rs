@@ -42,6 +42,8 @@ pub(super) struct Repair {
     pub paused_until: Time,
     /// How far into the region the last partner was looked for, in 2^64ths.
     sweep: u64,
+    /// Comparisons so far with a random member.
+    rounds: usize,
 }
 
 impl Repair {
@@ -53,6 +55,7 @@ impl Repair {
             wide_until: Time::ZERO,
             paused_until: Time::ZERO,
             sweep: 0,
+            rounds: 0,
         }
     }
 }
@@ -101,8 +104,10 @@ impl Tables {
             let ring = self.store.rings().find(|&ring| self.store.ring_covers(ring, partner.id))?;
             Some((ring, partner))
         });
-        // The base ring matters most: its entries name owners.
-        let ring = if self.rng.bool() { 0 } else { self.rng.u8(self.store.rings()) };
+        // In turn, so that none waits long. The base ring matters most: its entries name owners.
+        self.repair.rounds += usize::from(chosen.is_none());
+        let (rounds, rotated) = (self.repair.rounds, self.store.rings().len() - 1);
+        let ring = if rounds % 2 == 0 || rotated == 0 { 0 } else { 1 + rounds / 2 % rotated } as u8;
         if is_wide && chosen.is_none() && self.may_repair(ring) {
             // The table may know nobody, or only the dead, in a part from which no events come.
             self.repair.sweep = self.repair.sweep.wrapping_add(SWEEP_STEP);
