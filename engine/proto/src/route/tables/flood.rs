@@ -19,8 +19,9 @@ use crate::{
 pub(super) const BUDGET_SHARE: f64 = 0.5;
 /// For how many seconds floods may run at the whole budget.
 const BURST_SECONDS: usize = 10;
-/// Relays wait while the bucket holds less than this share. Others flood the same events.
-pub(super) const RESERVE: f64 = 0.5;
+/// Relays wait while the bucket holds less than this share. Others flood the same events, and a
+/// node that is the finger of many receives far more than it sends.
+pub(super) const RESERVE: f64 = 0.65;
 
 #[derive(Debug, Default)]
 pub(super) struct Flood {
