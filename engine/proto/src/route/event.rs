@@ -42,6 +42,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// The entry of an owner that is able.
+    pub fn new(peer: Peer, name: Name, start: Point, life: Life, moves: u32) -> Entry {
+        Entry { peer, name, start, life, moves }
+    }
+
     /// Whether a shard could send to this node.
     pub(super) fn is_sound(&self) -> bool {
         (1..=SHARDS_MAX).contains(&self.peer.shards)
