@@ -66,7 +66,7 @@ impl ClientPort {
             _ => self.sealer.open(datagram),
         };
         if let Err(reason) = opened
-            && let Some(notice) = start.and_then(|s| Notice::about(&s, reason, Versions::CURRENT))
+            && let Some(notice) = start.and_then(|s| Notice::about(&s, reason, Versions::CLIENT))
         {
             self.sealer.set_answer(notice.as_bytes());
         }

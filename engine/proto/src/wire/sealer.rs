@@ -50,7 +50,7 @@ impl Sealer {
             channel,
             me,
             port: None,
-            versions: Versions::CURRENT,
+            versions: if channel == kind::CLIENT { Versions::CLIENT } else { Versions::CURRENT },
             keys: keys.clone(),
             inbound: Inbound::new(),
             outbound: Outbound::new(),

@@ -16,8 +16,16 @@ pub struct Versions {
 }
 
 impl Versions {
-    /// What this release speaks.
-    pub const CURRENT: Versions = Versions { sends: 1, oldest: 1, newest: 1 };
+    /// What this release speaks between nodes.
+    pub const CURRENT: Versions = Versions::only(2);
+
+    /// What it speaks on the client port, whose versions are counted apart.
+    pub(super) const CLIENT: Versions = Versions::only(1);
+
+    /// Sends `version`, and opens no other.
+    pub const fn only(version: u8) -> Versions {
+        Versions { sends: version, oldest: version, newest: version }
+    }
 
     /// Whether a datagram of `version` is understood.
     #[inline]

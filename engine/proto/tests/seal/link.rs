@@ -203,9 +203,9 @@ fn a_node_that_does_not_fit_is_reported_once_with_the_cause() {
     assert_eq!(refusal(host(1), other).to_string(), expected);
 
     let later = |config: &mut LinkConfig| {
-        config.versions = Versions { sends: 2, oldest: 2, newest: 3 };
+        config.versions = Versions { sends: 3, oldest: 3, newest: 4 };
     };
-    let expected = "it speaks wire version 2 (and opens 2 to 3), and this program wire version 1";
+    let expected = "it speaks wire version 3 (and opens 3 to 4), and this program wire version 2";
     assert_eq!(refusal(host(1), host_with(2, later)).to_string(), expected);
 
     let rotated = host_with(2, |config| config.keys = keys(&[2]));
@@ -219,8 +219,33 @@ fn a_node_that_does_not_fit_is_reported_once_with_the_cause() {
 }
 
 #[test]
+fn a_node_of_version_1_is_named_on_both_sides_whoever_calls() {
+    for (old_calls, knows_session) in [(true, true), (true, false), (false, true), (false, false)] {
+        let (mut new, mut old) = (host(1), host_with(2, |c| c.versions = Versions::only(1)));
+        let (caller, called) = if old_calls { (&mut old, &mut new) } else { (&mut new, &mut old) };
+        caller.send(millis(0), if knows_session { called.contact } else { called.anyone() }, b"hi");
+        exchange(millis(0), caller, called);
+        assert!(called.received.is_empty());
+        assert_eq!(called.link.drops().get(DropReason::WrongVersion), 1);
+
+        let (address, refusal) = new.link.poll_refusal().unwrap();
+        let expected = "it speaks wire version 1, and this program wire version 2";
+        assert_eq!((address, refusal.to_string()), (old.contact.address, expected.into()));
+        assert!(matches!(old.link.poll_refusal(), Some((_, Refusal::Version { .. }))));
+    }
+}
+
+#[test]
+fn noise_is_not_taken_for_another_release() {
+    let mut node = host(1);
+    node.take(millis(0), host(2).source, vec![0x11; 100]);
+    assert_eq!(node.link.drops().get(DropReason::WrongVersion), 1);
+    assert_eq!(node.link.poll_refusal(), None);
+}
+
+#[test]
 fn a_new_version_rolls_in_one_release_at_a_time() {
-    let releases = [(1, 1, 1), (1, 1, 2), (2, 1, 2), (2, 2, 2)]
+    let releases = [(2, 2, 2), (2, 2, 3), (3, 2, 3), (3, 3, 3)]
         .map(|(sends, oldest, newest)| Versions { sends, oldest, newest });
     for pair in releases.windows(2) {
         let mut a = host_with(1, |config| config.versions = pair[0]);

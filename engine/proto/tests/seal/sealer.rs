@@ -53,7 +53,8 @@ fn endpoints_that_have_met_allocate_nothing() {
 fn each_fault_has_its_own_reason_and_leaves_no_state() {
     let to = endpoint(2, 0);
     let good = seal(&mut sealer(1, 0), to, b"body");
-    let next_release = Versions { sends: 2, oldest: 1, newest: 2 };
+    let next_release = Versions { sends: 3, oldest: 2, newest: 3 };
+    let first_release = Versions::only(1);
     let mut receiver = sealer(2, 0);
     for (datagram, reason) in [
         (Vec::new(), DropReason::Empty),
@@ -62,6 +63,7 @@ fn each_fault_has_its_own_reason_and_leaves_no_state() {
         (good[..good.len() - 1].to_vec(), DropReason::BadSeal),
         (seal(&mut sealer(1, 0), to, &[0; DATAGRAM_BYTES_MAX]), DropReason::TooLarge),
         (seal(&mut sealer(1, 0).with_versions(next_release), to, b""), DropReason::WrongVersion),
+        (seal(&mut sealer(1, 0).with_versions(first_release), to, b""), DropReason::WrongVersion),
         (seal(&mut Sealer::new(endpoint(1, 0), &keys(&[9])), to, b""), DropReason::WrongKey),
         (seal(&mut sealer(1, 0), endpoint(3, 0), b""), DropReason::StaleSession),
         (seal(&mut sealer(1, 0), endpoint(2, 1), b""), DropReason::BadSeal),

@@ -40,11 +40,11 @@ fn the_next_wire_version_rolls_in_under_traffic_and_the_old_one_is_then_refused(
     let everyone = world.running();
     world.hosts().for_each(|host| world.set_seeds(host, &everyone));
     start_load(&mut world);
-    for (sends, oldest) in [(1, 1), (2, 1), (2, 2)] {
+    for (sends, oldest) in [(2, 2), (3, 2), (3, 3)] {
         for host in world.hosts() {
             world.leave(host);
             world.run_until(seconds(30), "the node exits", |world| !world.is_running(host))?;
-            world[host].config.versions = Versions { sends, oldest, newest: 2 };
+            world[host].config.versions = Versions { sends, oldest, newest: 3 };
             world.start(host);
             world.settle(seconds(5))?;
         }
@@ -55,7 +55,7 @@ fn the_next_wire_version_rolls_in_under_traffic_and_the_old_one_is_then_refused(
     assert_eq!(served_share(&world, &[outdated]), 0.0);
     let names_both = |(host, event): &(HostId, Event)| {
         let Event::Refused { reason, .. } = event else { return false };
-        *host == outdated && reason.contains("version 1") && reason.contains("version 2")
+        *host == outdated && reason.contains("version 2") && reason.contains("version 3")
     };
     assert!(events_since(&world, since).iter().any(names_both));
     nothing_was_lost(&mut world)
