@@ -129,7 +129,7 @@ pub fn member(number: usize, rng: &mut fastrand::Rng) -> Member {
 /// What `member` announces in its first life.
 pub fn online_event(member: &Member, moves: u32) -> Event {
     let (peer, name, start) = (member.peer, member.name.clone(), Point(member.range.start));
-    Event::Online(Arc::new(Entry { peer, name, start, life: FIRST_LIFE, moves }))
+    Event::Online(Arc::new(Entry::new(peer, name, start, FIRST_LIFE, moves)))
 }
 
 struct Pair {
