@@ -69,6 +69,19 @@ pub const HOLDERS_MAX: usize = 256;
 /// The least time between two checks of a finger or a rotated neighbour.
 pub const SLOW_PROBE_INTERVAL: Duration = Duration::from_millis(500);
 
+/// The least time between two checks of a router by the node after it.
+pub const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A router whose check is this late doubts its table. Its watcher cannot have buried it yet.
+pub const WATCH_GRACE: Duration = Duration::from_millis(500);
+const _: () = assert!(WATCH_GRACE.as_millis() < RESEND_INTERVAL.as_millis() * TRIES as u128);
+
+/// Adjacent entries that a watcher probes at once, when round after round finds the first dead.
+pub const SUSPECTS_MAX: usize = 128;
+
+/// Nodes that a router has lost, and asks again while it seems to be cut off.
+pub const ACQUAINTANCES_MAX: usize = 16;
+
 /// The first comparison of digests after a mismatch or a change.
 pub const REPAIR_INTERVAL_MIN: Duration = Duration::from_millis(200);
 

@@ -12,7 +12,7 @@ use crate::{Id, Name, Peer, Point, limits::SHARDS_MAX};
 pub struct Life {
     /// How often the node has been started.
     pub starts: u32,
-    /// How often this process has come back after it left or was called gone.
+    /// How often this process has changed its role, or come back after it left or was called gone.
     pub returns: u32,
 }
 
@@ -23,6 +23,45 @@ impl Life {
             Some(returns) => Some(Life { returns, ..self }),
             None => Some(Life { starts: self.starts.checked_add(1)?, returns: 0 }),
         }
+    }
+}
+
+/// A label that each node puts on its own entry. The tables attach no meaning to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Condition {
+    /// It has a handler.
+    #[default]
+    Able,
+    /// It is sick, but still owns keys.
+    Ailing,
+    /// It has no handler.
+    Idle,
+    /// It has given its keys up for sickness.
+    Sick,
+}
+
+/// What a node does throughout one life. It travels as one byte.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "u8", into = "u8")]
+pub struct Role {
+    /// Whether it only routes: it has no range, and is in no leaf set.
+    pub is_router: bool,
+    /// What it says of itself.
+    pub condition: Condition,
+}
+
+impl From<Role> for u8 {
+    fn from(role: Role) -> u8 {
+        (role.condition as u8) << 1 | u8::from(role.is_router)
+    }
+}
+
+impl TryFrom<u8> for Role {
+    type Error = &'static str;
+    fn try_from(code: u8) -> Result<Role, &'static str> {
+        use Condition::{Able, Ailing, Idle, Sick};
+        let condition = [Able, Ailing, Idle, Sick].get(usize::from(code >> 1));
+        Ok(Role { is_router: code & 1 == 1, condition: *condition.ok_or("no such role")? })
     }
 }
 
@@ -39,12 +78,18 @@ pub struct Entry {
     pub life: Life,
     /// The second part: how often its start has moved in this life.
     pub moves: u32,
+    /// What it does. A change begins a new life, so that no move can overtake it.
+    pub role: Role,
 }
 
 impl Entry {
     /// The entry of an owner that is able.
     pub fn new(peer: Peer, name: Name, start: Point, life: Life, moves: u32) -> Entry {
-        Entry { peer, name, start, life, moves }
+        Entry { peer, name, start, life, moves, role: Role::default() }
+    }
+
+    pub(super) fn is_owner(&self) -> bool {
+        !self.role.is_router
     }
 
     /// Whether a shard could send to this node.
@@ -63,12 +108,13 @@ impl Entry {
     }
 
     fn hash(&self, moves: u32) -> u32 {
-        let mut bytes = [0; 40];
+        let mut bytes = [0; 41];
         bytes[..20].copy_from_slice(&self.peer.id.to_bytes());
         bytes[20..28].copy_from_slice(&self.peer.session.0.to_le_bytes());
         bytes[28..32].copy_from_slice(&self.life.starts.to_le_bytes());
         bytes[32..36].copy_from_slice(&self.life.returns.to_le_bytes());
-        bytes[36..].copy_from_slice(&moves.to_le_bytes());
+        bytes[36..40].copy_from_slice(&moves.to_le_bytes());
+        bytes[40] = self.role.into();
         xxh3_64(&bytes) as u32
     }
 

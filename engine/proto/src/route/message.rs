@@ -80,6 +80,8 @@ pub enum Message {
 pub enum Request {
     /// Asks a node for its own state, and tells it what is said of it.
     Probe(Option<Event>),
+    /// Asks a node whether it still lives the life with this tag, which the sender has online.
+    Watch([u8; 4]),
     /// Hands over events for the next wave in this ring.
     Collect(u8, Stage, Arc<[Event]>),
     /// Has the receiver pass a wave to every node from the first point to just before the second.
@@ -107,7 +109,7 @@ pub enum Request {
 /// The answer to a [`Request`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// The sender takes the events on.
+    /// The sender takes the events on, or is as its watcher believes.
     Accepted,
     /// The sender has left, or knows too little.
     Refused,
@@ -142,8 +144,10 @@ pub enum Reply {
         /// Where to go on, unless the region ends here.
         next: Option<Point>,
     },
-    /// The nodes around a position.
+    /// The owners around a position.
     Found(Vec<Peer>),
+    /// The same from a router, which must not be taken for one of them.
+    Referred(Vec<Peer>),
 }
 
 impl Message {

@@ -13,10 +13,11 @@ mod routes;
 mod saved;
 mod store;
 mod tables;
+mod watch;
 
 pub use budget::burst_bytes;
 pub use config::{Spread, TableConfig};
-pub use event::{Entry, Event, Life};
+pub use event::{Condition, Entry, Event, Life, Role};
 pub use geometry::{Region, nearer};
 pub use message::{Message, Reply, Request, Scope, Stage, Wave};
 pub use routes::{Detours, Hop, Routes};

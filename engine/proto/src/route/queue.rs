@@ -65,8 +65,10 @@ impl Queue {
             };
         }
         match new.event {
-            Event::Gone { .. } => self.leaves.insert(subject, new),
-            _ => self.others.insert(subject, new),
+            Event::Online(ref entry) if entry.is_owner() => self.others.insert(subject, new),
+            Event::Moved { .. } => self.others.insert(subject, new),
+            // A router may have been an owner until now.
+            Event::Gone { .. } | Event::Online(_) => self.leaves.insert(subject, new),
         };
         while self.len() > bound {
             self.others.pop_last().or_else(|| self.leaves.pop_last());

@@ -1,18 +1,37 @@
-//! The table on disk: a checksum, then the online entries.
+//! The table on disk: a checksum, then the online owners.
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::Entry;
-use crate::limits::route::{TABLE_ENTRIES_MAX, TABLE_OVERFILL};
+use super::{Entry, Life};
+use crate::{
+    Name, Peer, Point,
+    limits::route::{TABLE_ENTRIES_MAX, TABLE_OVERFILL},
+};
 
 /// Seeds the checksum, so that a file of another format fails it.
 const FORMAT: u64 = 1;
 
+/// An entry in format 1. It has no role: one that was not the default fails its digest (F3), and
+/// is fetched again.
+#[derive(Serialize, Deserialize)]
+struct SavedEntry {
+    peer: Peer,
+    name: Name,
+    start: Point,
+    starts: u32,
+    returns: u32,
+    moves: u32,
+}
+
 pub(super) fn encode<'a>(entries: impl Iterator<Item = &'a Arc<Entry>>) -> Vec<u8> {
-    let body = entries.fold(Vec::new(), |body, entry| {
-        postcard::to_extend(entry, body).expect("writing to memory cannot fail")
+    let body = entries.filter(|entry| entry.is_owner()).fold(Vec::new(), |body, entry| {
+        let Entry { peer, name, start, life: Life { starts, returns }, moves, .. } =
+            Entry::clone(entry);
+        let saved = SavedEntry { peer, name, start, starts, returns, moves };
+        postcard::to_extend(&saved, body).expect("writing to memory cannot fail")
     });
     [&xxh3_64_with_seed(&body, FORMAT).to_le_bytes()[..], &body].concat()
 }
@@ -28,9 +47,10 @@ pub(super) fn decode(bytes: &[u8]) -> Option<Vec<Arc<Entry>>> {
         if entries.len() == TABLE_ENTRIES_MAX * TABLE_OVERFILL {
             return None;
         }
-        let entry;
-        (entry, body) = postcard::take_from_bytes(body).ok()?;
-        entries.push(entry);
+        let (SavedEntry { peer, name, start, starts, returns, moves }, rest) =
+            postcard::take_from_bytes(body).ok()?;
+        entries.push(Arc::new(Entry::new(peer, name, start, Life { starts, returns }, moves)));
+        body = rest;
     }
     Some(entries)
 }

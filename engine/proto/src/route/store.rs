@@ -8,7 +8,7 @@ use std::{
 
 use super::{Entry, Event, Life, Region, Scope, TableConfig, filter::fingerprint};
 use crate::{
-    Id, Range, Time,
+    Id, Peer, Range, Time,
     limits::route::{OFFLINE_AGE_MAX, TABLE_OVERFILL},
 };
 
@@ -44,6 +44,7 @@ struct Slice {
     region: Region,
     entries: BTreeMap<Id, Arc<Entry>>,
     digest: u32,
+    routers: usize,
 }
 
 /// One slice while the table holds the whole ring, otherwise one for each ring.
@@ -69,7 +70,8 @@ impl Store {
         let entries: Vec<_> = self.entries().cloned().collect();
         let rings = if bits == 0 { 1 } else { self.config.ring_count() };
         let region = |ring| Region::around(self.config.position(ring, me), bits);
-        let empty = |ring| Slice { region: region(ring), entries: BTreeMap::new(), digest: 0 };
+        let empty =
+            |ring| Slice { region: region(ring), entries: BTreeMap::new(), digest: 0, routers: 0 };
         self.slices = (0..rings).map(empty).collect();
         self.online = 0;
         for entry in entries {
@@ -109,6 +111,15 @@ impl Store {
 
     pub fn ring_len(&self, ring: u8) -> usize {
         self.slices.get(usize::from(ring)).map_or(self.online, |slice| slice.entries.len())
+    }
+
+    /// The routers in one of this node's [rings](Store::rings).
+    pub fn routers(&self, ring: u8) -> usize {
+        self.slices[usize::from(ring)].routers
+    }
+
+    pub fn is_router(&self, peer: &Peer) -> bool {
+        self.get(peer.id).is_some_and(|entry| entry.peer == *peer && !entry.is_owner())
     }
 
     pub fn offline_len(&self) -> usize {
@@ -168,6 +179,11 @@ impl Store {
         position: Id,
     ) -> impl DoubleEndedIterator<Item = Placed<'_>> {
         self.within(ring, Range::new(position, position))
+    }
+
+    /// The owners of `ring`, once round from `position`.
+    pub fn owners_from(&self, ring: u8, position: Id) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.round_from(ring, position).map(|(_, entry)| &**entry).filter(|entry| entry.is_owner())
     }
 
     /// The digests of the 2^`bits` equal parts of `scope`.
@@ -250,6 +266,8 @@ impl Store {
                 None => slice.entries.remove(&position),
             };
             (was_online, is_online) = (old.is_some(), entry.is_some());
+            slice.routers += entry.iter().filter(|new| !new.is_owner()).count();
+            slice.routers -= old.iter().filter(|old| !old.is_owner()).count();
             old.iter().chain(&entry).for_each(|changed| slice.digest ^= changed.digest(ring));
         }
         self.online = self.online + usize::from(is_online) - usize::from(was_online);

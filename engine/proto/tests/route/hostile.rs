@@ -29,6 +29,7 @@ fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> Message {
             start: Point(id(rng)),
             life,
             moves: count(rng),
+            role: rng.u8(..8).try_into().unwrap(),
         })
     };
     let event = |rng: &mut fastrand::Rng| match (rng.u8(..3), entry(rng)) {
@@ -46,7 +47,7 @@ fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> Message {
     let (point, peer, ticket) = (Point(id(rng)), entry(rng).peer, rng.u16(..4));
     let (request, reply) =
         (|request| Message::Request(ticket, request), |reply| Message::Reply(ticket, reply));
-    match rng.u8(..17) {
+    match rng.u8(..19) {
         0 => Message::Report(wave.events),
         1 => Message::Wave(wave),
         2 => Message::Digests { scope, digests },
@@ -78,6 +79,8 @@ fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> Message {
             next: Some(point),
         }),
         15 => reply(Reply::Found(vec![peer; rng.usize(..40)])),
+        16 => reply(Reply::Referred(vec![peer; rng.usize(..40)])),
+        17 => request(Request::Watch([rng.u8(..); 4])),
         _ => reply(if rng.bool() { Reply::Refused } else { Reply::Busy }),
     }
 }

@@ -5,5 +5,6 @@ mod net;
 mod regions;
 mod reports;
 mod returning;
+mod routers;
 mod snapshot;
 mod spreading;

@@ -54,6 +54,8 @@ pub struct Net {
     pub hosts: Vec<Host>,
     /// The hosts that are in the ring, by ID.
     pub ring: BTreeMap<Id, usize>,
+    /// The hosts that only route, by ID.
+    pub routers: BTreeMap<Id, usize>,
     pub rng: fastrand::Rng,
     agenda: BinaryHeap<Reverse<(Time, u64)>>,
     work: BTreeMap<u64, Work>,
@@ -62,9 +64,20 @@ pub struct Net {
 
 impl Net {
     pub fn new(config: TableConfig, seed: u64) -> Net {
-        let (hosts, ring, agenda, work) = Default::default();
+        let (hosts, ring, routers, agenda, work) = Default::default();
         let rng = fastrand::Rng::with_seed(seed);
-        Net { now: Time::ZERO, config, loss: 0.0, hosts, ring, rng, agenda, work, serial: 0 }
+        Net {
+            now: Time::ZERO,
+            config,
+            loss: 0.0,
+            hosts,
+            ring,
+            routers,
+            rng,
+            agenda,
+            work,
+            serial: 0,
+        }
     }
 
     /// A ring of `nodes` nodes whose tables are right.
@@ -88,6 +101,38 @@ impl Net {
     }
 
     pub fn join(&mut self) -> usize {
+        let host = self.start();
+        self.enter(host);
+        host
+    }
+
+    /// Starts a router, which joins through any owner or router.
+    pub fn join_router(&mut self) -> usize {
+        let (host, everyone) = (self.start(), self.everyone());
+        let via = self.rng.choice(everyone);
+        self.route(host, via);
+        host
+    }
+
+    pub fn everyone(&self) -> Vec<usize> {
+        self.ring.values().chain(self.routers.values()).copied().collect()
+    }
+
+    /// Makes a router of a running host.
+    pub fn route(&mut self, host: usize, via: Option<usize>) {
+        let via = via.map(|via| self.hosts[via].me.peer);
+        let (Member { peer, name, .. }, starts) =
+            (self.hosts[host].me.clone(), self.hosts[host].starts);
+        self.hosts[host].me.range = Range::new(peer.id, peer.id + Id::ONE);
+        self.call(host, |tables, now| tables.join_as_router(now, peer, name, starts, via));
+        self.routers.insert(peer.id, host);
+        if self.ring.remove(&peer.id).is_some() {
+            self.brief_leaves_of(host);
+        }
+    }
+
+    /// Starts a host that has joined nothing yet.
+    pub fn start(&mut self) -> usize {
         let (host, me) = (self.hosts.len(), member(self.hosts.len(), Id::random(&mut self.rng)));
         let tables = Tables::new(self.now, self.config.clone(), self.rng.u64(..), None);
         let (events, timer) = (Vec::new(), Time::NEVER);
@@ -101,7 +146,6 @@ impl Net {
             starts: 1,
             timer,
         });
-        self.enter(host);
         host
     }
 
@@ -116,6 +160,7 @@ impl Net {
 
     /// Puts a running host into the ring.
     pub fn enter(&mut self, host: usize) {
+        self.routers.retain(|_, router| *router != host);
         self.ring.insert(self.hosts[host].me.peer.id, host);
         let via = self.around(host, false).first().map(|&via| self.hosts[via].me.peer);
         self.hosts[host].me.range = self.range(host);
@@ -127,8 +172,7 @@ impl Net {
 
     pub fn leave(&mut self, host: usize) {
         self.call(host, |tables, now| tables.leave(now));
-        self.ring.remove(&self.hosts[host].me.peer.id);
-        self.brief_leaves_of(host);
+        self.remove(host);
     }
 
     /// Stops `host`; its successor announces that.
@@ -141,8 +185,14 @@ impl Net {
     /// Stops `host`; the ring closes up, and nobody announces it.
     pub fn vanish(&mut self, host: usize) {
         self.hosts[host].is_running = false;
-        self.ring.remove(&self.hosts[host].me.peer.id);
-        self.brief_leaves_of(host);
+        self.remove(host);
+    }
+
+    fn remove(&mut self, host: usize) {
+        self.routers.remove(&self.hosts[host].me.peer.id);
+        if self.ring.remove(&self.hosts[host].me.peer.id).is_some() {
+            self.brief_leaves_of(host);
+        }
     }
 
     /// Puts each host on the side that `side_of` gives its place in the ring.
@@ -253,9 +303,12 @@ impl Net {
     /// Whether `host` lists just the members of its region, with the right starts.
     pub fn is_right(&self, host: usize) -> bool {
         let Host { tables, side, .. } = &self.hosts[host];
-        let truth = self.ring.values().map(|&other| &self.hosts[other]);
-        let truth =
-            truth.filter(|other| other.side == *side && tables.region().contains(other.me.peer.id));
+        let mut truth: Vec<_> =
+            self.everyone().into_iter().map(|other| &self.hosts[other]).collect();
+        truth.sort_by_key(|other| other.me.peer.id);
+        let truth = truth
+            .into_iter()
+            .filter(|other| other.side == *side && tables.region().contains(other.me.peer.id));
         let view = |member: &Member| (member.peer, member.range.start);
         truth.map(|other| view(&other.me)).eq(tables.members().iter().map(view))
     }
@@ -264,7 +317,7 @@ impl Net {
     #[track_caller]
     pub fn converge(&mut self, limit: Duration) -> Duration {
         let start = self.now;
-        while let Some(wrong) = self.ring.values().find(|&&host| !self.is_right(host)) {
+        while let Some(wrong) = self.everyone().into_iter().find(|&host| !self.is_right(host)) {
             let elapsed = self.now - start;
             assert!(elapsed < limit, "host {wrong} is still wrong after {elapsed:?}");
             self.run(millis(20).max(elapsed / 8));
@@ -294,14 +347,16 @@ impl Net {
                 .leaves(host)
                 .iter()
                 .chain([&host])
+                .filter(|_| self.ring.contains_key(&self.hosts[host].me.peer.id))
                 .map(|&near| self.hosts[near].me.route())
                 .collect();
             (host, self.hosts[host].tables.routes(self.hosts[host].me.peer, &near))
         };
-        let routes: BTreeMap<usize, Routes> = self.members().into_iter().map(snapshot).collect();
-        let mut total = 0;
+        let routes: BTreeMap<usize, Routes> = self.everyone().into_iter().map(snapshot).collect();
+        let (mut total, everyone) = (0, self.everyone());
         for _ in 0..lookups {
-            let (key, mut at, limit) = (Id::random(&mut self.rng), self.pick(), total + 32);
+            let (key, mut at, limit) =
+                (Id::random(&mut self.rng), *self.rng.choice(&everyone).unwrap(), total + 32);
             while let Some(next) = routes[&at].next_hop(key).map(Hop::peer) {
                 let next = routes[&at].peers()[next];
                 at = *self

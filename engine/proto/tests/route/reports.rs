@@ -25,13 +25,7 @@ fn life(starts: u32) -> Life {
 
 fn online(number: usize, starts: u32, moves: u32) -> Event {
     let Member { peer, name, range } = node(number);
-    Event::Online(Arc::new(Entry {
-        peer,
-        name,
-        start: Point(range.start),
-        life: life(starts),
-        moves,
-    }))
+    Event::Online(Arc::new(Entry::new(peer, name, Point(range.start), life(starts), moves)))
 }
 
 fn gone(number: usize, starts: u32) -> Event {

@@ -140,7 +140,8 @@ impl Tables {
                 copy.retry_at = now + COPY_RETRY_INTERVAL + copy.backoff();
                 copy.failures += 1;
                 let (cursor, failures) = (copy.cursor, copy.failures);
-                if failures > if self.leaves.is_empty() { TRIES } else { FAILURES_MAX } {
+                let is_alone = self.leaves.is_empty() && !self.am_router();
+                if failures > if is_alone { TRIES } else { FAILURES_MAX } {
                     self.end_copy(ring, None);
                 } else if let Some(source) = self.random_source(ring, failures) {
                     self.ask_source(ring, source);
@@ -155,7 +156,12 @@ impl Tables {
 
     /// A node that is likely to hold the base region, to try in place of a lookup.
     fn random_source(&mut self, ring: u8, failures: u8) -> Option<Peer> {
-        let leaf = self.rng.choice(&self.leaves).copied().filter(|_| ring == 0)?;
+        let leaf = self
+            .rng
+            .choice(&self.leaves)
+            .copied()
+            .or_else(|| self.guide())
+            .filter(|_| ring == 0)?;
         match self.store.bits() {
             // Where many join, their leaves are joiners too, or have given all that they can.
             0 if failures > 1 && self.rng.bool() => {

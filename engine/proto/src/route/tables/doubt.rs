@@ -22,6 +22,7 @@ impl Tables {
     /// Starts or ends the doubt, and returns when it may end.
     pub(super) fn weigh_doubt(&mut self) -> Time {
         let is_prompt = self.is_whole_ring()
+            && !self.is_unwatched()
             && self.now >= self.repair.wide_until
             && self.wave_time(EVENT_BYTES_MAX) <= PROMPT_WAVE_TIME_MAX
             && self.has_budget(flood::RESERVE);

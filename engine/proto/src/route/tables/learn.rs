@@ -42,6 +42,14 @@ impl Tables {
         let id = self.store.subject(event)?;
         // A report may be about a finger that is outside every region.
         match event {
+            Event::Online(entry)
+                if !entry.is_owner()
+                    && self.store.get(id).is_none_or(|known| known.life <= entry.life) =>
+            {
+                self.drop_contacts(|contact| {
+                    contact.id == id || contact.address == entry.peer.address
+                })
+            }
             Event::Online(entry) => self.drop_predecessors_of(entry.peer),
             Event::Gone { .. } if !self.store.covers(id) => {
                 self.drop_contacts(|contact| contact.id == id)

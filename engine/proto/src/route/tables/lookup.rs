@@ -1,6 +1,6 @@
 //! Finding the node nearest to a position in any ring, by asking ever nearer ones.
 
-use super::{Tables, requests::Purpose};
+use super::{Tables, probe::Silence, requests::Purpose};
 use crate::{
     Id, Peer, Point,
     limits::{
@@ -41,12 +41,11 @@ pub(super) struct Lookup {
 
 impl Tables {
     pub(super) fn look_up(&mut self, ring: u8, target: Id, goal: Goal) {
-        self.look_up_from(
-            ring,
-            target,
-            goal,
-            self.known_around(ring, target, CANDIDATES_A_SIDE, self.contacts()),
-        );
+        let mut candidates = self.known_around(ring, target, CANDIDATES_A_SIDE, self.contacts());
+        if candidates.is_empty() {
+            candidates.extend(self.guide());
+        }
+        self.look_up_from(ring, target, goal, candidates);
     }
 
     pub(super) fn look_up_from(
@@ -80,7 +79,7 @@ impl Tables {
             };
         };
         lookup.asked.push(next);
-        let me = self.me.as_ref().map(|me| me.peer);
+        let me = self.me.as_ref().filter(|me| me.is_owner()).map(|me| me.peer);
         let (count, neighbour) = match goal {
             Goal::Source | Goal::Partner | Goal::Finger(_) => (CANDIDATES_A_SIDE, None),
             Goal::Place => (LEAVES_A_SIDE, me),
@@ -96,15 +95,22 @@ impl Tables {
         asked: Peer,
         reply: Option<Reply>,
     ) {
+        let is_router = matches!(reply, Some(Reply::Referred(_)));
+        if is_router {
+            self.drop_contact(asked);
+        }
         match (reply, lookup.goal) {
-            (Some(Reply::Found(mut peers)), goal) => {
+            (Some(Reply::Referred(_)), Goal::Neighbour(_)) => {
+                return self.probe(asked, None, Silence::Nothing);
+            }
+            (Some(Reply::Found(mut peers) | Reply::Referred(mut peers)), goal) => {
                 peers.truncate(2 * LEAVES_A_SIDE);
                 peers.retain(|peer| (1..=SHARDS_MAX).contains(&peer.shards));
                 peers.iter().for_each(|&peer| self.drop_predecessors_of(peer));
                 if let Goal::Neighbour(_) = goal {
                     return self.renew_leaves(lookup.ring, asked, &peers);
                 }
-                lookup.best = Some(asked);
+                lookup.best = if is_router { lookup.best } else { Some(asked) };
                 lookup.candidates.extend(peers);
             }
             (_, Goal::Neighbour(_)) => return self.bury(asked),
@@ -130,10 +136,10 @@ impl Tables {
             self.merge_leaves(ring, &[neighbour]);
             self.probe_if_missing(neighbour);
         }
-        Reply::Found(found)
+        if self.am_router() { Reply::Referred(found) } else { Reply::Found(found) }
     }
 
-    /// The `count` nodes on each side of `target` in `ring`, of the entries, leaves and `contacts`.
+    /// The `count` owners on each side of `target` in `ring`, of the entries, leaves and `contacts`.
     fn known_around(
         &self,
         ring: u8,
@@ -141,7 +147,7 @@ impl Tables {
         count: usize,
         contacts: impl Iterator<Item = Peer>,
     ) -> Vec<Peer> {
-        let entries = || self.store.round_from(ring, target).map(|(_, entry)| entry.peer);
+        let entries = || self.store.owners_from(ring, target).map(|entry| entry.peer);
         let entries = entries().take(count + 1).chain(entries().rev().take(count));
         let known = entries.chain(contacts).chain(self.leaves.iter().copied());
         let mut known: Vec<(Id, Peer)> =

@@ -17,16 +17,24 @@ mod view;
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use super::{
-    Entry, Life, Message, Spread, TableConfig, budget::Bucket, burst_bytes, queue::Queue, saved,
-    store::Store,
+    Condition, Entry, Event, Life, Message, Reply, Request, Role, Spread, TableConfig,
+    budget::Bucket, burst_bytes, queue::Queue, saved, store::Store, watch::Watch,
 };
 use crate::{
-    Contact, Id, Member, Peer, Point, Range, Time,
-    limits::route::{ANNOUNCE_DELAY_MAX, BATCH_INTERVAL, OUTBOX_MAX},
+    Contact, Id, Member, Name, Peer, Point, Range, Time,
+    limits::route::{ANNOUNCE_DELAY_MAX, BATCH_INTERVAL, HEADER_BYTES, OUTBOX_MAX, WATCH_INTERVAL},
 };
+use probe::Silence;
+use requests::Purpose;
+
+/// The share of the budget for watching a router and being watched.
+const WATCH_SHARE: f64 = 0.1;
+/// A watcher probes one suspect at a time while its bucket holds less than this share.
+const WATCH_RESERVE: f64 = 0.5;
 
 /// A change to the member list.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +66,10 @@ pub struct Tables {
     /// This node's latest entry, which it keeps after it has left.
     me: Option<Arc<Entry>>,
     is_member: bool,
+    condition: Condition,
+    /// Through whom this node last joined as a router.
+    via: Option<Peer>,
+    watch: Watch,
     /// Whether news of this life has yet to go out to all. A move would mean nothing to them.
     is_unannounced: bool,
     /// The leaf set of the base ring.
@@ -99,6 +111,9 @@ impl Tables {
             now,
             me: None,
             is_member: false,
+            condition: Condition::Able,
+            via: None,
+            watch: Watch::default(),
             is_unannounced: false,
             leaves: Vec::new(),
             rumours: BTreeMap::new(),
@@ -128,15 +143,66 @@ impl Tables {
     }
 
     /// Announces this node, and fetches or reconciles its table through `via`. A founder has no
-    /// `via`. It may be called again, after [`Tables::leave`] or to take in another ring.
+    /// `via`. It may be called again, after [`Tables::leave`] or to take in another ring. A router
+    /// turns into an owner.
     pub fn join(&mut self, now: Time, me: Member, start_count: u32, via: Option<Peer>) {
         self.now = now;
-        if self.is_member && self.my_id() != me.peer.id {
-            self.leave(now);
+        self.enter(self.next_entry(me, start_count, false), via);
+    }
+
+    /// As [`Tables::join`], for a node that routes and owns nothing. An owner with the same ID turns
+    /// into a router, and keeps its table.
+    pub fn join_as_router(
+        &mut self,
+        now: Time,
+        me: Peer,
+        name: Name,
+        start_count: u32,
+        via: Option<Peer>,
+    ) {
+        self.now = now;
+        let was_owner = self.member().is_some_and(|old| old.is_owner() && old.peer == me);
+        let range = Range::new(me.id, me.id + Id::ONE);
+        let entry = self.next_entry(Member { peer: me, name, range }, start_count, true);
+        self.via = via.or(self.leaves.first().copied()).or(self.via);
+        self.via.into_iter().for_each(|via| self.watch.meet(via));
+        self.watch.note_watched(now, self.watch_interval());
+        self.leaves.clear();
+        self.accept_rumours();
+        if !was_owner {
+            return self.enter(entry, via);
         }
+        // As with a leave, the news waits for nothing.
+        self.announce_by = now;
+        self.lanes.iter_mut().for_each(|lane| lane.flood.next_at = now);
+        self.announce_self(entry.clone());
+        self.tell_holders(Event::Online(Arc::new(entry)));
+        self.settle();
+    }
+
+    /// Labels this node's entry, now or when it joins.
+    pub fn set_condition(&mut self, now: Time, condition: Condition) {
+        (self.now, self.condition) = (now, condition);
+        if let Some(me) = self.member().filter(|me| me.role.condition != condition) {
+            let (life, role) = (me.life.next().unwrap_or(me.life), Role { condition, ..me.role });
+            self.announce_self(Entry { life, moves: 0, role, ..Entry::clone(&me) });
+            self.settle();
+        }
+    }
+
+    fn next_entry(&self, me: Member, start_count: u32, is_router: bool) -> Entry {
         let first = Life { starts: start_count, returns: 0 };
         let life =
             self.me.as_ref().and_then(|old| old.life.next()).map_or(first, |next| next.max(first));
+        let role = Role { is_router, condition: self.condition };
+        Entry { peer: me.peer, name: me.name, start: Point(me.range.start), life, moves: 0, role }
+    }
+
+    fn enter(&mut self, me: Entry, via: Option<Peer>) {
+        let now = self.now;
+        if self.is_member && self.my_id() != me.peer.id {
+            self.leave(now);
+        }
         if self.me.is_some() {
             self.saved = self.store.entries().cloned().collect();
         }
@@ -148,8 +214,7 @@ impl Tables {
         }
         self.is_member = true;
         self.announce_by = now + ANNOUNCE_DELAY_MAX;
-        let start = Point(me.range.start);
-        self.announce_self(Entry { peer: me.peer, name: me.name, start, life, moves: 0 });
+        self.announce_self(me);
         self.begin_copies(via);
         self.review_soon();
         self.settle();
@@ -158,7 +223,7 @@ impl Tables {
     /// This node's intent has changed.
     pub fn set_range(&mut self, now: Time, range: Range) {
         self.now = now;
-        if let Some(me) = self.member().filter(|me| me.start.0 != range.start) {
+        if let Some(me) = self.member().filter(|me| me.is_owner() && me.start.0 != range.start) {
             self.announce_move(&me, Point(range.start));
             self.settle();
         }
@@ -187,7 +252,11 @@ impl Tables {
     /// This node has found `peer` dead.
     pub fn announce_gone(&mut self, now: Time, peer: Peer) {
         self.now = now;
-        self.bury(peer);
+        match self.store.is_router(&peer) {
+            // It may only have fallen silent in the ring that it has left.
+            true => self.probe(peer, None, Silence::Announce),
+            false => self.bury(peer),
+        }
         self.settle();
     }
 
@@ -199,6 +268,7 @@ impl Tables {
         self.announce(me.gone());
         self.tell_holders(me.gone());
         self.requests.keep_only_events();
+        self.watch = Watch::default();
         self.lanes.iter_mut().for_each(|lane| lane.copy = None);
         self.store.rings().for_each(|ring| self.pass_collected_on(ring));
         self.settle();
@@ -285,7 +355,7 @@ impl Tables {
         let mut due = Time::NEVER;
         if self.is_member {
             due = self.resize().min(self.resume_copies()).min(self.review());
-            due = due.min(self.probe_slowly()).min(self.compare_digests());
+            due = due.min(self.probe_slowly()).min(self.compare_digests()).min(self.keep_watch());
         }
         for ring in self.store.rings() {
             due = due.min(self.send_announcements(ring)).min(self.send_gathered(ring));
@@ -300,6 +370,97 @@ impl Tables {
             due = due.min(self.batch_ends);
         }
         self.due = due.min(self.requests.due());
+    }
+
+    fn watch_interval(&self) -> Duration {
+        self.bucket.time_for(4 * (HEADER_BYTES + 8), WATCH_SHARE).max(WATCH_INTERVAL)
+    }
+
+    fn keep_watch(&mut self) -> Time {
+        let Some(me) = self.member() else { return Time::NEVER };
+        if let Some(charge) = self.watch.poll_charge() {
+            let silence = if charge.is_witnessed { Silence::Announce } else { Silence::Lost };
+            charge.suspects.into_iter().for_each(|suspect| self.probe(suspect, None, silence));
+        }
+        let (now, interval) = (self.now, self.watch_interval());
+        if now >= self.watch.due(&self.store, &me, interval) {
+            let position = |ring| self.config.position(ring, me.peer.id);
+            for (ring, ward) in self.watch.round(now, &self.store, &me, position, &mut self.rng) {
+                self.request(
+                    ward.peer,
+                    Request::Watch(ward.tag().to_le_bytes()),
+                    Purpose::Watch { ring },
+                );
+            }
+            if self.is_unwatched() || (self.am_router() && self.owner_count() == 0) {
+                self.seek_others(&me);
+            }
+        }
+        let due = self.watch.due(&self.store, &me, interval);
+        if self.am_router() && !self.is_unwatched() {
+            due.min(self.watch.watched_until())
+        } else {
+            due
+        }
+    }
+
+    /// Shows this router's entry to its watcher and to a node that it has lost. Whoever has buried
+    /// it says so, and it then begins a new life.
+    fn seek_others(&mut self, me: &Arc<Entry>) {
+        let after = self.store.round_from(0, me.peer.id + Id::ONE).next();
+        let watcher = after
+            .map(|(_, entry)| entry.peer)
+            .filter(|&peer| peer != me.peer && self.is_unwatched());
+        let acquaintance = self
+            .watch
+            .next_acquaintance()
+            .filter(|peer| self.store.covers(peer.id) && self.store.get(peer.id).is_none());
+        acquaintance.into_iter().for_each(|peer| self.probe_if_missing(peer));
+        for peer in watcher.into_iter().chain(acquaintance) {
+            let (scope, events) = (self.store.scope(0), vec![Event::Online(me.clone())]);
+            self.send(peer.contact(), Message::Corrections { scope, events, wanted: Vec::new() });
+        }
+    }
+
+    fn handle_watch(&mut self, tag: [u8; 4]) -> Reply {
+        self.watch.note_watched(self.now, self.watch_interval());
+        match self.member() {
+            Some(me) if me.tag().to_le_bytes() == tag => Reply::Accepted,
+            _ => self.handle_probe(None),
+        }
+    }
+
+    fn conclude_watch(&mut self, ring: u8, ward: Peer, reply: Option<Reply>) {
+        let Some(me) = self.member() else { return };
+        match reply {
+            Some(Reply::Accepted) => self.watch.note_answer(),
+            Some(_) => self.conclude_probe(ward, Silence::Announce, reply),
+            None => {
+                let (place, is_frugal) =
+                    ((ring, self.config.position(ring, ward.id)), !self.has_budget(WATCH_RESERVE));
+                let witnesses =
+                    self.watch.open_inquiry(&self.store, &me, place, is_frugal, &mut self.rng);
+                for witness in witnesses.into_iter().flatten() {
+                    self.request(witness, Request::Probe(None), Purpose::Witness);
+                }
+            }
+        }
+    }
+
+    fn am_router(&self) -> bool {
+        self.me.as_ref().is_some_and(|me| !me.is_owner())
+    }
+
+    /// Whether this is a router that may have been buried, and so gets no news.
+    fn is_unwatched(&self) -> bool {
+        self.am_router() && self.now >= self.watch.watched_until()
+    }
+
+    /// For a router, which has no leaves: a node that may know what it does not.
+    fn guide(&mut self) -> Option<Peer> {
+        let (me, via) = (self.member().filter(|me| !me.is_owner())?, self.via);
+        let others = self.store.entries().map(|entry| entry.peer).filter(|&peer| peer != me.peer);
+        self.rng.choice(others.chain(via).collect::<Vec<_>>())
     }
 
     /// This node's entry, while it is in the ring.

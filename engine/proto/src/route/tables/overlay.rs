@@ -81,14 +81,17 @@ impl Tables {
         holders.push_back(holder);
     }
 
-    /// Tells the nodes beyond the regions that this one is `gone`, ahead of their slow probes.
-    pub(super) fn tell_holders(&mut self, gone: Event) {
+    /// Tells the nodes beyond the regions that this one owns nothing now, ahead of their slow probes.
+    pub(super) fn tell_holders(&mut self, news: Event) {
         let mut holders: Vec<Contact> = self.slow_probe.holders.drain(..).collect();
         let leaves = self.lanes.iter().flat_map(|lane| lane.overlay.beyond.iter().flatten());
         holders.extend(leaves.map(Peer::contact));
+        if self.am_router() {
+            self.lanes.iter_mut().for_each(|lane| lane.overlay.beyond = Default::default());
+        }
         if self.store.bits() > 0 {
             for holder in holders {
-                self.send(holder, Message::Report([gone.clone()].into()));
+                self.send(holder, Message::Report([news.clone()].into()));
             }
         }
     }
@@ -105,7 +108,9 @@ impl Tables {
             let placed: Vec<_> =
                 known.iter().map(|peer| (self.config.position(ring, peer.id), *peer)).collect();
             for bit in 0..self.store.bits() {
-                if let Some(finger) = nearer(Some(me), me.flip_bit(bit), placed.iter().copied()) {
+                // A router needs some owner, however far.
+                let to_beat = (!self.am_router()).then_some(me);
+                if let Some(finger) = nearer(to_beat, me.flip_bit(bit), placed.iter().copied()) {
                     self.set_finger(ring, bit, finger);
                 }
             }
@@ -119,7 +124,7 @@ impl Tables {
         for bit in 0..self.store.bits() {
             self.look_up(ring, me.flip_bit(bit), Goal::Finger(bit));
         }
-        if ring > 0 {
+        if ring > 0 && !self.am_router() {
             self.look_up(ring, me, Goal::Place);
         }
     }
@@ -134,7 +139,7 @@ impl Tables {
     /// One side of a rotated ring's leaf set, nearest first, with `more` candidates for it.
     fn leaves_on(&self, ring: u8, side: Side, more: &[Peer]) -> Vec<Peer> {
         let me = self.config.position(ring, self.my_id());
-        let entries = self.store.round_from(ring, me).map(|(_, entry)| entry.peer);
+        let entries = self.store.owners_from(ring, me).map(|entry| entry.peer);
         let mut leaves: Vec<Peer> = match side {
             Side::After => entries.take(LEAVES_A_SIDE + 1).collect(),
             Side::Before => entries.rev().take(LEAVES_A_SIDE).collect(),
@@ -150,7 +155,7 @@ impl Tables {
 
     /// Makes leaves of those of `peers` that are near enough.
     pub(super) fn merge_leaves(&mut self, ring: u8, peers: &[Peer]) {
-        if ring == 0 || !self.store.rings().contains(&ring) {
+        if ring == 0 || self.am_router() || !self.store.rings().contains(&ring) {
             return;
         }
         for side in [Side::Before, Side::After] {
@@ -204,7 +209,7 @@ impl Tables {
                 (turn % rings) as u8,
                 (turn / rings) as u32 % (self.store.bits() + 1),
             );
-        } else if rings > 1 {
+        } else if rings > 1 && !self.am_router() {
             self.check_neighbour(
                 (1 + turn / 2 % (rings - 1)) as u8,
                 [Side::Before, Side::After][turn % 2],

@@ -42,10 +42,12 @@ impl Tables {
         }
     }
 
-    /// Probes a node that is said to be online, if the table should have it and does not.
+    /// Probes a node that is said to be an owner, if the table should have it as one and does not.
     pub(super) fn probe_if_missing(&mut self, peer: Peer) {
-        let is_known =
-            self.store.get(peer.id).is_some_and(|entry| entry.peer.session == peer.session);
+        let is_known = self
+            .store
+            .get(peer.id)
+            .is_some_and(|entry| entry.peer.session == peer.session && entry.is_owner());
         if !is_known && self.store.covers(peer.id) {
             self.probe(peer, self.store.state(peer.id), Silence::Nothing);
         }
@@ -76,7 +78,7 @@ impl Tables {
                 // It may know of more that this node has missed.
                 self.repair.partner = Some(peer);
             }
-            if matches!(&state, Event::Online(entry) if entry.peer == peer) {
+            if matches!(&state, Event::Online(entry) if entry.peer == peer && entry.is_owner()) {
                 self.store.rings().for_each(|ring| self.merge_leaves(ring, &[peer]));
             }
             // A process that came back under another ID has answered, but not for this entry.
@@ -105,7 +107,7 @@ impl Tables {
         self.now = now;
         let Route { peer, range } = route;
         let entry = self.store.get(peer.id).filter(|entry| entry.peer == peer);
-        let is_news = entry.is_none_or(|entry| entry.start.0 != range.start);
+        let is_news = entry.is_none_or(|entry| !entry.is_owner() || entry.start.0 != range.start);
         if self.is_member && now >= self.redirect_at && self.store.ring_covers(0, peer.id) {
             let pause = self.bucket.time_for(6 * HEADER_BYTES, REDIRECT_SHARE);
             self.redirect_at = now + pause.max(REPORT_INTERVAL);
@@ -151,6 +153,9 @@ impl Tables {
             return self.review_at;
         }
         self.review_at = Time::NEVER;
+        if self.am_router() {
+            return Time::NEVER;
+        }
         for leaf in self.leaves.clone() {
             if matches!(self.store.state(leaf.id), Some(Event::Gone { .. })) {
                 self.probe_if_missing(leaf);
@@ -166,14 +171,17 @@ impl Tables {
     }
 
     fn probe_suspects(&mut self, silence: Silence) {
-        self.suspects().into_iter().for_each(|suspect| self.probe(suspect, None, silence));
+        if !self.am_router() {
+            self.suspects().into_iter().for_each(|suspect| self.probe(suspect, None, silence));
+        }
     }
 
-    /// The nearest entries that lie between this node and its neighbours.
+    /// The nearest owners that lie between this node and its neighbours.
     fn suspects(&self) -> Vec<Peer> {
         let [before, after] = self.empty_arcs();
-        let before = self.store.within(0, before).rev().take(2 * LEAVES_A_SIDE);
-        let after = self.store.within(0, after).take(2 * LEAVES_A_SIDE);
+        let owners = |arc| self.store.within(0, arc).filter(|(_, entry)| entry.is_owner());
+        let before = owners(before).rev().take(2 * LEAVES_A_SIDE);
+        let after = owners(after).take(2 * LEAVES_A_SIDE);
         let is_suspect = |id| id != self.my_id() && self.leaves.iter().all(|leaf| leaf.id != id);
         before
             .chain(after)

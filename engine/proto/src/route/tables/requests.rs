@@ -17,10 +17,12 @@ pub(super) enum Purpose {
     Span { wave: Wave, span: Range, failures: usize },
     Copy { ring: u8 },
     Lookup(Lookup),
+    Watch { ring: u8 },
+    Witness,
 }
 
 impl Purpose {
-    pub const KINDS: usize = 5;
+    pub const KINDS: usize = 7;
 
     fn carries_events(&self) -> bool {
         matches!(self, Purpose::Offer { .. } | Purpose::Span { .. })
@@ -129,6 +131,11 @@ impl Tables {
             (Purpose::Probe(silence), reply) => self.conclude_probe(to, silence, reply),
             (Purpose::Copy { ring }, reply) => self.continue_copy(ring, to, reply),
             (Purpose::Lookup(lookup), reply) => self.continue_lookup(lookup, to, reply),
+            (Purpose::Watch { ring }, reply) => self.conclude_watch(ring, to, reply),
+            (Purpose::Witness, Some(Reply::State(Event::Online(entry)))) => {
+                self.watch.hear_witness(to, Some(&entry))
+            }
+            (Purpose::Witness, _) => self.watch.hear_witness(to, None),
             (_, Some(Reply::Accepted)) => {}
             (Purpose::Offer { ring, stage, events, failed }, _) => {
                 self.offer(ring, stage, events, [failed, vec![to.id]].concat())
@@ -141,13 +148,14 @@ impl Tables {
 
     pub(super) fn answer(&mut self, from: Contact, request: Request) -> Reply {
         let ring = match &request {
-            Request::Probe(_) | Request::Shape => 0,
+            Request::Probe(_) | Request::Watch(_) | Request::Shape => 0,
             Request::Collect(ring, ..) | Request::Find { ring, .. } => *ring,
             Request::Span(wave, ..) => wave.ring,
             Request::Recall(scope) | Request::Fetch(scope, ..) => scope.ring,
         };
         match request {
             Request::Probe(rumour) => self.handle_probe(rumour),
+            Request::Watch(tag) => self.handle_watch(tag),
             _ if !self.is_member || ring >= self.config.ring_count() => Reply::Refused,
             Request::Collect(ring, stage, events) => self.handle_collect(ring, stage, &events),
             Request::Span(wave, start, end) => self.handle_span(&wave, Range::new(start.0, end.0)),

@@ -144,7 +144,7 @@ impl Tables {
         if bits == self.store.bits() {
             return;
         }
-        let entries = self.store.entries().map(|entry| entry.peer);
+        let entries = self.store.entries().filter(|entry| entry.is_owner()).map(|entry| entry.peer);
         let known: Vec<Peer> =
             entries.chain(self.contacts()).chain(self.leaves.iter().copied()).collect();
         let had_rings = self.store.rings().end;

@@ -76,7 +76,8 @@ impl Tables {
     pub(super) fn handle_span(&mut self, wave: &Wave, span: Range) -> Reply {
         self.handle_wave(wave);
         let leaves = self.leaves.iter().filter(|leaf| span.contains(leaf.id));
-        let is_among_leaves = wave.ring == 0 && leaves.count() < LEAVES_A_SIDE;
+        let is_among_leaves =
+            wave.ring == 0 && leaves.count() < LEAVES_A_SIDE && self.store.routers(0) == 0;
         let knows_all = self.lane(wave.ring).copy.is_none() || is_among_leaves;
         if !knows_all || !self.store.scope(wave.ring).region.range().covers(span) {
             return Reply::Refused;
@@ -146,7 +147,12 @@ impl Tables {
                 next.truncate(next.shared_prefix(members[past - 1].0) + 1)
             };
             let end = members.get(past).map_or(span.end, between);
-            let child = members[self.rng.usize(first..past)].1;
+            let mut child = members[self.rng.usize(first..past)].1;
+            if self.store.get(child.id).is_none() {
+                // A newcomer knows only its leaves, and no router is among those.
+                let mut peers = members[first..past].iter().map(|&(_, peer)| peer);
+                child = peers.find(|peer| self.store.is_router(peer)).unwrap_or(child);
+            }
             (child, Range::new(std::mem::replace(&mut start, end), end))
         };
         (0..parts).map(pick).collect()

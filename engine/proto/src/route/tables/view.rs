@@ -5,7 +5,7 @@ use crate::{
     Id, Member, Peer, Range, Route,
     limits::route::{HOLDERS_MAX, LEAVES_A_SIDE, OUTBOX_MAX, REQUESTS_MAX, TABLE_ENTRIES_MAX},
     node::Occupancy,
-    route::{Entry, Region, Routes},
+    route::{Condition, Entry, Region, Routes},
 };
 
 impl Tables {
@@ -15,7 +15,8 @@ impl Tables {
         let owners = if self.lanes[0].copy.is_none() { self.ranges() } else { Vec::new() };
         let owners = owners.into_iter().map(|(entry, range)| Route { range, peer: entry.peer });
         let is_owner = |id| self.lanes[0].copy.is_none() && self.store.ring_covers(0, id);
-        let others = self.store.entries().map(|entry| entry.peer).filter(|peer| !is_owner(peer.id));
+        let others = self.store.entries().filter(|entry| entry.is_owner()).map(|entry| entry.peer);
+        let others = others.filter(|peer| !is_owner(peer.id));
         // Whoever the table has at this address is this node, or an earlier process of it.
         let is_elsewhere = |peer: &Peer| peer.address != me.address;
         let routes = near.iter().copied().chain(owners.filter(|route| is_elsewhere(&route.peer)));
@@ -28,7 +29,7 @@ impl Tables {
 
     /// The owner of `key` by a table that covers the whole ring, without building a snapshot.
     pub fn owner_of(&self, key: Id) -> Option<Peer> {
-        let mut entries = self.store.within(0, Range::new(key, key)).map(|(_, entry)| entry);
+        let mut entries = self.store.owners_from(0, key);
         let after = entries.next()?;
         let before = entries.next_back().unwrap_or(after);
         let is_afters = after.peer.id - key <= after.peer.id - boundary(before, after);
@@ -36,8 +37,33 @@ impl Tables {
     }
 
     /// The online nodes of the base region, this one included, in ID order.
+    /// A router has the range that holds only its ID.
     pub fn members(&self) -> Vec<Member> {
+        let routers = self.store.round_from(0, Id::ZERO).filter(|(_, entry)| !entry.is_owner());
+        let mut members = self.owners();
+        members.extend(routers.map(|(_, entry)| self.as_member(entry)));
+        members.sort_by_key(|member| member.peer.id);
+        members
+    }
+
+    /// Those of [`Tables::members`] that are not routers.
+    pub fn owners(&self) -> Vec<Member> {
         self.ranges().into_iter().map(|(entry, range)| member(entry, range)).collect()
+    }
+
+    /// How many [`Tables::owners`] there are.
+    pub fn owner_count(&self) -> usize {
+        self.store.ring_len(0) - self.store.routers(0)
+    }
+
+    /// Whether the tables have that very process online as a router.
+    pub fn is_router(&self, peer: &Peer) -> bool {
+        self.store.is_router(peer)
+    }
+
+    /// What each of [`Tables::members`] says of itself.
+    pub fn conditions(&self) -> impl Iterator<Item = (Peer, Condition)> {
+        self.store.round_from(0, Id::ZERO).map(|(_, entry)| (entry.peer, entry.role.condition))
     }
 
     /// How many nodes are online in the tables.
@@ -81,10 +107,9 @@ impl Tables {
         .into()
     }
 
-    /// The entries of the base region, each with the range that the table gives it.
+    /// The owners of the base region, each with the range that the table gives it.
     fn ranges(&self) -> Vec<(&Entry, Range)> {
-        let entries: Vec<&Entry> =
-            self.store.round_from(0, Id::ZERO).map(|(_, entry)| &**entry).collect();
+        let entries: Vec<&Entry> = self.store.owners_from(0, Id::ZERO).collect();
         let count = entries.len();
         let range = |at: usize| {
             self.range_between(
@@ -98,9 +123,13 @@ impl Tables {
 
     /// `entry` with the range that it has, or would have, in the table.
     pub(super) fn as_member(&self, entry: &Entry) -> Member {
-        let mut others = self.store.within(0, Range::new(entry.peer.id + Id::ONE, entry.peer.id));
-        let after = others.next().map_or(entry, |(_, after)| after);
-        let before = others.next_back().map_or(after, |(_, before)| before);
+        let id = entry.peer.id;
+        if !entry.is_owner() {
+            return member(entry, Range::new(id, id + Id::ONE));
+        }
+        let mut others = self.store.owners_from(0, id).filter(|other| other.peer.id != id);
+        let after = others.next().unwrap_or(entry);
+        let before = others.next_back().unwrap_or(after);
         member(entry, self.range_between(before, entry, after))
     }
 
