@@ -11,12 +11,15 @@ import urllib.request
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent
+PROGRAMS = PACKAGE / "tests/programs"
 DOCS = PACKAGE.parent.parent / "docs"
 HOST = "127.0.0.1"
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-# Below the range from which the kernel gives out ports, and never the same one twice.
-_candidates = iter(random.SystemRandom().sample(range(20_000, 32_000, 2), 6000))
+# Below the range from which the kernel gives out ports. None comes twice, in any of the workers.
+_worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_ports = range(20_000, 32_000, 2)[_worker :: int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))]
+_candidates = iter(random.SystemRandom().sample(_ports, len(_ports)))
 
 
 def free_port():
@@ -29,6 +32,21 @@ def free_port():
                         probe.bind((HOST, port + offset))
             return port
     raise RuntimeError("no port is free")
+
+
+def udp(peer=None):
+    """A bare socket on loopback, connected if `peer` is given."""
+    bare = socket.socket(type=socket.SOCK_DGRAM)
+    bare.settimeout(30)
+    bare.bind((HOST, 0))
+    if peer:
+        bare.connect((HOST, int(peer.split(":")[1])))
+    return bare
+
+
+def http_get(address, path):
+    with _direct.open(f"http://{address}{path}", timeout=10) as response:
+        return response.read().decode()
 
 
 def from_environment(name):
@@ -67,8 +85,7 @@ class Node:
         self.process.wait()
 
     def get(self, path):
-        with _direct.open(f"http://{self.admin}{path}", timeout=10) as response:
-            return response.read().decode()
+        return http_get(self.admin, path)
 
     def json(self, path):
         return json.loads(self.get(path))
@@ -84,8 +101,9 @@ class Cluster:
         self.nodes = []
         self._processes = []
 
-    def spawn(self, command, **options):
+    def spawn(self, command, variables=(), **options):
         environment = {k: v for k, v in os.environ.items() if not k.startswith("RINGWAY_")}
+        environment.update(variables)
         self._processes.append(subprocess.Popen(command, env=environment, **options))
         return self._processes[-1]
 
@@ -118,4 +136,5 @@ class Cluster:
     def close(self):
         for process in self._processes:
             process.kill()
-            process.communicate()
+            with process:
+                process.wait()

@@ -3,12 +3,23 @@
 import asyncio
 import contextlib
 import os
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import HOST, eventually, free_port
+from harness import HOST, eventually, free_port, udp
 
 import ringway
+from ringway import _frames
+
+
+def in_a_child(check):
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(not check())
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_a_request_comes_back_with_its_owner_and_epoch(echo, key_of):
@@ -42,13 +53,68 @@ def test_threads_share_a_client(echo, key_of):
 
 def test_a_forked_child_gets_a_connection_of_its_own(echo, key_of):
     with ringway.Client(echo.client, key_file=key_of(echo)) as client:
-        if (child := os.fork()) == 0:
-            try:
-                os._exit(client.request("key", "child").payload != b"child")
-            finally:
-                os._exit(2)
-        assert os.waitpid(child, 0)[1] == 0
+        in_a_child(lambda: client.request("key", "child").payload == b"child")
         assert client.request("key", "parent").payload == b"parent"
+
+
+def test_an_async_client_follows_its_user_into_other_loops_and_children(echo, key_of):
+    client = ringway.AsyncClient(echo.client, key_file=key_of(echo))
+    asyncio.run(client.open())
+    assert asyncio.run(client.request("key", "another loop")).payload == b"another loop"
+    in_a_child(lambda: asyncio.run(client.request("key", "child")).payload == b"child")
+    asyncio.run(client.close())
+
+
+def test_no_two_connections_use_the_same_request_id(echo):
+    """The kernel may give any of them another's port, and with it that one's late replies."""
+    ids = []
+
+    def relay(front, back):
+        """Passes datagrams between the clients and the node, one exchange at a time."""
+        while (received := front.recvfrom(65_536))[0]:
+            datagram, sender = received
+            back.send(datagram)
+            answer = back.recv(65_536)
+            if answer[2] == 0x81:
+                ids.append(struct.unpack_from("<Q", answer, 6))
+            front.sendto(answer, sender)
+
+    async def ask(client):
+        async with client:
+            return await client.request("key")
+
+    with udp() as front, udp(echo.client) as back, ThreadPoolExecutor(1) as pool:
+        pool.submit(relay, front, back)
+        address = f"{HOST}:{front.getsockname()[1]}"
+        try:
+            for _ in range(2):
+                with ringway.Client(address) as client:
+                    in_a_child(lambda: client.request("key"))
+                    client.request("key")
+                made_before_the_fork = ringway.AsyncClient(address)
+                in_a_child(lambda client=made_before_the_fork: asyncio.run(ask(client)))
+                asyncio.run(ask(made_before_the_fork))
+        finally:
+            back.sendto(b"", front.getsockname())
+    assert len(set(ids)) == len(ids) == 8
+
+
+def test_a_reply_from_another_address_is_not_taken():
+    info = struct.pack("<BBBBHQQHHH", _frames.FROM_NODE, 0, 0x84, 1, 22, 1, 1, 255, 999, 1200)
+
+    def ask(address):
+        with ringway.Client(address, timeout=30) as client:
+            return client.request("key").payload
+
+    with udp() as node, udp() as stranger, ThreadPoolExecutor(1) as pool:
+        asked = pool.submit(ask, f"{HOST}:{node.getsockname()[1]}")
+        while (received := node.recvfrom(65_536))[0][2:] == _frames.hello():
+            node.sendto(info, received[1])
+        request, client = received
+        for sender, payload in [(stranger, b"wrong"), (node, b"right")]:
+            head = struct.pack("<BBBBH", _frames.FROM_NODE, 0, 0x81, 0, 21)
+            sender.sendto(head + request[6:14] + bytes(8) + payload, client)
+        assert asked.result() == b"right"
 
 
 def test_many_requests_at_once_under_asyncio(echo, key_of):

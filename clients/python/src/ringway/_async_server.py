@@ -1,13 +1,15 @@
 """The asyncio handler."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 
 from ._attachment import Answer, Attachment, OnRange
 from ._client import connect
-from ._connection import DEFAULT_ADDRESS, DEFAULT_TIMEOUT_SECONDS, KeyFile, Target
+from ._connection import DEFAULT_TIMEOUT_SECONDS
 from ._frames import Delivery, Message
 from ._ranges import Range
+from ._target import DEFAULT_ADDRESS, KeyFile, Target
 
 # About 1,000 calls at once.
 _WINDOW_BYTES = 1 << 20
@@ -49,9 +51,9 @@ class AsyncServer:
         connection = await asyncio.to_thread(connect, self._target, self._timeout)
         attachment = self._attachment = Attachment(connection, self._on_range, _WINDOW_BYTES)
         loop = asyncio.get_running_loop()
-        loop.add_reader(connection.socket, self._wake.set)
+        loop.add_reader(connection.socket.fileno(), self._wake.set)
         calls: set[asyncio.Task[None]] = set()
-        with connection.socket:
+        with contextlib.closing(connection):
             try:
                 while not self._stopping:
                     await self._turn(attachment, calls, attachment.tick())
@@ -60,7 +62,7 @@ class AsyncServer:
                     await self._turn(attachment, calls, attachment.tick())
             finally:
                 self._attachment = None
-                loop.remove_reader(connection.socket)
+                loop.remove_reader(connection.socket.fileno())
                 for call in calls:
                     call.cancel()
                 await asyncio.gather(*calls, return_exceptions=True)

@@ -1,7 +1,6 @@
 """What it takes to be a node's handler, whether blocking or under asyncio."""
 
 import logging
-import socket
 import time
 from collections.abc import Callable, Iterator
 
@@ -24,9 +23,8 @@ OnRange = Callable[[RangeEvent], object] | None
 class Attachment:
     def __init__(self, connection: Connection, on_range: OnRange, window: int) -> None:
         self.connection = connection
-        # The shards share this socket's buffer, of which Linux reports twice the usable size.
-        buffer = connection.socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
-        self._window = min(window, buffer // 2)
+        # The shards share this socket's buffer.
+        self._window = min(window, connection.socket.receive_buffer())
         self.ranges: dict[Range, int] = {}
         self._on_range = on_range
         self._attached: set[int] = set()

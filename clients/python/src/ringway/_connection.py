@@ -1,83 +1,45 @@
 """One socket to one node: the handshake, sealing, pinning and packing. It never waits."""
 
-import contextlib
+import itertools
 import os
-import re
-import socket
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from . import _frames
 from ._errors import RingwayError, TooLarge, Unreachable, WrongCluster
 from ._frames import Info, Notice
-from ._key_file import read_keys
 from ._ranges import to_bytes
 from ._seal import OVERHEAD_BYTES, Seal
+from ._target import Endpoint
+from ._udp import Udp
 
-DEFAULT_ADDRESS = "127.0.0.1:7410"
 DEFAULT_TIMEOUT_SECONDS = 5.0
 HELLO_INTERVAL_SECONDS = 0.1
 
-_DEFAULT_PORT = 7410
 _RECEIVE_BUFFER_BYTES = 4 << 20
 # Datagrams read in one go, so that a flood cannot keep a caller from its deadline.
 _READS_MAX = 64
 
-KeyFile = str | os.PathLike[str] | None
-
-
-@dataclass(frozen=True)
-class Target:
-    """A node to connect to, with the settings checked."""
-
-    address: str
-    host: str
-    port: int
-    key_file: KeyFile
-    cluster_id: str | None
-
-    @staticmethod
-    def parse(address: str, key_file: KeyFile, cluster_id: str | None) -> "Target":
-        address = address.strip()
-        try:
-            parts = urlsplit(f"//{address}")
-            host, port = parts.hostname, parts.port
-        except ValueError:
-            host = port = None
-        if not host or parts.netloc != address:
-            raise ValueError(f"an address is HOST[:PORT] or [IPv6][:PORT], not {address!r}")
-        if cluster_id is not None:
-            cluster_id = cluster_id.strip().lower()
-            if not re.fullmatch("[0-9a-f]{16}", cluster_id):
-                raise ValueError(f"a cluster ID is 16 hex digits, not {cluster_id!r}")
-        return Target(address, host, port or _DEFAULT_PORT, key_file, cluster_id)
-
 
 class Connection:
-    """Making one resolves a name and reads a file, which may block."""
-
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self._seal = None
-        if target.key_file is not None:
-            self._seal = Seal(read_keys(target.key_file), os.urandom(8))
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        target = self._target = endpoint.target
+        self._seal = self._new_seal()
         self._pin = _frames.pin(int(target.cluster_id, 16)) if target.cluster_id else b""
+        # Replies to an earlier socket on this port may still be under way.
+        self._ids = itertools.count(int.from_bytes(os.urandom(8)) >> 1)
         self._info: Info | None = None
         self._info_is_stale = True
         self._next_hello = 0.0
         self._packed: dict[int, bytearray] = {}
-        found = socket.getaddrinfo(target.host, target.port, type=socket.SOCK_DGRAM)
-        # A node listens on IPv4 by default, and `localhost` often resolves to IPv6 first.
-        family, kind, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        self.socket = socket.socket(family, kind)
-        try:
-            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
-            self.socket.connect(address)
-        except OSError:
-            self.socket.close()
-            raise
+        self.socket = Udp(endpoint.family, endpoint.address, _RECEIVE_BUFFER_BYTES)
+
+    def _new_seal(self) -> Seal | None:
+        return Seal(self.endpoint.keys, os.urandom(8)) if self.endpoint.keys else None
+
+    def close(self) -> None:
+        self.socket.close()
 
     @property
     def info(self) -> Info:
@@ -85,22 +47,28 @@ class Connection:
             raise RuntimeError("the connection is not open yet")
         return self._info
 
-    def is_open(self) -> bool:
-        """Whether the node has answered. Raises if it is of the wrong cluster."""
+    def handshake(self, deadline: float) -> float:
+        """Seconds to wait for input before asking again, or 0 once the right node has answered."""
         if self._info is None:
-            return False
+            if refusal := self.refusal():
+                # The next attempt asks the node again, which may have been given the key by then.
+                self._seal = self._new_seal()
+                raise refusal
+            if (left := deadline - time.monotonic()) <= 0:
+                raise self._unreachable()
+            self.greet()
+            return min(left, HELLO_INTERVAL_SECONDS)
         pinned, theirs = self._target.cluster_id, self._info.cluster_id
         if pinned and theirs and pinned != theirs:
             raise WrongCluster(f"{self._target.address} is in cluster {theirs}, not {pinned}")
-        return True
+        return 0
 
     def refusal(self) -> RingwayError | None:
         return self._seal.refusal if self._seal else None
 
-    def unreachable(self) -> RingwayError:
-        """The best explanation of a node's silence."""
+    def _unreachable(self) -> RingwayError:
         hint = "" if self._seal else "; on any address but loopback, it needs `key_file`"
-        return self.refusal() or Unreachable(f"no node answers at {self._target.address}{hint}")
+        return Unreachable(f"no node answers at {self._target.address}{hint}")
 
     def refresh_info(self) -> None:
         self._info_is_stale = True
@@ -111,11 +79,22 @@ class Connection:
         if (sealed_hello or self._info_is_stale) and time.monotonic() >= self._next_hello:
             self._next_hello = time.monotonic() + HELLO_INTERVAL_SECONDS
             if sealed_hello:
-                self._transmit(sealed_hello)
+                self.socket.send(sealed_hello)
             else:
                 self._send_frames(0, _frames.hello())
 
-    def message(self, key: bytes | str, payload: bytes | str) -> tuple[int, bytes, bytes]:
+    def queue_send(self, key: bytes | str, payload: bytes | str) -> None:
+        shard, key, payload = self._message(key, payload)
+        self.queue(shard, _frames.send(key, payload))
+
+    def queue_request(self, key: bytes | str, payload: bytes | str, named: bool) -> int:
+        """Returns the ID that the request's `Outcome` will have."""
+        shard, key, payload = self._message(key, payload)
+        request_id = next(self._ids)
+        self.queue(shard, _frames.request(request_id, key, payload, named))
+        return request_id
+
+    def _message(self, key: bytes | str, payload: bytes | str) -> tuple[int, bytes, bytes]:
         """The shard for a message, and its key and payload as bytes within their limits."""
         key, payload, info = to_bytes(key), to_bytes(payload), self.info
         if len(key) > info.key_bytes_max:
@@ -140,24 +119,12 @@ class Connection:
 
     def _send_frames(self, shard: int, frames: bytes) -> None:
         datagram = bytes([_frames.TO_NODE, shard]) + frames
-        self._transmit(self._seal.seal(shard, datagram) if self._seal else datagram)
-
-    def _transmit(self, datagram: bytes) -> None:
-        # An error here may be the network's report on an earlier datagram, and then this one has
-        # not left. If it fails again it is lost, as any datagram may be.
-        try:
-            self.socket.send(datagram)
-        except OSError:
-            with contextlib.suppress(ConnectionRefusedError):
-                self.socket.send(datagram)
+        self.socket.send(self._seal.seal(shard, datagram) if self._seal else datagram)
 
     def receive(self) -> Iterator[Notice]:
         """The notices that have arrived."""
         for _ in range(_READS_MAX):
-            try:
-                datagram = self.socket.recv(65_536, socket.MSG_DONTWAIT)
-            except OSError:
-                # Nothing more has come, or the network reports that a datagram did not arrive.
+            if (datagram := self.socket.receive()) is None:
                 break
             if self._seal:
                 was_waiting = self._seal.needs_hello

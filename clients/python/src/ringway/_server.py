@@ -1,13 +1,15 @@
 """The blocking handler."""
 
+import contextlib
 import time
 from collections.abc import Callable, Mapping
 
 from ._attachment import Answer, Attachment, OnRange
-from ._client import connect, wait_readable
-from ._connection import DEFAULT_ADDRESS, DEFAULT_TIMEOUT_SECONDS, KeyFile, Target
+from ._client import connect
+from ._connection import DEFAULT_TIMEOUT_SECONDS
 from ._frames import Message
 from ._ranges import Range
+from ._target import DEFAULT_ADDRESS, KeyFile, Target
 
 # How long an answer may wait for others to share its datagram, unless a handler call overruns.
 _PACKING_SECONDS = 0.001
@@ -51,7 +53,7 @@ class Server:
         """Serves until `stop`, through restarts of the node. A successor raises `HandlerTaken`."""
         connection = connect(self._target, self._timeout)
         attachment = self._attachment = Attachment(connection, self._on_range, _WINDOW_BYTES)
-        with connection.socket:
+        with contextlib.closing(connection):
             try:
                 while not self._stopping:
                     self._turn(attachment, min(attachment.tick(), _STOP_CHECK_SECONDS))
@@ -68,7 +70,7 @@ class Server:
 
     def _turn(self, attachment: Attachment, seconds: float) -> None:
         """Waits for input and handles it."""
-        wait_readable(attachment.connection, seconds)
+        attachment.connection.socket.wait(seconds)
         flushed = time.monotonic()
         for delivery in attachment.deliveries():
             try:
