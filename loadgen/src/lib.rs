@@ -86,9 +86,11 @@ fn run_in<D: Dialect + Send>(
     let workers = workers.collect::<Result<Vec<_>, Error>>()?;
     let start = std::sync::OnceLock::new();
     let tally = thread::scope(|scope| {
-        let threads: Vec<_> = (workers.into_iter())
-            .map(|worker| scope.spawn(|| worker.run(*start.get_or_init(Instant::now))))
-            .collect();
+        let threads = workers.into_iter().map(|worker| {
+            thread::Builder::new()
+                .spawn_scoped(scope, || worker.run(*start.get_or_init(Instant::now)))
+        });
+        let threads = threads.collect::<io::Result<Vec<_>>>()?;
         threads.into_iter().try_fold(Tally::new(), |sum, thread| {
             let tally = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             tally.map(|tally| sum.merge(tally))

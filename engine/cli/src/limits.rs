@@ -32,3 +32,5 @@ pub const CONFIG_BYTES_MAX: u64 = 1 << 20;
 
 /// Requests of `send` in flight at once: enough to fill datagrams, too few to overflow a socket.
 pub const SEND_WINDOW: usize = 32;
+/// How far `send` looks for the end of a line that is too long. Past it, the input is not lines.
+pub const SEND_SKIPPED_BYTES_MAX: u64 = 16 << 20;

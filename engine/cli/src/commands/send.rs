@@ -15,7 +15,7 @@ use ringway_proto::limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX};
 use serde_json::json;
 
 use crate::{
-    limits::SEND_WINDOW,
+    limits::{SEND_SKIPPED_BYTES_MAX, SEND_WINDOW},
     output::{self, counted},
     settings::{ClientTarget, parse},
 };
@@ -27,7 +27,8 @@ const LINE_BYTES_MAX: usize = KEY_BYTES_MAX + PAYLOAD_BYTES_MAX + 3;
 #[command(after_help = "\
 Without PAYLOAD, each line of standard input is a payload for KEY. Without KEY too, each line is \
 a key, a space or tab, and a payload. Up to 32 requests are in flight at once, and \
-replies come out in the order of the lines.")]
+replies come out in the order of the lines. A line that is too long fails alone, but one of over \
+16 MiB ends the command.")]
 pub struct Args {
     /// The key, whose owner gets the message
     key: Option<OsString>,
@@ -94,10 +95,12 @@ fn stream(client: Client, args: &Args, json: bool) -> Result<()> {
     let (window, in_flight) = mpsc::sync_channel(SEND_WINDOW);
     let (key, one_way) = (args.key.clone(), args.one_way);
     // Not scoped: if standard output closes, the command ends without waiting for more input.
-    let reader = thread::spawn(move || -> io::Result<()> {
+    let read = move || -> Result<()> {
         let (mut input, mut buffer) = (io::stdin().lock(), Vec::new());
         for number in 1_u64.. {
-            let Some(line) = read_line(&mut input, &mut buffer, number == 1)? else { break };
+            let line = read_line(&mut input, &mut buffer, number == 1)
+                .with_context(|| format!("cannot read line {number} of standard input"))?;
+            let Some(line) = line else { break };
             let (key, payload) = match &key {
                 Some(key) if !line.is_empty() => (key.as_bytes(), line),
                 None if !line.trim_ascii().is_empty() => split(line),
@@ -108,7 +111,8 @@ fn stream(client: Client, args: &Args, json: bool) -> Result<()> {
             }
         }
         Ok(())
-    });
+    };
+    let reader = thread::Builder::new().spawn(read).context("cannot start a thread")?;
     let (mut lines, mut failed) = (0, 0);
     for (number, sent) in in_flight {
         let outcome = sent.wait();
@@ -119,7 +123,7 @@ fn stream(client: Client, args: &Args, json: bool) -> Result<()> {
             output::note(format_args!("line {number}: {}", explain(&error)));
         }
     }
-    reader.join().expect("reading lines does not panic").context("cannot read standard input")?;
+    reader.join().expect("reading lines does not panic")?;
     ensure!(failed == 0, "{failed} of {} failed", counted(lines, "line"));
     Ok(())
 }
@@ -130,12 +134,20 @@ fn read_line<'a>(
     input: &mut impl BufRead,
     buffer: &'a mut Vec<u8>,
     first: bool,
-) -> io::Result<Option<&'a [u8]>> {
+) -> Result<Option<&'a [u8]>> {
     const KEPT: usize = 2 * LINE_BYTES_MAX;
     buffer.clear();
     match input.take(KEPT as u64).read_until(b'\n', buffer)? {
         0 => return Ok(None),
-        KEPT if !buffer.ends_with(b"\n") => drop(input.skip_until(b'\n')?),
+        KEPT if !buffer.ends_with(b"\n") => {
+            let skipped = input.take(SEND_SKIPPED_BYTES_MAX).skip_until(b'\n')?;
+            ensure!(
+                (skipped as u64) < SEND_SKIPPED_BYTES_MAX,
+                "{}: it has not ended after {} MiB, and a payload has at most {PAYLOAD_BYTES_MAX} bytes",
+                DropReason::TooLarge.label(),
+                SEND_SKIPPED_BYTES_MAX >> 20
+            );
+        }
         _ => {}
     }
     let line = buffer.strip_suffix(b"\n").unwrap_or(buffer);
