@@ -15,6 +15,8 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Only --wait fails on a node that is not ready. Without it, any node that answers gives exit 0.")]
 pub struct Args {
     /// First wait until the node is ready, for at most this long
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]

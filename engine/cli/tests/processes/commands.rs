@@ -17,7 +17,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
-    cluster::{Cluster, free_ports},
+    cluster::{Cluster, Node, free_ports},
     program::{Finish, PATIENCE, Running, ringway, wait_until},
 };
 
@@ -177,10 +177,9 @@ fn a_log_that_nobody_reads_does_not_hold_a_node_up() {
     cluster[0].stop();
 }
 
-#[test]
-fn systemd_hears_ready_only_once_the_node_serves() {
-    let mut cluster = Cluster::empty();
-    let path = cluster.dir.path().join("notify");
+/// Starts a node as systemd would, and checks what `/readyz` says once the start has ended.
+fn systemd_hears_of_a_start(node: &mut Node, readiness: u16) {
+    let path = node.data_dir.with_extension("notify");
     let systemd = UnixDatagram::bind(&path).unwrap();
     systemd.set_read_timeout(Some(PATIENCE)).unwrap();
     let hear = |word: &str| {
@@ -189,15 +188,38 @@ fn systemd_hears_ready_only_once_the_node_serves() {
             systemd.recv(&mut buffer).is_ok_and(|n| buffer[..n].starts_with(word.as_bytes()))
         });
     };
-    let node = cluster.add(&[]);
     let mut command = node.command();
     command.env("NOTIFY_SOCKET", path);
     node.spawn(command);
     hear("READY=1");
-    assert_eq!(node.get("/readyz").unwrap().0, 200);
+    assert_eq!(node.get("/readyz").unwrap().0, readiness);
     hear("WATCHDOG=1");
     node.signal(Signal::SIGTERM);
     hear("STOPPING=1");
+}
+
+#[test]
+fn a_start_under_systemd_ends_when_the_node_is_ready() {
+    systemd_hears_of_a_start(Cluster::empty().add(&[]), 200);
+}
+
+#[test]
+fn a_node_that_waits_for_its_peers_does_not_hold_up_the_boot() {
+    let mut cluster = Cluster::empty();
+    cluster.add(&[]);
+    systemd_hears_of_a_start(cluster.add(&[]), 503);
+}
+
+#[test]
+fn only_a_status_that_waits_fails_on_an_unready_node() {
+    let mut cluster = Cluster::empty();
+    cluster.add(&[]);
+    let node = cluster.add(&[]);
+    node.start();
+    node.status();
+    assert!(node.cli(&["status"]).text().contains("not ready"));
+    node.cli(&["status", "--wait=100ms"]).fails(1, &["not ready"]);
+    assert!(ringway(&["status", "--help"]).text().contains("Only --wait fails"));
 }
 
 #[test]
