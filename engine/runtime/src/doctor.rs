@@ -1,6 +1,6 @@
 //! Tries what a node needs from its host, on loopback.
 
-use std::{io, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{fs, io, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use nix::sys::resource::{Resource, getrlimit};
 use ringway_proto::limits::shard::SESSIONS_MAX;
@@ -52,7 +52,26 @@ pub fn check_host() -> Vec<Check> {
         format!("at most {files}"),
         (files < wanted).then_some(advice),
     ));
+    checks.extend(fs::read_to_string("/proc/net/stat/arp_cache").ok().map(|ipv4| {
+        neighbours(&(ipv4 + &fs::read_to_string("/proc/net/stat/ndisc_cache").unwrap_or_default()))
+    }));
     checks
+}
+
+/// Whether the kernel's neighbour tables have had room, from their statistics: a row for each
+/// core, in hexadecimal, whose 13th column counts the times that the table was full.
+fn neighbours(statistics: &str) -> Check {
+    let overflows = |row: &str| u64::from_str_radix(row.split_whitespace().nth(12)?, 16).ok();
+    match statistics.lines().filter_map(overflows).sum::<u64>() {
+        0 => Check::new("neighbours", "the kernel's table has always had room", None::<&str>),
+        times => Check::new(
+            "neighbours",
+            format!("the kernel's table was full {times} times, so datagrams were lost"),
+            Some(
+                "raise the sysctl net.ipv4.neigh.default.gc_thresh3, and the same for ipv6, above the number of hosts in the subnet",
+            ),
+        ),
+    }
 }
 
 /// Sends a batch of three datagrams to itself, and sees how they leave and arrive.
@@ -85,8 +104,9 @@ fn uring_advice(error: &io::Error) -> &'static str {
             "allow it in the container's seccomp profile, and set the sysctl kernel.io_uring_disabled to 0"
         }
         Some(libc::ENOMEM) => {
-            "raise RLIMIT_MEMLOCK (ulimit -l), which all of a user's processes share"
+            "raise RLIMIT_MEMLOCK (ulimit -l), which all of a user's processes share, or the limit on memory (ulimit -v, ulimit -d)"
         }
+        Some(libc::EMFILE | libc::ENFILE) => "raise the limit on open files (ulimit -n)",
         _ => "it needs Linux 6.1 or later, built with io_uring",
     }
 }
@@ -94,4 +114,18 @@ fn uring_advice(error: &io::Error) -> &'static str {
 /// Why io_uring failed, and what to do about it.
 pub(crate) fn explain_uring(error: &io::Error) -> String {
     format!("{error}; {}", uring_advice(error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_neighbour_table_that_was_full_names_its_sysctl() {
+        let row = |fulls| format!("{}{fulls}\n", "00000001 ".repeat(12));
+        let head = format!("{}table_fulls\n", "entries ".repeat(12));
+        assert_eq!(neighbours(&(head.clone() + &row("00000000"))).advice, None);
+        let check = neighbours(&(head + &row("0000000a") + &row("00000001")));
+        assert!(check.finding.contains("11 times") && check.advice.unwrap().contains("gc_thresh3"));
+    }
 }
