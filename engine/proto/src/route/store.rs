@@ -12,7 +12,7 @@ use crate::{
     limits::route::{OFFLINE_AGE_MAX, TABLE_OVERFILL},
 };
 
-/// How many entries past a moved start are searched for the node that moved. All but the last are
+/// How many owners past a moved start are searched for the node that moved. All but the last are
 /// nodes whose leave is still on its way.
 const MOVE_SEARCH: usize = 16;
 
@@ -209,8 +209,8 @@ impl Store {
             Event::Gone { id, .. } => Some(id),
             Event::Online(ref entry) => entry.is_sound().then_some(entry.peer.id),
             Event::Moved { tag, start, .. } => {
-                let mut after = self.round_from(0, start.0).take(MOVE_SEARCH);
-                after.find(|(_, entry)| entry.tag() == tag).map(|(id, _)| id)
+                let mut after = self.owners_from(0, start.0).take(MOVE_SEARCH);
+                after.find(|entry| entry.tag() == tag).map(|entry| entry.peer.id)
             }
         }
     }

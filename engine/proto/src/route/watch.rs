@@ -38,7 +38,8 @@ pub(super) struct Watch {
     /// Who was asked in the last round, and when.
     ward: Option<Peer>,
     asked_at: Time,
-    rounds: usize,
+    /// The router whose turn it was.
+    swept: Option<Id>,
     /// The suspects of the last silence, unless the ward has answered since.
     width: usize,
     inquiry: Inquiry,
@@ -51,33 +52,26 @@ pub(super) struct Watch {
 impl Watch {
     /// When the next round is due. A new ward is asked early, since its last watcher has stopped.
     pub fn due(&self, store: &Store, me: &Entry, interval: Duration) -> Time {
-        match ward(store, me, 0, me.peer.id).map(|ward| ward.peer) {
+        match ward(store, me).map(|ward| ward.peer) {
             _ if store.rings().all(|ring| store.routers(ring) == 0) => Time::NEVER,
             ward if ward != self.ward => self.asked_at + (interval / 5).max(RESEND_INTERVAL),
             _ => self.asked_at + interval,
         }
     }
 
-    /// Begins a round, and returns whom to ask in which ring. Past one table the rotated rings take
-    /// turns, and so does a random router, whom regions of unlike widths may have left unwatched.
-    pub fn round(
-        &mut self,
-        now: Time,
-        store: &Store,
-        me: &Entry,
-        position: impl Fn(u8) -> Id,
-        rng: &mut fastrand::Rng,
-    ) -> Vec<(u8, Arc<Entry>)> {
-        let first = ward(store, me, 0, me.peer.id);
-        (self.ward, self.asked_at) = (first.map(|ward| ward.peer), now);
-        self.rounds += 1;
-        let ring = (self.rounds % store.rings().len()) as u8;
-        let second = (store.bits() > 0).then(|| {
-            let at = if ring == 0 { store.scope(0).region.at(rng.u64(..)) } else { position(ring) };
-            ward(store, me, ring, at).filter(|&ward| !ward.is_owner() && Some(ward) != first)
-        });
-        let wards = [(0, first), (ring, second.flatten())];
-        wards.into_iter().filter_map(|(ring, ward)| Some((ring, ward?.clone()))).collect()
+    /// Begins a round, and returns whom to ask. Past one table each router in the table also has
+    /// its turn, since the rotated rings and the wider regions hear nothing from its watcher.
+    pub fn round(&mut self, now: Time, store: &Store, me: &Entry) -> Vec<Arc<Entry>> {
+        let ward = ward(store, me);
+        (self.ward, self.asked_at) = (ward.map(|ward| ward.peer), now);
+        let routers = store
+            .entries()
+            .take_while(|_| store.bits() > 0)
+            .filter(|entry| !entry.is_owner() && entry.peer != me.peer);
+        let past = self.swept.unwrap_or(me.peer.id) + Id::ONE;
+        let next = routers.min_by_key(|router| router.peer.id - past);
+        self.swept = next.map(|router| router.peer.id);
+        ward.into_iter().chain(next.filter(|&next| Some(next) != ward)).cloned().collect()
     }
 
     pub fn note_answer(&mut self) {
@@ -168,8 +162,8 @@ fn is_watched_by(entry: &Entry, me: &Entry) -> bool {
     entry.peer.id != me.peer.id && !(entry.is_owner() && me.is_owner())
 }
 
-/// The entry before `position`, if it is for `me` to watch.
-fn ward<'a>(store: &'a Store, me: &Entry, ring: u8, position: Id) -> Option<&'a Arc<Entry>> {
-    let before = (store.routers(ring) > 0).then(|| store.round_from(ring, position).next_back());
+/// The entry before `me`, if it is for `me` to watch.
+fn ward<'a>(store: &'a Store, me: &Entry) -> Option<&'a Arc<Entry>> {
+    let before = (store.routers(0) > 0).then(|| store.round_from(0, me.peer.id).next_back());
     before.flatten().map(|(_, entry)| entry).filter(|entry| is_watched_by(entry, me))
 }

@@ -112,6 +112,16 @@ fn a_change_of_role_is_as_fast_as_a_leave_and_is_no_leave() {
 }
 
 #[test]
+fn a_move_finds_its_owner_behind_any_number_of_routers() {
+    let mut net = tier(TableConfig::default(), 6, 2, 150);
+    let joiner = net.join();
+    net.converge(millis(150));
+    net.run(seconds(60));
+    net.leave(joiner);
+    net.converge(millis(150));
+}
+
+#[test]
 fn routers_outlive_the_last_owner_and_one_can_take_its_place() {
     for routers in [1, 10] {
         let mut net = tier(TableConfig::default(), 4, 3, routers);
@@ -178,7 +188,9 @@ fn every_table_learns_a_condition_without_an_event() {
 #[test]
 fn past_one_table_a_router_routes_every_key() {
     let small = TableConfig { block_bits: 2, region_size: 8, ..TableConfig::default() };
-    for (seed, owners, routers) in [(1, 100, 40), (2, 3, 100), (3, 30, 100)] {
+    for (seed, owners, routers) in
+        [(1, 100, 40), (2, 3, 100), (3, 30, 100), (1003, 30, 100), (2002, 3, 100), (2003, 30, 100)]
+    {
         let mut net = tier(small.clone(), seed, owners, routers);
         assert!(net.mean_hops(2000) < 3.0);
         net.route(1, None);

@@ -384,13 +384,8 @@ impl Tables {
         }
         let (now, interval) = (self.now, self.watch_interval());
         if now >= self.watch.due(&self.store, &me, interval) {
-            let position = |ring| self.config.position(ring, me.peer.id);
-            for (ring, ward) in self.watch.round(now, &self.store, &me, position, &mut self.rng) {
-                self.request(
-                    ward.peer,
-                    Request::Watch(ward.tag().to_le_bytes()),
-                    Purpose::Watch { ring },
-                );
+            for ward in self.watch.round(now, &self.store, &me) {
+                self.request(ward.peer, Request::Watch(ward.tag().to_le_bytes()), Purpose::Watch);
             }
             if self.is_unwatched() || (self.am_router() && self.owner_count() == 0) {
                 self.seek_others(&me);
@@ -430,12 +425,16 @@ impl Tables {
         }
     }
 
-    fn conclude_watch(&mut self, ring: u8, ward: Peer, reply: Option<Reply>) {
+    fn conclude_watch(&mut self, ward: Peer, reply: Option<Reply>) {
         let Some(me) = self.member() else { return };
         match reply {
             Some(Reply::Accepted) => self.watch.note_answer(),
             Some(_) => self.conclude_probe(ward, Silence::Announce, reply),
             None => {
+                let mut rings = self.store.rings();
+                let Some(ring) = rings.find(|&ring| self.store.ring_covers(ring, ward.id)) else {
+                    return;
+                };
                 let (place, is_frugal) =
                     ((ring, self.config.position(ring, ward.id)), !self.has_budget(WATCH_RESERVE));
                 let witnesses =

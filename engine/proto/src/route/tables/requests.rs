@@ -17,7 +17,7 @@ pub(super) enum Purpose {
     Span { wave: Wave, span: Range, failures: usize },
     Copy { ring: u8 },
     Lookup(Lookup),
-    Watch { ring: u8 },
+    Watch,
     Witness,
 }
 
@@ -131,7 +131,7 @@ impl Tables {
             (Purpose::Probe(silence), reply) => self.conclude_probe(to, silence, reply),
             (Purpose::Copy { ring }, reply) => self.continue_copy(ring, to, reply),
             (Purpose::Lookup(lookup), reply) => self.continue_lookup(lookup, to, reply),
-            (Purpose::Watch { ring }, reply) => self.conclude_watch(ring, to, reply),
+            (Purpose::Watch, reply) => self.conclude_watch(to, reply),
             (Purpose::Witness, Some(Reply::State(Event::Online(entry)))) => {
                 self.watch.hear_witness(to, Some(&entry))
             }
