@@ -12,8 +12,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{
-    completions, demo, doctor, keygen, load, members, owner, recover, run, send, simulate, status,
-    watch,
+    completions, demo, doctor, init, keygen, load, members, owner, recover, run, send, simulate,
+    status, watch,
 };
 use settings::{AdminTarget, BadSetting};
 
@@ -37,6 +37,8 @@ enum Command {
     Keygen,
     /// Run a node
     Run(Box<run::Args>),
+    /// Found a cluster, once, on a running node that waits for one
+    Init(init::Args),
     /// Send a request to the owner of a key, and print the reply
     Send(send::Args),
     /// Show a node's ranges, epochs and arbiters
@@ -88,6 +90,7 @@ fn execute() -> Result<()> {
         Command::Demo(args) => demo::run(&args, json),
         Command::Keygen => keygen::run(json),
         Command::Run(args) => run::run(&args, &matches, json),
+        Command::Init(args) => init::run(&args, json),
         Command::Send(args) => send::run(&args, json),
         Command::Status(args) => status::run(&args, json),
         Command::Members(target) => members::run(target.admin(), json),

@@ -46,6 +46,12 @@ pub enum Error {
     /// The node did not come to serve its keys in the time allowed.
     #[error("not ready in time: {0}")]
     NotReady(Unready),
+    /// No cluster was founded, since these `join` peers did not answer and may have one.
+    #[error("no cluster was founded: no answer from {}, where one may exist", .0.join(", "))]
+    SilentPeers(Vec<String>),
+    /// No cluster was founded, for another reason.
+    #[error("no cluster was founded: {0}")]
+    Init(String),
     /// A recovery did not end.
     #[error("recovery failed: {0}")]
     Recovery(String),

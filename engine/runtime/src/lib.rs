@@ -39,7 +39,7 @@
 //! | do so from another process | [`Builder::client`], [`Client`] |
 //! | follow ranges and members | [`Node::events`], [`Event`] |
 //! | look inside | [`Node::status`], [`Node::members`], [`Node::owner`], [`Node::metrics`] |
-//! | operate | [`Node::leave`], [`Node::reload_keys`], [`Node::recover`], [`check_host`] |
+//! | operate | [`Node::init`], [`Node::leave`], [`Node::reload_keys`], [`Node::recover`], [`check_host`] |
 //!
 //! The crate runs on Linux. It needs no async runtime, installs no signal handler, and logs
 //! through [`tracing`].
@@ -55,12 +55,14 @@ mod doctor;
 mod error;
 mod events;
 mod handler;
+mod init;
 mod io;
 mod keys;
 mod limits;
 mod mailbox;
 mod node;
 mod options;
+mod orders;
 mod recovery;
 mod report;
 mod resolver;
@@ -78,6 +80,7 @@ pub use doctor::{Check, check_host};
 pub use error::Error;
 pub use events::{EventError, Events};
 pub use handler::{Handler, Message, Responder};
+pub use init::{InitOptions, init};
 pub use keys::{generate_key, read_keys};
 pub use node::Node;
 pub use options::{Gateway, Io, Pinning};
@@ -87,7 +90,7 @@ pub use ringway_proto::{
     ClusterId, DropReason, Epoch, Id, Member, Name, Peer, Range,
     drop::DropCounts,
     limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX},
-    node::{Consistency, Event, Fatal, Occupancy, Unready},
+    node::{Consistency, Event, Fatal, Init, Occupancy, Rival, Unready},
     wire::{Keyring, client::Failure},
 };
 pub use settings::default_data_dir;

@@ -12,9 +12,10 @@ use crossbeam::channel::{self, Receiver};
 use ringway_proto::Time;
 
 use crate::{
-    Addresses, Builder, Client, Error, Events, Id, Io, Keyring, Member, Metrics, Name, Pending,
-    Reply, RequestError, Status,
+    Addresses, Builder, Client, Error, Events, Id, Init, InitOptions, Io, Keyring, Member, Metrics,
+    Name, Pending, Reply, RequestError, Status,
     control::Handle,
+    init,
     io::clock,
     limits::{REPORT_PATIENCE, STALL_TIME_MAX},
     mailbox::{Report, Shared},
@@ -152,6 +153,7 @@ impl Node {
             arbiter: status.arbiter,
             arbiters: status.arbiters,
             failures_tolerated: status.failures_tolerated,
+            rivals: status.rivals,
         })
     }
 
@@ -228,6 +230,15 @@ impl Node {
         let path = self.identity.key_file.as_ref();
         let path = path.ok_or_else(|| Error::setting("key-file", "the node was given none"))?;
         self.set_keys(read_keys(path)?)
+    }
+
+    /// Founds a cluster on a node that waits for one, and blocks for the two seconds that this
+    /// takes. On a node that has a cluster it does nothing, so it may be repeated.
+    ///
+    /// It fails with [`Error::Init`] if a `join` peer has a cluster, and with
+    /// [`Error::SilentPeers`] if one does not answer.
+    pub fn init(&self, options: InitOptions) -> Result<Init, Error> {
+        init::run(&self.control, options)
     }
 
     /// Makes this node the only arbiter, after most arbiters are lost for good, and blocks until

@@ -3,7 +3,8 @@
 use std::{net::SocketAddr, time::Duration};
 
 use crate::{
-    ClusterId, Consistency, DropCounts, Epoch, Id, Io, Member, Name, Occupancy, Range, Unready,
+    ClusterId, Consistency, DropCounts, Epoch, Id, Io, Member, Name, Occupancy, Range, Rival,
+    Unready,
 };
 
 /// Where a node listens, with every port 0 replaced by the port that it got.
@@ -54,6 +55,9 @@ pub struct Status {
     pub arbiters: Vec<SocketAddr>,
     /// How many more arbiters may fail before leases stop.
     pub failures_tolerated: usize,
+    /// The nodes that it has met lately of other clusters with the same name and key. Those serve
+    /// the same keys as this node's cluster.
+    pub rivals: Vec<Rival>,
 }
 
 /// Datagrams and their UDP payload bytes.

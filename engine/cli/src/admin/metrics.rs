@@ -2,7 +2,10 @@
 //!
 //! Label values are numbers, constants and checked names, so none needs escaping.
 
-use std::fmt::{Display, Write};
+use std::{
+    collections::HashSet,
+    fmt::{Display, Write},
+};
 
 use ringway::{Metrics, Occupancy, ShardMetrics, Status, Traffic};
 
@@ -62,6 +65,8 @@ impl Page {
             "Arbiters that may fail before leases stop",
             status.failures_tolerated,
         );
+        let rivals: HashSet<_> = status.rivals.iter().map(|rival| rival.cluster).collect();
+        self.single("rival_clusters", "Other clusters of the same name met lately", rivals.len());
         self.single("log_lines_dropped_total", "Log lines lost to a slow reader", logs::dropped());
     }
 

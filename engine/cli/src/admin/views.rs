@@ -1,9 +1,9 @@
 //! The JSON of the admin port. IDs are 40 hex digits, and epochs are decimal strings because they
 //! do not fit a double.
 
-use std::{net::SocketAddr, time::SystemTime};
+use std::{fmt, net::SocketAddr, time::SystemTime};
 
-use ringway::{Addresses, Consistency, Epoch, Event, Member, Range, Status};
+use ringway::{Addresses, Consistency, Epoch, Event, Member, Range, Rival, Status};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -23,6 +23,7 @@ pub struct StatusView {
     pub cluster: String,
     pub cluster_id: Option<String>,
     pub consistency: Option<Consistency>,
+    pub rivals: Vec<RivalView>,
     pub address: SocketAddr,
     pub client: Option<SocketAddr>,
     pub gateways: Vec<SocketAddr>,
@@ -47,11 +48,30 @@ impl StatusView {
             cluster: status.cluster_name.to_string(),
             cluster_id: status.cluster.map(|(id, _)| id.to_string()),
             consistency: status.cluster.map(|(_, consistency)| consistency),
+            rivals: status.rivals.iter().map(RivalView::from).collect(),
             address: status.address,
             client: addresses.client,
             gateways: addresses.gateways.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
         }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RivalView {
+    pub address: SocketAddr,
+    pub cluster_id: String,
+}
+
+impl From<&Rival> for RivalView {
+    fn from(rival: &Rival) -> RivalView {
+        RivalView { address: rival.address, cluster_id: rival.cluster.to_string() }
+    }
+}
+
+impl fmt::Display for RivalView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cluster {} at {}", self.cluster_id, self.address)
     }
 }
 

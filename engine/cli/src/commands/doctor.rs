@@ -42,6 +42,8 @@ const CURES: [(DropReason, &str); 7] = [
     (DropReason::NoForwardTarget, "give every node --forward-to"),
 ];
 
+const RIVAL_CURE: &str = "choose one cluster; stop the nodes of the other, empty their data directories, and start them with --join";
+
 pub fn run(admin: Admin, json: bool) -> Result<()> {
     let mut checks = ringway::check_host();
     let status = admin.status();
@@ -57,8 +59,10 @@ pub fn run(admin: Admin, json: bool) -> Result<()> {
     } else {
         print(&checks)?;
     }
-    // What the host lacks only costs speed; a node that does not serve is a failure.
-    ensure!(status.ok().is_none_or(|status| status.ready), "the node is not ready");
+    // What the host lacks only costs speed; keys with no owner or with two are a failure.
+    let Ok(status) = status else { return Ok(()) };
+    ensure!(status.ready, "the node is not ready");
+    ensure!(status.rivals.is_empty(), "a second cluster serves the same keys");
     Ok(())
 }
 
@@ -82,6 +86,12 @@ fn check_node(admin: Admin, status: &StatusView) -> Result<Vec<Check>> {
             Check { name: "node", finding: reason.clone(), advice: Some(cure(reason).into()) }
         }
     }];
+
+    checks.extend(status.rivals.iter().map(|rival| Check {
+        name: "rival",
+        finding: format!("{rival} was founded apart from this one, and serves the same keys"),
+        advice: Some(RIVAL_CURE.into()),
+    }));
 
     if !members.is_empty() {
         checks.push(check_peers(status, &members));
@@ -133,7 +143,15 @@ pub fn cure(reason: &str) -> &'static str {
     let cures = [
         (
             Unready::Joining,
-            "check --join, that all nodes have the same key file and --cluster, and that UDP passes on the --listen port and the next",
+            "for a new cluster run `ringway init` once; else check --join, that all nodes have the same key file and --cluster, and that UDP passes on the --listen port and the next",
+        ),
+        (
+            Unready::SilentPeers,
+            "start every node that --join names; `ringway init` lists the silent ones, and can found a cluster without them",
+        ),
+        (
+            Unready::GivingWay,
+            "start the other nodes of the old cluster, so that it has a ring to join",
         ),
         (
             Unready::NoQuorum,

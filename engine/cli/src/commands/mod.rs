@@ -3,6 +3,7 @@
 pub mod completions;
 pub mod demo;
 pub mod doctor;
+pub mod init;
 pub mod keygen;
 pub mod load;
 pub mod members;

@@ -8,6 +8,7 @@ mod deploy;
 mod docs;
 mod failover;
 mod figures;
+mod founding;
 mod garbage;
 mod gateways;
 mod growth;

@@ -7,7 +7,7 @@ use super::{
     panel::Watched, weaken::weakened,
 };
 use crate::{
-    Contact, Time,
+    Contact, Epoch, Time,
     limits::lease::{HINTS_MAX, HOLD, OUTBOX_MAX},
 };
 
@@ -89,6 +89,7 @@ impl Fence {
                 self.answer_claim(now, from, sender, theirs, claim);
             }
             _ if order.is_ne() => {}
+            Body::Lift(floor) => self.lift(now, floor),
             Body::Claim(claim) if self.is_arbiter() => {
                 self.answer_claim(now, from, sender, theirs, claim);
             }
@@ -113,6 +114,10 @@ impl Fence {
         if !roster.admits(claim.top) {
             return;
         }
+        if claim.floor < self.holder.tenures().floor() {
+            self.send(from, Body::Lift(self.holder.tenures().floor()));
+        }
+        self.lift(now, claim.floor);
         // A silent seat still takes note of who is there.
         let silent = now < self.silent_until;
         if silent {
@@ -132,6 +137,21 @@ impl Fence {
                 rivals: verdict.rivals,
             };
             self.send_under(roster, from, Body::Grant(grant));
+        }
+    }
+
+    /// Takes a floor for all epochs. A seat tells its claimants at once, and again whenever a claim
+    /// shows a lower one.
+    pub(super) fn lift(&mut self, now: Time, floor: Epoch) {
+        let is_possible = self.roster_number().admits(Epoch(floor.0.saturating_add(1)));
+        if is_possible && self.holder.lift(now, floor) {
+            let claimants = self.holds.claimants(now).map(|claimant| Contact {
+                address: claimant.seat.address,
+                session: Some(claimant.incarnation.session()),
+            });
+            for to in claimants.collect::<Vec<_>>() {
+                self.send(to, Body::Lift(floor));
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use super::{
     weaken::weakened,
 };
 use crate::{
-    Incarnation, Time,
+    Epoch, Incarnation, Time,
     limits::lease::{
         FLIGHTS_MAX, HEARD_LATELY, LEASE, RENEW, RETRY, RETRY_FIRST, SPANS_MAX, TIE_BREAK_MILLIS,
     },
@@ -93,6 +93,16 @@ impl Holder {
         self.announce(now);
     }
 
+    /// Moves every key to an epoch above `floor`. Returns whether that is news.
+    pub fn lift(&mut self, now: Time, floor: Epoch) -> bool {
+        let is_news = floor > self.tenures.floor();
+        if is_news {
+            self.tenures.lift(floor);
+            self.announce(now);
+        }
+        is_news
+    }
+
     /// Claims at once, because the seats must hear of a change.
     pub fn announce(&mut self, now: Time) {
         self.current_seq = self.seq + 1;
@@ -163,7 +173,8 @@ impl Holder {
         let (seq, keys, top) = (self.seq, self.wanted.clone(), self.tenures.top());
         self.flights.push_back(Flight { seq, sent: now, keys: keys.clone(), answers: Vec::new() });
         let eligible = eligible && !self.deaf;
-        Some(Claim { incarnation: self.incarnation, seq, keys, top, eligible, leaving })
+        let floor = self.tenures.floor();
+        Some(Claim { incarnation: self.incarnation, seq, keys, top, floor, eligible, leaving })
     }
 
     /// Takes a grant from the seat at place `seat` in a roster of `seats` (N2).

@@ -39,6 +39,8 @@ pub enum Body {
     Accepted(Ballot),
     /// The sender has promised this higher ballot.
     Outbid(Ballot),
+    /// Every key must move to an epoch above this.
+    Lift(Epoch),
     /// A recovery asks who is there.
     RollCall,
     /// Answers a roll call. The sender has stored the roster that the message names.
@@ -59,6 +61,8 @@ pub struct Claim {
     pub keys: Keys,
     /// The highest epoch that it has picked.
     pub top: Epoch,
+    /// It has heard that all epochs must be above this.
+    pub floor: Epoch,
     /// It could take a seat now.
     pub eligible: bool,
     /// It is about to exit.

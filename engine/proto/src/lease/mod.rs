@@ -156,6 +156,20 @@ impl Fence {
         self.settle(now);
     }
 
+    /// Has every key of the cluster move to an epoch above `floor`. The seats pass that on.
+    pub fn lift_epochs(&mut self, now: Time, floor: Epoch) {
+        if floor > self.holder.tenures().floor() {
+            self.advance(now);
+            self.lift(now, floor);
+            self.settle(now);
+        }
+    }
+
+    /// The highest epoch that this node may have recorded as a seat.
+    pub fn high(&self) -> Epoch {
+        self.ledger.high()
+    }
+
     /// Starts handing over the node's seat, if it has one. The intent is left as it is.
     pub fn set_leaving(&mut self, now: Time) {
         if self.leaving_since.is_none() {

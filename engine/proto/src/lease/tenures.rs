@@ -35,6 +35,8 @@ pub(super) struct Tenures {
     /// Ascending and disjoint.
     pieces: Vec<(Span, Tenure)>,
     top: Epoch,
+    /// Every epoch picked is above this.
+    floor: Epoch,
     served: Vec<Served>,
     changes: u64,
 }
@@ -92,6 +94,19 @@ impl Tenures {
         if epochs.len() - usize::from(split_at_zero) > EPOCHS_MAX {
             self.pieces.iter_mut().for_each(|piece| piece.1.picked = self.top);
         }
+    }
+
+    /// Picks an epoch above `floor` for the keys that have none. As in a merge, nothing pauses.
+    pub fn lift(&mut self, floor: Epoch) {
+        self.floor = floor;
+        self.top = Epoch(self.top.max(floor).0.saturating_add(1));
+        for (_, tenure) in self.pieces.iter_mut().filter(|piece| piece.1.picked <= floor) {
+            tenure.picked = self.top;
+        }
+    }
+
+    pub fn floor(&self) -> Epoch {
+        self.floor
     }
 
     /// Ends the tenure of every key outside `keys` (N5).

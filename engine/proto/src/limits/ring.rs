@@ -14,6 +14,8 @@ pub const LEAVES_MAX: usize = 2 * LEAVES_PER_SIDE;
 pub const SPARES_MAX: usize = 64;
 /// Crashed nodes that are still probed, in case they were only cut off.
 pub const LOST_MAX: usize = 32;
+/// Nodes of other clusters that are shown. One is enough to raise the alarm.
+pub const RIVALS_MAX: usize = 32;
 /// Departures remembered. Forgetting one early costs a few probes.
 pub const DEPARTED_MAX: usize = 256;
 /// Requests awaiting an answer: enough to tell a whole leaf set of as many departures.
@@ -73,6 +75,16 @@ pub const LOST_TTL_LEASED: Duration = Duration::from_mins(10);
 pub const JOIN_ROUND_MAX: Duration = ms(400);
 /// How long `--init` listens for its old cluster before it founds a new one.
 pub const INIT_LISTEN: Duration = ms(1500);
+/// Between two questions to each named peer, while a node would found a cluster.
+pub const CENSUS_INTERVAL: Duration = ms(250);
+/// How long such a peer's answer counts.
+pub const CENSUS_ANSWER_LIFE: Duration = ms(2000);
+/// How long an order to found a cluster waits for a silent peer, or to be taken into a cluster.
+pub const INIT_PATIENCE: Duration = ms(2000);
+/// How long such an order stands in all.
+pub const INIT_TIME_MAX: Duration = ms(10_000);
+/// How long a node of another cluster is shown after it was last met. It spans two lost probes.
+pub const RIVAL_TTL: Duration = MERGE_PROBE_MAX.saturating_mul(3);
 /// Between two calls for an absent founder, so that several fall within [`INIT_LISTEN`].
 pub const SEEK_INTERVAL: Duration = ms(500);
 /// How long a restarted node looks for a ring before it may start one.

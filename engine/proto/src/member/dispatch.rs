@@ -34,6 +34,7 @@ impl Ring {
         match (&self.charter, message.cluster) {
             (Some(charter), Some(theirs)) if charter.id != theirs => {
                 self.events.push_back(RingEvent::Stranger(message.from.address, theirs));
+                self.keep_probing(now, message.from.address);
                 if !matches!(message.body, Body::WrongCluster) {
                     self.send(now, message.from, Body::WrongCluster);
                 }

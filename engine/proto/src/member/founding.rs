@@ -1,5 +1,7 @@
 //! Starting a ring where there is none: under `--init`, or after every node has stopped.
 
+use std::net::SocketAddr;
+
 use super::{Charter, Phase, Ring, RingEvent, leaves::within};
 use crate::{
     ClusterId, Id, Range, Time,
@@ -8,6 +10,39 @@ use crate::{
 };
 
 impl Ring {
+    /// The kind of cluster to found if the node has none and, listening from now, finds none.
+    pub fn set_init(&mut self, now: Time, init: Option<Consistency>) {
+        if std::mem::replace(&mut self.init, init) != init
+            && let Phase::Joining(join) = &mut self.phase
+        {
+            join.quiet_since = now;
+        }
+    }
+
+    /// Whether a node of some cluster has answered or called this one, which is not in it yet.
+    pub fn is_called(&self) -> bool {
+        matches!(&self.phase, Phase::Joining(join) if join.cluster_exists)
+    }
+
+    /// Forgets past calls: the cluster that made them may be gone.
+    pub fn listen_afresh(&mut self, now: Time) {
+        if let (None, Phase::Joining(join)) = (&self.charter, &mut self.phase) {
+            (join.cluster_exists, join.quiet_since) = (false, now);
+        }
+    }
+
+    /// A node that is outside the ring becomes one that has never had a cluster, and looks for that
+    /// of `caller`.
+    pub fn forget_cluster(&mut self, now: Time, caller: SocketAddr) {
+        debug_assert!(self.intent.is_none());
+        (self.charter, self.init, self.wish, self.has_id) = (None, None, None, false);
+        self.standing = Default::default();
+        self.changes += 1;
+        self.start_joining(now);
+        self.add_contact(caller);
+        self.advance(now);
+    }
+
     pub(super) fn should_start_ring(&mut self, now: Time) -> bool {
         let has_quorum = self.standing.has_quorum;
         let knows_nobody = self.seeds.is_empty() && self.contacts.is_empty();

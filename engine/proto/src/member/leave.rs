@@ -78,10 +78,15 @@ impl Ring {
         } else {
             return deadline;
         };
+        self.withdraw(reason);
+        Time::NEVER
+    }
+
+    /// Gives the range up, and then looks for a ring again.
+    pub fn withdraw(&mut self, reason: Unready) {
         if self.withdrawal.replace(reason).is_none() {
             self.changes += 1;
         }
-        Time::NEVER
     }
 
     /// No handler runs any more, and the lease is released: tell the leaf set.

@@ -57,6 +57,13 @@ impl Ring {
         self.lost.push(Lead::new(now, address));
     }
 
+    /// A lost node that answers for another cluster is not given up, so that the clash stays in view.
+    pub(super) fn keep_probing(&mut self, now: Time, address: SocketAddr) {
+        for lost in self.lost.iter_mut().filter(|lost| lost.address == address) {
+            (lost.since, lost.answered) = (now, true);
+        }
+    }
+
     /// An arbiter says that the node at `address` holds keys that this one wants.
     pub fn note_other_holder(&mut self, now: Time, address: SocketAddr) {
         self.other_holder_seen = Some(now);

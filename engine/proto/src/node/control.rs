@@ -25,6 +25,11 @@ enum Control {
     Lease(ClusterId, lease::Message),
     /// Tables talk only to sessions learnt within the cluster, so these need no cluster ID.
     Table(route::Message),
+    /// Asks whether the receiver has a cluster. It names the address that it went to, since a host
+    /// may have several.
+    Census(SocketAddr),
+    /// The answer from that address.
+    CensusAnswer(SocketAddr, bool),
 }
 
 impl Node {
@@ -56,6 +61,7 @@ impl Node {
             Control::Ring(roster_number, message) => {
                 let (sender, cluster) = (message.from, message.cluster);
                 let is_routed = matches!(message.body, member::Body::Locate(_));
+                self.weigh_origin(&message)?;
                 let routes = (is_routed && !self.tables.is_whole_ring())
                     .then(|| self.routes.get(&self.tables, &self.ring));
                 let directory = TableDirectory {
@@ -88,8 +94,38 @@ impl Node {
                 self.fence.as_mut().ok_or(DropReason::Malformed)?.handle(now, from, message)
             }
             Control::Table(message) => self.tables.handle(now, from, message),
+            Control::Census(asked) => {
+                let answer = Control::CensusAnswer(asked, own_cluster.is_some());
+                self.send(now, from, &answer, Layer::Ring);
+            }
+            Control::CensusAnswer(asked, has_cluster) => {
+                self.founding.census.handle_answer(now, asked, has_cluster);
+            }
         }
         Ok(())
+    }
+
+    /// Takes what a message shows of the node's own cluster: that others know of it, or that it
+    /// should never have been founded.
+    fn weigh_origin(&mut self, message: &member::Message) -> Result<(), DropReason> {
+        let Some(own) = self.cluster().filter(|_| message.from.session != self.ring.me().session)
+        else {
+            return Ok(());
+        };
+        match (message.cluster, &message.body) {
+            (Some(theirs), _) if theirs == own => {
+                self.origin.confirm();
+                self.rivals.forget(message.from.address);
+            }
+            // The answer tells a joiner of the cluster.
+            (None, member::Body::Locate(_)) => self.origin.confirm(),
+            (Some(_), member::Body::Seek { founder }) if *founder == self.config.name => {
+                self.origin.handle_call(message.from.address);
+            }
+            _ => {}
+        }
+        // Nobody may join a cluster that is being wound up.
+        self.origin.caller().map_or(Ok(()), |_| Err(DropReason::WrongCluster))
     }
 
     fn send(&mut self, now: Time, to: Contact, control: &Control, layer: Layer) {
@@ -115,6 +151,9 @@ impl Node {
         while let Some((to, message)) = self.tables.poll_transmit() {
             self.send(now, to, &Control::Table(message), Layer::Table);
         }
+        while let Some(address) = self.founding.census.poll_question() {
+            self.send(now, address.into(), &Control::Census(address), Layer::Ring);
+        }
     }
 }
 
@@ -129,5 +168,8 @@ fn describe(from: Contact, control: &Control) -> String {
         Control::Roster(_, roster) => format!("{roster:?} from {}", from.address),
         Control::Lease(_, message) => format!("{message:?} from {}", from.address),
         Control::Table(message) => format!("{message:?} from {}", from.address),
+        Control::Census(_) | Control::CensusAnswer(..) => {
+            format!("{control:?} from {}", from.address)
+        }
     }
 }

@@ -14,6 +14,7 @@ impl Node {
             None | Some(Unready::Joining) if fence.is_some_and(Fence::is_deaf) => {
                 Some(Unready::NoQuorum)
             }
+            Some(Unready::Joining) if self.founding.awaits_peers(now) => Some(Unready::SilentPeers),
             absence => absence.or(Some(Unready::NoLease)),
         };
         let seats = fence.and_then(Fence::roster).into_iter().flat_map(|roster| &roster.seats);
@@ -27,6 +28,7 @@ impl Node {
             arbiter: fence.is_some_and(Fence::is_arbiter),
             arbiters: seats.map(|seat| seat.address).collect(),
             failures_tolerated: fence.map_or(0, |fence| fence.failures_tolerated(now)),
+            rivals: self.rivals.list(now),
         }
     }
 

@@ -7,23 +7,32 @@
 //! 3. sends whatever [`Node::poll_transmit`] returns;
 //! 4. takes [`Node::poll_event`], checks [`Node::exit`], and sleeps until [`Node::poll_timeout`].
 
+mod census;
 mod config;
 mod control;
 mod directory;
+mod founding;
 mod inspect;
+mod origin;
 mod release;
 mod report;
+mod rivals;
 mod settle;
 mod stored;
 
 use std::{collections::VecDeque, net::SocketAddr};
 
 pub use config::{Consistency, NodeConfig};
+pub use founding::{Init, InitRefusal};
 pub use report::{Event, Fatal, Layer, Occupancy, Status, Transmit, Unready};
+pub use rivals::Rival;
 
 use self::{
     directory::{RoutesCache, TableDirectory},
+    founding::Founding,
+    origin::Origin,
     release::Release,
+    rivals::Rivals,
     stored::{File, Hints, State},
 };
 use crate::{
@@ -42,6 +51,9 @@ pub struct Node {
     /// Present once the node belongs to an exclusive cluster.
     fence: Option<Fence>,
     tables: Tables,
+    founding: Founding,
+    origin: Origin,
+    rivals: Rivals,
     release: Release,
     routes: RoutesCache,
     fence_seed: u64,
@@ -66,8 +78,6 @@ pub struct Node {
 
     seek_due: Time,
     balance_due: Time,
-    /// Nodes of other clusters, and when each was reported.
-    strangers: Vec<(SocketAddr, Time)>,
     events: VecDeque<Event>,
     trace: Option<VecDeque<String>>,
     encoded: Vec<u8>,
@@ -112,7 +122,7 @@ impl Node {
                 has_id: id.is_some(),
                 name: config.name.clone(),
                 charter,
-                init: config.init,
+                init: None,
                 wish: hints.range,
                 seed: rng.u64(..),
             },
@@ -130,6 +140,9 @@ impl Node {
                 versions: config.versions,
             }),
             ring,
+            founding: Founding::new(config.init),
+            origin: Origin::new(state.as_ref().map(|state| state.past).unwrap_or_default()),
+            rivals: Rivals::default(),
             start_count: state.as_ref().map_or(1, |state| state.start_count.saturating_add(1)),
             fence: state.and_then(|state| state.fence).map(|stored| {
                 Fence::new(now, config.incarnation, config.address, Some(stored), fence_seed)
@@ -153,7 +166,6 @@ impl Node {
             unstored: false,
             seek_due: now,
             balance_due: now,
-            strangers: Vec::new(),
             events: VecDeque::new(),
             trace: None,
             encoded: Vec::new(),
@@ -211,6 +223,7 @@ impl Node {
             self.ring.poll_timeout(),
             fence,
             self.tables.poll_timeout(),
+            self.founding.poll_timeout(),
             self.release.deadline(),
             self.served_until(),
         ]
@@ -240,7 +253,29 @@ impl Node {
     /// The addresses that the `--join` names resolve to now.
     pub fn set_seeds(&mut self, now: Time, seeds: Vec<SocketAddr>) {
         self.ring.set_seeds(now, &seeds);
+        let own = self.config.address;
+        self.founding.census.set_peers(seeds.into_iter().filter(|&seed| seed != own));
         self.settle(now);
+    }
+
+    /// The `--join` names that have no address. They count as silent peers, so a driver that has
+    /// found a name's addresses calls [`Node::set_seeds`] first.
+    pub fn set_unresolved(&mut self, now: Time, names: Vec<String>) {
+        self.founding.census.set_unresolved(names);
+        self.settle(now);
+    }
+
+    /// Orders the node to found a cluster, unless it has or finds one; [`Node::init_outcome`] tells
+    /// the end. A named peer that is silent stops it too, unless it is to go on `despite_silence`.
+    pub fn init(&mut self, now: Time, consistency: Consistency, despite_silence: bool) {
+        self.founding.order(now, consistency, despite_silence);
+        self.ring.listen_afresh(now);
+        self.settle(now);
+    }
+
+    /// How the last [`Node::init`] ended, once it has.
+    pub fn init_outcome(&self) -> Option<Result<Init, InitRefusal>> {
+        self.founding.outcome()
     }
 
     /// Replaces the cluster keys.
@@ -283,6 +318,7 @@ impl Node {
         others.retain(|other| other.address != self.config.address);
         others.sort_by_key(|other| (other.address, other.session.is_none()));
         others.dedup_by_key(|other| other.address);
+        self.origin.confirm();
         match &mut self.fence {
             Some(fence) => fence.recover(now, &others, generation),
             None => self.emit(Event::RecoveryFailed(
@@ -295,6 +331,7 @@ impl Node {
     /// State to sync to disk before anything more is published or sent.
     pub fn poll_store(&mut self) -> Option<Vec<u8>> {
         let fence_changed = self.fence.as_mut().and_then(Fence::poll_store).is_some();
+        self.unstored |= self.origin.take_unstored();
         if !(std::mem::take(&mut self.unstored) || fence_changed) {
             return None;
         }
@@ -304,6 +341,7 @@ impl Node {
             id: self.ring.has_id().then_some(self.ring.me().id),
             start_count: self.start_count,
             fence: self.fence.as_ref().map(|fence| fence.state().clone()),
+            past: self.origin.past(),
         };
         Some(state.encode())
     }

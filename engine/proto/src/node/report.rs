@@ -2,7 +2,8 @@
 
 use std::net::SocketAddr;
 
-use crate::{ClusterId, Epoch, Id, Member, Name, Peer, Range, Served, node::Consistency};
+use super::{Consistency, Rival};
+use crate::{ClusterId, Epoch, Id, Member, Name, Peer, Range, Served};
 
 /// A change that applications and logs may care about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +51,14 @@ pub enum Unready {
     /// It has not reached the ring yet.
     #[error("the node has not joined a cluster yet")]
     Joining,
+    /// It has `--init`, and a named peer may have a cluster for all that it knows.
+    #[error("the node founds no cluster while a peer that it was told to join is silent")]
+    SilentPeers,
+    /// It founded a cluster on an empty disk, and its old cluster has turned out to exist.
+    #[error(
+        "the node's old cluster has called, so it drops the one that it founded and joins that"
+    )]
+    GivingWay,
     /// It is a member, and waits for a lease.
     #[error("the node is waiting for a lease")]
     NoLease,
@@ -112,6 +121,8 @@ pub struct Status {
     pub arbiters: Vec<SocketAddr>,
     /// How many more arbiters may fail before leases stop.
     pub failures_tolerated: usize,
+    /// The nodes of other clusters that it has met lately.
+    pub rivals: Vec<Rival>,
 }
 
 /// The size of one queue or table.

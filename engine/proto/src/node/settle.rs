@@ -1,14 +1,12 @@
 //! Carrying each layer's news to the others after every input.
 
-use std::net::SocketAddr;
-
-use super::{Consistency, Event, Fatal, Node, release::DRAIN_WITHOUT_LEASES};
+use super::{Consistency, Event, Fatal, Init, Node, Rival, Unready, release::DRAIN_WITHOUT_LEASES};
 use crate::{
     Epoch, Range, Served, Time,
     lease::Fence,
-    limits::ring::{EVENTS_MAX, LOST_MAX, MERGE_PROBE_MAX},
+    limits::ring::EVENTS_MAX,
     member::{RingEvent, Standing},
-    route::MemberEvent,
+    route::{MemberEvent, Tables},
 };
 
 impl Node {
@@ -19,6 +17,7 @@ impl Node {
             while let Some(event) = self.ring.poll_event() {
                 self.handle_ring_event(now, event);
             }
+            self.follow_founding(now);
             self.follow_fence(now);
             self.release_drained(now);
             if self.ring.changes() == changes {
@@ -69,6 +68,10 @@ impl Node {
                 if let Some(fence) = &mut self.fence {
                     fence.found(now);
                 }
+                if !self.founding.is_ordered() {
+                    self.origin.found_unasked();
+                }
+                self.founding.finish(Init::Founded(cluster));
                 self.emit(Event::Founded(cluster));
             }
             RingEvent::Entered { via } => {
@@ -87,7 +90,7 @@ impl Node {
                 self.tables.announce_gone(now, peer);
             }
             RingEvent::Stranger(address, cluster) => {
-                if self.is_new_stranger(now, address) {
+                if self.rivals.meet(now, Rival { address, cluster }) {
                     let own = self.cluster().map(|own| own.to_string()).unwrap_or_default();
                     let reason = format!(
                         "it belongs to cluster {cluster} and this node to {own}, which were founded apart and never merge"
@@ -99,14 +102,22 @@ impl Node {
         }
     }
 
-    fn is_new_stranger(&mut self, now: Time, address: SocketAddr) -> bool {
-        self.strangers.retain(|&(_, reported)| now - reported < MERGE_PROBE_MAX);
-        let is_new = self.strangers.len() < LOST_MAX
-            && self.strangers.iter().all(|&(known, _)| known != address);
-        if is_new {
-            self.strangers.push((address, now));
+    /// Tells the ring whether it may found a cluster, or must give up the one that it founded.
+    fn follow_founding(&mut self, now: Time) {
+        if let Some(caller) = self.origin.caller().filter(|_| !self.leaving) {
+            self.ring.withdraw(Unready::GivingWay);
+            if self.ring.intent().is_some() || self.release.claimed().is_some() {
+                return;
+            }
+            self.origin.gave_way(self.fence.take().map_or(Epoch(0), |fence| fence.high()));
+            self.ring.forget_cluster(now, caller);
+            self.tables = Tables::new(now, self.config.tables.clone(), self.fence_seed, None);
+            (self.rivals, self.stored_identity) = Default::default();
         }
-        is_new
+        match self.cluster() {
+            Some(cluster) => self.founding.finish(Init::AlreadyIn(cluster)),
+            None => self.ring.set_init(now, self.founding.permit(now, self.ring.is_called())),
+        }
     }
 
     fn join_tables(&mut self, now: Time, via: Option<crate::Peer>) {
@@ -118,6 +129,7 @@ impl Node {
 
     fn follow_fence(&mut self, now: Time) {
         let Some(fence) = &mut self.fence else { return };
+        fence.lift_epochs(now, self.origin.floor());
         let standing = Standing {
             has_quorum: fence.has_quorum(now),
             is_deaf: fence.is_deaf(),
@@ -162,6 +174,7 @@ impl Node {
             match event {
                 MemberEvent::Joined(member) => {
                     self.ring.overhear(now, member.peer, None);
+                    self.rivals.forget(member.peer.address);
                     // A table that is still being copied overstates this node's range.
                     let member =
                         self.ring.member().filter(|me| me.peer == member.peer).unwrap_or(member);

@@ -6,10 +6,10 @@
 
 use std::net::SocketAddr;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Fatal;
+use super::{Fatal, origin::Past};
 use crate::{ClusterId, Id, Name, Range, lease::FenceState, member::Charter};
 
 const FORMAT: u32 = 1;
@@ -24,6 +24,13 @@ pub struct State {
     /// Orders this node's announcements across restarts.
     pub start_count: u32,
     pub fence: Option<FenceState>,
+    /// The files of 0.1.0 end before this, and that release ignores it.
+    #[serde(deserialize_with = "default_if_absent")]
+    pub past: Past,
+}
+
+fn default_if_absent<'de, D: Deserializer<'de>>(rest: D) -> Result<Past, D::Error> {
+    Ok(Past::deserialize(rest).unwrap_or_default())
 }
 
 /// What only makes a restart quicker.

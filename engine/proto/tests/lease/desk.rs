@@ -34,7 +34,15 @@ pub fn number(version: u64) -> RosterNumber {
 
 pub fn claim(node: usize, seq: u64, keys: Keys) -> Claim {
     let incarnation = Incarnation((node as u128) << 64);
-    Claim { incarnation, seq, keys, top: Epoch(0), eligible: false, leaving: false }
+    Claim {
+        incarnation,
+        seq,
+        keys,
+        top: Epoch(0),
+        floor: Epoch(0),
+        eligible: false,
+        leaving: false,
+    }
 }
 
 /// The machine is node 0.

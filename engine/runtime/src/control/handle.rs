@@ -13,7 +13,7 @@ use ringway_proto::Time;
 use super::{Control, Parts};
 use crate::{
     Error, error::Doing, io::bell::Bell, limits::CONTROL_QUEUE_MAX, mailbox::Stop,
-    recovery::Listener, worker::Workers,
+    orders::Listener, worker::Workers,
 };
 
 /// Work for the control thread.

@@ -84,6 +84,7 @@ mod tests {
             arbiter: false,
             arbiters: Vec::new(),
             failures_tolerated: 0,
+            rivals: Vec::new(),
         };
         (0..count).map(|host| (host, status(host))).collect()
     }

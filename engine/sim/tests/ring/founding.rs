@@ -1,10 +1,12 @@
-//! `--init`, and who starts the ring after every node has stopped.
+//! Founding a cluster, and who starts the ring after every node has stopped.
+
+use std::time::Duration;
 
 use ringway_proto::{
-    ClusterId,
-    node::{Consistency, Event},
+    ClusterId, Epoch,
+    node::{Consistency, Event, Init, InitRefusal, Unready},
 };
-use ringway_sim::{HostId, Settings, World};
+use ringway_sim::{HostId, Settings, Violation, World};
 
 use crate::{Outcome, cluster, ms};
 
@@ -16,6 +18,30 @@ fn cluster_of(world: &World, host: HostId) -> Option<ClusterId> {
 
 fn refusals(world: &World, host: HostId) -> usize {
     world[host].events.iter().filter(|(_, event)| matches!(event, Event::Refused { .. })).count()
+}
+
+/// Nodes without `--init` that all name each other.
+fn waiting(seed: u64, nodes: usize) -> World {
+    let mut world = World::new(seed, Settings::default());
+    let hosts: Vec<_> = (0..nodes).map(|_| world.add_host()).collect();
+    for &host in &hosts {
+        world[host].config.init = None;
+        world.set_seeds(host, &hosts);
+        world.start(host);
+    }
+    world
+}
+
+/// `ringway init`.
+fn order(
+    world: &mut World,
+    host: HostId,
+    yes: bool,
+) -> Result<Result<Init, InitRefusal>, Violation> {
+    world.call(host, move |node, now| node.init(now, Consistency::Exclusive, yes));
+    world.run_for(ms(1))?;
+    world.run_until(ms(3000), "init ends", |world| world.node(host).init_outcome().is_some())?;
+    Ok(world.node(host).init_outcome().unwrap())
 }
 
 #[test]
@@ -36,18 +62,181 @@ fn a_wiped_founder_is_called_back_into_its_cluster() -> Outcome {
 }
 
 #[test]
-fn a_wiped_founder_that_is_cut_off_founds_a_cluster_that_never_merges() -> Outcome {
-    let mut world = cluster(2, 4, Settings::default())?;
+fn a_wiped_founder_founds_nothing_while_a_named_peer_is_silent() -> Outcome {
+    for (seed, consistency) in (0..8).zip(BOTH.into_iter().cycle()) {
+        let mut world = cluster(seed, 3, Settings { consistency, ..Settings::default() })?;
+        let old = cluster_of(&world, 0);
+        world.hosts().for_each(|host| world.kill(host));
+        world.wipe(0);
+        world.set_seeds(0, &[1, 2]);
+        world.start(0);
+        world.run_for(ms(2000 + seed * 5000))?;
+        assert_eq!(world.status(0).unready, Some(Unready::SilentPeers));
+        for host in [1, 2] {
+            world.start(host);
+            world.run_for(ms(seed * 700))?;
+        }
+        world.settle(ms(8000))?;
+        assert!(world.hosts().all(|host| cluster_of(&world, host) == old));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_name_without_an_address_counts_as_a_silent_peer() -> Outcome {
+    let mut world = World::new(1, Settings::default());
+    world.spawn();
+    world.call(0, |node, now| node.set_unresolved(now, vec!["host-b:7420".into()]));
+    world.run_for(ms(60_000))?;
+    assert_eq!(order(&mut world, 0, false)?, Err(InitRefusal::Silent(vec!["host-b:7420".into()])));
+    world.call(0, |node, now| node.set_unresolved(now, Vec::new()));
+    world.settle(ms(3000)).map(drop)
+}
+
+#[test]
+fn init_founds_once_and_only_over_peers_that_have_no_cluster() -> Outcome {
+    let mut world = waiting(1, 3);
+    world.kill(2);
+    world.run_for(ms(5000))?;
+    let silent = InitRefusal::Silent(vec![world.address(2).to_string()]);
+    assert_eq!(order(&mut world, 1, false)?, Err(silent));
+    world.run_for(ms(5000))?;
+    assert_eq!(cluster_of(&world, 1), None);
+    let outcome = order(&mut world, 1, true)?;
+    let founded = cluster_of(&world, 1).unwrap();
+    assert_eq!(outcome, Ok(Init::Founded(founded)));
+    world.start(2);
+    world.settle(ms(3000))?;
+    for host in world.hosts() {
+        assert_eq!(order(&mut world, host, true)?, Ok(Init::AlreadyIn(founded)));
+    }
+
+    // The one survivor has no ring to offer, and a yes does not override its word.
+    world.run_for(ms(10_000))?;
+    world.hosts().for_each(|host| world.kill(host));
+    world.wipe(0);
+    [0, 2].into_iter().for_each(|host| world.start(host));
+    assert_eq!(order(&mut world, 0, true)?, Err(InitRefusal::PeerHasCluster(world.address(2))));
+    Ok(())
+}
+
+#[test]
+fn init_on_every_node_at_once_founds_one_cluster() -> Outcome {
+    for seed in 0..40 {
+        let mut world = waiting(seed, 4);
+        for host in world.hosts() {
+            world.call(host, |node, now| node.init(now, Consistency::Exclusive, false));
+            let gap = world.up_to(ms(seed * 30));
+            world.run_for(gap)?;
+        }
+        world.settle(ms(8000))?;
+        let id = cluster_of(&world, 0).unwrap();
+        let count = |how| {
+            world.hosts().filter(|&host| world.node(host).init_outcome() == Some(Ok(how))).count()
+        };
+        assert_eq!((count(Init::Founded(id)), count(Init::AlreadyIn(id))), (1, 3), "seed {seed}");
+    }
+    Ok(())
+}
+
+/// A cluster of four, and its founder, which was wiped and has founded another behind a partition.
+fn founded_twice(seed: u64, consistency: Consistency) -> Result<World, Violation> {
+    let mut world = cluster(seed, 4, Settings { consistency, ..Settings::default() })?;
     world.wipe(0);
     world.partition(&[0]);
     world.start(0);
-    world.run_for(ms(4000))?;
-    world.heal();
-    world.run_for(ms(10_000))?;
-    world.settle(ms(0))?;
+    world.run_until(ms(4000), "it has founded", |world| world.is_ready(0))?;
     assert_ne!(cluster_of(&world, 0), cluster_of(&world, 1));
-    assert!(refusals(&world, 0) > 0 && (1..4).any(|host| refusals(&world, host) > 0));
+    Ok(world)
+}
+
+fn epochs(world: &World, host: HostId) -> impl Iterator<Item = Epoch> {
+    world.status(host).served.into_iter().map(|served| served.epoch)
+}
+
+#[test]
+fn a_lone_founder_gives_way_to_its_old_cluster_and_all_epochs_rise_above_its_own() -> Outcome {
+    for (seed, consistency) in (0..12).zip(BOTH.into_iter().cycle()) {
+        let mut world = founded_twice(seed, consistency)?;
+        let old = cluster_of(&world, 1);
+        // Each restart takes its epochs a million ahead of the old cluster's.
+        for _ in 0..seed % 3 {
+            world.kill(0);
+            world.start(0);
+            world.run_until(ms(8000), "it serves again", |world| world.is_ready(0))?;
+        }
+        let (highest, healed) = (epochs(&world, 0).max().unwrap(), world.now());
+        world.heal();
+        world.run_until(ms(3000), "it gives way", |world| cluster_of(world, 0) == old)?;
+        if seed >= 6 {
+            world.run_for(Duration::from_micros(seed * 100))?;
+            world.kill(0);
+            world.start(0);
+        }
+        world.settle(ms(8000))?;
+        world.run_for(ms(20))?;
+        assert_eq!(cluster_of(&world, 0), old);
+        let lost_all = |(at, event): &(Duration, Event)| {
+            *at > healed && matches!(event, Event::RangeLost { range, .. } if range.is_whole())
+        };
+        assert!(world[0].events.iter().any(lost_all));
+        for host in world.hosts() {
+            let is_leased = consistency == Consistency::Exclusive;
+            assert!(!is_leased || epochs(&world, host).all(|epoch| epoch > highest), "{seed}");
+            assert_eq!(world.status(host).rivals, []);
+        }
+        world.converge(ms(10_000), true)?;
+    }
     Ok(())
+}
+
+#[test]
+fn a_founder_that_anyone_has_joined_stays_and_both_sides_show_the_clash() -> Outcome {
+    for has_joiner_gone in [false, true] {
+        let mut world = founded_twice(2, Consistency::Exclusive)?;
+        let joiner = world.add_host();
+        world.heal();
+        world.partition(&[0, joiner]);
+        world.set_seeds(joiner, &[0]);
+        world.start(joiner);
+        world.run_until(ms(3000), "it has joined", |world| world.is_ready(joiner))?;
+        if has_joiner_gone {
+            [0, joiner].into_iter().for_each(|host| world.kill(host));
+            world.start(0);
+        }
+        world.heal();
+        world.run_for(ms(10_000))?;
+        assert_clash(&world, 0);
+        assert!(refusals(&world, 0) > 0 && (1..4).any(|host| refusals(&world, host) > 0));
+
+        [0, joiner].into_iter().for_each(|host| world.wipe(host));
+        world.run_for(ms(91_000))?;
+        assert!((1..4).all(|host| world.status(host).rivals.is_empty()));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_clash_stays_in_view_for_as_long_as_it_lasts() -> Outcome {
+    let mut world = cluster(1, 4, Settings::default())?;
+    world.hosts().for_each(|host| world.set_seeds(host, &[]));
+    world.wipe(3);
+    world.run_for(ms(5000))?;
+    world.start(3);
+    assert!(matches!(order(&mut world, 3, false)?, Ok(Init::Founded(_))));
+    world.run_for(ms(1_000_000))?;
+    assert_clash(&world, 3);
+    Ok(())
+}
+
+#[track_caller]
+fn assert_clash(world: &World, apart: HostId) {
+    let shows = |host, other| {
+        let rivals = world.status(host).rivals;
+        rivals.iter().any(|rival| Some(rival.cluster) == cluster_of(world, other))
+    };
+    assert_ne!(cluster_of(world, apart), cluster_of(world, 1));
+    assert!(shows(apart, 1) && (0..4).any(|host| shows(host, apart)));
 }
 
 #[test]
