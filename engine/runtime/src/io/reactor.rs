@@ -44,6 +44,14 @@ enum Backend {
     Mio(Mio),
 }
 
+impl Backend {
+    /// Reads that the kernel has completed, and that are yet to be taken.
+    #[inline]
+    fn completions(&self) -> usize {
+        if let Backend::Uring(uring) = self { uring.completions() } else { 0 }
+    }
+}
+
 /// The state that a batch of sends works on.
 struct Sockets {
     /// First, so that its requests end before the descriptors close.
@@ -52,6 +60,8 @@ struct Sockets {
     /// Slots to read with `recvmmsg`.
     ready: VecDeque<usize>,
     failures: Vec<(usize, Errno)>,
+    /// Whether this exchange may end in a sleep.
+    may_sleep: bool,
     salvage_space: SendSpace,
     tally: Tally,
 }
@@ -64,6 +74,8 @@ pub(crate) struct Reactor {
     reads: Reads,
     /// Ready slots that may still be read in this turn. One batch each keeps a flood in check.
     reads_left: usize,
+    /// Completed reads that go before the next such batch, so that neither means starves the other.
+    completions_first: usize,
     timer: TimerFd,
     timer_due: Time,
     /// Keeps the descriptor open while the back end polls it.
@@ -117,12 +129,14 @@ impl Reactor {
                 endpoints: Vec::new(),
                 ready: VecDeque::with_capacity(64),
                 failures: Vec::with_capacity(SEND_BATCH),
+                may_sleep: false,
                 salvage_space: SendSpace::new(),
                 tally: Tally::default(),
             },
             send_space: SendSpace::new(),
             reads: Reads::new()?,
             reads_left: 0,
+            completions_first: 0,
             timer,
             timer_due: Time::ZERO,
             _bell: bell,
@@ -175,7 +189,11 @@ impl Reactor {
             return Ok(());
         };
         match (&mut self.sockets.backend, on) {
-            (Backend::Uring(uring), true) => uring.watch(slot, endpoint.socket.as_fd()),
+            (Backend::Uring(uring), true) => {
+                // A socket is read by one means at a time, which keeps its order.
+                self.sockets.ready.retain(|&ready| ready != slot);
+                uring.watch(slot, endpoint.socket.as_fd());
+            }
             (Backend::Uring(uring), false) => uring.unwatch(slot, false),
             (Backend::Mio(mio), true) => mio.watch(slot, endpoint.socket.as_fd())?,
             (Backend::Mio(mio), false) => mio.unwatch(endpoint.socket.as_fd())?,
@@ -189,6 +207,8 @@ impl Reactor {
         if !self.sockets.ready.contains(&slot) {
             self.sockets.ready.push_back(slot);
             self.reads_left += 1;
+            // Some of those may be this socket's older datagrams.
+            self.completions_first = self.sockets.backend.completions();
         }
     }
 
@@ -197,7 +217,7 @@ impl Reactor {
     pub(crate) fn has_backlog(&self) -> bool {
         !self.sockets.ready.is_empty()
             || !self.reads.is_empty()
-            || matches!(&self.sockets.backend, Backend::Uring(uring) if uring.has_reads())
+            || self.sockets.backend.completions() > 0
     }
 
     /// Makes sure that a sleep ends by `deadline`. A timer that is set to fire sooner stays as it
@@ -219,7 +239,7 @@ impl Reactor {
         outgoing: impl IntoIterator<Item = Outgoing<'a>>,
         sleep: bool,
     ) -> io::Result<()> {
-        let sleep = sleep && !self.has_backlog();
+        self.sockets.may_sleep = sleep && !self.has_backlog();
         let (sockets, mut sends) = (&mut self.sockets, self.send_space.begin());
         for outgoing in outgoing {
             let Some(Some(endpoint)) = sockets.endpoints.get(outgoing.slot) else {
@@ -235,9 +255,9 @@ impl Reactor {
                 sockets.queue(&mut sends, part)?;
             }
         }
-        let clean = sockets.submit(&mut sends, sleep)?;
+        sockets.submit(&mut sends)?;
         if let Backend::Mio(mio) = &mut sockets.backend {
-            mio.poll(sleep && clean, &mut sockets.ready)?;
+            mio.poll(sockets.may_sleep, &mut sockets.ready)?;
         }
         self.reads_left = sockets.ready.len();
         Ok(())
@@ -247,23 +267,29 @@ impl Reactor {
     #[inline]
     pub(crate) fn take(&mut self) -> Option<Incoming<'_>> {
         let Sockets { backend, endpoints, ready, tally, .. } = &mut self.sockets;
-        // A socket is read by one means at a time, and the older reads go first.
-        let completed = match backend {
-            Backend::Uring(uring) if self.reads.is_empty() => uring.take(),
-            _ => None,
-        };
-        let incoming = completed.or_else(|| {
-            while self.reads.is_empty() && self.reads_left > 0 {
-                self.reads_left -= 1;
-                let slot = ready.pop_front()?;
-                if let Some(endpoint) = &endpoints[slot]
-                    && self.reads.fill(slot, endpoint.socket.as_fd())
-                {
-                    ready.push_back(slot);
-                }
+        if let Backend::Uring(uring) = backend {
+            let before = uring.completions();
+            uring.skip_to_data();
+            self.completions_first =
+                self.completions_first.saturating_sub(before - uring.completions());
+        }
+        while self.reads.is_empty() && self.reads_left > 0 && self.completions_first == 0 {
+            self.reads_left -= 1;
+            let Some(slot) = ready.pop_front() else { break };
+            if let Some(endpoint) = &endpoints[slot]
+                && self.reads.fill(slot, endpoint.socket.as_fd())
+            {
+                ready.push_back(slot);
+                self.completions_first = backend.completions();
             }
-            self.reads.take()
-        })?;
+        }
+        let incoming = match backend {
+            Backend::Uring(uring) if self.reads.is_empty() => {
+                self.completions_first = self.completions_first.saturating_sub(1);
+                uring.take()
+            }
+            _ => self.reads.take(),
+        }?;
         tally.received.add(incoming.count(), incoming.bytes.len());
         Some(incoming)
     }
@@ -272,7 +298,9 @@ impl Reactor {
 impl Sockets {
     fn queue<'a>(&mut self, sends: &mut Sends<'_, 'a>, outgoing: Outgoing<'a>) -> io::Result<()> {
         if sends.is_full() {
-            self.submit(sends, false)?;
+            // Submitting also collects reads and signals, and a later sleep would not see those.
+            self.may_sleep = false;
+            self.submit(sends)?;
         }
         if let Some(endpoint) = &self.endpoints[outgoing.slot] {
             self.tally.sent.add(outgoing.count(), outgoing.bytes.len());
@@ -281,13 +309,13 @@ impl Sockets {
         Ok(())
     }
 
-    /// Empties `sends`, and says whether all went at the first try.
-    fn submit(&mut self, sends: &mut Sends<'_, '_>, sleep: bool) -> io::Result<bool> {
+    /// Empties `sends`.
+    fn submit(&mut self, sends: &mut Sends<'_, '_>) -> io::Result<()> {
         match &mut self.backend {
-            Backend::Uring(uring) => uring.exchange(sends, sleep, &mut self.failures)?,
+            Backend::Uring(uring) => uring.exchange(sends, self.may_sleep, &mut self.failures)?,
             Backend::Mio(_) => Mio::send(sends, &mut self.failures),
         }
-        let clean = self.failures.is_empty();
+        self.may_sleep &= self.failures.is_empty();
         let mut salvage =
             Salvage { space: &mut self.salvage_space, tally: &mut self.tally, patient: true };
         for (index, errno) in self.failures.drain(..) {
@@ -297,6 +325,6 @@ impl Sockets {
             }
         }
         sends.clear();
-        Ok(clean)
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The io_uring back end: one system call submits a turn's sends and waits for its reads.
 
 use std::{
+    cmp::Reverse,
     collections::VecDeque,
     io, mem,
     os::fd::{AsRawFd, BorrowedFd, RawFd},
@@ -50,6 +51,8 @@ struct Watch {
     generation: u32,
     /// A read has been submitted, and its last completion not yet taken.
     armed: bool,
+    /// The value of `reads_taken` at its latest read.
+    last_read: u64,
 }
 
 pub(super) struct Uring {
@@ -66,6 +69,7 @@ pub(super) struct Uring {
     unwanted: Vec<u64>,
     /// Completed reads that are yet to be taken.
     reads: VecDeque<cqueue::Entry>,
+    reads_taken: u64,
     /// The pool and buffer that the last `Incoming` borrowed.
     lent: Option<(usize, u16)>,
     /// Multishot requests that the kernel has not ended.
@@ -105,6 +109,7 @@ impl Uring {
             unarmed_signals: Vec::new(),
             unwanted: Vec::with_capacity(16),
             reads: VecDeque::with_capacity(512),
+            reads_taken: 0,
             lent: None,
             in_flight: 0,
             orphans: 0,
@@ -134,8 +139,8 @@ impl Uring {
         }
     }
 
-    pub(super) fn has_reads(&self) -> bool {
-        !self.reads.is_empty()
+    pub(super) fn completions(&self) -> usize {
+        self.reads.len()
     }
 
     /// Submits `sends`, notes those that fail, and collects reads; with `sleep`, waits for one.
@@ -173,10 +178,10 @@ impl Uring {
             unsafe { self.push(&poll.user_data(tag(SIGNAL, 0, fd as usize))) }?;
             self.in_flight += 1;
         }
-        // Last in, first out: the socket that found its pool empty goes before the one that
-        // emptied it.
+        // The first to be armed may empty its pool, so that is the one that has waited longest.
+        self.unarmed.sort_unstable_by_key(|&slot| Reverse(self.watches[slot].last_read));
         while let Some(slot) = self.unarmed.pop() {
-            if let Watch { fd: Some(fd), generation, armed: false } = self.watches[slot] {
+            if let Watch { fd: Some(fd), generation, armed: false, .. } = self.watches[slot] {
                 let read = opcode::RecvMsgMulti::new(Fd(fd), &*self.layout, pool_of(slot) as u16);
                 // SAFETY: `drop` ends the request before the layout and the pools go.
                 unsafe { self.push(&read.build().user_data(tag(READ, generation, slot))) }?;
@@ -252,29 +257,48 @@ impl Uring {
         }
     }
 
+    /// Passes over completions that hold nothing to hand out.
+    #[inline]
+    pub(super) fn skip_to_data(&mut self) {
+        self.return_lent();
+        while let Some(completion) = self.reads.front() {
+            let (_, generation, slot) = untag(completion.user_data());
+            let has_buffer = cqueue::buffer_select(completion.flags()).is_some();
+            let current = self.watches[slot].generation == generation;
+            if has_buffer && current && completion.result() >= 0 {
+                return;
+            }
+            self.orphans += usize::from(has_buffer && !current);
+            self.pop();
+            self.return_lent();
+        }
+    }
+
     /// The next completed read.
     #[inline]
     pub(super) fn take(&mut self) -> Option<Incoming<'_>> {
-        loop {
-            self.return_lent();
-            let completion = self.reads.pop_front()?;
-            let (_, generation, slot) = untag(completion.user_data());
-            let current = self.watches[slot].generation == generation;
-            // An empty datagram, a full queue, an empty pool or a socket error ends the request,
-            // with or without data. By now the buffers that it took are back in the pool.
-            if current && !cqueue::more(completion.flags()) {
-                self.watches[slot].armed = false;
-                self.unarmed.push(slot);
-            }
-            let Some(buffer) = cqueue::buffer_select(completion.flags()) else { continue };
-            self.lent = Some((pool_of(slot), buffer));
-            if !current {
-                self.orphans += 1;
-            } else if completion.result() >= 0 {
-                // SAFETY: this completion named the buffer, which stays lent until the next call.
-                return unsafe { self.pools[pool_of(slot)].open(slot, buffer, &self.layout) };
-            }
+        self.skip_to_data();
+        let (slot, buffer) = self.pop()?;
+        self.reads_taken += 1;
+        self.watches[slot].last_read = self.reads_taken;
+        // SAFETY: this completion named the buffer, which stays lent until the next call.
+        unsafe { self.pools[pool_of(slot)].open(slot, buffer, &self.layout) }
+    }
+
+    /// Removes the first completion. Returns its slot and its buffer, if it has one, which is lent.
+    #[inline]
+    fn pop(&mut self) -> Option<(usize, u16)> {
+        let completion = self.reads.pop_front()?;
+        let (_, generation, slot) = untag(completion.user_data());
+        // An empty datagram, a full queue, an empty pool or a socket error ends the request,
+        // with or without data. By now the buffers that it took are back in the pool.
+        if self.watches[slot].generation == generation && !cqueue::more(completion.flags()) {
+            self.watches[slot].armed = false;
+            self.unarmed.push(slot);
         }
+        let buffer = cqueue::buffer_select(completion.flags())?;
+        self.lent = Some((pool_of(slot), buffer));
+        Some((slot, buffer))
     }
 
     fn cancel_all(&mut self) -> io::Result<()> {

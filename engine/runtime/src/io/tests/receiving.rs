@@ -5,7 +5,7 @@ use ringway_proto::DropReason;
 use super::*;
 use crate::{
     io::{header, uring::Uring},
-    limits::RECEIVE_BATCH,
+    limits::{RECEIVE_BATCH, SEND_BATCH},
 };
 
 on_both!(
@@ -13,7 +13,10 @@ on_both!(
     a_burst_that_empties_the_buffer_pool_arrives_in_order_and_the_loop_sleeps_again,
     joined_datagrams_are_split_by_their_size,
     a_flood_on_one_socket_does_not_starve_another,
+    floods_on_many_sockets_starve_none,
+    a_flood_does_not_starve_an_unwatched_socket,
     the_bell_ends_a_sleep,
+    what_comes_during_a_long_run_of_sends_ends_the_sleep,
     an_unwatched_socket_wakes_nobody_and_keeps_its_order,
     a_new_socket_in_an_old_slot_gets_none_of_the_old_datagrams,
     a_closed_port_at_the_other_end_does_not_stop_reading,
@@ -93,6 +96,63 @@ fn a_flood_on_one_socket_does_not_starve_another(backend: Backend) {
         }
     }
     assert_eq!(heard, 8);
+}
+
+fn floods_on_many_sockets_starve_none(backend: Backend) {
+    let mut bench = Bench::new(backend);
+    let addresses = [2, 3, 4, 5, 6, 7, 8].map(|slot| {
+        let group = PLAIN.bind(LOOPBACK).unwrap();
+        bench.reactor.add(slot, group.sockets[0].clone(), false).unwrap();
+        group.address
+    });
+    let mut last_heard = [0; 7];
+    for turn in 0..30 {
+        for address in addresses {
+            (0..RECEIVE_BATCH).for_each(|_| _ = bench.peer.send_to(b"flood", address));
+        }
+        bench.reactor.exchange([], false).unwrap();
+        while let Some(incoming) = bench.reactor.take() {
+            last_heard[incoming.slot - 2] = turn;
+        }
+        assert!(last_heard.iter().all(|last| turn - last <= addresses.len()), "{last_heard:?}");
+    }
+}
+
+fn a_flood_does_not_starve_an_unwatched_socket(backend: Backend) {
+    let mut bench = Bench::new(backend);
+    let unwatched = PLAIN.bind(LOOPBACK).unwrap();
+    bench.reactor.add(2, unwatched.sockets[0].clone(), false).unwrap();
+    bench.reactor.watch(2, false).unwrap();
+    for _ in 0..4 * RECEIVE_BATCH {
+        bench.post(b"flood");
+        bench.peer.send_to(b"flood", unwatched.address).unwrap();
+    }
+    bench.reactor.exchange([], false).unwrap();
+    bench.reactor.read_soon(2);
+    // Each turn ends with reads left over, as a shard's does under load.
+    let mut heard = [0; 3];
+    for _ in 0..RECEIVE_BATCH {
+        (0..4).for_each(|_| heard[bench.reactor.take().unwrap().slot] += 1);
+        bench.reactor.exchange([], false).unwrap();
+    }
+    assert!(heard[0] >= RECEIVE_BATCH && heard[2] >= RECEIVE_BATCH, "{heard:?}");
+}
+
+fn what_comes_during_a_long_run_of_sends_ends_the_sleep(backend: Backend) {
+    let bell = bell();
+    let mut bench = Bench::with(backend(bell.clone()), PLAIN, LOOPBACK);
+    let deadline = clock::now() + PATIENCE;
+    for rings in [true, false] {
+        assert!(bell.sleeper.may_sleep(|| false));
+        if rings {
+            bell.ring()
+        } else {
+            bench.post(b"early")
+        }
+        bench.reactor.wake_by(clock::now(), deadline).unwrap();
+        bench.reactor.exchange([bench.to_peer(b"x", 1); SEND_BATCH + 1], true).unwrap();
+        assert!(clock::now() < deadline);
+    }
 }
 
 fn the_bell_ends_a_sleep(backend: Backend) {
