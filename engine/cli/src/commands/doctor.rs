@@ -24,7 +24,7 @@ const CURES: [(DropReason, &str); 7] = [
     ),
     (
         DropReason::WrongVersion,
-        "a peer or client runs a release with another wire version, which the log names; 0.1.0 speaks version 1 and cannot share a cluster with this node: stop all nodes, upgrade them, and start all",
+        "a peer or client runs a release with another wire version; 0.1.0 speaks version 1 and cannot share a cluster with this node: stop all nodes, upgrade them, and start all",
     ),
     (
         DropReason::WrongCluster,

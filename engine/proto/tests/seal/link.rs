@@ -219,28 +219,25 @@ fn a_node_that_does_not_fit_is_reported_once_with_the_cause() {
 }
 
 #[test]
-fn a_node_of_version_1_is_named_on_both_sides_whoever_calls() {
-    for (old_calls, knows_session) in [(true, true), (true, false), (false, true), (false, false)] {
-        let (mut new, mut old) = (host(1), host_with(2, |c| c.versions = Versions::only(1)));
-        let (caller, called) = if old_calls { (&mut old, &mut new) } else { (&mut new, &mut old) };
+fn a_node_of_version_1_is_refused_by_name_whoever_calls() {
+    for (ours, theirs, knows_session) in [(1, 2, true), (1, 2, false), (2, 1, true), (2, 1, false)]
+    {
+        let [mut caller, mut called] = [ours, theirs].map(|version| match version {
+            1 => host_with(1, |config| config.versions = Versions::only(1)),
+            _ => host(2),
+        });
         caller.send(millis(0), if knows_session { called.contact } else { called.anyone() }, b"hi");
-        exchange(millis(0), caller, called);
+        exchange(millis(0), &mut caller, &mut called);
         assert!(called.received.is_empty());
         assert_eq!(called.link.drops().get(DropReason::WrongVersion), 1);
 
-        let (address, refusal) = new.link.poll_refusal().unwrap();
-        let expected = "it speaks wire version 1, and this program wire version 2";
-        assert_eq!((address, refusal.to_string()), (old.contact.address, expected.into()));
-        assert!(matches!(old.link.poll_refusal(), Some((_, Refusal::Version { .. }))));
+        let (address, refusal) = caller.link.poll_refusal().unwrap();
+        let expected =
+            format!("it speaks wire version {theirs}, and this program wire version {ours}");
+        assert_eq!((address, refusal.to_string()), (called.contact.address, expected));
+        // Only a `Hello` can be authenticated, and noise must not use up the ration of reports.
+        assert_eq!(called.link.poll_refusal().is_some(), !knows_session);
     }
-}
-
-#[test]
-fn noise_is_not_taken_for_another_release() {
-    let mut node = host(1);
-    node.take(millis(0), host(2).source, vec![0x11; 100]);
-    assert_eq!(node.link.drops().get(DropReason::WrongVersion), 1);
-    assert_eq!(node.link.poll_refusal(), None);
 }
 
 #[test]

@@ -6,13 +6,13 @@ mod refusals;
 
 use std::{borrow::Cow, collections::VecDeque, net::SocketAddr};
 
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::IntoBytes;
 
 use self::{directory::Directory, parts::Reassembly, refusals::Refusals};
 use super::{
     Endpoint, HEADER_BYTES, Keyring, OVERHEAD_BYTES, Refusal, Sealer, TAG_BYTES, Versions,
     handshake::{GREETING_BYTES, Greeting, Notice, first_byte},
-    header::{Header, kind},
+    header::kind,
 };
 use crate::{
     Contact, DropReason, Name, Session, Time,
@@ -162,11 +162,6 @@ impl Link {
         };
         if let Err(reason) = received {
             self.drops.add(reason, 1);
-            if reason == DropReason::WrongVersion
-                && let Some(refusal) = start.and_then(|start| other_release(&start, &self.sealer))
-            {
-                self.refusals.report(now, from, refusal);
-            }
             let notice = start.and_then(|s| Notice::about(&s, reason, self.sealer.versions()));
             let answer = self.sealer.take_answer().or(notice.as_ref().map(Notice::as_bytes));
             if let Some(answer) = answer.map(<[u8]>::to_vec)
@@ -313,15 +308,6 @@ impl Link {
         let own = own.map(|(name, len, bound)| Occupancy { name, len, bound });
         own.into_iter().chain(self.sealer.occupancy()).collect()
     }
-}
-
-/// Names the sender of a datagram in another version, unless it looks like noise: a node that
-/// knows a session at this address sends no `Hello`, which would name it.
-fn other_release(datagram: &[u8], sealer: &Sealer) -> Option<Refusal> {
-    let (header, _) = Header::ref_from_prefix(datagram).ok()?;
-    let theirs = Versions::only(header.version_and_kind >> 4);
-    (header.kind() == kind::CONTROL && sealer.keys().find(header.key).is_some())
-        .then(|| Refusal::Version { theirs, ours: sealer.versions() })
 }
 
 fn drop_reason(refusal: &Refusal) -> DropReason {
