@@ -54,6 +54,9 @@ pub fn snapshot(ring: &[Route], me: usize) -> Arc<Snapshot> {
         held: vec![range],
         routes: Arc::new(Routes::new(peer, ring.iter().copied(), [])),
         relays: Vec::new(),
+        finishing: Vec::new(),
+        witnesses: Vec::new(),
+        is_unattended: false,
     })
 }
 

@@ -19,6 +19,7 @@ pub mod route;
 pub mod shard;
 mod snapshot;
 mod time;
+mod vitals;
 pub mod wire;
 
 pub use drop::DropReason;
@@ -28,3 +29,4 @@ pub use point::Point;
 pub use range::Range;
 pub use snapshot::{Epoch, Relay, Served, Snapshot};
 pub use time::Time;
+pub use vitals::{Sickness, Vitals};

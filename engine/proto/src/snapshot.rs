@@ -54,6 +54,8 @@ pub struct Snapshot {
     pub keys: Keyring,
     /// What this node may handle. The ranges do not overlap.
     pub served: Vec<Served>,
+    /// Keys that are moving. No call for them may start, but those that have may end (M1).
+    pub finishing: Vec<Served>,
     /// Keys that wait here whenever they are not served: those that the node intends to own, and
     /// those that it is handing over.
     pub held: Vec<Range>,
@@ -61,6 +63,10 @@ pub struct Snapshot {
     pub routes: Arc<Routes>,
     /// Neighbours that are reached through another node.
     pub relays: Vec<Relay>,
+    /// Nodes with which to try the data port now and then.
+    pub witnesses: Vec<Peer>,
+    /// No node of the cluster has a handler, so the held keys wait for nobody.
+    pub is_unattended: bool,
 }
 
 impl Snapshot {

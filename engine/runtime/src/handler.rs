@@ -78,8 +78,8 @@ impl<'a> Message<'a> {
         }
     }
 
-    /// Puts the reply off. It may come from any thread within 5 s; a hand-over of the key waits up
-    /// to 1 s for it.
+    /// Puts the reply off. It may come from any thread within 5 s. If the key moves meanwhile, its
+    /// next owner starts no call for it until then.
     pub fn reply_later(self) -> Responder {
         *self.outcome = Outcome::Later;
         Responder {

@@ -72,11 +72,11 @@ pub(crate) const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 /// How long start-up waits for a seed's name, to choose among several addresses of the host.
 pub(crate) const ADVERTISE_PATIENCE: Duration = Duration::from_secs(1);
 
-/// How long a leaver's shards go on for what they still hold or expect.
-pub(crate) const FLUSH_TIME_MAX: Duration = Duration::from_secs(1);
+/// How long a leaver's shards go on for what they still hold or expect: as long as a call may take.
+pub(crate) const FLUSH_TIME_MAX: Duration = ringway_proto::limits::shard::REPLY_EXPECTED_FOR;
 
 /// How long a stopping node waits for a shard that is stuck in its handler.
-pub(crate) const STOP_TIME_MAX: Duration = Duration::from_secs(3);
+pub(crate) const STOP_TIME_MAX: Duration = FLUSH_TIME_MAX.saturating_add(Duration::from_secs(1));
 
 /// How long metrics wait for a busy shard before they use its last report.
 pub(crate) const REPORT_PATIENCE: Duration = Duration::from_millis(500);

@@ -11,7 +11,7 @@ use crossbeam::{
     queue::{ArrayQueue, SegQueue},
 };
 use ringway_proto::{
-    Route, Snapshot,
+    Route, Snapshot, Vitals,
     shard::{Parcel, Token},
 };
 
@@ -72,10 +72,8 @@ pub(crate) struct Mailbox {
     pub letters: ArrayQueue<Letter>,
     /// Each entry takes the place of a `Responder`, so what bounds those bounds this.
     pub answers: SegQueue<(Token, Option<Vec<u8>>)>,
-    /// The serial that the control thread waits for.
-    pub drain_wanted: Latest<u64>,
     pub report_wanted: Latest<Sender<Report>>,
-    pub drained: Latest<u64>,
+    pub vitals: Latest<Vitals>,
     pub application_up: Latest<bool>,
     /// Set once the shard takes no more letters.
     pub closed: OnceLock<()>,
@@ -88,9 +86,8 @@ impl Mailbox {
             parcels: ArrayQueue::new(Parcel::queue_capacity(shards)),
             letters: ArrayQueue::new(LOCAL_QUEUE_MAX),
             answers: SegQueue::new(),
-            drain_wanted: Latest::new(),
             report_wanted: Latest::new(),
-            drained: Latest::new(),
+            vitals: Latest::new(),
             application_up: Latest::new(),
             closed: OnceLock::new(),
         })
@@ -102,7 +99,6 @@ impl Mailbox {
         !(self.parcels.is_empty()
             && self.letters.is_empty()
             && self.answers.is_empty()
-            && self.drain_wanted.is_empty()
             && self.report_wanted.is_empty())
     }
 

@@ -225,6 +225,7 @@ impl Ports {
             gateways: settings.gateways.clone(),
             forward_to: settings.forward_to,
             linger: builder.gateway_nap,
+            secret: random(),
             sessions: sessions(settings.shards.into()),
             ..ShardConfig::default()
         };

@@ -82,6 +82,12 @@ impl Holder {
         }
     }
 
+    pub fn retire_epoch(&mut self, now: Time, spent: Epoch) {
+        if self.tenures.retire_epoch(spent) {
+            self.announce(now);
+        }
+    }
+
     /// Answers are counted by place in the roster, so claims under the old one are dropped.
     pub fn change_roster(&mut self, now: Time, first: bool) {
         self.flights.clear();
@@ -116,6 +122,7 @@ impl Holder {
             Some(Tie::Yielded { keys, .. }) => self.intent.without(keys),
             _ => self.intent.clone(),
         };
+        let wanted = wanted.coarsened(SPANS_MAX);
         if wanted == self.wanted {
             return;
         }

@@ -93,6 +93,20 @@ impl Keys {
         self.intersection(&Keys(outside))
     }
 
+    /// The smallest set of at most `spans` spans that covers this one.
+    pub fn coarsened(self, spans: usize) -> Keys {
+        let gap = |pair: &[Span]| Span { first: pair[0].last, last: pair[1].first };
+        let mut gaps: Vec<Span> = self.0.windows(2).map(gap).collect();
+        gaps.sort_by_key(|gap| gap.last - gap.first);
+        gaps.truncate(self.0.len().saturating_sub(spans.max(1)));
+        Keys::of(self.0.into_iter().chain(gaps))
+    }
+
+    /// The set as ascending ranges.
+    pub fn ranges(&self) -> impl Iterator<Item = Range> {
+        self.0.iter().map(|span| span.range())
+    }
+
     pub(super) fn of(spans: impl IntoIterator<Item = Span>) -> Keys {
         let mut spans: Vec<Span> = spans.into_iter().collect();
         spans.sort_unstable_by_key(|span| span.first);
@@ -119,6 +133,18 @@ impl From<Range> for Keys {
         } else {
             Keys::of([Span { first: Id::ZERO, last }, Span { first, last: Id::MAX }])
         }
+    }
+}
+
+impl From<Option<Range>> for Keys {
+    fn from(range: Option<Range>) -> Keys {
+        range.map(Keys::from).unwrap_or_default()
+    }
+}
+
+impl FromIterator<Id> for Keys {
+    fn from_iter<I: IntoIterator<Item = Id>>(ids: I) -> Keys {
+        Keys::of(ids.into_iter().map(|id| Span { first: id, last: id }))
     }
 }
 

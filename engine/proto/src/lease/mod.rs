@@ -33,7 +33,7 @@ use self::{
     weaken::weakened,
 };
 use crate::{
-    Contact, Epoch, Incarnation, Range, Served, Time,
+    Contact, Epoch, Incarnation, Served, Time,
     limits::lease::{
         FLIGHTS_MAX, HEARD_LATELY, HINTS_MAX, HOLD, HOLDERS_MAX, LEASE, LEAVE_MAX, LEAVE_STALL,
         OUTBOX_MAX, TENURES_MAX,
@@ -150,9 +150,16 @@ impl Fence {
 
     /// Sets the keys to lease. Others may serve the rest as soon as the next messages arrive, so
     /// no handler may be running for them, or start later.
-    pub fn set_intent(&mut self, now: Time, intent: Option<Range>) {
+    pub fn set_intent(&mut self, now: Time, intent: impl Into<Keys>) {
         self.advance(now);
-        self.holder.set_intent(now, intent.map(Keys::from).unwrap_or_default());
+        self.holder.set_intent(now, intent.into());
+        self.settle(now);
+    }
+
+    /// Moves every key whose epoch is `spent` or lower to a new one, with no break in its lease.
+    pub fn retire_epoch(&mut self, now: Time, spent: Epoch) {
+        self.advance(now);
+        self.holder.retire_epoch(now, spent);
         self.settle(now);
     }
 

@@ -109,6 +109,16 @@ impl Tenures {
         self.floor
     }
 
+    /// Picks a new epoch for all keys if any has `spent` or a lower one, and says whether it did.
+    pub fn retire_epoch(&mut self, spent: Epoch) -> bool {
+        let is_due = self.pieces.iter().any(|piece| piece.1.picked <= spent);
+        if is_due {
+            self.top = Epoch(self.top.max(spent).0.saturating_add(1));
+            self.pieces.iter_mut().for_each(|piece| piece.1.picked = self.top);
+        }
+        is_due
+    }
+
     /// Ends the tenure of every key outside `keys` (N5).
     pub fn keep(&mut self, keys: &Keys) {
         let parts = |&(span, tenure): &(Span, Tenure)| {

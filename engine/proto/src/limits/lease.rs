@@ -35,6 +35,19 @@ pub const FLIGHTS_MAX: usize = 64;
 /// Separate stretches of the ring in one claim, grant or hold. Keeps each in one datagram.
 pub const SPANS_MAX: usize = 8;
 
+/// Stretches that a node keeps claimed for calls that outlast a hand-over. Their heir's claim
+/// is split as often, perhaps from both sides.
+pub const FINISHING_SPANS_MAX: usize = 3;
+
+const _: () = assert!(2 * FINISHING_SPANS_MAX + 2 <= SPANS_MAX);
+
+/// How long a whole range waits for its last calls, before the other keys move without theirs.
+pub const MOVE_TOGETHER: Duration = Duration::from_millis(200);
+
+/// The same without leases, where nothing but this wait keeps the heir from a key whose call
+/// still runs. It ends before the messages that wait meanwhile expire.
+pub const MOVE_TOGETHER_UNLEASED: Duration = Duration::from_secs(2);
+
 /// Epochs that a node serves side by side before it moves all its keys to one. A shard scans them
 /// for every message.
 pub const EPOCHS_MAX: usize = 4;

@@ -78,8 +78,36 @@ pub const UNANSWERED_MAX: usize = 1 << 16;
 /// How long a handler may take to answer. Callers give up after as long by default.
 pub const ANSWER_TIME_MAX: Duration = Duration::from_secs(5);
 
-/// How long a hand-over waits for unanswered messages (M1).
-pub const DRAIN_TIME_MAX: Duration = Duration::from_secs(1);
+/// How long a leaver expects the replies to requests that it has forwarded.
+pub const REPLY_EXPECTED_FOR: Duration = ANSWER_TIME_MAX;
+
+/// The longest that an application is allowed to start calls on one word of its node. It binds
+/// where there are no leases, and spans two heartbeats.
+pub const PERMIT_TIME_MAX: Duration = Duration::from_millis(2500);
+
+/// A displaced application that has been silent for this long, two heartbeats, is dead. The
+/// messages that wait for its calls are still fresh then.
+pub const DISPLACED_SILENCE: Duration = Duration::from_secs(2);
+
+const _: () = assert!(DISPLACED_SILENCE.as_millis() < QUEUE_TIME_MAX.as_millis());
+
+/// A handler that answers nothing is sick once this many keys have stalled. With fewer, the
+/// fault may lie with the keys, and would follow them to their next owner.
+pub const STALLED_KEYS_MIN: usize = 5;
+
+/// Between two trials of the data port while they succeed.
+pub const REACH_INTERVAL: Duration = Duration::from_millis(1500);
+
+/// Between two trials while they fail. Often enough to get through to a flooded neighbour.
+pub const REACH_RETRY: Duration = Duration::from_millis(100);
+
+/// The data port counts as cut after trials have failed for this long. A neighbour that is silent
+/// because its own shard is stuck has given its keys up by then.
+pub const REACH_SILENCE: Duration = Duration::from_millis(6500);
+
+/// How long a `--forward-to` server refuses datagrams before it counts as down: longer than a
+/// restart, and short enough for the lines that wait meanwhile to reach the heir.
+pub const REFUSAL_TIME_MAX: Duration = Duration::from_millis(1500);
 
 /// An attached application that is silent for this long is down.
 pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -36,8 +36,8 @@ use self::{
     stored::{File, Hints, State},
 };
 use crate::{
-    ClusterId, Id, Peer, Range, Route, Served, Snapshot, Time,
-    lease::Fence,
+    ClusterId, Id, Peer, Range, Route, Served, Snapshot, Time, Vitals,
+    lease::{Fence, Keys},
     member::{Ring, RingConfig},
     route::{Spread, Tables},
     wire::{Keyring, Link, LinkConfig},
@@ -55,6 +55,8 @@ pub struct Node {
     origin: Origin,
     rivals: Rivals,
     release: Release,
+    /// What each shard last said.
+    vitals: Vec<Vitals>,
     routes: RoutesCache,
     fence_seed: u64,
     start_count: u32,
@@ -63,6 +65,8 @@ pub struct Node {
 
     /// The fence's leases, as far as the ring admits their keys.
     served: Vec<Served>,
+    /// The same for the keys whose calls may only end.
+    finishing: Vec<Served>,
     served_changes: u64,
     /// The last snapshot's serial, what it was made from, and the end of the last lease in any.
     serial: u64,
@@ -71,7 +75,7 @@ pub struct Node {
 
     // What each part was last told or last did, to tell when it needs to hear more.
     served_basis: (Option<Range>, u64),
-    fence_intent: Option<Range>,
+    fence_intent: Keys,
     tables_told: u64,
     stored_identity: Option<(SocketAddr, bool)>,
     unstored: bool,
@@ -148,6 +152,7 @@ impl Node {
                 Fence::new(now, config.incarnation, config.address, Some(stored), fence_seed)
             }),
             tables: Tables::new(now, config.tables.clone(), rng.u64(..), saved_tables),
+            vitals: vec![Vitals::default(); config.shards.into()],
             config,
             release: Release::default(),
             routes: RoutesCache::default(),
@@ -155,12 +160,13 @@ impl Node {
             leaving: false,
             exit: None,
             served: Vec::new(),
+            finishing: Vec::new(),
             served_changes: 0,
             serial: 0,
             published: None,
             published_until: Time::ZERO,
             served_basis: (None, 0),
-            fence_intent: None,
+            fence_intent: Keys::default(),
             tables_told: 0,
             stored_identity: None,
             unstored: false,
@@ -224,24 +230,21 @@ impl Node {
             fence,
             self.tables.poll_timeout(),
             self.founding.poll_timeout(),
-            self.release.deadline(),
+            self.release.due(),
             self.served_until(),
         ]
         .into_iter()
         .fold(self.seek_due, Time::min)
     }
 
-    /// Every shard has taken snapshot `serial`, and runs no handler under an earlier one.
-    pub fn handle_drained(&mut self, now: Time, serial: u64) {
-        if self.awaited_serial().is_some() {
-            self.release.handle_drained(serial);
+    /// Takes what a shard says about itself.
+    pub fn handle_vitals(&mut self, now: Time, shard: u8, vitals: Vitals) {
+        let last = std::mem::replace(&mut self.vitals[usize::from(shard)], vitals.clone());
+        if self.release.finishing().is_some()
+            || vitals != (Vitals { serial: vitals.serial, ..last })
+        {
             self.settle(now);
         }
-    }
-
-    /// The serial that the node is waiting to hear in [`Node::handle_drained`], if any.
-    pub fn awaited_serial(&self) -> Option<u64> {
-        self.release.awaited_serial()
     }
 
     /// A shard was told that it used a stale route.
@@ -359,8 +362,8 @@ impl Node {
             return false;
         }
         self.serial += 1;
-        self.published_until =
-            self.served.iter().map(|served| served.until).fold(self.published_until, Time::max);
+        let ends = self.served.iter().chain(&self.finishing).map(|lease| lease.until);
+        self.published_until = ends.fold(self.published_until, Time::max);
         true
     }
 
@@ -370,11 +373,14 @@ impl Node {
     }
 
     /// For a driver without shards, in place of [`Node::poll_snapshot`] and
-    /// [`Node::handle_drained`]: builds no routing table.
+    /// [`Node::handle_vitals`]: builds no routing table.
     pub fn skip_snapshot(&mut self, now: Time) {
         while self.renew_snapshot() {
             self.routes = RoutesCache::default();
-            self.handle_drained(now, self.serial);
+            self.vitals.fill(Vitals { serial: self.serial, ..Vitals::default() });
+            if self.release.finishing().is_some() {
+                self.settle(now);
+            }
         }
     }
 
@@ -387,9 +393,12 @@ impl Node {
             cluster: self.cluster(),
             keys: self.config.keys.clone(),
             served: self.served.clone(),
+            finishing: self.finishing.clone(),
             held: self.ring.held(),
             routes: self.routes.get(&self.tables, &self.ring),
             relays: self.ring.relays(),
+            witnesses: Vec::new(),
+            is_unattended: false,
         }
     }
 

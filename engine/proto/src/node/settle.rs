@@ -1,10 +1,13 @@
 //! Carrying each layer's news to the others after every input.
 
-use super::{Consistency, Event, Fatal, Init, Node, Rival, Unready, release::DRAIN_WITHOUT_LEASES};
+use super::{Consistency, Event, Fatal, Init, Node, Rival, Unready, release::Terms};
 use crate::{
     Epoch, Range, Served, Time,
     lease::Fence,
-    limits::ring::EVENTS_MAX,
+    limits::{
+        lease::{LEASE, MOVE_TOGETHER, MOVE_TOGETHER_UNLEASED},
+        ring::EVENTS_MAX,
+    },
     member::{RingEvent, Standing},
     route::{MemberEvent, Tables},
 };
@@ -30,6 +33,7 @@ impl Node {
             self.emit(Event::Refused { address, reason: reason.to_string() });
         }
         if self.ring.has_left()
+            && self.release.finishing().is_none()
             && self.tables.is_flushed()
             && self.fence.as_ref().is_none_or(|fence| fence.may_exit(now))
         {
@@ -106,7 +110,7 @@ impl Node {
     fn follow_founding(&mut self, now: Time) {
         if let Some(caller) = self.origin.caller().filter(|_| !self.leaving) {
             self.ring.withdraw(Unready::GivingWay);
-            if self.ring.intent().is_some() || self.release.claimed().is_some() {
+            if self.ring.intent().is_some() || !self.release.claimed().is_empty() {
                 return;
             }
             self.origin.gave_way(self.fence.take().map_or(Epoch(0), |fence| fence.high()));
@@ -148,16 +152,25 @@ impl Node {
 
     /// Claims what the ring admits, and lets it give keys away once the shards are done with them.
     fn release_drained(&mut self, now: Time) {
-        let deadline =
-            if self.fence.is_some() { self.published_until } else { now + DRAIN_WITHOUT_LEASES };
-        self.release.admit(self.ring.me().id, self.ring.admitted(), self.serial + 1, deadline);
-        self.release.handle_timeout(now);
-        let claimed = self.release.claimed();
-        if let Some(fence) = self.fence.as_mut().filter(|_| self.fence_intent != claimed) {
-            self.fence_intent = claimed;
-            fence.set_intent(now, claimed);
+        let (leases_end, together) = match self.fence {
+            Some(_) => (self.published_until, MOVE_TOGETHER),
+            None => (now + LEASE, MOVE_TOGETHER_UNLEASED),
+        };
+        let terms = Terms { serial: self.serial + 1, leases_end, together, is_patient: true };
+        self.release.admit(now, self.ring.admitted(), terms);
+        self.release.follow(now, &self.vitals);
+        if let Some(fence) = &mut self.fence {
+            let claimed = self.release.claimed();
+            if self.fence_intent != claimed {
+                self.fence_intent = claimed.clone();
+                fence.set_intent(now, claimed);
+            }
+            let spent = self.vitals.iter().map(|shard| shard.spent_epoch).max().unwrap_or_default();
+            if fence.served().iter().any(|lease| lease.epoch <= spent) {
+                fence.retire_epoch(now, spent);
+            }
         }
-        if self.ring.awaits_drain() && self.release.awaited_serial().is_none() {
+        if self.ring.awaits_drain() && !self.release.holds_ring_back() {
             self.ring.handle_drained(now);
         }
     }
@@ -197,21 +210,21 @@ impl Node {
     /// Works out what may be served, and tells the application what it has gained and lost.
     fn update_served(&mut self, now: Time) {
         let admitted = self.ring.admitted();
+        let unfenced = [Served { range: Range::WHOLE, epoch: Epoch(0), until: Time::NEVER }];
+        let leases = self.fence.as_ref().map_or(&unfenced[..], Fence::served);
+        let finishing = self.release.finishing().map_or(Vec::new(), |(keys, deadline)| {
+            let leases = leases_on(leases, keys.ranges(), now);
+            leases.map(|lease| Served { until: lease.until.min(deadline), ..lease }).collect()
+        });
+        if self.finishing != finishing {
+            self.finishing = finishing;
+            self.served_changes += 1;
+        }
         let basis = (admitted, self.fence.as_ref().map_or(0, Fence::served_changes));
         if std::mem::replace(&mut self.served_basis, basis) == basis && now < self.served_until() {
             return;
         }
-        let unfenced = [Served { range: Range::WHOLE, epoch: Epoch(0), until: Time::NEVER }];
-        let leases = self.fence.as_ref().map_or(&unfenced[..], Fence::served);
-        let served: Vec<_> = leases
-            .iter()
-            .filter(|lease| now < lease.until)
-            .flat_map(|lease| {
-                admitted.into_iter().flat_map(move |admitted| {
-                    lease.range.intersection(admitted).map(move |range| Served { range, ..*lease })
-                })
-            })
-            .collect();
+        let served: Vec<_> = leases_on(leases, admitted, now).collect();
         if served == self.served {
             return;
         }
@@ -238,6 +251,20 @@ impl Node {
     pub(super) fn served_until(&self) -> Time {
         self.served.iter().map(|served| served.until).min().unwrap_or(Time::NEVER)
     }
+}
+
+/// The parts of `leases` that lie in `ranges` and have not ended.
+fn leases_on(
+    leases: &[Served],
+    ranges: impl IntoIterator<Item = Range>,
+    now: Time,
+) -> impl Iterator<Item = Served> {
+    ranges.into_iter().flat_map(move |range| {
+        let live = leases.iter().filter(move |lease| now < lease.until);
+        live.flat_map(move |&lease| {
+            lease.range.intersection(range).map(move |range| Served { range, ..lease })
+        })
+    })
 }
 
 /// The parts of `range` that none of `others` covers.

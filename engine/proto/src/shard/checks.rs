@@ -5,7 +5,10 @@
 
 use std::net::SocketAddr;
 
-use super::{Shard, message::Leg, outbox::Destination, queue::Lanes, shard_of, waiting::Wait};
+use super::{
+    Shard, message::Leg, outbox::Destination, queue::Lanes, reach::Questions, shard_of,
+    waiting::Wait,
+};
 use crate::{
     DropReason, Id, Session, Time,
     limits::{
@@ -16,7 +19,7 @@ use crate::{
     route::Hop,
     wire::{
         Endpoint, Table,
-        frame::{Fields, Frame, Pieces, kind},
+        frame::{Caller, Context, Fields, Frame, Pieces, Trail, kind},
     },
 };
 
@@ -111,6 +114,20 @@ impl Shard {
         }
     }
 
+    /// Tries the data port with the same question, if that is due. The shards share the port, so
+    /// the first does it for all.
+    pub(super) fn try_reach(&mut self) {
+        let witnesses = if self.config.index == 0 { &self.snapshot.witnesses[..] } else { &[] };
+        let Some(Questions { to, is_deaf }) = self.reach.poll(self.now, witnesses) else { return };
+        let asked_at = self.now.as_nanos().to_le_bytes();
+        self.run.begin(Context { trail: Trail::default(), entry: self.me, caller: Caller::Local });
+        for witness in to {
+            let slot = self.outbox.peer_slot(witness, 0);
+            let frame = Pieces::new(kind::CHECK, is_deaf.into(), &asked_at);
+            _ = self.outbox.push_frame(slot, &self.run, Leg::Across, frame);
+        }
+    }
+
     /// Answers another node's question, unless this one has no part of the ring.
     pub(super) fn answer_check(
         &mut self,
@@ -119,6 +136,7 @@ impl Shard {
         frame: Frame<'_>,
     ) -> Result<(), DropReason> {
         let asked_at: [u8; 8] = Fields(frame.body).array()?;
+        self.reach.note_question(self.now, frame.small == 1);
         if !self.snapshot.held.is_empty() {
             let slot = self.outbox.slot(Destination::Peer(from, address));
             let answer = Pieces::new(kind::PRESENT, 0, &asked_at);
@@ -134,6 +152,7 @@ impl Shard {
         frame: Frame<'_>,
     ) -> Result<(), DropReason> {
         let asked_at = Time::from_nanos(Fields(frame.body).u64()?).min(self.now);
+        self.reach.settle(self.now);
         let check = self.checks.of(session);
         if asked_at + CHECK_LIFE > check.good_until.max(self.now) {
             let answered = Check {

@@ -47,6 +47,9 @@ pub struct ShardConfig {
     pub sessions: usize,
     /// Sends between two flushes.
     pub send_buffers: usize,
+    /// What the tokens of an application's deliveries are drawn from. Outside tests it must come
+    /// from the system's random generator.
+    pub secret: [u8; 32],
 }
 
 impl Default for ShardConfig {
@@ -64,6 +67,7 @@ impl Default for ShardConfig {
             unanswered: UNANSWERED_MAX,
             sessions: SESSIONS_MAX,
             send_buffers: SEND_BUFFERS_MAX,
+            secret: [0; _],
         }
     }
 }

@@ -4,20 +4,17 @@ use std::time::Duration;
 
 use super::{
     Delivery, Handling, Host, Outcome, Shard, Token,
-    message::{Leg, Message, Request},
-    outbox::Destination,
+    message::{Message, Request},
+    queue::Lanes,
     territory::Lease,
-    unanswered::Call,
+    unanswered::{Call, Ended},
     waiting::Wait,
 };
 use crate::{
     DropReason, Time,
     lease::weaken::weakened,
-    limits::shard::{HANDLER_SLICE, HOPS_MAX, PAYLOAD_BYTES_MAX, SLOW_CALL},
-    wire::{
-        client::Failure,
-        frame::{self, Pieces, kind},
-    },
+    limits::shard::{HANDLER_SLICE, HOPS_MAX, SLOW_CALL},
+    wire::client::Failure,
 };
 
 impl Shard {
@@ -53,9 +50,10 @@ impl Shard {
             u64::from(count);
     }
 
+    /// The lanes for which the handler has room.
     #[inline]
-    pub(super) fn handler_has_room(&self) -> bool {
-        !self.unanswered.is_full() && self.application.has_room(self.unanswered.cost())
+    pub(super) fn open_lanes(&self) -> Lanes {
+        self.unanswered.open_lanes(self.application.window())
     }
 
     /// Keys whose calls are slow take turns once they have had their slice.
@@ -63,12 +61,13 @@ impl Shard {
     fn must_queue(&self, message: Message<'_>) -> bool {
         self.waiting[Wait::Handler].has(message.id)
             || (self.slow_time >= HANDLER_SLICE && self.waiting.slow_lanes.has(message.id))
-            || !self.handler_has_room()
+            || !self.open_lanes().has(message.id)
     }
 
     #[inline]
     fn call_handler(&mut self, host: &mut impl Host, message: Message<'_>, lease: Lease) {
-        let (request, token) = (message.request(), self.unanswered.next_token());
+        self.calls_made += 1;
+        let (request, token) = (message.request(), self.unanswered.token(self.calls_made));
         let (key, payload, epoch) = (message.key(), message.payload(), lease.0);
         let mut reply = std::mem::take(&mut self.reply);
         reply.clear();
@@ -79,6 +78,9 @@ impl Shard {
         // This reading also decides whether the next message may be handled.
         let before = std::mem::replace(&mut self.now, host.now());
         self.note_call_time(message, self.now - before);
+        if outcome != Outcome::Later {
+            self.stalls.clear();
+        }
         match outcome {
             Outcome::Done => self.finish_call(host, request, lease, Some(&reply)),
             Outcome::Failed => self.finish_call(host, request, lease, None),
@@ -105,7 +107,9 @@ impl Shard {
         cost: usize,
     ) {
         let (context, request, (epoch, until)) = (self.run.context, message.request(), lease);
-        let call = Call { context, request, key: message.id, epoch, until, cost };
+        let arrived = self.run.queued_at.unwrap_or(self.now);
+        let call = Call { context, request, key: message.id, epoch, until, arrived, cost };
+        self.stalls.note_delivery(self.now);
         self.unanswered.insert(self.now, token, call);
     }
 
@@ -129,40 +133,42 @@ impl Shard {
         }
     }
 
-    /// Takes a late answer, for this shard or another. It ends the current run.
+    /// Takes a late answer. It ends the current run.
     pub(super) fn take_answer(&mut self, host: &mut impl Host, token: Token, reply: Option<&[u8]>) {
-        if token.shard() != self.config.index && token.shard() < self.snapshot.me.shards {
-            // One byte over the limit is enough for that shard to refuse it.
-            let body =
-                reply.map_or(&[][..], |reply| &reply[..reply.len().min(PAYLOAD_BYTES_MAX + 1)]);
-            self.notice.clear();
-            let failed = reply.is_none().into();
-            frame::put(&mut self.notice, kind::ANSWER, failed, &[&token.0.to_le_bytes(), body]);
-            let (slot, frame) = (
-                self.outbox.slot(Destination::Shard(token.shard())),
-                Pieces::of_encoded(&self.notice),
-            );
-            let pushed = self.outbox.push_frame(slot, &self.run, Leg::Across, frame);
-            return self.count_error(pushed);
-        }
         match self.unanswered.remove(token) {
-            Some(call) => {
+            Some(ended) => {
+                let call = &ended.call;
+                self.stalls.clear();
                 self.run.begin(call.context);
                 self.finish_call(host, call.request, (call.epoch, call.until), reply);
+                self.release_key(&ended);
             }
             None => self.count_drops(DropReason::StaleAnswer, 1),
         }
     }
 
+    /// Lets a key's waiting messages go on, if that was the last call that they waited for.
+    pub(super) fn release_key(&mut self, ended: &Ended) {
+        if ended.was_finishing && !self.unanswered.is_finishing(ended.call.key) {
+            let mut lane = Lanes::default();
+            lane.set(ended.call.key, true);
+            self.waiting.release_lanes(Wait::Owner, lane);
+            self.waiting.release_lanes(Wait::Returned, lane);
+        }
+    }
+
     /// Fails the calls that have no answer by `now`.
     pub(super) fn expire_calls(&mut self, host: &mut impl Host, now: Time) {
-        while let Some((call, lease_ended)) = self.unanswered.pop_expired(now) {
+        while let Some(ended) = self.unanswered.pop_expired(now) {
+            let call = &ended.call;
             self.run.begin(call.context);
-            if lease_ended {
+            if ended.lost_its_lease {
                 self.fail(host, call.request, DropReason::LeaseEnded, Failure::LeaseEnded);
             } else {
+                self.stalls.note_unanswered(call.key);
                 self.fail(host, call.request, DropReason::Unanswered, Failure::Unanswered);
             }
+            self.release_key(&ended);
         }
     }
 }

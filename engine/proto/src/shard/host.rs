@@ -47,7 +47,7 @@ pub struct Delivery<'a> {
 pub enum Outcome {
     /// The message is handled, and the reply is written.
     Done,
-    /// The answer follows with the delivery's token. A hand-over waits up to a second for it.
+    /// The answer follows with the delivery's token. Its key stays leased until then.
     Later,
     /// The handler panicked or gave up.
     Failed,

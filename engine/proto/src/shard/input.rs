@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 
 use super::{
-    Arrival, Host, Port, Shard, Token,
+    Arrival, Handling, Host, Port, Shard, Token,
+    attachment::Beat,
     message::{Leg, Message},
     outbox::Destination,
 };
@@ -11,7 +12,7 @@ use crate::{
     ClusterId, DropReason,
     limits::{
         KEY_BYTES_MAX, NAME_BYTES_MAX,
-        shard::{PAYLOAD_BYTES_MAX, UDP_BYTES_MAX},
+        shard::{PAYLOAD_BYTES_MAX, QUEUE_TIME_MAX, UDP_BYTES_MAX},
     },
     wire::{
         self, Endpoint,
@@ -199,7 +200,9 @@ impl Shard {
                 let result = self.read_missteered(host, frame);
                 self.count_error(result);
             }
-            (kind::ANSWER, Writer::Shard) => self.obey(host, Command::decode(frame)?),
+            (kind::ANSWER | kind::HAND_BACK, Writer::Shard) => {
+                self.obey(host, frame, Command::decode(frame)?)
+            }
             _ => return Err(DropReason::Malformed),
         }
         Ok(true)
@@ -237,7 +240,7 @@ impl Shard {
     ) -> Result<(), DropReason> {
         let is_message = |kind| matches!(kind, kind::SEND..=kind::NAMED_REQUEST);
         loop {
-            if frames.0.first().is_some_and(|&kind| is_message(kind)) {
+            if !self.is_closed && frames.0.first().is_some_and(|&kind| is_message(kind)) {
                 self.counters.entered += self.accept_frames(host, &mut frames, is_message);
             }
             let Some(frame) = frames.next().transpose()? else { return Ok(()) };
@@ -245,7 +248,11 @@ impl Shard {
                 Command::Pin(cluster) if self.snapshot.cluster != Some(cluster) => {
                     return self.refuse_commands(host, frames, self.snapshot.cluster);
                 }
-                command => self.obey(host, command),
+                Command::Send { .. } | Command::Request { .. } => {
+                    self.counters.entered += 1;
+                    self.refuse(host, Message::decode(frame)?, DropReason::ShuttingDown);
+                }
+                command => self.obey(host, frame, command),
             }
         }
     }
@@ -267,21 +274,55 @@ impl Shard {
         count
     }
 
-    /// Acts on a command that carries no message, and leaves the current run as it was.
-    fn obey(&mut self, host: &mut impl Host, command: Command<'_>) {
+    /// Acts on a command that carries no new message.
+    fn obey(&mut self, host: &mut impl Host, frame: Frame<'_>, command: Command<'_>) {
+        let (context, beat) =
+            (self.run.context, |window, clock, is_stuck| Beat { window, clock, is_stuck });
         match command {
             Command::Hello => self.send_info(host),
-            Command::Attach { window } => self.attach(host, window, true),
-            Command::Heartbeat { window } => self.attach(host, window, false),
+            Command::Attach { window } => self.attach(host, beat(window, None, false), true),
+            Command::Heartbeat { window } => self.attach(host, beat(window, None, false), false),
+            Command::TimedAttach { window, clock } => {
+                self.attach(host, beat(window, Some(clock), false), true);
+            }
+            Command::TimedHeartbeat { window, clock, is_stuck } => {
+                self.attach(host, beat(window, Some(clock), is_stuck), false);
+            }
             Command::Detach => self.detach(host),
-            Command::Answer { token, payload } => {
-                self.note_answer();
-                let context = self.run.context;
+            Command::Answer { token, payload } if self.takes_token(Token(token), frame) => {
                 self.take_answer(host, Token(token), payload);
                 self.run.begin(context);
             }
+            Command::HandBack { token, key, payload } if self.takes_token(Token(token), frame) => {
+                self.take_back(host, Token(token), key, payload);
+                self.run.begin(context);
+            }
+            // As if it had spent the rest of its time in queues already.
+            Command::Within { millis } => {
+                let spent = (QUEUE_TIME_MAX.as_millis() as u64).saturating_sub(millis.into());
+                let waited = (spent / Trail::WAIT_UNIT_MS) as u8;
+                self.run.begin(Context { trail: Trail { waited, ..context.trail }, ..context });
+            }
+            Command::Answer { .. } | Command::HandBack { .. } => {}
             Command::Pin(_) | Command::Send { .. } | Command::Request { .. } => {}
         }
+    }
+
+    /// Whether an application's `frame` about `token` is for this shard. If not, it is passed on or
+    /// counted. The tokens of an in-process handler are no secret, so no client may use them.
+    fn takes_token(&mut self, token: Token, frame: Frame<'_>) -> bool {
+        self.hear_application();
+        let shard = token.shard();
+        if self.config.handling != Handling::Attached || shard >= self.snapshot.me.shards {
+            self.count_drops(DropReason::StaleAnswer, 1);
+        } else if shard == self.config.index {
+            return true;
+        } else {
+            let slot = self.outbox.slot(Destination::Shard(shard));
+            let pushed = self.outbox.push_frame(slot, &self.run, Leg::Across, frame.into());
+            self.count_error(pushed);
+        }
+        false
     }
 
     /// Turns down the rest of a datagram that is pinned to another cluster than `ours`.
@@ -303,12 +344,16 @@ impl Shard {
                     self.counters.entered += 1;
                     self.refuse(host, Message::decode(frame)?, reason);
                 }
-                Command::Attach { .. } | Command::Heartbeat { .. } | Command::Detach => {
+                Command::Attach { .. }
+                | Command::Heartbeat { .. }
+                | Command::TimedAttach { .. }
+                | Command::TimedHeartbeat { .. }
+                | Command::Detach => {
                     self.notify(host, Notice::Refused(failure));
                 }
                 Command::Hello => self.send_info(host),
-                Command::Answer { .. } => self.count_drops(reason, 1),
-                Command::Pin(_) => {}
+                Command::Answer { .. } | Command::HandBack { .. } => self.count_drops(reason, 1),
+                Command::Pin(_) | Command::Within { .. } => {}
             }
         }
         Ok(())

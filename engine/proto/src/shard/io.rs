@@ -115,6 +115,8 @@ pub struct Counters {
     pub strays: u64,
     /// Messages put into a queue.
     pub queued: u64,
+    /// Deliveries that the application returned unstarted.
+    pub handed_back: u64,
     /// Datagrams that the kernel gave to this shard although they named another.
     pub missteered: u64,
     /// Messages handled here, by the hops that they took.
@@ -140,6 +142,7 @@ impl Default for Counters {
             forwarded: 0,
             strays: 0,
             queued: 0,
+            handed_back: 0,
             missteered: 0,
             hops: [0; _],
             drops: DropCounts::default(),

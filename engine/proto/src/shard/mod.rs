@@ -6,10 +6,11 @@
 //! 2. calls [`Shard::handle_timeout`] if [`Shard::poll_timeout`] has passed;
 //! 3. calls [`Shard::flush`], and acts on [`Shard::poll_event`];
 //! 4. sends [`Shard::transmits`], then calls [`Shard::clear_transmits`];
-//! 5. passes on [`Shard::poll_parcel`], reports [`Shard::drained`], and sleeps until input comes
+//! 5. passes on [`Shard::poll_parcel`], reports [`Shard::poll_vitals`], and sleeps until input comes
 //!    or [`Shard::poll_timeout`], which may be now.
 
 mod application;
+mod attachment;
 mod checks;
 mod chunk;
 mod config;
@@ -21,9 +22,11 @@ mod io;
 mod message;
 mod outbox;
 mod queue;
+mod reach;
 mod reassembly;
 mod reply;
 mod routing;
+mod stalls;
 mod territory;
 mod unanswered;
 mod waiting;
@@ -35,18 +38,20 @@ pub use host::{Delivery, Host, Outcome, RangeChange, Token, range_changes};
 pub use io::{Arrival, Counters, Event, Parcel, Port, Transmit};
 
 use self::{
-    application::Application,
+    attachment::Attachment,
     checks::Checks,
     input::Writer,
     message::Run,
     outbox::Outbox,
+    reach::Reach,
     reassembly::Reassembly,
+    stalls::Stalls,
     territory::Territory,
     unanswered::Unanswered,
     waiting::{Wait, Waiting},
 };
 use crate::{
-    DropReason, Epoch, Id, Range, Route, Snapshot, Time,
+    DropReason, Epoch, Id, Range, Route, Sickness, Snapshot, Time, Vitals,
     gateway::sessions::Sessions,
     limits::shard::TRIM_INTERVAL,
     node::Occupancy,
@@ -71,8 +76,8 @@ pub struct Shard {
     territory: Territory,
     /// The served ranges, as last reported to the host.
     ranges: Vec<(Range, Epoch)>,
-    /// The last value of [`Shard::drained`] before any calls began to drain.
-    drained: u64,
+    /// What the control plane was last told.
+    vitals: Vitals,
     /// Read at the start of each input, and after each handler call.
     now: Time,
     run: Run,
@@ -85,12 +90,16 @@ pub struct Shard {
     waiting: Waiting,
     checks: Checks,
     unanswered: Unanswered,
-    application: Application,
+    calls_made: u64,
+    stalls: Stalls,
+    reach: Reach,
+    application: Attachment,
     sessions: Sessions,
 
     /// Time spent in slow handler calls since the shard was last level with its input.
     slow_time: Duration,
     is_behind: bool,
+    is_closed: bool,
     /// The batch for the StatsD server, once looked up in this turn.
     lines_slot: Option<usize>,
     next_lines: Time,
@@ -121,7 +130,7 @@ impl Shard {
             me,
             territory,
             ranges: Vec::new(),
-            drained: snapshot.serial,
+            vitals: Vitals::default(),
             now: Time::ZERO,
             run: Run::new(Context { trail: Trail::default(), entry: me, caller: Caller::Local }),
             counters: Counters::default(),
@@ -131,11 +140,15 @@ impl Shard {
             outbox: Outbox::new(&config, node.shards),
             waiting: Waiting::new(config.queue_bytes),
             checks: Checks::new(),
-            unanswered: Unanswered::new(endpoint, config.unanswered),
-            application: Application::new(),
+            unanswered: Unanswered::new(config.index, config.unanswered),
+            calls_made: 0,
+            stalls: Stalls::default(),
+            reach: Reach::default(),
+            application: Attachment::new(&config.secret, config.index),
             sessions: Sessions::new(node.session, config.sessions),
             slow_time: Duration::ZERO,
             is_behind: false,
+            is_closed: false,
             lines_slot: None,
             next_lines: Time::ZERO,
             next_trim: Time::ZERO,
@@ -155,15 +168,22 @@ impl Shard {
     /// Takes a newer snapshot, and routes again whatever waited.
     pub fn set_snapshot(&mut self, host: &mut impl Host, snapshot: Arc<Snapshot>) {
         self.now = host.now();
-        self.drained = self.drained();
         self.me.address = snapshot.me.data_address();
         self.sealer.set_keys(&snapshot.keys);
         self.client_port.set_keys(&snapshot.keys);
-        self.unanswered.follow(self.now, &snapshot);
+        let calls_are_moving = self.unanswered.follow(self.now, &snapshot);
         self.sessions.follow(&snapshot);
         self.territory.follow(&snapshot);
         self.application.note_snapshot(self.now);
         self.snapshot = snapshot;
+
+        if calls_are_moving {
+            self.end_round();
+        }
+        if self.snapshot.held.is_empty() {
+            // Only new calls can show whether the handler works again.
+            self.stalls.clear();
+        }
 
         self.waiting.release(Wait::Check);
         self.waiting.release(Wait::Rest);
@@ -178,6 +198,9 @@ impl Shard {
             // Lines of a lost range must leave before the snapshot counts as drained.
             self.next_lines = Time::ZERO;
         }
+        self.waiting.release(Wait::Returned);
+        self.send_permit();
+        self.try_reach();
         self.release_burst(host);
     }
 
@@ -234,8 +257,14 @@ impl Shard {
         self.reassembly.expire(self.now, &mut self.counters.drops);
         self.sessions.expire(self.now);
         self.expire_application();
+        self.try_reach();
         self.expire_calls(host, self.now);
         self.work_queues(host);
+    }
+
+    /// Refuses callers from now on, so that the replies that are owed can run out.
+    pub fn close(&mut self) {
+        self.is_closed = true;
     }
 
     /// Fails whatever still waits, before the process ends. Flush afterwards.
@@ -256,6 +285,7 @@ impl Shard {
     /// Returns whether there have been any, which [`Shard::handle_timeout`] would go on with.
     pub fn note_backlog(&mut self) -> bool {
         self.is_behind = true;
+        self.reach.settle(self.now);
         !self.slow_time.is_zero()
     }
 
@@ -312,7 +342,9 @@ impl Shard {
 
     /// When [`Shard::handle_timeout`] is next due; never, if the shard is idle.
     pub fn poll_timeout(&self) -> Time {
-        if !self.waiting[Wait::Handler].is_empty() && self.handler_has_room() {
+        if !self.waiting[Wait::Handler].is_empty()
+            && self.waiting[Wait::Handler].has_among(self.open_lanes())
+        {
             return self.now;
         }
         let lines = if self.outbox.is_lingering() { self.next_lines } else { Time::NEVER };
@@ -321,6 +353,7 @@ impl Shard {
             .into_iter()
             .fold(lines, Time::min)
             .min(self.application.due())
+            .min(self.reach.due())
             .min(self.waiting.due())
     }
 
@@ -330,9 +363,25 @@ impl Shard {
         self.next_lines
     }
 
-    /// The newest snapshot such that no message is being handled under an earlier one.
-    pub fn drained(&self) -> u64 {
-        if self.unanswered.is_draining() { self.drained } else { self.snapshot.serial }
+    /// For [`Node::handle_vitals`](crate::node::Node::handle_vitals), if they have changed. Pass
+    /// them on only once this turn's transmits have left.
+    pub fn poll_vitals(&mut self) -> Option<Vitals> {
+        let sickness = if self.application.is_stuck() {
+            Some(Sickness::HandlerStuck)
+        } else {
+            self.reach.is_cut(self.now).then_some(Sickness::DataPortCut)
+        };
+        let (told, finishing) = (&self.vitals, self.unanswered.unserved_keys());
+        let (serial, spent_epoch) = (self.snapshot.serial, self.application.spent_epoch());
+        let stalled_keys = self.stalls.keys(self.now);
+        if (told.serial, told.spent_epoch, told.stalled_keys, told.sickness, &told.finishing)
+            == (serial, spent_epoch, stalled_keys, sickness, finishing)
+        {
+            return None;
+        }
+        let finishing = finishing.clone();
+        self.vitals = Vitals { serial, finishing, spent_epoch, stalled_keys, sickness };
+        Some(self.vitals.clone())
     }
 
     /// Whether nothing is queued, unanswered, unsent or expected back from another node.

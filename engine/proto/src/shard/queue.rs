@@ -34,6 +34,39 @@ impl Lanes {
     }
 }
 
+/// A sum, kept for each lane and in all.
+pub(super) struct LaneTotals {
+    lanes: [usize; LANES],
+    sum: usize,
+}
+
+impl Default for LaneTotals {
+    fn default() -> LaneTotals {
+        LaneTotals { lanes: [0; _], sum: 0 }
+    }
+}
+
+impl LaneTotals {
+    #[inline]
+    pub fn sum(&self) -> usize {
+        self.sum
+    }
+
+    pub fn add(&mut self, key: Id, amount: usize) {
+        self.lanes[lane_of(key)] += amount;
+        self.sum += amount;
+    }
+
+    pub fn subtract(&mut self, key: Id, amount: usize) {
+        self.lanes[lane_of(key)] -= amount;
+        self.sum -= amount;
+    }
+
+    pub fn at_most(&self, bound: usize) -> Lanes {
+        Lanes(self.lanes.iter().rev().fold(0, |set, &sum| set << 1 | u64::from(sum <= bound)))
+    }
+}
+
 /// By bits that neither the ring nor the choice of a shard has used.
 #[inline]
 fn lane_of(key: Id) -> usize {
@@ -116,10 +149,21 @@ impl Queue {
 
     /// Moves the first record of the next lane in turn into `record`.
     pub fn pop(&mut self, record: &mut Vec<u8>) -> bool {
-        if self.is_empty() {
+        self.pop_among(Lanes::ALL, record)
+    }
+
+    /// Whether any of `lanes` holds a record.
+    #[inline]
+    pub fn has_among(&self, lanes: Lanes) -> bool {
+        self.occupied.0 & lanes.0 != 0
+    }
+
+    /// As [`Queue::pop`], from one of `lanes`.
+    pub fn pop_among(&mut self, lanes: Lanes, record: &mut Vec<u8>) -> bool {
+        if !self.has_among(lanes) {
             return false;
         }
-        let skipped = self.occupied.0.rotate_right(self.next_lane).trailing_zeros();
+        let skipped = (self.occupied.0 & lanes.0).rotate_right(self.next_lane).trailing_zeros();
         let lane = (self.next_lane + skipped) % u64::BITS;
         self.next_lane = lane + 1;
         self.pop_lane(lane as usize, record);

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     DropReason, Id,
-    limits::shard::{DIRECT_HOPS_MAX, DRAIN_TIME_MAX, HOPS_MAX, REDIRECT_INTERVAL},
+    limits::shard::{DIRECT_HOPS_MAX, HOPS_MAX, REDIRECT_INTERVAL, REPLY_EXPECTED_FOR},
     route::Hop,
     wire::{
         client::Failure,
@@ -41,6 +41,13 @@ impl Shard {
             return self.forward(host, message);
         }
         match (shard_of(message.id, self.snapshot.me.shards), lease) {
+            (_, None) if self.snapshot.is_unattended => {
+                let reason = match message.is_from_gateway() {
+                    true => DropReason::NoForwardTarget,
+                    false => DropReason::NoHandler,
+                };
+                self.refuse(host, message, reason);
+            }
             (shard, _) if shard != self.config.index => self.pass_across(host, message, shard),
             (_, Some(lease)) => self.deliver(host, message, lease, is_next),
             // Older messages for the key come first, even if they will end up waiting too.
@@ -132,7 +139,7 @@ impl Shard {
     pub(super) fn expect_replies(&mut self, count: usize) {
         if count > 0 {
             self.expected = count + if self.now < self.expected_until { self.expected } else { 0 };
-            self.expected_until = self.now + DRAIN_TIME_MAX;
+            self.expected_until = self.now + REPLY_EXPECTED_FOR;
         }
     }
 

@@ -35,11 +35,13 @@ pub(super) struct Territory {
     served: Vec<(Span, Lease)>,
     /// All that is served or held.
     spans: Vec<Span>,
+    top_epoch: Epoch,
 }
 
 impl Territory {
     pub fn follow(&mut self, snapshot: &Snapshot) {
         let Snapshot { served, held, .. } = snapshot;
+        self.top_epoch = served.iter().map(|s| s.epoch).fold(self.top_epoch, Epoch::max);
         self.served.clear();
         self.served
             .extend(served.iter().filter_map(|s| Some((Span::new(s.range)?, (s.epoch, s.until)))));
@@ -54,6 +56,11 @@ impl Territory {
     pub fn live_lease(&self, key: Id, now: Time) -> Option<Lease> {
         let &(_, lease) = self.served.iter().find(|(span, _)| span.contains(key))?;
         (now < lease.1 || weakened!(NoCheckBeforeHandler)).then_some(lease)
+    }
+
+    /// The highest epoch that has ever been served.
+    pub fn top_epoch(&self) -> Epoch {
+        self.top_epoch
     }
 
     /// Whether `key` is served or held.

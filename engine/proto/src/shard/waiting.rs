@@ -17,12 +17,15 @@ use crate::{
 /// What a message waits for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Wait {
-    /// A snapshot that serves its key or knows the owner, or the application's return.
+    /// A snapshot that serves its key or knows the owner, the application's return, or the end
+    /// of its key's calls from an earlier round.
     Owner,
     /// Time for its neighbours' views to agree, after M4 has stopped it.
     Rest,
     /// Word that its next hop is still in the ring (M6).
     Check,
+    /// The end of its key's other calls, after the application has handed it back.
+    Returned,
     /// A handler that is behind.
     Handler,
     /// Its turn to be routed again, behind older messages that have stopped waiting.
@@ -30,7 +33,8 @@ pub(super) enum Wait {
 }
 
 impl Wait {
-    const ALL: [Wait; 5] = [Wait::Owner, Wait::Rest, Wait::Check, Wait::Handler, Wait::Release];
+    const ALL: [Wait; 6] =
+        [Wait::Owner, Wait::Rest, Wait::Check, Wait::Returned, Wait::Handler, Wait::Release];
 }
 
 /// One queue for each [`Wait`], under a shared bound.
@@ -79,6 +83,12 @@ impl Waiting {
     /// Has the messages of one queue routed again, ahead of those already released.
     pub fn release(&mut self, wait: Wait) {
         self.release_lanes(wait, Lanes::ALL);
+    }
+
+    /// The same for all that waits for its owner, oldest first.
+    pub fn release_held(&mut self) {
+        self.release(Wait::Owner);
+        self.release(Wait::Returned);
     }
 
     /// The same for only some of its lanes.
@@ -148,7 +158,7 @@ impl Shard {
 
     /// Moves whatever is due out of the queues.
     pub(super) fn work_queues(&mut self, host: &mut impl Host) {
-        for wait in [Wait::Owner, Wait::Rest, Wait::Check, Wait::Handler] {
+        for wait in [Wait::Owner, Wait::Rest, Wait::Check, Wait::Returned, Wait::Handler] {
             let now = self.now;
             while self.take_one(host, wait, |queue, record| queue.pop_due(now, record)) {}
         }
@@ -156,11 +166,12 @@ impl Shard {
             self.release_burst(host);
         }
         let slice_end = self.now + HANDLER_SLICE;
-        while self.now < slice_end
-            && self.handler_has_room()
-            && !self.outbox.wants_flush()
-            && self.take_one(host, Wait::Handler, Queue::pop)
-        {}
+        while self.now < slice_end && !self.outbox.wants_flush() {
+            let open = self.open_lanes();
+            if !self.take_one(host, Wait::Handler, |queue, record| queue.pop_among(open, record)) {
+                break;
+            }
+        }
     }
 
     /// Routes released messages until a burst's worth has left. Those that queue again are free.

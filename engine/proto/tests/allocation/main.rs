@@ -85,6 +85,9 @@ impl Ring {
                 held: vec![range(node)],
                 routes: Arc::new(Routes::new(peers[node], routes, []).doubting(|_| node != 1)),
                 relays: Vec::new(),
+                finishing: Vec::new(),
+                witnesses: Vec::new(),
+                is_unattended: false,
             });
             let config = |index| ShardConfig {
                 index,
@@ -135,7 +138,11 @@ impl Ring {
             }
             self.bytes.clear();
             while let Some((node, token)) = self.process.later.pop() {
-                self.nodes[node][0].handle_answer(&mut self.process, token, Some(b"late"));
+                self.nodes[node][usize::from(token.shard())].handle_answer(
+                    &mut self.process,
+                    token,
+                    Some(b"late"),
+                );
             }
             for node in 0..3 {
                 (0..SHARDS).for_each(|index| self.end_turn(node, index.into()));

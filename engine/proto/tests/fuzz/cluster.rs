@@ -129,7 +129,11 @@ impl Cluster {
         *state = node.poll_store().or(state.take());
         while let Some(snapshot) = node.poll_snapshot() {
             snapshot.routes.next_hop(Id::random(rng));
-            node.handle_drained(self.now, snapshot.serial);
+            for shard in 0..snapshot.me.shards {
+                let vitals =
+                    ringway_proto::Vitals { serial: snapshot.serial, ..Default::default() };
+                node.handle_vitals(self.now, shard, vitals);
+            }
         }
         while let Some(transmit) = node.poll_transmit() {
             self.in_flight.push_back((self.now + LATENCY, index, transmit.to, transmit.datagram));

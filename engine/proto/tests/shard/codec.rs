@@ -41,6 +41,10 @@ fn commands_match_the_manual() {
         Command::Detach,
         Command::Answer { token: 0x100, payload: Some(PAYLOAD) },
         Command::Answer { token: 0x100, payload: None },
+        Command::TimedAttach { window: 100_000, clock: 0x2000 },
+        Command::TimedHeartbeat { window: 100_000, clock: 0x2000, is_stuck: true },
+        Command::HandBack { token: 0x100, key: KEY, payload: PAYLOAD },
+        Command::Within { millis: 500 },
     ];
     assert_eq!(vectors("18"), commands.map(|command| datagram(0, &[command])));
     for (vector, command) in vectors("18").iter().zip(commands) {
@@ -58,6 +62,15 @@ fn notices_match_the_manual() {
     let deliver = |is_request| Notice::Deliver {
         token: 0x100,
         epoch,
+        key: KEY,
+        payload: PAYLOAD,
+        is_request,
+    };
+    let timed = |is_request| Notice::TimedDeliver {
+        token: 0x100,
+        epoch,
+        round: 5,
+        start_by: 0x4000,
         key: KEY,
         payload: PAYLOAD,
         is_request,
@@ -82,6 +95,9 @@ fn notices_match_the_manual() {
         deliver(true),
         Notice::Ranges(ranges),
         Notice::Refused(Failure::HandlerTaken),
+        Notice::Permit { round: 5, until: 0x3000 },
+        timed(false),
+        timed(true),
     ];
     let encode = |notice: Notice<'_>| {
         let mut bytes = vec![client::FROM_NODE, 0];

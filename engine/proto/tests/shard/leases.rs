@@ -1,9 +1,9 @@
 //! The lease is checked before the handler and before the reply (N6).
 
 use ringway_proto::{
-    DropReason, Epoch, Range,
+    DropReason, Epoch, Id, Range,
     shard::{Handling, RangeChange},
-    wire::client::Failure,
+    wire::client::{Command, Failure},
 };
 
 use crate::net::*;
@@ -57,7 +57,7 @@ fn a_late_reply_follows_renewals_and_is_taken_once() {
         net.advance(SECOND);
         renew(&mut net, EPOCH);
     }
-    assert_eq!(net.shards[0][0].drained(), net.views[0].serial);
+    assert!(net.vitals[0].finishing.is_empty());
     assert_eq!(answer(&mut net, 0), [ok(b"done")]);
     net.ask(0, b"k", b"later");
     assert_eq!(answer(&mut net, 0), []);
@@ -78,21 +78,57 @@ fn a_late_reply_does_not_outlive_its_lease() {
 }
 
 #[test]
-fn a_hand_over_waits_a_second_for_late_replies() {
+fn a_late_reply_survives_a_new_epoch_if_the_lease_was_never_broken() {
     let mut net = leased(Handling::InProcess);
-    net.command(0, &[request(0, b"k", b"later"), request(1, b"k", b"later")]);
-    let before = net.views[0].serial;
-    net.edit(0, |view| view.served.clear());
-    net.advance(900 * MS);
-    net.edit(0, |_| {});
+    net.ask(0, b"k", b"later");
+    for epoch in [6, 6, 6] {
+        net.advance(SECOND);
+        renew(&mut net, Epoch(epoch));
+    }
     assert_eq!(answer(&mut net, 0), [ok(b"done")]);
-    assert_eq!(net.shards[0][0].drained(), before);
+}
+
+#[test]
+fn calls_for_moving_keys_end_under_a_lease_of_their_own_and_name_their_keys() {
+    let mut net = leased(Handling::InProcess);
+    net.command(0, &[request(0, b"a", b"later"), request(1, b"b", b"later")]);
+    let [a, b] = [b"a", b"b"].map(|key| Id::of_key(key));
+    net.give_up(0);
+    for _ in 0..4 {
+        net.advance(SECOND);
+        let until = net.process.now + 2 * SECOND;
+        net.edit(0, |view| view.finishing[0].until = until);
+    }
+    assert_eq!(net.vitals[0].finishing, [a, b].into_iter().collect());
+    assert_eq!(answer(&mut net, 0), [ok(b"done")]);
+    net.advance(50 * MS);
+    assert_eq!(net.vitals[0].finishing, [b].into_iter().collect());
     assert!(!net.shards[0][0].is_idle(net.process.now));
 
-    net.advance(150 * MS);
+    net.advance(SECOND);
+    assert_eq!(net.results(), [Err(Failure::Unanswered)]);
+    assert!(net.vitals[0].finishing.is_empty());
+}
+
+#[test]
+fn a_call_whose_lease_is_no_longer_renewed_fails_when_that_ends() {
+    let mut net = leased(Handling::InProcess);
+    net.ask(0, b"k", b"later");
+    net.edit(0, |view| view.served.clear());
+    net.advance(1999 * MS);
+    assert!(net.vitals[0].finishing.contains(Id::of_key(b"k")));
+    net.advance(51 * MS);
     assert_eq!(net.results(), [Err(Failure::LeaseEnded)]);
-    assert_eq!(net.shards[0][0].drained(), net.views[0].serial);
-    assert_eq!(answer(&mut net, 1), []);
+    assert_eq!(answer(&mut net, 0), []);
+}
+
+#[test]
+fn no_client_can_answer_for_a_handler_in_the_process() {
+    let mut net = leased(Handling::InProcess);
+    net.ask(0, b"k", b"later");
+    let token = net.process.calls[0].token.0;
+    net.command(0, &[Command::Answer { token, payload: Some(b"forged") }]);
+    assert_eq!(answer(&mut net, 0), [ok(b"done")]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, net::SocketAddr, sync::Arc, time::Duration};
 
 use ringway_proto::{
-    ClusterId, DropReason, Epoch, Id, Peer, Range, Route, Served, Session, Snapshot, Time,
+    ClusterId, DropReason, Epoch, Id, Peer, Range, Route, Served, Session, Snapshot, Time, Vitals,
     limits::shard::{SEGMENTS_MAX, UDP_BYTES_MAX},
     route::Routes,
     shard::{
@@ -115,6 +115,8 @@ pub struct Net {
     /// Every other send.
     pub outside: Vec<(usize, Transmit)>,
     pub events: Vec<(usize, Event)>,
+    /// What each node's shards last said about themselves.
+    pub vitals: Vec<Vitals>,
     /// Whether the kernel steers by byte 1. If not, shard 0 gets everything.
     pub steers: bool,
 }
@@ -141,6 +143,7 @@ impl Net {
             carried: Vec::new(),
             outside: Vec::new(),
             events: Vec::new(),
+            vitals: vec![Vitals::default(); nodes],
             steers: true,
         };
         for (node, me) in net.peers.clone().into_iter().enumerate() {
@@ -154,6 +157,9 @@ impl Net {
                 held: Vec::new(),
                 routes: Arc::new(Routes::new(me, [], [])),
                 relays: Vec::new(),
+                finishing: Vec::new(),
+                witnesses: Vec::new(),
+                is_unattended: false,
             };
             let shard = |index| {
                 let (handling, plain_clients) = (Handling::InProcess, true);
@@ -195,6 +201,12 @@ impl Net {
             view.served = view.held.iter().map(serve).collect();
             view.routes = Arc::new(Routes::new(view.me, routes, []));
         });
+    }
+
+    /// Has `node` stop serving, but keep its leases for the calls that have started.
+    pub fn give_up(&mut self, node: usize) {
+        self.edit(node, |view| view.finishing = std::mem::take(&mut view.served));
+        self.settle();
     }
 
     /// Publishes a changed snapshot.
@@ -261,6 +273,9 @@ impl Net {
                     }
                 }
                 shard.clear_transmits();
+                if let Some(vitals) = shard.poll_vitals() {
+                    self.vitals[node] = vitals;
+                }
                 for used in shard.occupancy() {
                     assert!(used.len <= used.bound, "{used:?}");
                 }

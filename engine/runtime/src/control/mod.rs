@@ -58,9 +58,6 @@ pub(crate) struct Control {
     askers: Vec<(SocketAddr, IpAddr)>,
     transmits: Vec<Transmit>,
     subscribers: Vec<Subscriber>,
-    /// The serial that the shards were last asked to drain, and what each has answered.
-    drain_asked: Option<u64>,
-    drained: Vec<u64>,
     /// What each shard last said of its attached application.
     applications_up: Vec<bool>,
     /// The counts that only this thread keeps.
@@ -84,8 +81,6 @@ impl Control {
             askers: Vec::new(),
             transmits: Vec::new(),
             subscribers: Vec::new(),
-            drain_asked: None,
-            drained: vec![0; shared.shards.len()],
             applications_up: vec![true; shared.shards.len()],
             metrics: Metrics::default(),
             chores,
@@ -150,23 +145,16 @@ impl Control {
         }
         let was_up = !self.applications_up.contains(&false);
         for (index, mailbox) in self.shared.shards.iter().enumerate() {
-            self.drained[index] = mailbox.drained.take().unwrap_or(self.drained[index]);
+            if let Some(vitals) = mailbox.vitals.take() {
+                self.node.handle_vitals(now, index as u8, vitals);
+            }
             let up = &mut self.applications_up[index];
             *up = mailbox.application_up.take().unwrap_or(*up);
         }
         if was_up == self.applications_up.contains(&false) {
             self.node.set_application_up(now, !was_up);
         }
-        if let Some(serial) = self.newly_drained() {
-            self.node.handle_drained(now, serial);
-        }
         Ok(())
-    }
-
-    /// What all shards have drained, if the node is waiting to hear it.
-    fn newly_drained(&self) -> Option<u64> {
-        let awaited = self.node.awaited_serial()?;
-        self.drained.iter().copied().min().filter(|&all| all >= awaited)
     }
 
     /// Syncs, then publishes, and only then lets datagrams and events out.
@@ -174,18 +162,8 @@ impl Control {
         while let Some(state) = self.node.poll_store() {
             self.store.sync_state(&state)?;
         }
-        let mut news = false;
         if let Some(snapshot) = self.node.poll_snapshot() {
             self.shared.snapshot.store(Arc::new(snapshot));
-            news = true;
-        }
-        if let Some(serial) = self.node.awaited_serial()
-            && self.drain_asked.replace(serial) != Some(serial)
-        {
-            self.shared.shards.iter().for_each(|mailbox| mailbox.drain_wanted.put(serial));
-            news = true;
-        }
-        if news {
             self.shared.ring_shards();
         }
         while let Some(transmit) = self.node.poll_transmit() {
@@ -211,8 +189,7 @@ impl Control {
             !(self.tasks.is_empty() && redirects.is_empty() && failure.get().is_none())
                 || shards
                     .iter()
-                    .any(|from| !(from.drained.is_empty() && from.application_up.is_empty()))
-                || self.newly_drained().is_some()
+                    .any(|from| !(from.vitals.is_empty() && from.application_up.is_empty()))
         };
         let sleep = may_sleep && deadline > now && control_bell.sleeper.may_sleep(has_work);
         if sleep {

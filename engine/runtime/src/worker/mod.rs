@@ -34,8 +34,6 @@ struct Worker {
     snapshots: Cache<Arc<ArcSwap<Snapshot>>, Arc<Snapshot>>,
     /// The serial of the snapshot that the shard has.
     serial: u64,
-    /// The serial that the control thread waits to hear.
-    awaited: Option<u64>,
     /// A local message, encoded.
     frame: Vec<u8>,
     busy_poll: Duration,
@@ -54,6 +52,7 @@ impl Worker {
         if self.shared.stop.get() == Some(&Stop::Flush) {
             let deadline = clock::now() + FLUSH_TIME_MAX;
             self.mailbox.closed.get_or_init(|| ());
+            self.shard.close();
             loop {
                 // Other shards may still pass messages here, so look again soon even when idle.
                 self.turn(clock::now() + Duration::from_millis(2))?;
@@ -101,7 +100,6 @@ impl Worker {
             },
         );
         self.take_batch(|mailbox| mailbox.letters.pop(), Worker::take_letter);
-        self.awaited = self.mailbox.drain_wanted.take().or(self.awaited);
         if let Some(asker) = self.mailbox.report_wanted.take() {
             _ = asker.try_send(self.report());
         }
@@ -186,11 +184,11 @@ impl Worker {
         let nap_end = self.ports.nap(now, self.shard.gateway_nap())?;
         let deadline = self.shard.poll_timeout().min(nap_end).min(limit);
         let spins = now - self.last_input < self.busy_poll;
-        let drained = self.awaited.take_if(|serial| *serial <= self.shard.drained()).is_some();
+        let vitals = self.shard.poll_vitals();
         let sleeper = &self.mailbox.bell.sleeper;
         let sleep = deadline > now
             && !spins
-            && !drained
+            && vitals.is_none()
             && !self.ports.reactor.has_backlog()
             && sleeper.may_sleep(|| {
                 self.mailbox.has_work()
@@ -204,8 +202,8 @@ impl Worker {
         sleeper.awake();
         self.shard.clear_transmits();
         // Only now, since what was handled under the old snapshot has left.
-        if drained {
-            self.mailbox.drained.put(self.shard.drained());
+        if let Some(vitals) = vitals {
+            self.mailbox.vitals.put(vitals);
             self.shared.control_bell.ring();
         }
         Ok(())

@@ -164,7 +164,6 @@ fn set_up(
         shared: shared.clone(),
         mailbox,
         snapshots,
-        awaited: None,
         frame: Vec::new(),
         busy_poll: plan.busy_poll,
         behind_since: None,

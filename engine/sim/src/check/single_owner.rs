@@ -1,7 +1,8 @@
 //! No key is served by two nodes at one instant.
 //!
 //! A node counts as serving whatever any snapshot allows that one of its shards could still act
-//! on, until the lease in it ends in true time. Handler calls and replies must fall inside that.
+//! on, until the lease in it ends in true time. Handler calls must start inside that. A reply
+//! needs a lease too, and no other node may have served its key since the call began.
 
 use std::time::Duration;
 
@@ -31,12 +32,18 @@ pub struct Permit {
 
 /// The permits in force.
 #[derive(Default)]
-pub struct Owners(Vec<Permit>);
+pub struct Owners {
+    serving: Vec<Permit>,
+    /// Those under which calls may only end.
+    finishing: Vec<Permit>,
+    /// Every permit that was no renewal, and when it began.
+    grants: Vec<(Duration, Permit)>,
+}
 
 impl Owners {
     /// Checks a permit that starts at `now` against those of other hosts.
     pub fn check(&self, now: Duration, new: &Permit) -> Result<(), Breach> {
-        let rival = self.0.iter().find(|old| {
+        let rival = self.serving.iter().find(|old| {
             let rivals = old.host != new.host && old.cluster == new.cluster;
             rivals && old.until.min(new.until) > now && old.range.overlaps(new.range)
         });
@@ -55,32 +62,71 @@ impl Owners {
     }
 
     /// Puts a permit in force.
-    pub fn insert(&mut self, permit: Permit) {
-        self.0.push(permit);
+    pub fn insert(&mut self, now: Duration, permit: Permit) {
+        let terms = |permit: &Permit| (permit.host, permit.cluster, permit.range, permit.epoch);
+        if !self.serving.iter().any(|old| terms(old) == terms(&permit) && old.until > now) {
+            self.grants.push((now, permit));
+        }
+        self.serving.push(permit);
+    }
+
+    /// Lets the calls that have started for some keys end.
+    pub fn insert_finishing(&mut self, permit: Permit) {
+        self.finishing.push(permit);
     }
 
     /// The host can no longer act on snapshots before `serial`.
     pub fn retire(&mut self, host: HostId, serial: u64) {
-        self.0.retain(|permit| permit.host != host || permit.serial >= serial);
+        for permits in [&mut self.serving, &mut self.finishing] {
+            permits.retain(|permit| permit.host != host || permit.serial >= serial);
+        }
     }
 
-    /// Checks that `host` may do `act` for `key` under `epoch` at true time `at`.
-    pub fn check_act(
+    /// Checks that `host` may start a call for `key` under `epoch` at true time `at`.
+    pub fn check_call(
         &self,
         host: HostId,
-        act: &str,
         key: Id,
         epoch: Epoch,
         at: Duration,
     ) -> Result<(), Breach> {
-        let permitted = self.0.iter().any(|permit| {
-            (permit.host, permit.epoch) == (host, epoch)
-                && permit.until > at
-                && permit.range.contains(key)
+        let permits = |permit: &Permit| permit.covers(host, key, at) && permit.epoch == epoch;
+        let detail = || {
+            format!(
+                "n{host} called its handler for {key:?} under epoch {epoch} at {at:?}, with no lease"
+            )
+        };
+        self.serving.iter().any(permits).then_some(()).ok_or_else(|| Breach::new(NAME, detail()))
+    }
+
+    /// Checks that `host` may reply at true time `at` to a call for `key` that `began` earlier.
+    pub fn check_reply(
+        &self,
+        host: HostId,
+        key: Id,
+        began: Duration,
+        at: Duration,
+    ) -> Result<(), Breach> {
+        let breach =
+            |why| Breach::new(NAME, format!("n{host} replied for {key:?} at {at:?}, {why}"));
+        let mut permits = self.serving.iter().chain(&self.finishing);
+        let own = permits.find(|permit| permit.covers(host, key, at));
+        let cluster = own.ok_or_else(|| breach("with no lease".into()))?.cluster;
+        let since = self.grants.iter().rev().take_while(|(granted, _)| *granted >= began);
+        let mut rivals = since.filter(|(granted, permit)| {
+            permit.host != host
+                && permit.cluster == cluster
+                && permit.covers(permit.host, key, *granted)
         });
-        let detail =
-            || format!("n{host} {act} for {key:?} under epoch {epoch} at {at:?}, with no lease");
-        permitted.then_some(()).ok_or_else(|| Breach::new(NAME, detail()))
+        rivals
+            .next()
+            .map_or(Ok(()), |(_, rival)| Err(breach(format!("after n{} served it", rival.host))))
+    }
+}
+
+impl Permit {
+    fn covers(&self, host: HostId, key: Id, at: Duration) -> bool {
+        self.host == host && self.until > at && self.range.contains(key)
     }
 }
 
@@ -102,9 +148,28 @@ mod tests {
         }
     }
 
+    fn owned() -> Owners {
+        let mut owners = Owners::default();
+        owners.insert(Duration::ZERO, permit(0, 10, 20));
+        owners
+    }
+
+    #[test]
+    fn a_reply_needs_a_lease_and_no_other_owner_since_its_call() {
+        let (mut owners, key, tick) = (owned(), Id::from_prefix(10), SECOND / 10);
+        owners.retire(0, 2);
+        assert!(owners.check_reply(0, key, tick, 3 * tick).is_err());
+        owners.insert_finishing(permit(0, 10, 20));
+        owners.insert(2 * tick, permit(1, 11, 20));
+        assert!(owners.check_reply(0, key, tick, 3 * tick).is_ok());
+        assert!(owners.check_reply(0, key, tick, SECOND).is_err());
+        owners.insert(2 * tick, permit(1, 10, 11));
+        assert!(owners.check_reply(0, key, tick, 3 * tick).is_err());
+    }
+
     #[test]
     fn an_overlap_fails_until_the_lease_ends_or_its_snapshot_is_drained() {
-        let mut owners = Owners(vec![permit(0, 10, 20)]);
+        let mut owners = owned();
         let just_before = SECOND - Duration::from_nanos(1);
         assert!(owners.check(just_before, &permit(1, 19, 5)).is_err());
         assert!(owners.check(just_before, &permit(1, 20, 10)).is_ok());
@@ -116,11 +181,10 @@ mod tests {
     }
 
     #[test]
-    fn an_act_needs_the_key_the_epoch_and_the_time() {
-        let owners = Owners(vec![permit(0, 10, 20)]);
-        let act = |host, key, epoch, at| {
-            owners.check_act(host, "acts", Id::from_prefix(key), Epoch(epoch), at)
-        };
+    fn a_call_needs_the_key_the_epoch_and_the_time() {
+        let owners = owned();
+        let act =
+            |host, key, epoch, at| owners.check_call(host, Id::from_prefix(key), Epoch(epoch), at);
         assert!(act(0, 10, 1, Duration::ZERO).is_ok());
         assert!(act(1, 10, 1, Duration::ZERO).is_err());
         assert!(act(0, 20, 1, Duration::ZERO).is_err());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringway_proto::{Route, Time, node::Node};
+use ringway_proto::{Route, Time, Vitals, node::Node};
 
 use super::{HostId, Packet, Task, World};
 use crate::check::{Breach, bounds};
@@ -20,7 +20,7 @@ pub(super) enum Input {
     Datagram(Packet),
     Timer(Duration),
     Synced,
-    Drained(u64),
+    Vitals(u8, Vitals),
     Redirect(Route),
     /// The oldest of the process's calls. A longer stall may reorder inputs, but never those.
     Call,
@@ -51,7 +51,7 @@ impl World {
                 }
             }
             Input::Timer(_) | Input::Synced => return,
-            Input::Drained(serial) => process.node.handle_drained(now, serial),
+            Input::Vitals(shard, vitals) => process.node.handle_vitals(now, shard, vitals),
             Input::Redirect(route) => process.node.handle_redirect(now, route),
             Input::Call => {
                 process.calls.pop_front().into_iter().for_each(|call| call(&mut process.node, now))

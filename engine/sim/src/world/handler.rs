@@ -50,7 +50,7 @@ impl Witness<'_> {
     pub fn finish(&mut self, number: usize) -> Vec<u8> {
         let message = &mut self.ledger.messages[number];
         if let Some(call) = &mut message.call {
-            let fit = self.owners.check_act(self.host, "replied", message.key, call.epoch, self.at);
+            let fit = self.owners.check_reply(self.host, message.key, call.at, self.at);
             call.unfit_to_reply = fit.err().filter(|_| self.exclusive);
         }
         payload(number, message.payload_bytes)
@@ -66,7 +66,7 @@ impl Witness<'_> {
         }
         at_most_once::check_call(message, &call)?;
         message.call = Some(call);
-        self.owners.check_act(self.host, "called its handler", key, epoch, self.at)?;
+        self.owners.check_call(self.host, key, epoch, self.at)?;
         if self.exclusive {
             let (cluster, holder) = (self.snapshot.cluster, self.snapshot.me.session);
             let range = Range::new(key, key + Id::ONE);

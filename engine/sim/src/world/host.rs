@@ -61,8 +61,6 @@ pub(super) struct Process {
     pub published: Option<Arc<Snapshot>>,
     /// Empty until the first snapshot.
     pub workers: Vec<Worker>,
-    /// The oldest snapshot that a shard may still act on.
-    pub drained: u64,
     pub leaving: bool,
     /// The state being written; nothing is published or sent meanwhile.
     pub syncing: Option<Vec<u8>>,

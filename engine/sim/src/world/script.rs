@@ -104,7 +104,6 @@ impl World {
                     calls: Default::default(),
                     published: None,
                     workers: Vec::new(),
-                    drained: 0,
                     leaving: false,
                     syncing: None,
                     blocked_until: self.now,

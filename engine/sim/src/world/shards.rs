@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use ringway_proto::{
-    DropReason, Snapshot, Time,
+    DropReason, Served, Snapshot, Time,
     node::Consistency,
     shard::{self, Arrival, Handling, Parcel, Port, Shard, ShardConfig, Token},
 };
@@ -29,8 +29,8 @@ pub(super) struct Worker {
     in_turn: bool,
     /// The earliest wake-up on the agenda.
     timer: Option<Duration>,
-    /// What it reported at the end of its last turn.
-    drained: u64,
+    /// The snapshot that it last reported.
+    serial: u64,
     /// Messages that it has reported as dropped.
     dropped: u64,
 }
@@ -83,7 +83,7 @@ impl World {
                 blocked_until: self.now,
                 in_turn: false,
                 timer: None,
-                drained: 0,
+                serial: 0,
                 dropped: 0,
             });
         }
@@ -109,7 +109,11 @@ impl World {
                     self.epochs.observe(Tenure { cluster, holder: me.session, range, epoch });
                 self.judge(verdict);
             }
-            self.owners.insert(permit);
+            self.owners.insert(self.now, permit);
+        }
+        for &Served { range, epoch, until } in &snapshot.finishing {
+            let until = self.hosts[host].clock.when(until);
+            self.owners.insert_finishing(Permit { host, cluster, serial, range, epoch, until });
         }
     }
 
@@ -245,13 +249,12 @@ impl World {
                 self.agenda.push(at, Task::Shard(id, life, index, Work::Timer(at)));
             }
         }
-        worker.drained = shard.drained();
-        let drained = process.workers.iter().map(|worker| worker.drained).min().unwrap_or(0);
-        if drained > process.drained {
-            process.drained = drained;
-            self.owners.retire(id, drained);
-            let at = now + self.up_to(WAKE_TIME_MAX);
-            self.agenda.push(at, Task::Control(id, life, Input::Drained(drained)));
+        if let Some(vitals) = shard.poll_vitals() {
+            worker.serial = vitals.serial;
+            let reached = process.workers.iter().map(|worker| worker.serial).min().unwrap_or(0);
+            self.owners.retire(id, reached);
+            self.agenda
+                .push(now + PARCEL_TIME, Task::Control(id, life, Input::Vitals(index, vitals)));
         }
         for packet in packets {
             self.transmit(id, packet);

@@ -42,6 +42,36 @@ pub enum Command<'a> {
         /// How many bytes of deliveries may be unanswered.
         window: u32,
     },
+    /// As [`Command::Attach`], from an application that starts calls only when it may.
+    TimedAttach {
+        /// How many bytes of deliveries may be unanswered.
+        window: u32,
+        /// The application's clock, in microseconds.
+        clock: u64,
+    },
+    /// As [`Command::Heartbeat`], from such an application.
+    TimedHeartbeat {
+        /// How many bytes of deliveries may be unanswered.
+        window: u32,
+        /// The application's clock, in microseconds.
+        clock: u64,
+        /// One call has kept it from starting any other for 5 s.
+        is_stuck: bool,
+    },
+    /// Returns a delivery that was not started.
+    HandBack {
+        /// From the delivery.
+        token: u64,
+        /// From the delivery.
+        key: &'a [u8],
+        /// From the delivery.
+        payload: &'a [u8],
+    },
+    /// The messages in the rest of this datagram fail unless they are started in time.
+    Within {
+        /// That time, in milliseconds.
+        millis: u32,
+    },
     /// Stops deliveries. Those already made can still be answered.
     Detach,
     /// Ends a delivery, one-way ones too.
@@ -60,10 +90,13 @@ impl<'a> Command<'a> {
         HEAD_BYTES
             + match *self {
                 Command::Send { key, payload } => key.len() + payload.len(),
-                Command::Request { key, payload, .. } => 8 + key.len() + payload.len(),
+                Command::Request { key, payload, .. } | Command::HandBack { key, payload, .. } => {
+                    8 + key.len() + payload.len()
+                }
                 Command::Hello | Command::Detach => 0,
                 Command::Pin(_) => 8,
-                Command::Attach { .. } | Command::Heartbeat { .. } => 4,
+                Command::Attach { .. } | Command::Heartbeat { .. } | Command::Within { .. } => 4,
+                Command::TimedAttach { .. } | Command::TimedHeartbeat { .. } => 12,
                 Command::Answer { payload, .. } => 8 + payload.map_or(0, <[u8]>::len),
             }
     }
@@ -83,6 +116,18 @@ impl<'a> Command<'a> {
             Command::Pin(cluster) => put(out, kind::PIN, 0, &[&cluster.0.to_le_bytes()]),
             Command::Attach { window } => put(out, kind::ATTACH, 0, &[&window.to_le_bytes()]),
             Command::Heartbeat { window } => put(out, kind::HEARTBEAT, 0, &[&window.to_le_bytes()]),
+            Command::TimedAttach { window, clock } => {
+                put(out, kind::ATTACH, 0, &[&window.to_le_bytes(), &clock.to_le_bytes()]);
+            }
+            Command::TimedHeartbeat { window, clock, is_stuck } => {
+                let parts = [&window.to_le_bytes()[..], &clock.to_le_bytes()];
+                put(out, kind::HEARTBEAT, is_stuck.into(), &parts);
+            }
+            Command::HandBack { token, key, payload } => {
+                let parts = [&token.to_le_bytes(), key, payload];
+                put(out, kind::HAND_BACK, key_bytes(key, payload)?, &parts);
+            }
+            Command::Within { millis } => put(out, kind::WITHIN, 0, &[&millis.to_le_bytes()]),
             Command::Detach => put(out, kind::DETACH, 0, &[]),
             Command::Answer { token, payload } => {
                 let reply = payload.unwrap_or_default();
@@ -111,8 +156,22 @@ impl<'a> Command<'a> {
             },
             kind::HELLO => Command::Hello,
             kind::PIN => Command::Pin(ClusterId(fields.u64()?)),
-            kind::ATTACH => Command::Attach { window: fields.u32()? },
-            kind::HEARTBEAT => Command::Heartbeat { window: fields.u32()? },
+            kind::ATTACH => match (fields.u32()?, fields.u64()) {
+                (window, Ok(clock)) => Command::TimedAttach { window, clock },
+                (window, Err(_)) => Command::Attach { window },
+            },
+            kind::HEARTBEAT => match (fields.u32()?, fields.u64()) {
+                (window, Ok(clock)) => {
+                    Command::TimedHeartbeat { window, clock, is_stuck: frame.small == 1 }
+                }
+                (window, Err(_)) => Command::Heartbeat { window },
+            },
+            kind::HAND_BACK => Command::HandBack {
+                token: fields.u64()?,
+                key: fields.bytes(frame.small.into())?,
+                payload: fields.0,
+            },
+            kind::WITHIN => Command::Within { millis: fields.u32()? },
             kind::DETACH => Command::Detach,
             kind::ANSWER => Command::Answer {
                 token: fields.u64()?,

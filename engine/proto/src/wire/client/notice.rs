@@ -33,6 +33,31 @@ pub enum Notice<'a> {
         /// Whether anybody reads the answer's payload.
         is_request: bool,
     },
+    /// As [`Notice::Deliver`], for an application that has told its clock. It starts the call only
+    /// before `start_by` and under a [`Notice::Permit`], and otherwise hands it back.
+    TimedDeliver {
+        /// Goes into the answer.
+        token: u64,
+        /// The key's fencing token.
+        epoch: Epoch,
+        /// Names the permit.
+        round: u64,
+        /// By the application's clock, when the caller has waited too long.
+        start_by: u64,
+        /// The message's key.
+        key: &'a [u8],
+        /// The message's payload.
+        payload: &'a [u8],
+        /// Whether anybody reads the answer's payload.
+        is_request: bool,
+    },
+    /// Until when the calls of a round may be started.
+    Permit {
+        /// From the deliveries.
+        round: u64,
+        /// By the application's clock. Zero recalls the round for good.
+        until: u64,
+    },
     /// All that the node serves: sent on each change, and in answer to each attach and heartbeat.
     Ranges(Ranges<'a>),
     /// The application is not the shard's handler.
@@ -140,6 +165,14 @@ impl<'a> Notice<'a> {
                 let parts = [&token.to_le_bytes(), &epoch.0.to_le_bytes(), key, payload];
                 put(out, kind, key.len() as u8, &parts);
             }
+            Notice::TimedDeliver { token, epoch, round, start_by, key, payload, is_request } => {
+                let kind = if is_request { kind::TIMED_REQUEST } else { kind::TIMED_SEND };
+                let words = [token, epoch.0, round, start_by].map(u64::to_le_bytes);
+                put(out, kind, key.len() as u8, &[words.as_flattened(), key, payload]);
+            }
+            Notice::Permit { round, until } => {
+                put(out, kind::PERMIT, 0, &[&round.to_le_bytes(), &until.to_le_bytes()]);
+            }
             Notice::Ranges(Ranges { session, serial, entries }) => {
                 let parts =
                     [&session.0.to_le_bytes(), &serial.to_le_bytes(), entries.as_flattened()];
@@ -182,6 +215,16 @@ impl<'a> Notice<'a> {
                 payload: fields.0,
                 is_request: frame.kind == kind::DELIVER_REQUEST,
             },
+            kind::TIMED_SEND | kind::TIMED_REQUEST => Notice::TimedDeliver {
+                token: fields.u64()?,
+                epoch: Epoch(fields.u64()?),
+                round: fields.u64()?,
+                start_by: fields.u64()?,
+                key: fields.bytes(frame.small.into())?,
+                payload: fields.0,
+                is_request: frame.kind == kind::TIMED_REQUEST,
+            },
+            kind::PERMIT => Notice::Permit { round: fields.u64()?, until: fields.u64()? },
             kind::RANGES => Notice::Ranges(Ranges {
                 session: Session(fields.u64()?),
                 serial: fields.u64()?,

@@ -36,6 +36,10 @@ pub mod kind {
     pub const DETACH: u8 = 0x08;
     /// An application has handled a delivery.
     pub const ANSWER: u8 = 0x09;
+    /// An application returns a delivery that it has not started.
+    pub const HAND_BACK: u8 = 0x0a;
+    /// A client says how long the messages in the rest of its datagram may wait.
+    pub const WITHIN: u8 = 0x0b;
 
     /// Between nodes: whom the following frames are from, or for.
     pub const CONTEXT: u8 = 0x40;
@@ -72,6 +76,12 @@ pub mod kind {
     pub const RANGES: u8 = 0x87;
     /// An application is not, or no longer, the handler.
     pub const REFUSED: u8 = 0x88;
+    /// Until when an application may start the calls of a round.
+    pub const PERMIT: u8 = 0x89;
+    /// A one-way message for an application that has told its clock.
+    pub const TIMED_SEND: u8 = 0x8a;
+    /// A request for such an application.
+    pub const TIMED_REQUEST: u8 = 0x8b;
 }
 
 /// One frame, borrowed from a datagram.

@@ -1,0 +1,42 @@
+//! Notices a handler that answers nothing.
+
+use crate::{
+    Id, Time,
+    limits::shard::{ANSWER_TIME_MAX, STALLED_KEYS_MIN},
+};
+
+/// The keys whose calls have come to nothing since the handler's last answer.
+#[derive(Default)]
+pub(super) struct Stalls {
+    /// The first delivery after that answer.
+    since: Option<Time>,
+    keys: [Option<Id>; STALLED_KEYS_MIN],
+}
+
+impl Stalls {
+    #[inline]
+    pub fn note_delivery(&mut self, now: Time) {
+        self.since.get_or_insert(now);
+    }
+
+    pub fn note_unanswered(&mut self, key: Id) {
+        let place = self.keys.iter_mut().find(|known| known.is_none_or(|known| known == key));
+        if let Some(place) = place.filter(|_| self.since.is_some()) {
+            *place = Some(key);
+        }
+    }
+
+    /// The handler has answered, or what is known of it no longer counts.
+    #[inline]
+    pub fn clear(&mut self) {
+        if self.since.is_some() {
+            *self = Stalls::default();
+        }
+    }
+
+    /// How many keys have stalled, once no answer has come for as long as one may take.
+    pub fn keys(&self, now: Time) -> usize {
+        let is_overdue = self.since.is_some_and(|since| now - since >= ANSWER_TIME_MAX);
+        if is_overdue { self.keys.iter().flatten().count() } else { 0 }
+    }
+}
