@@ -1,5 +1,6 @@
 """The codec against the vectors of docs/client-protocol.md."""
 
+import dataclasses
 import random
 import re
 
@@ -14,17 +15,23 @@ VECTORS = [(name, bytes.fromhex(digits)) for name, digits in ROWS]
 
 
 def test_every_command_is_written_as_documented():
-    assert [(name, data[2:]) for name, data in VECTORS if data[0] == _frames.TO_NODE] == [
+    call = _frames.Delivery(0, 0x100, 5, 0x4000, ringway.Message(b"k1", b"hi", 9, True))
+    documented = [(name, data[2:]) for name, data in VECTORS if data[0] == _frames.TO_NODE]
+    # This package always gives its clock.
+    untimed = [("ATTACH", 8), ("HEARTBEAT", 8)]
+    assert [(name, frame) for name, frame in documented if (name, len(frame)) not in untimed] == [
         ("SEND", _frames.send(b"k1", b"hi")),
         ("REQUEST", _frames.request(7, b"k1", b"hi", False)),
         ("NAMED_REQUEST", _frames.request(7, b"k1", b"hi", True)),
         ("HELLO", _frames.hello()),
         ("PIN", _frames.pin(0x1122334455667788)),
-        ("ATTACH", _frames.attach(100_000)),
-        ("HEARTBEAT", _frames.heartbeat(100_000)),
         ("DETACH", _frames.detach()),
         ("ANSWER", _frames.answer(0x100, b"hi")),
         ("ANSWER", _frames.answer(0x100, None)),
+        ("ATTACH", _frames.attach(100_000, 0x2000)),
+        ("HEARTBEAT", _frames.heartbeat(100_000, 0x2000, True)),
+        ("HAND_BACK", _frames.hand_back(call)),
+        ("WITHIN", _frames.within(500)),
     ]
 
 
@@ -33,12 +40,14 @@ def test_every_notice_is_read_as_documented():
     failed = read.pop("FAILED")
     assert (failed.id, type(failed.result)) == (7, ringway.Busy)
     assert isinstance(read.pop("REFUSED").error, ringway.HandlerTaken)
+    for name, is_request in [("TIMED_SEND", False), ("TIMED_REQUEST", True)]:
+        message = (b"k1", b"hi", 9, is_request)
+        assert dataclasses.astuple(read.pop(name)) == (0, 0x100, 5, 0x4000, message)
     assert read == {
         "REPLY": _frames.Outcome(7, ringway.Reply(b"hi", 9, 1, None)),
         "NAMED_REPLY": _frames.Outcome(7, ringway.Reply(b"hi", 9, 1, "n1")),
         "INFO": ringway.Info("n1", "1122334455667788", 2, 0xAA, 255, 16_384, 1200),
-        "DELIVER_SEND": _frames.Delivery(0, 0x100, ringway.Message(b"k1", b"hi", 9, False)),
-        "DELIVER_REQUEST": _frames.Delivery(0, 0x100, ringway.Message(b"k1", b"hi", 9, True)),
+        "PERMIT": _frames.Permit(0, 5, 0x3000),
         "RANGES": _frames.Ranges(0, 0xAA, 3, {ringway.Range(1 << 158, 1 << 159): 9}),
     }
 

@@ -136,7 +136,7 @@ class _Link:
     async def request(
         self, key: bytes | str, payload: bytes | str, named: bool, seconds: float
     ) -> Reply:
-        request_id = self.connection.queue_request(key, payload, named)
+        request_id = self.connection.queue_request(key, payload, named, seconds)
         self._flush_soon()
         future = self._results[request_id] = self._loop.create_future()
         try:

@@ -1,13 +1,12 @@
 """The asyncio handler."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 
-from ._attachment import Answer, Attachment, OnRange
+from ._attachment import TURN_SECONDS, Answer, Attachment, OnRange, log_failure, reply_to
 from ._client import connect
 from ._connection import DEFAULT_TIMEOUT_SECONDS
-from ._frames import Delivery, Message
+from ._frames import Message
 from ._ranges import Range
 from ._target import DEFAULT_ADDRESS, KeyFile, Target
 
@@ -39,7 +38,7 @@ class AsyncServer:
         self._attachment: Attachment | None = None
         self._stopping = False
         self._wake = asyncio.Event()
-        self._last_calls: dict[bytes, asyncio.Task[None]] = {}
+        self._tasks: dict[bytes, asyncio.Task[None]] = {}
 
     @property
     def ranges(self) -> Mapping[Range, int]:
@@ -49,58 +48,56 @@ class AsyncServer:
     async def run(self) -> None:
         """Serves until `stop`, as `Server.run`. Cancelling it cancels the calls under way."""
         connection = await asyncio.to_thread(connect, self._target, self._timeout)
-        attachment = self._attachment = Attachment(connection, self._on_range, _WINDOW_BYTES)
         loop = asyncio.get_running_loop()
-        loop.add_reader(connection.socket.fileno(), self._wake.set)
-        calls: set[asyncio.Task[None]] = set()
-        with contextlib.closing(connection):
+        with Attachment(connection, _WINDOW_BYTES, lambda: self._stopping) as attachment:
+            self._attachment = attachment
+            loop.add_reader(connection.socket.fileno(), self._wake.set)
             try:
-                while not self._stopping:
-                    await self._turn(attachment, calls, attachment.tick())
-                attachment.detach()
-                while attachment.may_deliver() or calls:
-                    await self._turn(attachment, calls, attachment.tick())
+                while attachment.turn(self._on_range):
+                    for key in attachment.startable():
+                        if key not in self._tasks:
+                            self._spawn(attachment, key)
+                    await self._wait()
             finally:
                 self._attachment = None
                 loop.remove_reader(connection.socket.fileno())
-                for call in calls:
-                    call.cancel()
-                await asyncio.gather(*calls, return_exceptions=True)
-                attachment.detach()
+                for task in self._tasks.values():
+                    task.cancel()
+                attachment.leave()
+                await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     def stop(self) -> None:
-        """Makes `run` answer what it was given and return. Call it on the event loop's thread."""
+        """As `Server.stop`. Call it on the event loop's thread."""
         self._stopping = True
         self._wake.set()
 
-    async def _turn(
-        self, attachment: Attachment, calls: set[asyncio.Task[None]], seconds: float
-    ) -> None:
-        """Waits for input or for an answer, and acts on it."""
+    async def _wait(self) -> None:
+        """Waits for input, or for a call to start or end."""
+        timer = asyncio.get_running_loop().call_later(TURN_SECONDS, self._wake.set)
         try:
-            async with asyncio.timeout(seconds):
-                await self._wake.wait()
-        except TimeoutError:
-            return
-        self._wake.clear()
-        attachment.connection.flush()
-        for delivery in attachment.deliveries():
-            key = delivery.message.key
-            call = asyncio.create_task(self._call(attachment, delivery, self._last_calls.get(key)))
-            self._last_calls[key] = call
-            calls.add(call)
-            call.add_done_callback(calls.discard)
-
-    async def _call(
-        self, attachment: Attachment, delivery: Delivery, previous: asyncio.Task[None] | None
-    ) -> None:
-        try:
-            if previous is not None:
-                await asyncio.wait([previous])
-            attachment.answer(delivery, await self._handler(delivery.message))
-        except Exception:
-            attachment.fail(delivery)
+            # A wait that is over already would let no other task run.
+            await (asyncio.sleep(0) if self._wake.is_set() else self._wake.wait())
         finally:
-            if self._last_calls.get(delivery.message.key) is asyncio.current_task():
-                del self._last_calls[delivery.message.key]
+            timer.cancel()
+        self._wake.clear()
+
+    def _spawn(self, attachment: Attachment, key: bytes) -> None:
+        def forget(_: object) -> None:
+            del self._tasks[key]
             self._wake.set()
+
+        self._tasks[key] = asyncio.create_task(self._call(attachment, key))
+        self._tasks[key].add_done_callback(forget)
+
+    async def _call(self, attachment: Attachment, key: bytes) -> None:
+        # Starting reads the socket, which may bring calls for other keys.
+        self._wake.set()
+        if (call := attachment.start(key)) is None:
+            return
+        reply = None
+        try:
+            reply = reply_to(call, await self._handler(call.message))
+        except Exception:
+            log_failure(call)
+        finally:
+            attachment.finish(call, reply)

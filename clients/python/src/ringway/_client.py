@@ -124,7 +124,9 @@ class _Shared:
     ) -> Reply:
         with self._changed:
             self._catch_up()
-            request_id = self.connection.queue_request(key, payload, named)
+            request_id = self.connection.queue_request(
+                key, payload, named, deadline - time.monotonic()
+            )
             self.connection.flush()
             self._results[request_id] = None
             try:

@@ -19,6 +19,12 @@ HELLO_INTERVAL_SECONDS = 0.1
 _RECEIVE_BUFFER_BYTES = 4 << 20
 # Datagrams read in one go, so that a flood cannot keep a caller from its deadline.
 _READS_MAX = 64
+# How long a message may wait for its handler, unless its datagram says less.
+_WITHIN_MAX_MILLISECONDS = 3000
+_WITHIN_BYTES = len(_frames.within(0))
+# A call must start this long before its caller gives up, or a fifth of the timeout if that is less,
+# so that the caller hears `Busy` and knows that it never ran.
+_MARGIN_SECONDS = 0.25
 
 
 class Connection:
@@ -33,6 +39,7 @@ class Connection:
         self._info_is_stale = True
         self._next_hello = 0.0
         self._packed: dict[int, bytearray] = {}
+        self._within: dict[int, int] = {}
         self.socket = Udp(endpoint.family, endpoint.address, _RECEIVE_BUFFER_BYTES)
 
     def _new_seal(self) -> Seal | None:
@@ -87,11 +94,15 @@ class Connection:
         shard, key, payload = self._message(key, payload)
         self.queue(shard, _frames.send(key, payload))
 
-    def queue_request(self, key: bytes | str, payload: bytes | str, named: bool) -> int:
+    def queue_request(
+        self, key: bytes | str, payload: bytes | str, named: bool, seconds: float
+    ) -> int:
         """Returns the ID that the request's `Outcome` will have."""
         shard, key, payload = self._message(key, payload)
         request_id = next(self._ids)
-        self.queue(shard, _frames.request(request_id, key, payload, named))
+        milliseconds = 1000 * max(seconds - _MARGIN_SECONDS, seconds * 0.8, 0)
+        within = round(min(milliseconds, _WITHIN_MAX_MILLISECONDS))
+        self.queue(shard, _frames.request(request_id, key, payload, named), within)
         return request_id
 
     def _message(self, key: bytes | str, payload: bytes | str) -> tuple[int, bytes, bytes]:
@@ -105,17 +116,23 @@ class Connection:
             )
         return _frames.shard_of(key, info.shards), key, payload
 
-    def queue(self, shard: int, frame: bytes) -> None:
+    def queue(self, shard: int, frame: bytes, within: int = _WITHIN_MAX_MILLISECONDS) -> None:
         """Packs a frame for a shard. It leaves with the next flush, or when its datagram fills."""
-        room = self.info.datagram_bytes - OVERHEAD_BYTES - 2 - len(self._pin)
+        room = self.info.datagram_bytes - OVERHEAD_BYTES - 2 - len(self._pin) - _WITHIN_BYTES
         if shard in self._packed and len(self._packed[shard]) + len(frame) > room:
-            self._send_frames(shard, self._pin + self._packed.pop(shard))
+            self._send_packed(shard)
+        if within != self._within.get(shard, _WITHIN_MAX_MILLISECONDS):
+            self._within[shard] = within
+            frame = _frames.within(within) + frame
         self._packed.setdefault(shard, bytearray()).extend(frame)
 
     def flush(self) -> None:
-        while self._packed:
-            shard, frames = self._packed.popitem()
-            self._send_frames(shard, self._pin + frames)
+        for shard in list(self._packed):
+            self._send_packed(shard)
+
+    def _send_packed(self, shard: int) -> None:
+        self._within.pop(shard, None)
+        self._send_frames(shard, self._pin + self._packed.pop(shard))
 
     def _send_frames(self, shard: int, frames: bytes) -> None:
         datagram = bytes([_frames.TO_NODE, shard]) + frames

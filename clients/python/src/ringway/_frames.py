@@ -13,6 +13,8 @@ FROM_NODE = 0x19
 _HEAD = struct.Struct("<BBH")
 _WORD = struct.Struct("<Q")
 _TWO_WORDS = struct.Struct("<QQ")
+_FOUR_WORDS = struct.Struct("<QQQQ")
+_BEAT = struct.Struct("<IQ")
 _INFO = struct.Struct("<QQHHH")
 _RANGE = struct.Struct("<20s20sQ")
 
@@ -65,11 +67,26 @@ class Outcome:
     result: Reply | RingwayError
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Delivery:
     shard: int
     token: int
+    round: int
+    start_by: int
     message: Message
+
+
+@dataclass(frozen=True, slots=True)
+class Permit:
+    """Until when the calls of a round may start."""
+
+    shard: int
+    round: int
+    until: int
+
+    @property
+    def is_recall(self) -> bool:
+        return self.until == 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +105,7 @@ class NotAttached:
     error: RingwayError
 
 
-Notice = Outcome | Info | Delivery | Ranges | NotAttached
+Notice = Outcome | Info | Delivery | Permit | Ranges | NotAttached
 
 
 def shard_of(key: bytes, shards: int) -> int:
@@ -116,12 +133,12 @@ def pin(cluster_id: int) -> bytes:
     return _frame(0x05, 0, _WORD.pack(cluster_id))
 
 
-def attach(window: int) -> bytes:
-    return _frame(0x06, 0, window.to_bytes(4, "little"))
+def attach(window: int, clock: int) -> bytes:
+    return _frame(0x06, 0, _BEAT.pack(window, clock))
 
 
-def heartbeat(window: int) -> bytes:
-    return _frame(0x07, 0, window.to_bytes(4, "little"))
+def heartbeat(window: int, clock: int, is_stuck: bool) -> bytes:
+    return _frame(0x07, is_stuck, _BEAT.pack(window, clock))
 
 
 def detach() -> bytes:
@@ -131,6 +148,15 @@ def detach() -> bytes:
 def answer(token: int, payload: bytes | None) -> bytes:
     """Ends a delivery with a reply, or with `None` if the handler failed."""
     return _frame(0x09, payload is None, _WORD.pack(token) + (payload or b""))
+
+
+def hand_back(call: Delivery) -> bytes:
+    key, payload = call.message.key, call.message.payload
+    return _frame(0x0A, len(key), _WORD.pack(call.token) + key + payload)
+
+
+def within(milliseconds: int) -> bytes:
+    return _frame(0x0B, 0, milliseconds.to_bytes(4, "little"))
 
 
 def notices(datagram: bytes) -> Iterator[Notice]:
@@ -167,10 +193,6 @@ def _notice(shard: int, kind: int, small: int, body: bytes) -> Notice | None:
             cluster, session, *limits = _INFO.unpack_from(body)
             cluster_id = f"{cluster:016x}" if cluster else None
             return Info(body[_INFO.size :].decode(), cluster_id, small, session, *limits)
-        case 0x85 | 0x86:
-            token, epoch = _TWO_WORDS.unpack_from(body)
-            end = 16 + small
-            return Delivery(shard, token, Message(body[16:end], body[end:], epoch, kind == 0x86))
         case 0x87:
             session, serial = _TWO_WORDS.unpack_from(body)
             epochs = {
@@ -180,4 +202,10 @@ def _notice(shard: int, kind: int, small: int, body: bytes) -> Notice | None:
             return Ranges(shard, session, serial, epochs)
         case 0x88:
             return NotAttached(shard, from_code(small))
+        case 0x89:
+            return Permit(shard, *_TWO_WORDS.unpack_from(body))
+        case 0x8A | 0x8B:
+            token, epoch, its_round, start_by = _FOUR_WORDS.unpack_from(body)
+            message = Message(body[32 : 32 + small], body[32 + small :], epoch, kind == 0x8B)
+            return Delivery(shard, token, its_round, start_by, message)
     return None

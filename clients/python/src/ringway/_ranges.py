@@ -1,11 +1,13 @@
 """Where keys lie on the ring, and how a node's share of it changes."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import xxhash
 
 _RING = 1 << 160
+_UNTOLD_MAX = 64
 
 
 def to_bytes(data: bytes | str) -> bytes:
@@ -76,3 +78,27 @@ def changes(before: Mapping[Range, int], after: Mapping[Range, int]) -> Iterator
     for new, epoch in after.items():
         unchanged = [old for old, old_epoch in before.items() if old_epoch == epoch]
         yield from (RangeGained(part, epoch) for part in new.without(unchanged))
+
+
+class RangeHistory:
+    """A node's ranges, and the changes that the handler has yet to hear of."""
+
+    def __init__(self) -> None:
+        self.latest: dict[Range, int] = {}
+        # The first is what the handler knows.
+        self._states = [self.latest]
+
+    def record(self, ranges: dict[Range, int]) -> None:
+        if ranges != self.latest:
+            if len(self._states) > _UNTOLD_MAX:
+                # Having lost everything covers whatever happened in between.
+                self._states[1:] = [{}]
+            self._states.append(ranges)
+            self.latest = ranges
+
+    def has_events(self) -> bool:
+        return len(self._states) > 1
+
+    def take_events(self) -> list[RangeEvent]:
+        states, self._states = self._states, [self.latest]
+        return [event for pair in itertools.pairwise(states) for event in changes(*pair)]

@@ -1,19 +1,17 @@
 """The blocking handler."""
 
-import contextlib
 import time
 from collections.abc import Callable, Mapping
 
-from ._attachment import Answer, Attachment, OnRange
+from ._attachment import Answer, Attachment, OnRange, log_failure, reply_to
 from ._client import connect
 from ._connection import DEFAULT_TIMEOUT_SECONDS
 from ._frames import Message
 from ._ranges import Range
 from ._target import DEFAULT_ADDRESS, KeyFile, Target
 
-# How long an answer may wait for others to share its datagram, unless a handler call overruns.
-_PACKING_SECONDS = 0.001
-_STOP_CHECK_SECONDS = 0.1
+# After calls have followed each other for this long, other greenlets get a turn.
+_RUN_SECONDS = 0.005
 # About 64 messages. The rest wait in the node, where keys take turns and can be handed over.
 _WINDOW_BYTES = 64 << 10
 
@@ -22,9 +20,8 @@ class Server:
     """Handles the messages that one node owns, one at a time, on the thread that calls `run`.
 
     What `handler` returns is the reply. If it raises, that is logged and the caller gets
-    `HandlerFailed`. `on_range` is told of each `RangeGained` and `RangeLost`. The same thread
-    sends the heartbeats, so a handler that hangs takes its node out of the ring. The other
-    arguments are those of `Client`.
+    `HandlerFailed`. `on_range` is told of each `RangeGained` and `RangeLost`. A call that lasts
+    5 s makes the node sick until it returns. The other arguments are those of `Client`.
     """
 
     def __init__(
@@ -52,33 +49,34 @@ class Server:
     def run(self) -> None:
         """Serves until `stop`, through restarts of the node. A successor raises `HandlerTaken`."""
         connection = connect(self._target, self._timeout)
-        attachment = self._attachment = Attachment(connection, self._on_range, _WINDOW_BYTES)
-        with contextlib.closing(connection):
+        with Attachment(connection, _WINDOW_BYTES, lambda: self._stopping) as attachment:
+            self._attachment = attachment
             try:
-                while not self._stopping:
-                    self._turn(attachment, min(attachment.tick(), _STOP_CHECK_SECONDS))
-                attachment.detach()
-                while attachment.may_deliver():
-                    self._turn(attachment, attachment.tick())
+                while attachment.turn(self._on_range):
+                    self._handle_calls(attachment)
             finally:
                 self._attachment = None
-                attachment.detach()
 
     def stop(self) -> None:
-        """Makes `run` answer what it was given and return. Safe in any thread or signal handler."""
+        """Makes `run` finish its call and return. Safe in any thread or signal handler.
+
+        Calls that have not started go back to the node, for the next handler of their keys.
+        """
         self._stopping = True
 
-    def _turn(self, attachment: Attachment, seconds: float) -> None:
-        """Waits for input and handles it."""
-        attachment.connection.socket.wait(seconds)
-        flushed = time.monotonic()
-        for delivery in attachment.deliveries():
+    def _handle_calls(self, attachment: Attachment) -> None:
+        """Handles the calls that may start, or waits for input if there are none."""
+        call, pause_at = attachment.start(), time.monotonic() + _RUN_SECONDS
+        if call is None:
+            attachment.wait()
+        while call is not None:
+            reply = None
             try:
-                attachment.answer(delivery, self._handler(delivery.message))
+                reply = reply_to(call, self._handler(call.message))
             except Exception:
-                attachment.fail(delivery)
-            if time.monotonic() - flushed >= _PACKING_SECONDS:
-                attachment.tick()
-                attachment.connection.flush()
-                flushed = time.monotonic()
-        attachment.connection.flush()
+                log_failure(call)
+            finally:
+                attachment.finish(call, reply)
+            if time.monotonic() >= pause_at:
+                return time.sleep(0)
+            call = attachment.start()
