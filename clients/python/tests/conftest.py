@@ -1,7 +1,8 @@
 import contextlib
 
 import pytest
-from harness import Cluster
+from harness import Cluster, eventually
+from service import Service
 
 
 @pytest.fixture
@@ -14,8 +15,13 @@ def cluster(tmp_path):
 def node(cluster):
     """A cluster of one node, with no handler."""
     node = cluster.add()
-    cluster.settle()
+    eventually(lambda: node.get("/readyz"), "the node to be ready")
     return node
+
+
+@pytest.fixture
+def service(cluster):
+    return Service(cluster)
 
 
 @pytest.fixture(scope="session")

@@ -74,9 +74,10 @@ def test_the_wheel_works_in_a_fresh_environment(echo, tmp_path):
 
 def test_counters_stay_right_while_a_node_is_killed(cluster):
     nodes = [cluster.add() for _ in range(3)]
-    cluster.settle()
     for node in nodes:
+        eventually(lambda node=node: node.get("/readyz"), "the node to be ready")
         attach("counter.py", node)
+    cluster.settle()
     victim, entry, _ = nodes
     history = {f"user:{number}": [] for number in range(60)}
 
