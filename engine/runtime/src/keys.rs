@@ -2,6 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
+use libc::{EMFILE, ENFILE, ENOMEM};
 use ringway_proto::limits::seal::KEY_FILE_BYTES_MAX;
 
 use crate::{Error, Keyring};
@@ -15,6 +16,10 @@ pub fn read_keys(path: impl AsRef<Path>) -> Result<Keyring, Error> {
         .map_err(|error| match Keyring::parse(path.as_os_str().as_encoded_bytes()) {
             // Repeating it would put the key into a log.
             Ok(_) => Error::setting("key-file", "this is a key, not a path; put it in a file"),
+            // The setting may well be right, so a supervisor should try again.
+            Err(_) if matches!(error.raw_os_error(), Some(EMFILE | ENFILE | ENOMEM)) => {
+                Error::System { action: format!("read {path:?}"), cause: error.into() }
+            }
             Err(_) => Error::setting("key-file", format!("cannot read {path:?}: {error}")),
         })?;
     Keyring::parse(bytes).map_err(|error| Error::setting("key-file", format!("{path:?}: {error}")))

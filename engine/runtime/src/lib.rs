@@ -81,6 +81,8 @@ pub use error::Error;
 pub use events::{EventError, Events};
 pub use handler::{Handler, Message, Responder};
 pub use init::{InitOptions, init};
+#[doc(hidden)]
+pub use io::heap::Heap;
 pub use keys::{generate_key, read_keys};
 pub use node::Node;
 pub use options::{Gateway, Io, Pinning};

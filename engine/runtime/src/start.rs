@@ -58,7 +58,7 @@ pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
     }
     let snapshot = node.poll_snapshot().unwrap_or_else(|| node.snapshot());
     let shared = Arc::new(Shared::new(snapshot).doing("make the shards' queues")?);
-    timer::start();
+    timer::start().doing("start a thread")?;
     let workers = Workers::start(&shared, ports.plans(&builder, &settings)?)?;
 
     let (control, launch) = Handle::new(shared.control_bell.clone());
@@ -161,6 +161,13 @@ fn find_address(listen: IpAddr, store: &Store, resolver: &Resolver) -> Result<Ip
         );
     }
     if candidates.is_empty() {
+        // Its peers know it by that address, and on loopback it would stay cut off for good.
+        let has_peers = resolver.has_names() || !resolver.addresses().is_empty();
+        if let Some(last) = last.filter(|_| has_peers) {
+            let cause =
+                "this host has no address but loopback yet; the advertise setting can name one";
+            return Err(std::io::Error::other(cause)).doing(format_args!("advertise {last} again"));
+        }
         tracing::warn!(
             "this host has no address but loopback, so no other host can reach the node"
         );

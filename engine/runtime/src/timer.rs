@@ -3,8 +3,9 @@
 use std::{
     collections::BTreeMap,
     future::{Future, poll_fn},
+    io,
     pin::pin,
-    sync::{Condvar, Mutex, MutexGuard, Once, PoisonError},
+    sync::{Condvar, Mutex, MutexGuard, PoisonError},
     task::{Poll, Waker},
     thread,
 };
@@ -18,24 +19,30 @@ struct Alarms {
     last_number: u64,
     /// When the timer thread will next look.
     next_look: Time,
+    has_thread: bool,
 }
 
-static ALARMS: Mutex<Alarms> =
-    Mutex::new(Alarms { wakers: BTreeMap::new(), last_number: 0, next_look: Time::NEVER });
+static ALARMS: Mutex<Alarms> = Mutex::new(Alarms {
+    wakers: BTreeMap::new(),
+    last_number: 0,
+    next_look: Time::NEVER,
+    has_thread: false,
+});
 static EARLIER: Condvar = Condvar::new();
 
 fn alarms() -> MutexGuard<'static, Alarms> {
     ALARMS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Starts the process's one timer thread. A node calls this early, since a thread inherits the
-/// pinning of the one that starts it.
-pub(crate) fn start() {
-    static STARTED: Once = Once::new();
-    STARTED.call_once(|| {
-        let thread = thread::Builder::new().name("ringway-timer".into());
-        thread.spawn(run).expect("the system refused a thread");
-    });
+/// Starts the process's one timer thread, as every node and client does before it sets an alarm.
+/// A node calls this early, since a thread inherits the pinning of the one that starts it.
+pub(crate) fn start() -> io::Result<()> {
+    let mut alarms = alarms();
+    if !alarms.has_thread {
+        thread::Builder::new().name("ringway-timer".into()).spawn(run)?;
+        alarms.has_thread = true;
+    }
+    Ok(())
 }
 
 fn run() {
@@ -64,8 +71,8 @@ struct Alarm {
 
 impl Alarm {
     fn set(&mut self, waker: &Waker) {
-        start();
         let mut alarms = alarms();
+        debug_assert!(alarms.has_thread);
         let number = *self.number.get_or_insert_with(|| {
             alarms.last_number += 1;
             alarms.last_number

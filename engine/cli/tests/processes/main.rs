@@ -17,3 +17,4 @@ mod program;
 mod restarts;
 mod routing;
 mod settings;
+mod shortage;

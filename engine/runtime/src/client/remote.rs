@@ -100,7 +100,7 @@ impl Remote {
         });
         let link = Arc::new(Link { socket, address, pin: options.cluster, state });
         let remote = Remote(link.clone());
-        timer::start();
+        timer::start()?;
         thread::Builder::new().name("ringway-client".into()).spawn(move || link.read())?;
         Ok(remote)
     }

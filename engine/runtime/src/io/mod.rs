@@ -1,6 +1,6 @@
 //! Sockets, clocks and cores. These modules move bytes and decide nothing about them.
 //!
-//! All of the crate's `unsafe` code is in [`sys`], [`batch`], [`pool`] and [`uring`].
+//! All of the crate's `unsafe` code is in [`sys`], [`batch`], [`heap`], [`pool`] and [`uring`].
 
 pub(crate) mod advertise;
 #[allow(unsafe_code)]
@@ -13,6 +13,8 @@ mod endpoint;
 #[allow(unsafe_code)]
 pub(crate) mod faults;
 mod header;
+#[allow(unsafe_code)]
+pub(crate) mod heap;
 mod mio;
 #[allow(unsafe_code)]
 mod pool;

@@ -67,8 +67,17 @@ impl Port {
         let setting = self.setting;
         match error.raw_os_error() {
             Some(libc::EADDRINUSE) => Error::PortInUse { setting, address },
-            Some(libc::EADDRNOTAVAIL | libc::EAFNOSUPPORT) => {
+            Some(libc::EAFNOSUPPORT) => {
                 Error::setting(setting, format!("{} is not an address of this host", address.ip()))
+            }
+            // No fault of the setting: the address may come up, so a supervisor should try again.
+            Some(libc::EADDRNOTAVAIL) => {
+                let cause =
+                    format!("{} is not an address of this host, or not up yet", address.ip());
+                Error::System {
+                    action: format!("bind {address} for {setting}"),
+                    cause: io::Error::new(error.kind(), cause).into(),
+                }
             }
             _ => Error::System {
                 action: format!("bind {address} for {setting}"),

@@ -2,6 +2,7 @@
 
 mod check;
 mod health;
+mod shortage;
 
 use std::{
     sync::Arc,
@@ -31,6 +32,7 @@ use crate::{
 
 /// Some supervisors signal both a process and its group, so only a later Ctrl-C is a second one.
 const SECOND_INTERRUPT_AFTER: Duration = Duration::from_millis(500);
+const NO_THREAD: &str = "cannot start a thread";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -49,13 +51,15 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, matches: &ArgMatches, json: bool) -> Result<()> {
+    shortage::prepare();
     if args.in_demo {
         super::demo::end_with_the_demo()?;
     }
     let settings = &args.settings;
     let format = if json { logs::Format::Json } else { settings.log_format };
     let builder = settings.builder()?;
-    let _logs = logs::start(format, settings.log_level).context("cannot start a thread")?;
+    let _logs =
+        logs::start(format, settings.log_level).context(NO_THREAD).map_err(shortage::explain)?;
     for (variable, meant) in layers::misspelt_variables() {
         warn!("{variable} is not a setting; did you mean {meant}?");
     }
@@ -64,7 +68,7 @@ pub fn run(args: &Args, matches: &ArgMatches, json: bool) -> Result<()> {
         Ok(()) => serve(builder, settings),
         Err(error) => Err(error.into()),
     };
-    result.map_err(|error| match format {
+    result.map_err(shortage::explain).map_err(|error| match format {
         logs::Format::Plain => error,
         logs::Format::Json => {
             error!("{error:#}");
@@ -87,13 +91,22 @@ fn serve(builder: Builder, settings: &Settings) -> Result<()> {
     let node = Arc::new(builder.start()?);
     let events = node.events().map_err(|stopped| node.wait().err().unwrap_or(stopped))?;
     let asked = node.clone();
-    let streams = server.spawn(move |request| routes::answer(&asked, request))?;
+    let streams = server
+        .spawn(move |request| routes::answer(&asked, request))
+        .context("cannot start the admin port")?;
     info!(%admin, "the admin port is open");
 
     let stop_signals = signals.handle();
     thread::scope(|scope| {
-        let obeying = scope.spawn(|| obey(&mut signals, &node, settings));
-        scope.spawn(|| health::report(&node));
+        let thread = |name: &str| thread::Builder::new().name(format!("ringway-{name}"));
+        let obeying = thread("health")
+            .spawn_scoped(scope, || health::report(&node))
+            .and_then(|_| {
+                thread("signals").spawn_scoped(scope, || obey(&mut signals, &node, settings))
+            })
+            // The scope waits for the first thread, which waits for the node.
+            .inspect_err(|_| drop(node.leave()))
+            .context(NO_THREAD)?;
         broadcast(events, &streams);
         let ended = node.wait();
         stop_signals.close();
