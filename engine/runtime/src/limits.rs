@@ -93,6 +93,10 @@ pub(crate) const FILE_BYTES_MAX: u64 = 64 << 20;
 /// How long a request may take by default. It outlasts a failover.
 pub(crate) const TIMEOUT_DEFAULT: Duration = Duration::from_secs(5);
 
+/// A call must start this long before its caller gives up, or a fifth of the timeout if that is
+/// less, so that the caller hears `Busy` and knows that it never ran.
+pub(crate) const START_MARGIN: Duration = Duration::from_millis(250);
+
 /// The first pause before a message that was not handled goes again. Each is twice the last.
 pub(crate) const RETRY_PAUSE_MIN: Duration = Duration::from_millis(1);
 

@@ -3,23 +3,31 @@
 use std::collections::HashMap;
 
 use futures_channel::oneshot;
-use ringway_proto::wire::client;
+use ringway_proto::{
+    Time,
+    limits::shard::QUEUE_TIME_MAX,
+    wire::client::{self, Command},
+};
 
-use crate::{Failure, Reply, RequestError, limits::CALLS_MAX};
+use crate::{Failure, Reply, RequestError, keys::random, limits::CALLS_MAX};
 
 pub(super) type Outcome = oneshot::Receiver<Result<Reply, RequestError>>;
 
 /// Whoever waits for one reply. Dropping this tells it that the node has stopped.
-pub(crate) struct Caller(oneshot::Sender<Result<Reply, RequestError>>);
+pub(crate) struct Caller {
+    sender: oneshot::Sender<Result<Reply, RequestError>>,
+    /// No handler may start on the request after this.
+    start_by: Time,
+}
 
 impl Caller {
-    pub(super) fn new() -> (Caller, Outcome) {
+    pub(super) fn new(start_by: Time) -> (Caller, Outcome) {
         let (sender, outcome) = oneshot::channel();
-        (Caller(sender), outcome)
+        (Caller { sender, start_by }, outcome)
     }
 
     pub(crate) fn complete(self, result: Result<client::Reply<'_>, Failure>) {
-        _ = self.0.send(result.map_err(RequestError::Failed).and_then(|reply| {
+        _ = self.sender.send(result.map_err(RequestError::Failed).and_then(|reply| {
             let owner = reply.owner.and_then(|name| name.parse().ok());
             Ok(Reply {
                 payload: reply.payload.into(),
@@ -39,18 +47,37 @@ pub(crate) struct Calls {
 }
 
 impl Calls {
-    pub(crate) fn new(first_id: u64) -> Calls {
-        Calls { callers: HashMap::new(), next_id: first_id, until_sweep: 0 }
+    pub(crate) fn new() -> Calls {
+        // Replies to an earlier client or node at this address may still be under way.
+        Calls { callers: HashMap::new(), next_id: u64::from_ne_bytes(random()), until_sweep: 0 }
     }
 
     pub(crate) fn len(&self) -> usize {
         self.callers.len()
     }
 
-    /// The request's ID. If too many wait already, the caller is told `Busy` instead.
-    pub(crate) fn insert(&mut self, caller: Caller) -> Option<u64> {
+    /// The commands that make a request. If too many wait already, or it is too late to start,
+    /// the caller is told `Busy` instead.
+    pub(crate) fn request<'a>(
+        &mut self,
+        now: Time,
+        caller: Caller,
+        key: &'a [u8],
+        payload: &'a [u8],
+    ) -> Option<[Option<Command<'a>>; 2]> {
+        let left = caller.start_by - now;
+        if left.is_zero() {
+            caller.complete(Err(Failure::Busy));
+            return None;
+        }
+        let within = Command::Within { millis: left.as_millis() as u32 };
+        let request = Command::Request { id: self.insert(caller)?, key, payload, named: true };
+        Some([(left < QUEUE_TIME_MAX).then_some(within), Some(request)])
+    }
+
+    fn insert(&mut self, caller: Caller) -> Option<u64> {
         if self.until_sweep == 0 {
-            self.callers.retain(|_, caller| !caller.0.is_canceled());
+            self.callers.retain(|_, caller| !caller.sender.is_canceled());
             // A sweep visits every bucket, so this keeps its cost to a few for each insertion.
             self.until_sweep = (self.callers.capacity() / 16).max(64);
         }
@@ -74,14 +101,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn no_two_tables_begin_with_the_same_id() {
+        let first_id = || Calls::new().insert(Caller::new(Time::NEVER).0);
+        assert_ne!(first_id(), first_id());
+    }
+
+    #[test]
     fn callers_that_gave_up_take_no_room_and_live_ones_are_bounded() {
-        let mut calls = Calls::new(0);
+        let mut calls = Calls::new();
         for _ in 0..10_000 {
-            assert!(calls.insert(Caller::new().0).is_some());
+            assert!(calls.insert(Caller::new(Time::NEVER).0).is_some());
         }
         assert!(calls.len() <= 64, "{}", calls.len());
         let (callers, mut outcomes): (Vec<_>, Vec<_>) =
-            (0..=CALLS_MAX).map(|_| Caller::new()).unzip();
+            (0..=CALLS_MAX).map(|_| Caller::new(Time::NEVER)).unzip();
         assert_eq!(
             callers.into_iter().filter_map(|caller| calls.insert(caller)).count(),
             CALLS_MAX

@@ -29,7 +29,7 @@ use self::{
 use crate::{
     ClusterId, Failure, Id, Keyring,
     io::clock,
-    limits::{RETRY_PAUSE_MAX, RETRY_PAUSE_MIN, TIMEOUT_DEFAULT},
+    limits::{RETRY_PAUSE_MAX, RETRY_PAUSE_MIN, START_MARGIN, TIMEOUT_DEFAULT},
     mailbox::{Letter, Shared},
     timer,
     worker::on_shard_thread,
@@ -50,6 +50,19 @@ pub struct ClientOptions {
 enum Transport {
     Local(Arc<Shared>),
     Remote(Arc<Remote>),
+}
+
+#[derive(Clone, Copy)]
+struct Deadlines {
+    start_by: Time,
+    give_up: Time,
+}
+
+impl Deadlines {
+    fn after(timeout: Duration) -> Deadlines {
+        let (now, margin) = (clock::now(), START_MARGIN.min(timeout / 5));
+        Deadlines { start_by: now + (timeout - margin), give_up: now + timeout }
+    }
 }
 
 /// Sends messages into a cluster. It is cheap to clone, and any thread may use it.
@@ -82,7 +95,8 @@ impl Client {
         Ok(Client { transport: Transport::Remote(Arc::new(remote)), timeout })
     }
 
-    /// How long a call may take, retries included. The default is 5 s.
+    /// How long a call may take, retries included. The default is 5 s. A request that
+    /// is still queued shortly before then fails with `Busy`, and is never handled.
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Client {
         Client { timeout, ..self }
@@ -137,9 +151,9 @@ impl Client {
         key: impl AsRef<[u8]>,
         payload: impl AsRef<[u8]>,
     ) -> Pending<Reply> {
-        self.call(key.as_ref(), payload.as_ref(), |transport, key, payload, deadline| {
-            let (caller, outcome) = Caller::new();
-            reply(transport.submit(key, payload, Some(caller)).map(|()| outcome), deadline)
+        self.call(key.as_ref(), payload.as_ref(), |transport, key, payload, times| {
+            let (caller, outcome) = Caller::new(times.start_by);
+            reply(transport.submit(key, payload, Some(caller)).map(|()| outcome), times.give_up)
         })
     }
 
@@ -148,7 +162,7 @@ impl Client {
         &self,
         key: &[u8],
         payload: &[u8],
-        attempt: fn(&Transport, &[u8], &[u8], Time) -> F,
+        attempt: fn(&Transport, &[u8], &[u8], Deadlines) -> F,
     ) -> Pending<T>
     where
         T: Send + 'static,
@@ -157,20 +171,21 @@ impl Client {
         if let Err(error) = check_size(key, payload) {
             return Pending(Box::pin(ready(Err(error))));
         }
-        let (transport, deadline) = (self.transport.clone(), clock::now() + self.timeout);
-        let mut current = attempt(&transport, key, payload, deadline);
+        let (transport, times) = (self.transport.clone(), Deadlines::after(self.timeout));
+        let mut current = attempt(&transport, key, payload, times);
         let (key, payload) = (key.to_vec(), payload.to_vec());
         Pending(Box::pin(async move {
             let mut pause = RETRY_PAUSE_MIN;
             loop {
                 match current.await {
                     // The last attempt gets time for its answer, so that it ends in a clear error.
-                    Err(error) if error.is_transient() && clock::now() + 2 * pause < deadline => {}
+                    Err(error)
+                        if error.is_transient() && clock::now() + 2 * pause < times.start_by => {}
                     result => return result,
                 }
                 timer::until(clock::now() + pause).await;
                 pause = RETRY_PAUSE_MAX.min(2 * pause);
-                current = attempt(&transport, &key, &payload, deadline);
+                current = attempt(&transport, &key, &payload, times);
             }
         }))
     }

@@ -89,8 +89,7 @@ impl Remote {
         let session = Session(u64::from_ne_bytes(random()));
         let state = Mutex::new(State {
             seal: options.keys.map(|keys| ClientSeal::new(session, &keys)),
-            // An earlier client on this port may still have replies under way.
-            calls: Calls::new(u64::from_ne_bytes(random())),
+            calls: Calls::new(),
             info: None,
             heard: None,
             greeted: Time::ZERO,
@@ -130,13 +129,16 @@ impl Remote {
         if quiet >= 2 * QUIET_TIME {
             return Err(state.trouble.take().unwrap_or_else(|| link.silence(state)));
         }
-        let command = match caller.map(|caller| state.calls.insert(caller)) {
-            None => Command::Send { key, payload },
-            Some(Some(id)) => Command::Request { id, key, payload, named: true },
-            Some(None) => return Err(Failure::Busy.into()),
+        let [within, message] = match caller {
+            None => [None, Some(Command::Send { key, payload })],
+            Some(caller) => state.calls.request(now, caller, key, payload).ok_or(Failure::Busy)?,
         };
         let shard = shard_of(Id::of_key(key), state.info.map_or(1, |(shards, _)| shards));
-        link.transmit(state, shard, link.pin.map(Command::Pin).into_iter().chain([command]))
+        link.transmit(
+            state,
+            shard,
+            [link.pin.map(Command::Pin), within, message].into_iter().flatten(),
+        )
     }
 }
 

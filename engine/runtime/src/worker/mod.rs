@@ -121,13 +121,15 @@ impl Worker {
 
     fn take_letter(&mut self, Letter { key, payload, caller }: Letter) {
         let (key, payload) = (&key[..], &payload[..]);
-        let command = match caller.map(|caller| self.process.calls.insert(caller)) {
-            None => Command::Send { key, payload },
-            Some(Some(id)) => Command::Request { id, key, payload, named: true },
-            Some(None) => return self.shard.count_drops(DropReason::Overloaded, 1),
+        let commands = match caller {
+            None => Some([None, Some(Command::Send { key, payload })]),
+            Some(caller) => self.process.calls.request(clock::now(), caller, key, payload),
+        };
+        let Some(commands) = commands else {
+            return self.shard.count_drops(DropReason::Overloaded, 1);
         };
         self.frame.clear();
-        if command.encode(&mut self.frame).is_ok() {
+        if commands.iter().flatten().all(|command| command.encode(&mut self.frame).is_ok()) {
             self.shard.handle_local(&mut self.process, &self.frame);
         }
     }

@@ -159,7 +159,7 @@ fn set_up(
     let worker = Worker {
         serial: snapshot.serial,
         shard: Shard::new(plan.config, snapshot),
-        process: Process { handler, calls: Calls::new(0), mailbox: mailbox.clone() },
+        process: Process { handler, calls: Calls::new(), mailbox: mailbox.clone() },
         ports: Ports::new(reactor, plan.wiring).doing("watch the node's sockets")?,
         shared: shared.clone(),
         mailbox,

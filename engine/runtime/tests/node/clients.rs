@@ -2,11 +2,15 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr, UdpSocket},
+    sync::{Arc, Barrier, mpsc},
     thread,
     time::Duration,
 };
 
-use ringway::{Client, ClientOptions, ClusterId, DropReason, Failure, Keyring, RequestError};
+use ringway::{
+    Client, ClientOptions, ClusterId, DropReason, Failure, Keyring, Message, Node, Pinning,
+    RequestError,
+};
 use ringway_proto::{
     Epoch, Session,
     wire::client::{self, Command, Info, Notice, Reply},
@@ -76,7 +80,7 @@ fn scripted_port() -> SocketAddr {
     thread::spawn(move || {
         let (mut buffer, mut seen) = ([0; 2048], Vec::<Vec<u8>>::new());
         while let Ok((len, from)) = socket.recv_from(&mut buffer) {
-            let frame = client::frames(&buffer[..len], client::TO_NODE).unwrap().next().unwrap();
+            let frame = client::frames(&buffer[..len], client::TO_NODE).unwrap().last().unwrap();
             let notice = match Command::decode(frame.unwrap()).unwrap() {
                 Command::Request { id, key, .. } => {
                     let attempt = seen.iter().filter(|seen| *seen == key).count();
@@ -129,4 +133,67 @@ fn only_busy_and_retry_are_sent_again() {
     eventually("a node that stays busy is named", || {
         client.request([Failure::Busy as u8], "") == Err(Failure::Busy.into())
     });
+}
+
+#[test]
+fn a_request_that_outwaits_its_caller_behind_a_slow_handler_never_starts() {
+    let (seen, keys) = mpsc::channel();
+    let gate = Arc::new(Barrier::new(2));
+    let handlers_gate = gate.clone();
+    let [node] = cluster([builder("a").handler(move |_| {
+        let (seen, gate) = (seen.clone(), handlers_gate.clone());
+        move |message: Message<'_>| {
+            seen.send(message.key().to_vec()).unwrap();
+            if message.key() == b"slow" {
+                gate.wait();
+            }
+            message.reply("");
+        }
+    })]);
+    let client = node.client().with_timeout(PATIENCE);
+    client.send("slow", "").unwrap();
+    assert_eq!(keys.recv().unwrap(), b"slow");
+    client.clone().with_timeout(Duration::from_millis(50)).request("late", "").unwrap_err();
+    gate.wait();
+    client.request("next", "").unwrap();
+    assert_eq!(keys.recv().unwrap(), b"next");
+}
+
+#[test]
+fn a_request_that_outwaits_its_caller_in_a_queue_is_never_delivered() {
+    let builder = Node::builder().keys(keys()).listen(ANY_PORT).client(ANY_PORT).shards(1);
+    let node = TestNode::start(builder.pinning(Pinning::Off).init(true));
+    let port = node.addresses().client.unwrap();
+    let application = UdpSocket::bind(ANY_PORT).unwrap();
+    application.set_read_timeout(Some(PATIENCE)).unwrap();
+    let tell = |command: Command<'_>| {
+        let mut datagram = client::header(0).to_vec();
+        command.encode(&mut datagram).unwrap();
+        application.send_to(&datagram, port).unwrap();
+    };
+    let next_delivery = || {
+        let mut buffer = [0; 2048];
+        loop {
+            let len = application.recv(&mut buffer).unwrap();
+            for notice in client::notices(&buffer[..len]).flatten() {
+                if let Notice::Deliver { token, key, .. } = notice {
+                    return (token, key.to_vec());
+                }
+            }
+        }
+    };
+    eventually("the node serves", || {
+        tell(Command::Heartbeat { window: 1 });
+        !node.status().unwrap().ranges.is_empty()
+    });
+    for client in [node.client(), Client::connect(port).unwrap()] {
+        client.send("fills the window", "").unwrap();
+        let (token, _) = next_delivery();
+        client.clone().with_timeout(Duration::from_millis(300)).request("late", "").unwrap_err();
+        tell(Command::Answer { token, payload: Some(b"") });
+        client.send("next", "").unwrap();
+        let (token, key) = next_delivery();
+        assert_eq!(key, b"next");
+        tell(Command::Answer { token, payload: Some(b"") });
+    }
 }
