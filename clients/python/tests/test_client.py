@@ -131,12 +131,16 @@ def test_a_wrong_key_is_named(echo, tmp_path):
     (tmp_path / "other.key").write_text("ab" * 32)
     with pytest.raises(ringway.Refused, match="key"):
         ringway.Client(echo.client, key_file=tmp_path / "other.key")
+    with pytest.raises(ringway.Refused, match="key"):
+        asyncio.run(ringway.AsyncClient(echo.client, key_file=tmp_path / "other.key").open())
 
 
 def test_a_silent_address_is_named():
     address = f"{HOST}:{free_port()}"
     with pytest.raises(ringway.Unreachable, match=address):
         ringway.Client(address, timeout=0.3)
+    with pytest.raises(ringway.Unreachable, match=address):
+        asyncio.run(ringway.AsyncClient(address, timeout=0.3).open())
 
 
 @pytest.mark.parametrize("address", ["", ":7410", "host:port", "host:70000", "::1", "udp://host"])

@@ -1,7 +1,7 @@
 import random
 
 from ringway import Range, RangeGained, RangeLost, key_id
-from ringway._ranges import changes
+from ringway._ranges import RangeHistory, changes
 
 STEP = 2**160 // 16
 
@@ -44,3 +44,15 @@ def test_a_range_holds_its_start_and_not_its_end():
     assert "user:42" in Range(0, 0)
     assert "user:42" not in Range(at - 1, at)
     assert "user:42" not in Range(at + 1, at)
+
+
+def test_changes_that_pile_up_behind_a_hung_handler_are_bounded_and_still_tell_of_a_loss():
+    whole, history = Range(0, 0), RangeHistory()
+    history.record({whole: 1})
+    history.take_events()
+    history.record({})
+    for epoch in range(2, 1001):
+        history.record({whole: epoch})
+    events = history.take_events()
+    assert (events[0], events[-1]) == (RangeLost(whole), RangeGained(whole, 1000))
+    assert len(events) < 100

@@ -110,3 +110,31 @@ def test_async_calls_overlap_across_keys_and_queue_within_one(node, key_of):
         await running
 
     asyncio.run(scenario())
+
+
+def test_a_node_with_a_handler_of_its_own_is_named(echo):
+    with pytest.raises(ringway.HandlerTaken):
+        ringway.Server(lambda _: None, echo.client).run()
+
+
+def test_cancelling_an_async_server_fails_the_calls_under_way(node):
+    async def scenario():
+        started = asyncio.Event()
+
+        async def hang(_):
+            started.set()
+            await asyncio.Event().wait()
+
+        server = ringway.AsyncServer(hang, node.client)
+        running = asyncio.create_task(server.run())
+        await asyncio.to_thread(eventually, lambda: server.ranges, "the handler to attach")
+        async with ringway.AsyncClient(node.client) as client:
+            request = asyncio.create_task(client.request("key"))
+            await started.wait()
+            running.cancel()
+            with pytest.raises(ringway.HandlerFailed):
+                await request
+        with pytest.raises(asyncio.CancelledError):
+            await running
+
+    asyncio.run(scenario())

@@ -35,17 +35,19 @@ class AsyncClient:
         self._endpoint: Endpoint | None = None
         self._links: dict[tuple[object, asyncio.AbstractEventLoop], _Link] = {}
         self._latest: _Link | None = None
+        self._opening = 0
 
     async def open(self) -> None:
         """Waits until the node has answered."""
-        if self._endpoint is None:
-            self._endpoint = await asyncio.to_thread(self._target.resolve)
+        self._opening += 1
         try:
+            if self._endpoint is None:
+                self._endpoint = await asyncio.to_thread(self._target.resolve)
             self._latest = await self._mine().open(self._timeout)
-        except BaseException:
-            if self._latest is None:
+        finally:
+            self._opening -= 1
+            if self._latest is None and not self._opening:
                 await self.close()
-            raise
 
     def _mine(self) -> "_Link":
         if self._endpoint is None:

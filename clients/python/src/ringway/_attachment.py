@@ -107,10 +107,11 @@ class Attachment:
     def start(self, key: bytes | None = None) -> Delivery | None:
         """A call for `key`, or for any key, that the handler must be given at once."""
         with self._lock:
-            if _now() - self._turned >= _PACKING or self._is_stopping():
+            if (now := _now()) - self._turned >= _PACKING or self._is_stopping():
                 self._turn()
+                now = _now()
             # The handler hears of a range before it gets the range's keys.
-            return None if self._history.has_events() else self._backlog.start(_now(), key)
+            return None if self._history.has_events() else self._backlog.start(now, key)
 
     def finish(self, call: Delivery, reply: bytes | None) -> None:
         """Queues a call's reply, or with `None` its failure."""

@@ -26,7 +26,10 @@ class Backlog:
     def add(self, call: Delivery) -> None:
         self._waiting[call] = None
         self._by_key.setdefault(call.message.key, deque()).append(call)
-        self._next_sweep = min(self._next_sweep, 0 if self._is_recalled(call) else call.start_by)
+        if self._is_recalled(call):
+            self._next_sweep = 0
+        elif call.start_by < self._next_sweep:
+            self._next_sweep = call.start_by
 
     def permit(self, permit: Permit) -> None:
         known = self._permits.pop((permit.shard, permit.round), 0)
@@ -43,16 +46,12 @@ class Backlog:
 
     def start(self, now: int, key: bytes | None = None) -> Delivery | None:
         """Takes the next call of `key`, or the oldest of any key, if it may start."""
-        if key is None:
-            firsts = (call for call in self._waiting if self._by_key[call.message.key][0] is call)
-            call = next((call for call in firsts if self._may_start(call, now)), None)
-        else:
-            calls = self._by_key.get(key)
-            call = calls[0] if calls and self._may_start(calls[0], now) else None
-        if call is not None:
-            self._remove(call)
-            self._running.add(call.message.key)
-        return call
+        for call in self._waiting if key is None else self._by_key.get(key, ()):
+            if self._by_key[call.message.key][0] is call and self._may_start(call, now):
+                self._remove(call)
+                self._running.add(call.message.key)
+                return call
+        return None
 
     def finish(self, call: Delivery) -> None:
         self._running.remove(call.message.key)
@@ -81,7 +80,8 @@ class Backlog:
     def _may_start(self, call: Delivery, now: int) -> bool:
         return (
             call.message.key not in self._running
-            and now < min(call.start_by, self._permits.get((call.shard, call.round), 0))
+            and now < call.start_by
+            and now < self._permits.get((call.shard, call.round), 0)
             and not self.is_full()
         )
 

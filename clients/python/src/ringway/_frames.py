@@ -67,7 +67,7 @@ class Outcome:
     result: Reply | RingwayError
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Delivery:
     shard: int
     token: int

@@ -12,6 +12,8 @@ _UNTOLD_MAX = 64
 
 def to_bytes(data: bytes | str) -> bytes:
     """Text as UTF-8, and bytes as they are. A number is an error, not that many zeros."""
+    if type(data) is bytes:
+        return data
     return data.encode() if isinstance(data, str) else memoryview(data).tobytes()
 
 

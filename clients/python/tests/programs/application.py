@@ -22,10 +22,12 @@ WRITE, READ = re.findall(r"```sql\n(UPDATE accounts .*?)\n```", Path(guarantees)
 journal = os.open("journal", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 database = sqlite3.connect("accounts.db", isolation_level=None, timeout=30)
 database.execute("PRAGMA synchronous = OFF")
-# gevent's `sleep` would let other greenlets run, which a driver written in C does not.
+# A patched `sleep` would let other greenlets run, which a driver written in C does not.
 block = time.sleep
 if kind == "gevent":
     importlib.import_module("gevent.monkey").patch_all()
+elif kind == "eventlet":
+    importlib.import_module("eventlet").monkey_patch()
 
 
 def note(event, **details):
@@ -73,7 +75,7 @@ async def serve_async():
 
 
 try:
-    if kind in ("blocking", "gevent"):
+    if kind in ("blocking", "gevent", "eventlet"):
         server = ringway.Server(handle, address)
         signal.signal(signal.SIGTERM, lambda *_: server.stop())
         server.run()
