@@ -88,12 +88,13 @@ impl Builder {
         }
     }
 
-    /// Founds a cluster, unless the data directory belongs to one or a `join` address answers.
+    /// Founds a cluster, unless the data directory belongs to one, or a `join` peer has one or is
+    /// silent. [`Node::init`] does it once, and leaves no setting behind.
     pub fn init(self, init: bool) -> Builder {
         Builder { init, ..self }
     }
 
-    /// The kind of cluster that [`Builder::init`] founds. Joiners learn it from the cluster.
+    /// The kind of cluster that this node would found. Joiners learn it from the cluster.
     pub fn consistency(self, consistency: Consistency) -> Builder {
         Builder { consistency, ..self }
     }

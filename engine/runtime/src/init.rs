@@ -56,7 +56,7 @@ pub(crate) fn obey(control: &Handle, words: &[&str]) -> Option<String> {
 /// Gives this node the order, and waits for its end, which the protocol bounds.
 pub(crate) fn run(control: &Handle, options: InitOptions) -> Result<Init, Error> {
     control.tell(move |control, now| {
-        let consistency = options.consistency.unwrap_or_default();
+        let consistency = options.consistency.unwrap_or(control.consistency);
         control.node.init(now, consistency, options.despite_silent_peers);
     });
     loop {

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-pub(crate) use crate::orders::Listener;
 use crate::{
     Error, Event, EventError, control::Handle, io::clock, limits::RECOVERY_TIME_MAX, orders,
 };

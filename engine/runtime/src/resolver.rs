@@ -82,6 +82,15 @@ impl Resolver {
         all
     }
 
+    /// The names that have never had an address.
+    pub(crate) fn unresolved(&self) -> Vec<String> {
+        let name = |entry: &Entry| match &entry.seed {
+            Seed::Name(host, port) if entry.addresses.is_empty() => Some(format!("{host}:{port}")),
+            _ => None,
+        };
+        self.entries.iter().filter_map(name).collect()
+    }
+
     /// Looks each name up, which may block, and reports each change as soon as it is known.
     pub(crate) fn refresh(&mut self, mut changed: impl FnMut(Vec<SocketAddr>)) {
         for index in 0..self.entries.len() {

@@ -31,7 +31,7 @@ use crate::{
     limits::{ADVERTISE_PATIENCE, NAP_FILL_BYTES_PER_SECOND},
     mailbox::Shared,
     node::Identity,
-    recovery::Listener,
+    orders::Listener,
     resolver::Resolver,
     settings::Settings,
     store::Store,
@@ -44,7 +44,7 @@ pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
     let store = Arc::new(Store::open(&settings.data_dir)?);
     let ports = Ports::bind(&builder, &settings)?;
     let listen = ports.control.address;
-    let mut resolver = Resolver::new(&settings.seeds, builder.resolve.clone(), listen.ip());
+    let resolver = Resolver::new(&settings.seeds, builder.resolve.clone(), listen.ip());
     let addresses = Addresses {
         listen,
         advertised: advertised(&settings, listen, &store, &resolver)?,
@@ -52,7 +52,7 @@ pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
         gateways: ports.gateways.iter().map(|group| group.address).collect(),
     };
 
-    let mut node = protocol(&builder, &settings, addresses.advertised, &store, &mut resolver)?;
+    let mut node = protocol(&builder, &settings, addresses.advertised, &store, &resolver)?;
     while let Some(state) = node.poll_store() {
         store.sync_state(&state)?;
     }
@@ -67,6 +67,7 @@ pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
     let advertised = addresses.advertised.ip();
     let parts = Parts {
         node,
+        consistency: builder.consistency,
         shared: shared.clone(),
         chores: Chores::start(store.clone(), resolver, control.clone()).doing("start a thread")?,
         store,
@@ -99,32 +100,25 @@ fn protocol(
     settings: &Settings,
     address: SocketAddr,
     store: &Store,
-    resolver: &mut Resolver,
+    resolver: &Resolver,
 ) -> Result<node::Node, Error> {
     let (state, hints) = (store.state()?, store.hints());
-    let make = || {
-        let config = NodeConfig {
-            cluster_name: settings.cluster.clone(),
-            name: settings.name.clone(),
-            address,
-            shards: settings.shards,
-            init: builder.init.then_some(builder.consistency),
-            keys: settings.keys.clone(),
-            datagram_bytes: builder.datagram_bytes,
-            versions: Versions::CURRENT,
-            tables: builder.tables.clone(),
-            incarnation: Incarnation(u128::from_ne_bytes(random())),
-            seed: u64::from_ne_bytes(random()),
-        };
-        node::Node::new(clock::now(), config, state.as_deref(), hints.as_deref())
-            .map_err(|cause| control::fatal(store, cause))
+    let config = NodeConfig {
+        cluster_name: settings.cluster.clone(),
+        name: settings.name.clone(),
+        address,
+        shards: settings.shards,
+        init: builder.init.then_some(builder.consistency),
+        keys: settings.keys.clone(),
+        datagram_bytes: builder.datagram_bytes,
+        versions: Versions::CURRENT,
+        tables: builder.tables.clone(),
+        incarnation: Incarnation(u128::from_ne_bytes(random())),
+        seed: u64::from_ne_bytes(random()),
     };
-    let mut node = make()?;
-    // A founder asks its seeds only briefly, so a slow lookup would have it found a rival cluster.
-    if builder.init && resolver.has_names() && node.status(clock::now()).cluster.is_none() {
-        resolver.refresh(drop);
-        node = make()?;
-    }
+    let mut node = node::Node::new(clock::now(), config, state.as_deref(), hints.as_deref())
+        .map_err(|cause| control::fatal(store, cause))?;
+    node.set_unresolved(clock::now(), resolver.unresolved());
     node.set_seeds(clock::now(), resolver.addresses());
     Ok(node)
 }

@@ -14,7 +14,10 @@ use clap::{
 };
 use ringway::{Consistency, Error, Init, InitOptions};
 
-use crate::{output, settings::NodeFile};
+use crate::{
+    output,
+    settings::{NodeFile, consistency},
+};
 
 /// How long a node that was started a moment ago may take to listen.
 const START_PATIENCE: Duration = Duration::from_secs(3);
@@ -38,10 +41,6 @@ pub struct Args {
     yes: bool,
     #[command(flatten)]
     file: NodeFile,
-}
-
-fn consistency(name: String) -> Consistency {
-    if name == "available" { Consistency::Available } else { Consistency::Exclusive }
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {

@@ -72,6 +72,9 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
             fields.push(("lease", format!("{} ms left", status.lease_left_ms)));
         }
     }
+    fields.extend(
+        status.rivals.iter().map(|rival| ("rival", format!("{rival}; see `ringway doctor`"))),
+    );
     output::fields(&fields)?;
     if status.ranges.is_empty() {
         return output::line("\nThis node serves no keys.");

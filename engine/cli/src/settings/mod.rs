@@ -53,7 +53,7 @@ pub struct Settings {
     #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
     config: Option<PathBuf>,
 
-    /// Found a cluster; harmless once the data directory belongs to one
+    /// Found a cluster, once every --join peer has answered that it has none; see also `ringway init`
     #[arg(long, switch = false, help_heading = "Cluster")]
     init: bool,
     /// Any member of the cluster; repeatable, and looked up again on each try
@@ -146,7 +146,7 @@ pub struct Settings {
     pub log_level: LevelFilter,
 }
 
-fn consistency(name: String) -> Consistency {
+pub fn consistency(name: String) -> Consistency {
     if name == "available" { Consistency::Available } else { Consistency::Exclusive }
 }
 

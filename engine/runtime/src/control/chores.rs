@@ -61,6 +61,8 @@ impl Chores {
                     resolver.refresh(|seeds| {
                         control.tell(|control, now| control.node.set_seeds(now, seeds))
                     });
+                    let names = resolver.unresolved();
+                    control.tell(|control, now| control.node.set_unresolved(now, names));
                 }
             })?;
         }

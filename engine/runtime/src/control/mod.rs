@@ -23,7 +23,7 @@ pub(crate) use self::{
     handle::{Handle, Task},
 };
 use crate::{
-    Error, Event, Events, Metrics,
+    Consistency, Error, Event, Events, Metrics,
     error::Doing,
     events::Subscriber,
     io::{Outgoing, Reactor, clock, socket::Group},
@@ -35,6 +35,7 @@ use crate::{
 /// What the control thread starts from.
 pub(crate) struct Parts {
     pub node: Node,
+    pub consistency: Consistency,
     pub shared: Arc<Shared>,
     pub store: Arc<Store>,
     pub chores: Chores,
@@ -47,6 +48,8 @@ pub(crate) struct Parts {
 
 pub(crate) struct Control {
     pub node: Node,
+    /// The kind of cluster to found, unless the order names one.
+    pub consistency: Consistency,
     /// Stop at once, as a crash would.
     pub aborted: bool,
     shared: Arc<Shared>,
@@ -68,11 +71,12 @@ pub(crate) struct Control {
 
 impl Control {
     pub(crate) fn new(parts: Parts) -> Result<Control, Error> {
-        let Parts { node, shared, store, chores, tasks, groups, source } = parts;
+        let Parts { node, consistency, shared, store, chores, tasks, groups, source } = parts;
         let mut reactor = Reactor::mio(shared.control_bell.clone()).doing("set up epoll")?;
         reactor.add(0, groups[0].sockets[0].clone(), false).doing("watch the control socket")?;
         Ok(Control {
             node,
+            consistency,
             aborted: false,
             reactor,
             tasks,

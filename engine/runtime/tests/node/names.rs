@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use ringway::{Error, Unready};
+use ringway::{Consistency, Error, Init, InitOptions, Unready};
 
 use crate::{key_of, support::*};
 
@@ -65,4 +65,18 @@ fn a_founder_waits_for_a_slow_lookup_rather_than_found_a_rival_cluster() {
     let second = second.join().unwrap();
     second.wait_ready(PATIENCE).unwrap();
     assert_eq!(second.status().unwrap().cluster, first.status().unwrap().cluster);
+}
+
+#[test]
+fn no_cluster_is_founded_over_a_name_without_an_address_except_by_order() {
+    let settings = builder("a").init(true).consistency(Consistency::Available).join("seed.test");
+    let node = TestNode::start(settings.resolver(|_, _| Err(io::Error::other("no such host"))));
+    let refusal = node.init(InitOptions::default()).unwrap_err();
+    assert!(matches!(&refusal, Error::SilentPeers(names) if names == &["seed.test:7420"]));
+    assert_eq!(node.status().unwrap().unready, Some(Unready::SilentPeers));
+
+    let outcome = node.init(InitOptions { despite_silent_peers: true, ..InitOptions::default() });
+    let Ok(Init::Founded(id)) = outcome else { panic!("{outcome:?}") };
+    assert_eq!(node.status().unwrap().cluster, Some((id, Consistency::Available)));
+    assert_eq!(node.init(InitOptions::default()).unwrap(), Init::AlreadyIn(id));
 }
