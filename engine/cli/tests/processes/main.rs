@@ -16,5 +16,6 @@ mod keys;
 mod program;
 mod restarts;
 mod routing;
+mod scaling_in;
 mod settings;
 mod shortage;

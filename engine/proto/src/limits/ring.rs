@@ -26,6 +26,8 @@ pub const SEEDS_MAX: usize = 64;
 pub const CONTACTS_MAX: usize = 96;
 /// Addresses of each kind that a joining node probes in one round.
 pub const CONTACTS_PER_ROUND: usize = 8;
+/// Nodes that a leaver may ask for a member. Each leaver among them passes on what it has found.
+pub const HEIR_CANDIDATES_MAX: usize = 128;
 /// IDs promised to joiners that the routing table does not show yet.
 pub const RESERVATIONS_MAX: usize = 1024;
 /// Events and trace lines that wait for the driver.

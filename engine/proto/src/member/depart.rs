@@ -202,10 +202,10 @@ impl Ring {
             if was_leaf || self.departed.get(now, &who).is_none() {
                 self.remove(Departure::new(now, who, seq, by_proxy, by_proxy), leave.cut);
             }
-            if by_proxy && was_leaf && self.intent.is_some() {
+            if by_proxy && was_leaf {
                 missed = self.spread_leave(now, &gone, leave.cut, &leave.told);
             }
-            if by_proxy && table.is_empty() && self.intent.is_some() {
+            if by_proxy && table.is_empty() {
                 self.answer_empty_leave(now, message.from, leave);
             }
             self.insert_hearsay(now, &table, message.from);

@@ -1,6 +1,6 @@
 //! Which rule each message goes to.
 
-use super::{Body, Directory, Message, Path, Phase, Refusal, Ring, RingEvent, send::Topic};
+use super::{Body, Directory, Leave, Message, Path, Phase, Refusal, Ring, RingEvent, send::Topic};
 use crate::{DropReason, Time, limits::ring::LEAVES_MAX};
 
 impl Ring {
@@ -93,7 +93,11 @@ impl Ring {
                 self.settle_request(from.session, Topic::Leave(*who));
                 self.insert_hearsay(now, missed, from);
             }
-            Body::Nak { .. } if message.range.is_none() => self.handle_absent(now, message),
+            Body::Nak { leaves, .. } if message.range.is_none() => {
+                self.handle_absent(now, message);
+                // A leaver's heirs may lie across a gap that is wider than a leaf set.
+                leaves.iter().take(LEAVES_MAX).for_each(|&heir| self.overhear(now, heir, None));
+            }
             // A neighbour that disputes this node's view may know that a departed node is back.
             Body::Nak { leaves, .. } => {
                 for &peer in leaves.iter().take(LEAVES_MAX) {
@@ -119,8 +123,14 @@ impl Ring {
 
     fn handle_while_leaving(&mut self, now: Time, message: &Message) {
         self.hear(now, message);
+        self.changes += u64::from(self.heirs.hear(now, message.from, message.range));
         match &message.body {
-            Body::Leave(leave) => self.handle_leave(now, message, leave),
+            Body::Leave(Leave { who, .. }) => {
+                self.changes += u64::from(self.heirs.hear(now, *who, None));
+                self.settle_request(who.session, Topic::Leave(self.me.session));
+                self.answer(now, message, Body::LeaveAck { who: who.session, missed: Vec::new() });
+            }
+            Body::Nak { leaves, .. } => self.heirs.suggest(leaves.iter().copied().take(LEAVES_MAX)),
             Body::LeaveAck { who, .. } => {
                 self.settle_request(message.from.session, Topic::Leave(*who))
             }

@@ -79,6 +79,7 @@ impl Ring {
             self.add_contact(address);
         }
         self.leaves.reset(self.me.id);
+        self.heirs = Default::default();
         self.spares.clear();
         self.departed.0.clear();
         self.requests.clear();

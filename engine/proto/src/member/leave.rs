@@ -1,9 +1,11 @@
 //! R3 and R9: this node's own way out of the ring.
 
-use super::{Phase, Ring, RingEvent, Side, depart::cut_between, leaves::within, send::Topic};
+use super::{
+    Body, Heirs, Phase, Ring, RingEvent, Side, depart::cut_between, leaves::within, send::Topic,
+};
 use crate::{
     Member, Range, Time,
-    limits::ring::{DEAF_WITHDRAW, ISOLATED_WITHDRAW, LINGER, MONITOR_TTL},
+    limits::ring::{DEAF_WITHDRAW, HEIR_CANDIDATES_MAX, ISOLATED_WITHDRAW, LINGER, MONITOR_TTL},
     node::Unready,
 };
 
@@ -103,6 +105,25 @@ impl Ring {
         let cut = cut_between(&me, &others);
         self.leaves.divide(now, range, cut);
         self.spread_leave(now, &me, cut, &[]);
+        self.heirs = Heirs::new(now, self.me.id, self.leaves.members().iter().map(Member::route));
+        self.heirs.suggest(self.spares.iter().rev().map(|spare| spare.peer));
+    }
+
+    /// Names members from all over the ring, in case the neighbours are leaving too.
+    pub fn suggest_heirs(&mut self, members: &[Member]) {
+        let others = members.iter().map(|member| member.peer).filter(|&peer| peer != self.me);
+        let mut sample = self.rng.choose_multiple(others, HEIR_CANDIDATES_MAX / 2);
+        self.rng.shuffle(&mut sample);
+        self.heirs.suggest(sample);
+    }
+
+    /// Sends the probes that are due, and returns when the next ones are.
+    pub(super) fn probe_heirs(&mut self, now: Time) -> Time {
+        self.changes += u64::from(self.heirs.expire(now));
+        for peer in self.heirs.poll_round(now) {
+            self.send(now, peer, Body::Probe);
+        }
+        self.heirs.due()
     }
 
     /// Takes the next step out, and returns when the one after is due.

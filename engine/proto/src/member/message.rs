@@ -143,7 +143,7 @@ pub enum Body {
     Nak {
         /// Why.
         reason: Refusal,
-        /// The sender's leaf set.
+        /// The sender's leaf set, or its heirs if it has left.
         leaves: Vec<Peer>,
     },
     /// Tells a founder that may have lost its disk that its cluster still runs.

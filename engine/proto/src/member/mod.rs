@@ -11,6 +11,7 @@ mod dispatch;
 mod founding;
 mod gap;
 mod handover;
+mod heirs;
 mod join;
 mod leave;
 mod leaves;
@@ -34,6 +35,7 @@ use self::{
     choose::Reservation,
     gap::Side,
     handover::Handover,
+    heirs::Heirs,
     join::Join,
     leave::Leaving,
     leaves::LeafSet,
@@ -141,6 +143,8 @@ pub struct Ring {
     handover: Option<Handover>,
 
     leaves: LeafSet,
+    /// Empty unless the phase is `Leaving`.
+    heirs: Heirs,
     /// Nearest first.
     spares: Vec<Spare>,
     /// No spare is to be probed before this.
@@ -194,6 +198,7 @@ impl Ring {
             edges: Default::default(),
             handover: None,
             leaves: LeafSet::new(me.id),
+            heirs: Heirs::default(),
             spares: Vec::new(),
             spares_due: Time::NEVER,
             departed: Departed::default(),
@@ -260,7 +265,7 @@ impl Ring {
         self.resend_requests(now);
         let due = match self.phase {
             Phase::Joining(_) => self.continue_joining(now),
-            Phase::Leaving(stage) => self.continue_leaving(now, stage),
+            Phase::Leaving(stage) => self.probe_heirs(now).min(self.continue_leaving(now, stage)),
             Phase::Member => {
                 self.pair_with_adjacent(now);
                 self.monitor_leaves(now);

@@ -98,7 +98,7 @@ impl Ring {
     }
 
     pub(super) fn refuse(&mut self, now: Time, request: &Message, reason: Refusal) {
-        let leaves = if self.intent.is_some() { self.leaves.peers() } else { Vec::new() };
+        let leaves = if self.intent.is_some() { self.leaves.peers() } else { self.heirs.peers() };
         self.answer(now, request, Body::Nak { reason, leaves });
     }
 

@@ -90,10 +90,18 @@ impl Ring {
 
     /// The ranges of this node and its leaves, the more trusted first.
     pub fn near(&self) -> Vec<Route> {
+        if self.intent.is_none() {
+            return Vec::new();
+        }
         let mut leaves: Vec<_> = self.leaves.all().iter().collect();
         leaves.sort_by_key(|leaf| !self.leaves.is_adjacent(leaf.peer().session));
         let own = self.intent.map(|range| Route { range, peer: self.me });
         own.into_iter().chain(leaves.iter().map(|leaf| leaf.member.route())).collect()
+    }
+
+    /// Where a node that has left sends every message, if it knows of a member.
+    pub fn heir_routes(&self) -> Vec<Route> {
+        self.heirs.routes()
     }
 
     /// The leaves that are reached through another node.

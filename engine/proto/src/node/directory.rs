@@ -16,8 +16,11 @@ impl RoutesCache {
     pub fn get(&mut self, tables: &Tables, ring: &Ring) -> Arc<Routes> {
         let serials = (tables.serial(), ring.changes());
         self.0.take_if(|(built, _)| *built != serials);
-        let build = || (serials, Arc::new(tables.routes(ring.me(), &ring.near())));
-        self.0.get_or_insert_with(build).1.clone()
+        let build = || match ring.heir_routes() {
+            heirs if heirs.is_empty() => tables.routes(ring.me(), &ring.near()),
+            heirs => Routes::new(ring.me(), heirs, []),
+        };
+        self.0.get_or_insert_with(|| (serials, Arc::new(build()))).1.clone()
     }
 }
 

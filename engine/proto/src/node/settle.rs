@@ -84,6 +84,7 @@ impl Node {
             }
             RingEvent::Merged { via } => self.join_tables(now, Some(via)),
             RingEvent::Left(reason) => {
+                self.ring.suggest_heirs(&self.tables.owners());
                 self.tables.leave(now);
                 if let Some(reason) = reason {
                     self.emit(Event::Withdrew(reason));

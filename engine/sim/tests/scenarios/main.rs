@@ -5,6 +5,7 @@ mod experiments;
 mod hardship;
 mod membership;
 mod ownership;
+mod scaling_in;
 mod secrets_and_sizes;
 mod stale_tables;
 
