@@ -44,6 +44,9 @@ pub(crate) const GATEWAYS_MAX: usize = 12;
 /// Members to join through, and addresses taken from each name.
 pub(crate) const SEEDS_MAX: usize = 64;
 
+/// The longest name that DNS allows, with a port.
+pub(crate) const HOST_BYTES_MAX: usize = 254 + ":65535".len();
+
 /// In-process messages on their way to one shard. A sender that finds it full tries again.
 pub(crate) const LOCAL_QUEUE_MAX: usize = 4096;
 

@@ -8,7 +8,7 @@ use std::{
 use crate::{
     builder::Resolve,
     io::socket::{self, canonical},
-    limits::{PORT_DEFAULT, SEEDS_MAX},
+    limits::{HOST_BYTES_MAX, PORT_DEFAULT, SEEDS_MAX},
     settings::is_unicast,
 };
 
@@ -24,6 +24,9 @@ impl FromStr for Seed {
     fn from_str(text: &str) -> Result<Seed, &'static str> {
         const BAD_PORT: &str = "a port is a number from 1 to 65535";
         let text = text.trim();
+        if text.len() > HOST_BYTES_MAX {
+            return Err("that is longer than any host name");
+        }
         let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
         let literal = text.parse().or(bare.parse().map(|ip: IpAddr| (ip, PORT_DEFAULT).into()));
         if let Ok(address) = literal.map(canonical) {

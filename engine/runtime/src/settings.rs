@@ -3,13 +3,14 @@
 use std::{
     env,
     net::{IpAddr, SocketAddr},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use ringway_proto::{
     gateway,
     limits::{
         KEY_BYTES_MAX, SHARDS_MAX,
+        route::{ENTRY_MEMORY_BYTES, TABLE_ENTRIES_MIN},
         seal::{DATAGRAM_BYTES_MAX, DATAGRAM_BYTES_MIN},
         shard::PAYLOAD_BYTES_MAX,
     },
@@ -22,7 +23,7 @@ use crate::{
         cores::Cores,
         socket::{self, canonical},
     },
-    limits::{GATEWAY_NAP_MAX, GATEWAYS_MAX, PORT_DEFAULT, SEEDS_MAX},
+    limits::{GATEWAY_NAP_MAX, GATEWAYS_MAX, HOST_BYTES_MAX, PORT_DEFAULT, SEEDS_MAX},
     read_keys,
     resolver::Seed,
     store::Store,
@@ -77,7 +78,9 @@ impl Settings {
             forward_to: builder.forward_to.map(canonical),
             data_dir: builder.data_dir.clone().map_or_else(default_data_dir, Ok)?,
             keys: match &builder.keys {
-                Some(KeySource::File(path)) => read_keys(path)?,
+                Some(KeySource::File(path)) => {
+                    check_path("key-file", path).and_then(|()| read_keys(path))?
+                }
                 Some(KeySource::Given(keys)) => keys.clone(),
                 None => return Err(Error::setting("key-file", "a cluster key is required")),
             },
@@ -86,6 +89,7 @@ impl Settings {
         settings.check_addresses(builder)?;
         settings.check_limits(builder)?;
         require(!settings.data_dir.as_os_str().is_empty(), "data-dir", "the path is empty")?;
+        check_path("data-dir", &settings.data_dir)?;
         require(
             builder.init || !settings.seeds.is_empty() || Store::is_used(&settings.data_dir),
             "join",
@@ -136,6 +140,9 @@ impl Settings {
         let problem = format!("it must be at most {GATEWAY_NAP_MAX:?}");
         require(builder.gateway_nap <= GATEWAY_NAP_MAX, "gateway-nap", problem)?;
         require(builder.tables.budget > 0, "table-budget", "it must be above 0")?;
+        let least = TABLE_ENTRIES_MIN * ENTRY_MEMORY_BYTES;
+        let problem = format!("it must be at least {least} bytes, which the smallest table takes");
+        require(builder.tables.memory >= least, "table-memory", problem)?;
         if let Pinning::Cores(cores) = &builder.pinning {
             let allowed = &self.cores.allowed;
             for core in cores {
@@ -164,12 +171,23 @@ fn shards(builder: &Builder, cores: &Cores) -> Result<u8, Error> {
 }
 
 fn seed(text: &str, listen: SocketAddr) -> Result<Seed, Error> {
-    let seed = text.parse().map_err(|why| Error::setting("join", format!("{text:?}: {why}")))?;
+    let seed = text.parse().map_err(|why| bad_host("join", text, why))?;
     if let Seed::Address(address) = seed {
         let problem = format!("{address} is not of the same IP version as listen, {listen}");
         require(socket::reaches(listen.ip(), address.ip()), "join", problem)?;
     }
     Ok(seed)
+}
+
+fn bad_host(setting: &'static str, text: &str, why: &str) -> Error {
+    let problem = if text.len() > HOST_BYTES_MAX { why.into() } else { format!("{text:?}: {why}") };
+    Error::setting(setting, problem)
+}
+
+/// Refuses a path that no system call takes, before some error repeats it.
+fn check_path(setting: &'static str, path: &Path) -> Result<(), Error> {
+    let problem = format!("a path has fewer than {} bytes", libc::PATH_MAX);
+    require(path.as_os_str().len() < libc::PATH_MAX as usize, setting, problem)
 }
 
 fn gateway(gateway: &Gateway) -> Result<gateway::Gateway, Error> {

@@ -12,10 +12,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, ValueHint, parser::ValueSource};
+use clap::{
+    Arg, ArgAction, ArgMatches, Args, Command, ValueHint,
+    error::{ContextKind, ContextValue},
+    parser::ValueSource,
+};
 
 use super::{BadSetting, Settings};
 use crate::limits::CONFIG_BYTES_MAX;
+
+/// Enough to know a mistake by.
+const EXCERPT_CHARS_MAX: usize = 80;
 
 /// What a variable or the file says about one setting.
 struct Given {
@@ -26,11 +33,28 @@ struct Given {
 
 /// Parses this process's arguments. Like any clap parser, it exits on `--help` and on a bad flag.
 pub fn resolve(program: fn() -> Command) -> Result<ArgMatches, BadSetting> {
-    let flags = program().get_matches();
+    let flags = program().try_get_matches().unwrap_or_else(|error| with_excerpts(error).exit());
     let (name, flags) = flags.subcommand().expect("a subcommand is required");
     let command = program().find_subcommand(name).expect("it was just parsed").clone();
     let command = apply(command, flags)?;
     Ok(program().mut_subcommand(name, |_| command).get_matches())
+}
+
+/// As much of a user's text as an error repeats.
+fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(EXCERPT_CHARS_MAX) {
+        Some((end, _)) => format!("{}... ({} bytes)", &text[..end], text.len()),
+        None => text.into(),
+    }
+}
+
+fn with_excerpts(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue] {
+        if let Some(ContextValue::String(text)) = error.get(kind) {
+            error.insert(kind, ContextValue::String(excerpt(text)));
+        }
+    }
+    error
 }
 
 /// Gives `command` the defaults that variables and the file hold for the flags absent in `flags`.
@@ -100,6 +124,7 @@ fn check(arg: &Arg, origin: &str, value: &OsString) -> Result<(), BadSetting> {
         None if choices.is_empty() => error.kind().to_string(),
         None => format!("it is one of {}", choices.join(", ")),
     };
+    let value = excerpt(&value.to_string_lossy());
     Err(BadSetting(format!("invalid value {value:?} for {origin}: {why}")))
 }
 
@@ -120,11 +145,16 @@ fn read_file(path: &Path, all: &[Arg]) -> Result<BTreeMap<String, Given>, BadSet
         let hidden = |c: &char| !c.is_ascii() && (c.is_whitespace() || "“”‘’".contains(*c));
         let odd = from_there.next().unwrap_or_default().chars().find(hidden);
         let odd = odd.map(|c| format!(" (it has {c:?}, which TOML takes only inside quotes)"));
-        BadSetting(format!("{shown}, line {line}{}: {}", odd.unwrap_or_default(), error.message()))
+        BadSetting(format!(
+            "{shown}, line {line}{}: {:.200}",
+            odd.unwrap_or_default(),
+            error.message()
+        ))
     })?;
     let mut settings = BTreeMap::new();
     let in_file = || all.iter().filter(|arg| arg.get_id() != "config");
     for (name, value) in table {
+        let name = excerpt(&name);
         let origin = format!("{name:?} in {shown}");
         let spelt = name.to_lowercase().replace('_', "-");
         let Some(arg) = in_file().find(|arg| key(arg) == spelt) else {

@@ -93,6 +93,7 @@ fn a_bad_setting_exits_2_with_one_message_that_names_it() {
         ("shards", "0"),
         ("busy-poll", "5"),
         ("datagram-bytes", "10"),
+        ("table-memory", "0"),
         ("gateway", "statsd"),
         ("join", "a:port"),
         ("key-file", "/no/such/file"),
@@ -107,6 +108,25 @@ fn a_bad_setting_exits_2_with_one_message_that_names_it() {
 
     let misspelt = check(&cluster, "").env("RINGWAY_DATADIR", "x").fed(b"");
     assert!(String::from_utf8_lossy(&misspelt.stderr).contains("did you mean RINGWAY_DATA_DIR?"));
+}
+
+#[test]
+fn an_error_repeats_only_the_start_of_a_long_text() {
+    let cluster = Cluster::empty();
+    let long = "é".repeat(20_000);
+    let is_brief = |command: &mut Command| {
+        let output = command.fed(b"");
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code() == Some(2) && said.len() < 600, "{said:.1000}");
+    };
+    for file in ["'@' = 1", "['@']", "'@' = 1\n'@' = 2", "a = @"] {
+        is_brief(&mut check(&cluster, &file.replace('@', &long)));
+    }
+    for key in ["shards", "name", "io", "join", "gateway", "forward-to", "data-dir", "log-level"] {
+        is_brief(&mut check(&cluster, &format!("{key} = '{long}'")));
+        is_brief(check(&cluster, "").arg(format!("--{key}={long}")));
+    }
+    is_brief(check(&cluster, "").env("RINGWAY_KEY_FILE", &long));
 }
 
 #[test]
