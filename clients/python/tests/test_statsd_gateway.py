@@ -1,6 +1,7 @@
 """PyPI's `statsd` and `datadog`, through three gateways, to three of npm's StatsD servers."""
 
 import collections
+import itertools
 import json
 import re
 import socket
@@ -9,9 +10,10 @@ import time
 import pytest
 import statsd
 from datadog.dogstatsd import DogStatsd
-from harness import HOST, eventually, free_port, from_environment
+from harness import HOST, eventually, free_port, from_environment, udp
 
 NAMES = 30
+QUEUED_BYTES = 'ringway_queue_length.*"queued_bytes"'
 
 
 class StatsdServer:
@@ -122,3 +124,33 @@ def test_totals_are_exact_while_a_node_leaves(deployment):
         deployment.send(port)
     deployment.wait_for_all()
     assert deployment.received()[0] == left_behind
+
+
+def metric(node, pattern):
+    """The sum of the series that start with `pattern`."""
+    lines = node.get("/metrics").splitlines()
+    return sum(int(line.split()[-1]) for line in lines if re.match(pattern, line))
+
+
+def test_a_server_takes_every_line_that_a_failover_held(deployment):
+    crashing, *staying = deployment.nodes
+    names = (f"app.a.metric.with.a.name.of.usual.length.{number}" for number in range(1000))
+    moving = (n for n in names if crashing.json(f"/v1/owner?key={n}")["name"] == crashing.name)
+    datagram = "\n".join(f"{name}:1|c" for name in itertools.islice(moving, 25)).encode()
+
+    def delivered():
+        return sum(metric(node, "ringway_delivered_total") for node in staying)
+
+    crashing.kill()
+    with udp(f"{HOST}:{deployment.gateways[1]}") as sender:
+        deadline = time.monotonic() + 60
+        while not delivered():
+            assert time.monotonic() < deadline
+            for _ in range(50):
+                sender.send(datagram)
+                time.sleep(0.002)
+
+    eventually(lambda: not any(metric(node, QUEUED_BYTES) for node in staying), "the backlog")
+    eventually(lambda: deployment.total().total() == delivered(), "every line", seconds=20)
+    # Twice what a default socket buffer holds.
+    assert sum(metric(node, "ringway_queued_total") for node in staying) > 5000

@@ -55,6 +55,9 @@ reasons! {
     SendFailed "send_failed" "the kernel refused to send the datagram";
     NoKey "no_key" "the gateway found no key in the input";
     NoForwardTarget "no_forward_target" "the owner has nowhere to forward gateway traffic to";
+    ServerRefused "server_refused" "nothing listened at the owner's forward-to address";
+    GatewayLoop "gateway_loop" "the traffic went round between gateways that forward to each other";
+    LostInTransit "lost_in_transit" "gateway traffic that another node sent here never arrived";
     SessionTableFull "session_table_full" "the gateway's session table was full";
     SessionExpired "session_expired" "the reply came after its gateway session had ended";
     WrongSource "wrong_source" "a gateway session's socket heard from another address than its server's";

@@ -14,7 +14,9 @@ use ringway_proto::{
     shard::Handling,
 };
 
-use crate::{Consistency, Error, Gateway, Handler, Io, Keyring, Node, Pinning, settings::Settings};
+use crate::{
+    Consistency, Error, ForwardTo, Gateway, Handler, Io, Keyring, Node, Pinning, settings::Settings,
+};
 
 pub(crate) type MakeHandler = Arc<dyn Fn(usize) -> Box<dyn Handler> + Send + Sync>;
 pub(crate) type Resolve = Arc<dyn Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync>;
@@ -46,7 +48,7 @@ pub struct Builder {
     pub(crate) io: Io,
     pub(crate) tables: TableConfig,
     pub(crate) gateways: Vec<Gateway>,
-    pub(crate) forward_to: Option<SocketAddr>,
+    pub(crate) forward_to: Option<ForwardTo>,
     pub(crate) gateway_nap: Duration,
     pub(crate) gso: bool,
     pub(crate) gro: bool,
@@ -178,9 +180,10 @@ impl Builder {
         self
     }
 
-    /// Where the gateway traffic that this node owns leaves, unchanged.
-    pub fn forward_to(self, address: impl Into<SocketAddr>) -> Builder {
-        Builder { forward_to: Some(address.into()), ..self }
+    /// Where the gateway traffic that this node owns leaves, unchanged: an address, or a
+    /// `HOST:PORT` that is looked up again for as long as the node runs.
+    pub fn forward_to(self, server: impl Into<ForwardTo>) -> Builder {
+        Builder { forward_to: Some(server.into()), ..self }
     }
 
     /// How long a busy shard lets StatsD lines gather, so that one system call moves many; by
@@ -216,8 +219,8 @@ impl Builder {
         Builder { pinning, ..self }
     }
 
-    /// Looks up the host and port of a `join` name in place of the system's resolver. It runs on
-    /// a thread of its own and may block.
+    /// Looks up the host and port of a `join` or `forward_to` name in place of the system's
+    /// resolver. It runs on a thread of its own and may block.
     pub fn resolver(
         self,
         resolve: impl Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static,

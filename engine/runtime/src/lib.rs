@@ -54,6 +54,7 @@ mod control;
 mod doctor;
 mod error;
 mod events;
+mod forward_name;
 mod handler;
 mod init;
 mod io;
@@ -85,7 +86,7 @@ pub use init::{InitOptions, init};
 pub use io::heap::Heap;
 pub use keys::{generate_key, read_keys};
 pub use node::Node;
-pub use options::{Gateway, Io, Pinning};
+pub use options::{ForwardTo, Gateway, Io, Pinning};
 pub use recovery::recover;
 pub use report::{Addresses, Metrics, ShardMetrics, Status, Traffic};
 pub use ringway_proto::{

@@ -72,6 +72,9 @@ pub(crate) const CHORE_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a member looks its seeds up, and saves hints even though no member changed.
 pub(crate) const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 
+/// How often a `forward-to` name is looked up. Traffic waits much longer for a server that moved.
+pub(crate) const SERVER_LOOKUP_INTERVAL: Duration = Duration::from_secs(2);
+
 /// How long start-up waits for a seed's name, to choose among several addresses of the host.
 pub(crate) const ADVERTISE_PATIENCE: Duration = Duration::from_secs(1);
 

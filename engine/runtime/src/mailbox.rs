@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    net::SocketAddr,
     sync::{Arc, OnceLock},
 };
 
@@ -74,6 +75,10 @@ pub(crate) struct Mailbox {
     pub answers: SegQueue<(Token, Option<Vec<u8>>)>,
     pub report_wanted: Latest<Sender<Report>>,
     pub vitals: Latest<Vitals>,
+    /// Where the `forward-to` name points now.
+    pub server_address: Latest<SocketAddr>,
+    /// The server has refused some shard's datagram.
+    pub server_refused: Latest<()>,
     pub application_up: Latest<bool>,
     /// Set once the shard takes no more letters.
     pub closed: OnceLock<()>,
@@ -88,6 +93,8 @@ impl Mailbox {
             answers: SegQueue::new(),
             report_wanted: Latest::new(),
             vitals: Latest::new(),
+            server_address: Latest::new(),
+            server_refused: Latest::new(),
             application_up: Latest::new(),
             closed: OnceLock::new(),
         })
@@ -99,6 +106,8 @@ impl Mailbox {
         !(self.parcels.is_empty()
             && self.letters.is_empty()
             && self.answers.is_empty()
+            && self.server_address.is_empty()
+            && self.server_refused.is_empty()
             && self.report_wanted.is_empty())
     }
 
@@ -114,6 +123,8 @@ pub(crate) struct Shared {
     pub shards: Box<[Arc<Mailbox>]>,
     pub control_bell: Arc<Bell>,
     pub redirects: ArrayQueue<Route>,
+    /// Has the thread that follows a `forward-to` name try another of its addresses.
+    pub server_refused: Latest<()>,
     /// Why a shard has ended unasked.
     pub failure: OnceLock<Error>,
     pub stop: OnceLock<Stop>,
@@ -129,9 +140,16 @@ impl Shared {
                 .collect::<Result<_, _>>()?,
             control_bell: Arc::new(Bell::new()?),
             redirects: ArrayQueue::new(CONTROL_QUEUE_MAX),
+            server_refused: Latest::new(),
             failure: OnceLock::new(),
             stop: OnceLock::new(),
         })
+    }
+
+    pub(crate) fn spread_refusal(&self) {
+        self.server_refused.put(());
+        self.shards.iter().for_each(|mailbox| mailbox.server_refused.put(()));
+        self.ring_shards();
     }
 
     pub(crate) fn ring_shards(&self) {

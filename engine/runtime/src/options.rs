@@ -1,6 +1,10 @@
 //! Settings that have more than two values.
 
-use std::{fmt, net::SocketAddr, str::FromStr};
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr, SocketAddrV4, SocketAddrV6},
+    str::FromStr,
+};
 
 /// How shards move datagrams. Both back ends run the same packet routine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,6 +64,27 @@ impl FromStr for Pinning {
                 .map(Pinning::Cores)
                 .map_err(|_| "expected auto, off or core numbers such as 2,5"),
         }
+    }
+}
+
+/// A server's address, or its name as `HOST:PORT`, for [`Builder::forward_to`](crate::Builder).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ForwardTo(pub(crate) String);
+
+macro_rules! forward_to_from {
+    ($($source:ty),*) => {$(
+        impl From<$source> for ForwardTo {
+            fn from(server: $source) -> ForwardTo {
+                ForwardTo(server.to_string())
+            }
+        }
+    )*};
+}
+forward_to_from!(SocketAddr, SocketAddrV4, SocketAddrV6, &str, String, &String);
+
+impl<I: Into<IpAddr>> From<(I, u16)> for ForwardTo {
+    fn from(server: (I, u16)) -> ForwardTo {
+        SocketAddr::from(server).into()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Turns `join` settings into addresses, on a thread that serves neither packets nor leases.
+//! Turns `join` and `forward-to` settings into addresses, on a thread that serves neither packets nor leases.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -12,7 +12,7 @@ use crate::{
     settings::is_unicast,
 };
 
-/// One `join` setting.
+/// One such setting.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Seed {
     Address(SocketAddr),
@@ -40,7 +40,7 @@ impl FromStr for Seed {
             text.rsplit_once(':').map_or((text, None), |(host, port)| (host, Some(port)));
         if host.is_empty() || !host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
         {
-            return Err("expected HOST or HOST:PORT");
+            return Err("that is neither an IP address nor a host name");
         }
         let port = port.map_or(Ok(PORT_DEFAULT), str::parse).ok().filter(|&port| port != 0);
         Ok(Seed::Name(host.into(), port.ok_or(BAD_PORT)?))
@@ -111,7 +111,7 @@ impl Resolver {
             let was_failing = std::mem::replace(&mut entry.failing, usable.is_err());
             match usable {
                 Ok(addresses) if addresses != entry.addresses => {
-                    tracing::debug!(host, ?addresses, "a join name has new addresses");
+                    tracing::debug!(host, ?addresses, "a name has new addresses");
                     entry.addresses = addresses;
                     changed(self.addresses());
                 }

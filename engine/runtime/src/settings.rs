@@ -50,7 +50,7 @@ pub(crate) struct Settings {
     pub cores: Cores,
     pub shards: u8,
     pub gateways: Vec<gateway::Gateway>,
-    pub forward_to: Option<SocketAddr>,
+    pub forward_to: Option<Seed>,
 }
 
 fn require(holds: bool, setting: &'static str, problem: impl ToString) -> Result<(), Error> {
@@ -75,7 +75,7 @@ impl Settings {
             seeds: builder.join.iter().map(|text| seed(text, listen)).collect::<Result<_, _>>()?,
             shards: shards(builder, &cores)?,
             gateways: builder.gateways.iter().map(gateway).collect::<Result<_, _>>()?,
-            forward_to: builder.forward_to.map(canonical),
+            forward_to: builder.forward_to.as_ref().map(|to| server(&to.0)).transpose()?,
             data_dir: builder.data_dir.clone().map_or_else(default_data_dir, Ok)?,
             keys: match &builder.keys {
                 Some(KeySource::File(path)) => {
@@ -116,9 +116,7 @@ impl Settings {
             let problem = format!("{ip} is not of the same IP version as listen, {listen}");
             require(socket::reaches(listen.ip(), ip), "advertise", problem)?;
         }
-        if let Some(target) = self.forward_to {
-            let problem = format!("nothing can be sent to {target}");
-            require(is_unicast(target.ip()) && target.port() != 0, "forward-to", problem)?;
+        if let Some(Seed::Address(target)) = self.forward_to {
             let loops = builder.gateways.iter().map(Gateway::address).any(|gateway| {
                 let any = gateway.ip().is_unspecified() && target.ip().is_loopback();
                 gateway.port() == target.port() && (any || gateway.ip() == target.ip())
@@ -177,6 +175,16 @@ fn seed(text: &str, listen: SocketAddr) -> Result<Seed, Error> {
         require(socket::reaches(listen.ip(), address.ip()), "join", problem)?;
     }
     Ok(seed)
+}
+
+/// Unlike a member, a server has no usual port.
+fn server(text: &str) -> Result<Seed, Error> {
+    let has_port = text.contains(':') && !text.trim().ends_with(']');
+    let parsed = match text.trim().parse::<IpAddr>() {
+        Err(_) if has_port => text.parse(),
+        _ => Err("expected HOST:PORT"),
+    };
+    parsed.map_err(|why| bad_host("forward-to", text, why))
 }
 
 fn bad_host(setting: &'static str, text: &str, why: &str) -> Error {

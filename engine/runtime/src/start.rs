@@ -1,7 +1,7 @@
 //! Puts a node together: directory, ports, protocol and threads.
 
 use std::{
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::Arc,
     thread,
     time::Duration,
@@ -23,6 +23,7 @@ use crate::{
     builder::KeySource,
     control::{self, Chores, Handle, Parts},
     error::Doing,
+    forward_name,
     io::{
         advertise, clock,
         socket::{self, Group, Port},
@@ -32,7 +33,7 @@ use crate::{
     mailbox::Shared,
     node::Identity,
     orders::Listener,
-    resolver::Resolver,
+    resolver::{Resolver, Seed},
     settings::Settings,
     store::Store,
     timer,
@@ -59,7 +60,11 @@ pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
     let snapshot = node.poll_snapshot().unwrap_or_else(|| node.snapshot());
     let shared = Arc::new(Shared::new(snapshot).doing("make the shards' queues")?);
     timer::start().doing("start a thread")?;
-    let workers = Workers::start(&shared, ports.plans(&builder, &settings)?)?;
+    let workers = Workers::start(&shared, ports.plans(&builder, &settings))?;
+    if let Some(name @ Seed::Name(..)) = &settings.forward_to {
+        forward_name::follow(name.clone(), builder.resolve.clone(), &shared)
+            .doing("start a thread")?;
+    }
 
     let (control, launch) = Handle::new(shared.control_bell.clone());
     let listener = Listener::start(&store, control.clone())
@@ -197,7 +202,11 @@ impl Ports {
         }
         let client = Port { answers: true, ..steered("client") };
         // Without receive offload, the kernel counts each datagram that it drops.
-        let gateway = Port { answers: true, ..shared("gateway") };
+        let gateway = Port { answers: true, hop_limits: true, ..shared("gateway") };
+        if let Some(Seed::Address(server)) = settings.forward_to {
+            // Shards open their own sockets later, when a host without IPv6 could not be told so.
+            Port::plain("forward-to").bind(socket::local_for(server))?;
+        }
         Ok(Ports {
             control,
             data,
@@ -211,7 +220,7 @@ impl Ports {
         })
     }
 
-    fn plans(&self, builder: &Builder, settings: &Settings) -> Result<Vec<Plan>, Error> {
+    fn plans(&self, builder: &Builder, settings: &Settings) -> Vec<Plan> {
         let busy_poll = if settings.cores.has_quota() { Duration::ZERO } else { builder.busy_poll };
         if busy_poll != builder.busy_poll {
             tracing::warn!("busy polling is off, since it would spend the CPU quota");
@@ -224,7 +233,10 @@ impl Ports {
                 .as_ref()
                 .is_some_and(|group| group.address.ip().is_loopback()),
             gateways: settings.gateways.clone(),
-            forward_to: settings.forward_to,
+            forward_to: settings.forward_to.as_ref().map(|server| match *server {
+                Seed::Address(address) => address,
+                Seed::Name(_, port) => (Ipv4Addr::UNSPECIFIED, port).into(),
+            }),
             linger: builder.gateway_nap,
             secret: random(),
             sessions: sessions(settings.shards.into()),
@@ -232,47 +244,32 @@ impl Ports {
         };
         let start = usize::from_ne_bytes(random());
         let seats = settings.cores.seats(&builder.pinning, settings.shards.into(), start);
-        let plan = |(index, seat)| {
-            Ok(Plan {
-                config: ShardConfig { index, ..config.clone() },
-                wiring: self.wiring(builder, settings, index.into())?,
-                io: builder.io,
-                seat,
-                busy_poll,
-                handler: builder.handler.clone(),
-            })
+        let plan = |(index, seat)| Plan {
+            config: ShardConfig { index, ..config.clone() },
+            wiring: self.wiring(builder, settings, index.into()),
+            io: builder.io,
+            seat,
+            busy_poll,
+            handler: builder.handler.clone(),
         };
         (0..).zip(seats).map(plan).collect()
     }
 
-    fn wiring(
-        &self,
-        builder: &Builder,
-        settings: &Settings,
-        shard: usize,
-    ) -> Result<Wiring, Error> {
+    fn wiring(&self, builder: &Builder, settings: &Settings, shard: usize) -> Wiring {
         let own = |port, group: &Group| (port, group.sockets[shard].clone());
         let mut sockets = vec![own(shard::Port::Data, &self.data)];
         sockets.extend(self.client.as_ref().map(|group| own(shard::Port::Client, group)));
         let gateways = || (0..).map(shard::Port::Gateway);
         sockets.extend(gateways().zip(&self.gateways).map(|(port, group)| own(port, group)));
-        if let Some(target) = settings.forward_to {
-            let group = Port::plain("forward-to").bind(socket::local_for(target))?;
-            // This spares each send a route lookup. Without a route yet, each looks for one.
-            _ = group.sockets[0].connect(&target.into());
-            // It is never read, so whatever comes back need not be kept.
-            _ = group.sockets[0].set_recv_buffer_size(0);
-            sockets.push((shard::Port::Forward, group.sockets[0].clone()));
-        }
         let statsd =
             gateways().zip(&settings.gateways).filter(|(_, kind)| **kind == Gateway::Statsd);
         let fill_time = 2.0 * self.data.buffer_bytes() as f64 / NAP_FILL_BYTES_PER_SECOND as f64;
-        Ok(Wiring {
+        Wiring {
             sockets,
             gso: builder.gso && self.data.has_gso(),
             statsd: statsd.map(|(port, _)| port).collect(),
             nap_max: Duration::from_secs_f64(fill_time),
-        })
+        }
     }
 
     fn into_groups(self) -> Vec<Group> {

@@ -98,9 +98,9 @@ pub struct Settings {
     #[arg(long, value_name = "KIND=IP:PORT", value_delimiter = ',', help_heading = "Messages")]
     #[arg(value_parser = |text: &str| text.trim().parse::<Gateway>())]
     gateway: Vec<Gateway>,
-    /// Where the gateway traffic that this node owns leaves, unchanged
-    #[arg(long, value_name = "IP:PORT", value_parser = parse::address, help_heading = "Messages")]
-    forward_to: Option<SocketAddr>,
+    /// Where the gateway traffic that this node owns leaves, unchanged; a name is looked up again
+    #[arg(long, value_name = "HOST:PORT", help_heading = "Messages")]
+    forward_to: Option<String>,
 
     /// Event loops [default: one for each usable core]
     #[arg(long, value_name = "N", help_heading = "Tuning")]
@@ -192,7 +192,7 @@ impl Settings {
         node = given(node, self.name.as_ref().map(Name::as_str), Builder::name);
         node = given(node, self.listen, Builder::listen);
         node = given(node, self.advertise, Builder::advertise);
-        node = given(node, self.forward_to, Builder::forward_to);
+        node = given(node, self.forward_to.as_ref(), Builder::forward_to);
         node = given(node, self.shards, Builder::shards);
         node = given(node, self.busy_poll, Builder::busy_poll);
         Ok(if self.echo { node.echo() } else { node })

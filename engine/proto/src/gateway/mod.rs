@@ -1,7 +1,12 @@
 //! Gateways, which take keys from plain datagrams.
 
+pub(crate) mod pace;
+pub mod passes;
+pub(crate) mod receipts;
+pub(crate) mod server;
 pub(crate) mod sessions;
 pub mod statsd;
+pub(crate) mod tally;
 
 /// How a gateway finds keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -142,6 +142,47 @@ pub const LINGER: Duration = Duration::from_millis(5);
 /// The largest datagram for a StatsD server: what its clients send on an Ethernet.
 pub const STATSD_DATAGRAM_BYTES: usize = 1432;
 
+/// How long gateway traffic waits in place of [`QUEUE_TIME_MAX`]. No caller gives up on it, and it
+/// must outlast the move of the keys from a node whose server is down.
+pub const GATEWAY_QUEUE_TIME_MAX: Duration = Duration::from_secs(15);
+
+/// How fast a node adds a backlog to its server's traffic: about 12,000 lines a second. Linux's
+/// default socket buffer takes a quarter of a second of that, or more.
+pub const BACKLOG_BYTES_PER_SECOND: usize = 512 * 1024;
+
+/// A backlog this small leaves at once: an eighth of what that buffer holds.
+pub const BACKLOG_BURST_BYTES: usize = 16 * 1024;
+
+/// The pause between two parts of a backlog.
+pub const BACKLOG_INTERVAL: Duration = Duration::from_millis(2);
+
+/// What a line of a backlog costs besides its bytes, since a server works line by line.
+pub const LINE_OVERHEAD_BYTES: usize = 16;
+
+/// The same for a datagram of a `bytes` gateway, of which a default buffer holds only 277.
+pub const DATAGRAM_OVERHEAD_BYTES: usize = 256;
+
+/// A refusal is for the last send and those this shortly before: a round trip in a datacentre.
+pub const REFUSAL_TRIP: Duration = Duration::from_millis(1);
+
+/// The last send counts as delivered once no refusal has come for this long.
+pub const REFUSAL_PATIENCE: Duration = Duration::from_millis(50);
+
+/// How often a server that refuses gets an empty datagram.
+pub const PROBE_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A server on loopback is back once this many probes in a row were not refused.
+pub const PROBES_NEAR: u8 = 2;
+
+/// The same for any other, since Linux sends another host only one refusal a second.
+pub const PROBES_FAR: u8 = 15;
+
+/// How often a shard tells another how much gateway traffic it has sent there.
+pub const TALLY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Other shards for which a shard keeps that count, each way; about 2 MiB when full.
+pub const TALLIES_MAX: usize = 1 << 14;
+
 /// Senders that a shard's `bytes` gateways keep apart. Each takes a socket.
 pub const SESSIONS_MAX: usize = 1024;
 

@@ -129,11 +129,15 @@ impl Shard {
     /// Gives the lines that this shard serves to the StatsD server, and returns which.
     #[inline(never)]
     fn pass_lines(&mut self, chunk: &Chunk<'_>, which: u32) -> u32 {
-        let Some(server) = self.config.forward_to else { return 0 };
+        let Some(server) = self.server.open_address() else { return 0 };
+        if self.run.has_waited() || !self.waiting[Wait::Server].is_empty() {
+            return 0;
+        }
         let (slot, mut done) = (self.lines_slot(server), 0u32);
         for index in bits(which) {
             let line = &chunk[index];
-            if line.kind() != kind::LINE || line.is_too_large() || line.body.is_empty() {
+            let is_usual = line.kind() == kind::LINE && line.passes == 0;
+            if !is_usual || line.is_too_large() || line.body.is_empty() {
                 break;
             }
             if shard_of(line.id, self.snapshot.me.shards) == self.config.index
@@ -143,7 +147,7 @@ impl Shard {
                 done |= 1 << index;
             }
         }
-        self.count_handled(done.count_ones());
+        self.receipts.open(self.run.context.trail.hops, done.count_ones());
         done
     }
 }

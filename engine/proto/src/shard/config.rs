@@ -35,7 +35,8 @@ pub struct ShardConfig {
     pub plain_clients: bool,
     /// The gateways, as [`Port::Gateway`](super::Port::Gateway) numbers them.
     pub gateways: Vec<Gateway>,
-    /// Where the gateway traffic that this node owns leaves.
+    /// Where the gateway traffic that this node owns leaves. With an unspecified IP it waits for
+    /// [`Shard::set_server_address`](super::Shard::set_server_address).
     pub forward_to: Option<SocketAddr>,
     /// The least time between two sends of StatsD lines.
     pub linger: Duration,

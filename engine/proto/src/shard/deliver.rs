@@ -28,7 +28,7 @@ impl Shard {
         is_next: bool,
     ) {
         if message.is_from_gateway() {
-            return self.leave_ring(host, message, lease);
+            return self.leave_ring(host, message, lease, is_next);
         }
         match self.config.handling {
             // An echo has no effect but its reply, so one reading serves before and after.

@@ -58,9 +58,10 @@ impl Shard {
             }
             (Port::Data, _) => self.read_peer(host, remote, datagram),
             (Port::Client, _) => self.read_client(host, remote, datagram),
-            (Port::Gateway(index), _) => self.read_gateway(host, index, remote, datagram),
+            (Port::Gateway(index), _) => self.read_gateway(host, index, remote, 0, datagram),
             (Port::Session(slot), _) => self.read_session(host, slot, from, datagram),
-            (Port::Forward, _) => Err(DropReason::SessionExpired),
+            // Lines get no reply, so whatever a server sends back is no message.
+            (Port::Forward, _) => Ok(()),
         }
     }
 
@@ -116,9 +117,11 @@ impl Shard {
         if let Some(answer) = self.sealer.take_answer() {
             self.outbox.push_datagram(Destination::Plain(Port::Data, remote), answer)?;
         }
-        opened?.map_or(Ok(()), |(from, body)| {
-            self.read_frames(host, Writer::Peer(from, remote.address), body)
-        })
+        let Some((from, body)) = opened? else { return Ok(()) };
+        self.tallies.arriving = 0;
+        let result = self.read_frames(host, Writer::Peer(from, remote.address), body);
+        self.tallies.note_arrivals(from);
+        result
     }
 
     /// Reads frames that start with a context. An error ends the datagram.
@@ -189,6 +192,10 @@ impl Shard {
                 self.answer_check(from, address, frame)?
             }
             (kind::PRESENT, Writer::Peer(from, _)) => self.take_presence(from.session, frame)?,
+            (kind::TALLY, Writer::Peer(from, _)) => {
+                let lost = self.tallies.take(from, frame.body)?;
+                self.count_drops(DropReason::LostInTransit, lost);
+            }
             (kind::REDIRECT, Writer::Peer(..)) => {
                 if context.entry.endpoint.session == self.snapshot.me.session {
                     self.take_redirect(frame.body)?;
@@ -265,12 +272,16 @@ impl Shard {
         frames: &mut Frames<'_>,
         wanted: impl Fn(u8) -> bool,
     ) -> u64 {
-        let mut bytes = frames.0;
+        let (mut bytes, mut from_gateways) = (frames.0, 0);
         let count = self.accept_all(host, || {
             let (frame, rest) = Frame::split(bytes).filter(|(frame, _)| wanted(frame.kind))?;
-            Message::decode(frame).ok().inspect(|_| bytes = rest)
+            let message = Message::decode(frame).ok()?;
+            from_gateways += u64::from(message.is_from_gateway());
+            bytes = rest;
+            Some(message)
         });
         frames.0 = bytes;
+        self.tallies.arriving += from_gateways;
         count
     }
 

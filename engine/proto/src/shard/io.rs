@@ -17,7 +17,7 @@ pub enum Port {
     Client,
     /// The gateway at this index of the configuration.
     Gateway(u8),
-    /// Where StatsD lines leave. It is never read.
+    /// Where StatsD lines and probes leave. Only refusals matter of what comes back.
     Forward,
     /// Where one sender's datagrams from a `bytes` gateway leave, and its replies arrive. The driver
     /// opens the socket when a transmit first names it, and closes it on [`Event::SessionEnded`].
@@ -44,12 +44,17 @@ pub struct Transmit {
     pub to: SocketAddr,
     /// The address to send from, if it matters.
     pub local: Option<IpAddr>,
-    /// The datagrams, end to end.
+    /// The datagrams, end to end. A probe of the server is one empty datagram.
     pub bytes: Vec<u8>,
     /// The size of each but the last, which may be shorter. For a lone datagram, its size.
     pub segment_bytes: usize,
     /// How many messages, replies and lines are lost if the send fails.
     pub messages: usize,
+    /// How many of them are gateway traffic on its way to its owner.
+    pub from_gateways: usize,
+    /// For the server: how often these have left a ring before. The driver sends them with the
+    /// [`hop_limit`](crate::gateway::passes::hop_limit) for that.
+    pub passes: u8,
 }
 
 impl Transmit {
@@ -126,7 +131,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    /// Messages given to the handler or to `--forward-to`.
+    /// Messages given to the handler, or to `--forward-to` and not refused.
     pub fn handled(&self) -> u64 {
         self.hops.iter().sum()
     }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use crate::{
     DropReason, Id, Session, Time,
-    limits::shard::{DIRECT_HOPS_MAX, PAYLOAD_BYTES_MAX, QUEUE_TIME_MAX, REST_PER_HOP},
+    limits::shard::{
+        DIRECT_HOPS_MAX, GATEWAY_QUEUE_TIME_MAX, PAYLOAD_BYTES_MAX, QUEUE_TIME_MAX, REST_PER_HOP,
+    },
     wire::frame::{Context, Fields, Frame, Pieces, Trail, kind},
 };
 
@@ -14,6 +16,8 @@ pub(super) struct Message<'a> {
     pub id: Id,
     kind: u8,
     key_bytes: u8,
+    /// How often gateway traffic has left a ring before.
+    pub passes: u8,
     /// Where the payload starts in `body`.
     payload_at: u16,
     /// The frame's body, less the ID that gateway traffic carries to spare its owner a parse.
@@ -35,18 +39,19 @@ impl<'a> Message<'a> {
             kind::LINE | kind::DATAGRAM => {
                 let mut fields = Fields(body);
                 let id = Id::from_parts(u128::from_le_bytes(fields.array()?), 0);
-                return Ok(Message::from_gateway(kind, id, fields.0));
+                let message = Message::from_gateway(kind, id, fields.0);
+                return Ok(Message { passes: frame.small, ..message });
             }
             _ => return Err(DropReason::Malformed),
         };
         let payload_at = key_at + u16::from(key_bytes);
         let key = body.get(key_at.into()..payload_at.into()).ok_or(DropReason::Malformed)?;
-        Ok(Message { id: Id::of_key(key), kind, key_bytes, payload_at, body })
+        Ok(Message { id: Id::of_key(key), kind, key_bytes, passes: 0, payload_at, body })
     }
 
     #[inline]
     pub fn from_gateway(kind: u8, id: Id, payload: &'a [u8]) -> Message<'a> {
-        Message { id, kind, key_bytes: 0, payload_at: 0, body: payload }
+        Message { id, kind, key_bytes: 0, passes: 0, payload_at: 0, body: payload }
     }
 
     #[inline]
@@ -96,7 +101,7 @@ impl<'a> Message<'a> {
     pub fn pieces(&self) -> Pieces<'a> {
         let hash = self.id.upper();
         let words = self.is_from_gateway().then_some([hash as u64, (hash >> 64) as u64]);
-        Pieces { kind: self.kind, small: self.key_bytes, words, rest: self.body }
+        Pieces { kind: self.kind, small: self.key_bytes | self.passes, words, rest: self.body }
     }
 }
 
@@ -168,8 +173,10 @@ impl Run {
 
     /// Starts on a message out of a queue.
     pub fn resume(&mut self, context: Context, queued_at: Time, now: Time) {
-        let units = (now - queued_at).as_millis() / u128::from(Trail::WAIT_UNIT_MS);
-        self.set(context, context.trail.waited.saturating_add(units.try_into().unwrap_or(u8::MAX)));
+        let millis = (now - queued_at).as_millis();
+        let units = (millis / u128::from(Trail::WAIT_UNIT_MS)).try_into().unwrap_or(u8::MAX);
+        // A short wait shows too, since a gateway's server gets all that has waited at a pace.
+        self.set(context, context.trail.waited.saturating_add(units).max((millis > 0).into()));
         self.queued_at = Some(queued_at);
     }
 
@@ -210,10 +217,26 @@ impl Run {
         self.context.trail.previous == session.0 as u32 && self.context.trail.hops > 0
     }
 
+    /// Whether the message has spent a millisecond or more in a queue, here or elsewhere.
+    #[inline]
+    pub fn has_waited(&self) -> bool {
+        self.waited > 0
+    }
+
+    /// As [`Run::expiry`], but later for gateway traffic.
+    pub fn expiry_of(&self, message: Message<'_>, now: Time) -> Time {
+        let most = if message.is_from_gateway() { GATEWAY_QUEUE_TIME_MAX } else { QUEUE_TIME_MAX };
+        self.expiry_within(now, most)
+    }
+
     /// When the message has waited as long as it may (M2).
     pub fn expiry(&self, now: Time) -> Time {
+        self.expiry_within(now, QUEUE_TIME_MAX)
+    }
+
+    fn expiry_within(&self, now: Time, most: Duration) -> Time {
         let elsewhere = u64::from(self.context.trail.waited) * Trail::WAIT_UNIT_MS;
-        let left = QUEUE_TIME_MAX.saturating_sub(Duration::from_millis(elsewhere));
+        let left = most.saturating_sub(Duration::from_millis(elsewhere));
         self.queued_at.unwrap_or(now) + left
     }
 

@@ -52,7 +52,7 @@ use self::{
 };
 use crate::{
     DropReason, Epoch, Id, Range, Route, Sickness, Snapshot, Time, Vitals,
-    gateway::sessions::Sessions,
+    gateway::{pace::Pace, receipts::Receipts, server::Server, sessions::Sessions, tally::Tallies},
     limits::shard::TRIM_INTERVAL,
     node::Occupancy,
     wire::{
@@ -95,6 +95,10 @@ pub struct Shard {
     reach: Reach,
     application: Attachment,
     sessions: Sessions,
+    server: Server,
+    pace: Pace,
+    receipts: Receipts,
+    tallies: Tallies,
 
     /// Time spent in slow handler calls since the shard was last level with its input.
     slow_time: Duration,
@@ -146,6 +150,10 @@ impl Shard {
             reach: Reach::default(),
             application: Attachment::new(&config.secret, config.index),
             sessions: Sessions::new(node.session, config.sessions),
+            server: Server::new(config.forward_to, config.index),
+            pace: Pace::new(node.shards),
+            receipts: Receipts::new(),
+            tallies: Tallies::new(),
             slow_time: Duration::ZERO,
             is_behind: false,
             is_closed: false,
@@ -195,6 +203,7 @@ impl Shard {
             self.now = host.now();
             self.send_ranges();
             self.waiting.release(Wait::Handler);
+            self.waiting.release(Wait::Server);
             // Lines of a lost range must leave before the snapshot counts as drained.
             self.next_lines = Time::ZERO;
         }
@@ -256,6 +265,7 @@ impl Shard {
         self.now = host.now();
         self.reassembly.expire(self.now, &mut self.counters.drops);
         self.sessions.expire(self.now);
+        self.tend_gateways();
         self.expire_application();
         self.try_reach();
         self.expire_calls(host, self.now);
@@ -292,6 +302,19 @@ impl Shard {
     /// Ends a turn: seals what is ready into [`Shard::transmits`].
     pub fn flush(&mut self) {
         let lines_left = self.outbox.flush(self.now >= self.next_lines, |transmit, endpoint| {
+            match (endpoint, transmit.port) {
+                (Some(peer), _) if transmit.from_gateways > 0 => {
+                    self.tallies.note_sent(self.now, (peer, transmit.to), transmit.from_gateways);
+                }
+                (_, Port::Forward | Port::Session(_)) => {
+                    self.receipts.note_sent(self.now, transmit.messages, &mut self.counters);
+                    // These were in a batch already when the refusal came.
+                    if self.server.refusing_since().is_some() && transmit.messages > 0 {
+                        self.receipts.refuse(&mut self.counters);
+                    }
+                }
+                _ => {}
+            }
             for datagram in transmit.bytes.chunks_mut(transmit.segment_bytes) {
                 self.counters.datagrams_out += 1;
                 match (endpoint, transmit.port) {
@@ -354,6 +377,7 @@ impl Shard {
             .fold(lines, Time::min)
             .min(self.application.due())
             .min(self.reach.due())
+            .min(self.gateways_due())
             .min(self.waiting.due())
     }
 

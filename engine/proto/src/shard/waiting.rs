@@ -6,7 +6,7 @@ use super::{
     queue::{Lanes, Queue},
 };
 use crate::{
-    DropReason, Time,
+    DropReason, Id, Time,
     limits::shard::{
         CHECK_PATIENCE, HANDLER_SLICE, RELEASE_BYTES, RELEASE_INTERVAL, SHEDDING_TIME_MAX,
     },
@@ -28,13 +28,22 @@ pub(super) enum Wait {
     Returned,
     /// A handler that is behind.
     Handler,
+    /// The server behind `--forward-to`, which is down or is being given a backlog.
+    Server,
     /// Its turn to be routed again, behind older messages that have stopped waiting.
     Release,
 }
 
 impl Wait {
-    const ALL: [Wait; 6] =
-        [Wait::Owner, Wait::Rest, Wait::Check, Wait::Returned, Wait::Handler, Wait::Release];
+    const ALL: [Wait; 7] = [
+        Wait::Owner,
+        Wait::Rest,
+        Wait::Check,
+        Wait::Returned,
+        Wait::Handler,
+        Wait::Server,
+        Wait::Release,
+    ];
 }
 
 /// One queue for each [`Wait`], under a shared bound.
@@ -78,6 +87,19 @@ impl Waiting {
 
     pub fn bytes(&self) -> usize {
         self.queues.iter().map(Queue::bytes).sum()
+    }
+
+    /// Past half of the bound, only keys that have little waiting may add to it.
+    fn bound_for(&self, key: Id) -> usize {
+        let lane_bytes: usize = self.queues.iter().map(|queue| queue.lane_bytes(key)).sum();
+        if lane_bytes > self.bytes_max / 8 { self.bytes_max / 2 } else { self.bytes_max }
+    }
+
+    /// Whether new traffic may wait for the server, which leaves some room for requests.
+    pub fn has_room_for_server(&self, message: Message<'_>) -> bool {
+        let record_bytes = size_of::<Time>() + Context::BYTES_MAX + message.pieces().encoded_len();
+        let bound = self.bound_for(message.id).min(self.bytes_max / 4 * 3);
+        self.bytes() + Queue::cost(record_bytes) <= bound
     }
 
     /// Has the messages of one queue routed again, ahead of those already released.
@@ -127,10 +149,7 @@ impl Shard {
         message.pieces().encode(&mut written);
         let cost = Queue::cost(written.len());
 
-        // Past half of the bound, only keys that have little waiting may add to it.
-        let lane_bytes: usize = waiting.queues.iter().map(|q| q.lane_bytes(message.id)).sum();
-        let is_hot = lane_bytes > waiting.bytes_max / 8;
-        let bound = if is_hot { waiting.bytes_max / 2 } else { waiting.bytes_max };
+        let bound = waiting.bound_for(message.id);
         let is_new = self.run.queued_at.is_none();
         let is_refused = is_new && waiting.bytes() + cost > bound;
         if wait == Wait::Handler && (is_refused || !waiting[wait].has(message.id)) {
@@ -143,7 +162,7 @@ impl Shard {
             };
             self.refuse(host, message, reason);
         } else {
-            let expiry = self.run.expiry(self.now);
+            let expiry = self.run.expiry_of(message, self.now);
             let due = match wait {
                 Wait::Rest => expiry.min(self.run.rested(self.now)),
                 Wait::Check => expiry.min(self.now + CHECK_PATIENCE),
@@ -158,13 +177,16 @@ impl Shard {
 
     /// Moves whatever is due out of the queues.
     pub(super) fn work_queues(&mut self, host: &mut impl Host) {
-        for wait in [Wait::Owner, Wait::Rest, Wait::Check, Wait::Returned, Wait::Handler] {
+        for wait in
+            [Wait::Owner, Wait::Rest, Wait::Check, Wait::Returned, Wait::Handler, Wait::Server]
+        {
             let now = self.now;
             while self.take_one(host, wait, |queue, record| queue.pop_due(now, record)) {}
         }
         if self.now >= self.waiting.next_release {
             self.release_burst(host);
         }
+        while self.is_backlog_due() && self.take_one(host, Wait::Server, Queue::pop) {}
         let slice_end = self.now + HANDLER_SLICE;
         while self.now < slice_end && !self.outbox.wants_flush() {
             let open = self.open_lanes();
@@ -208,8 +230,12 @@ impl Shard {
             let is_shed = wait == Wait::Handler
                 && self.waiting.shedding.has(message.id)
                 && self.run.queued_at.is_some_and(|since| self.now - since > SHEDDING_TIME_MAX);
-            if self.now < self.run.expiry(self.now) && !is_shed {
-                self.dispatch(host, message, wait == Wait::Handler);
+            if self.now < self.run.expiry_of(message, self.now) && !is_shed {
+                self.dispatch(host, message, matches!(wait, Wait::Handler | Wait::Server));
+            } else if wait == Wait::Server && self.server.open_address().is_some() {
+                self.dispatch(host, message, true);
+            } else if wait == Wait::Server {
+                self.refuse(host, message, self.server.why_closed());
             } else if wait == Wait::Handler {
                 self.waiting.shedding.set(message.id, true);
                 self.refuse(host, message, DropReason::Overloaded);

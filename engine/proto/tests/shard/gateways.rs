@@ -4,28 +4,28 @@ use std::net::SocketAddr;
 
 use ringway_proto::{
     DropReason,
-    gateway::Gateway,
+    gateway::{Gateway, passes},
     limits::shard::{LINGER, PAYLOAD_BYTES_MAX, STATSD_DATAGRAM_BYTES, UDP_BYTES_MAX},
-    shard::{Event, Port, ShardConfig},
+    shard::{Arrival, Event, Port, ShardConfig},
 };
 
 use crate::net::*;
 
-const STATSD: Port = Port::Gateway(0);
-const BYTES: Port = Port::Gateway(1);
+pub const STATSD: Port = Port::Gateway(0);
+pub const BYTES: Port = Port::Gateway(1);
 
-fn server() -> SocketAddr {
+pub fn server() -> SocketAddr {
     address(8125)
 }
 
-fn configure(config: &mut ShardConfig) {
+pub fn configure(config: &mut ShardConfig) {
     config.gateways = vec![Gateway::Statsd, Gateway::Bytes { offset: 1, len: 4 }];
     config.forward_to = Some(server());
     config.sessions = 2;
 }
 
 /// Takes each line that has left the ring, with the node that it left.
-fn lines(net: &mut Net) -> Vec<(usize, Vec<u8>)> {
+pub fn lines(net: &mut Net) -> Vec<(usize, Vec<u8>)> {
     let mut lines = Vec::new();
     for (node, transmit) in net.outside.drain(..) {
         assert_eq!((transmit.port, transmit.to), (Port::Forward, server()));
@@ -142,6 +142,51 @@ fn what_cannot_be_delivered_is_counted() {
     net.inject(0, BYTES, caller(), b"12345");
     let counts = [(DropReason::Empty, 1), (DropReason::NoKey, 1), (DropReason::NoForwardTarget, 3)];
     assert_eq!(net.drops(), counts);
+}
+
+#[test]
+fn what_is_lost_between_nodes_is_counted_in_lines() {
+    let (mut net, mut rng) = (Net::with(2, 2, configure), fastrand::Rng::with_seed(1));
+    let names: Vec<_> = net.keys(1).take(500).collect();
+    let (mut sent, mut arrived) = (0, 0);
+    for round in 0..200 {
+        let count = rng.usize(1..500);
+        net.inject(0, STATSD, caller(), &names[..count].join(&b":1|c\n"[..]));
+        sent += count;
+        net.process.now = net.process.now + LINGER;
+        net.turn();
+        // Tallies are lost with the rest, and so are the last lines of all.
+        net.in_flight.retain(|_| rng.bool() && round < 199);
+        net.settle();
+        arrived += lines(&mut net).len();
+    }
+    net.advance(3 * SECOND);
+    arrived += lines(&mut net).len();
+    assert!(arrived < sent * 3 / 4);
+    assert_eq!(net.drops(), [(DropReason::LostInTransit, (sent - arrived) as u64)]);
+    assert_eq!(net.next_timeout(), ringway_proto::Time::NEVER);
+}
+
+#[test]
+fn traffic_that_keeps_coming_back_is_counted_and_takes_no_other_with_it() {
+    let mut net = Net::with(2, 1, configure);
+    let line = [&net.key(1)[..], b":1|c"].concat();
+    for (port, routers) in [(STATSD, 0), (STATSD, 15), (BYTES, 3)] {
+        let (arrival, mut hop_limit) = (Arrival { port, from: caller(), local: None }, 64);
+        for pass in 0..=passes::PASSES_MAX {
+            let passes = passes::of_hop_limit(hop_limit);
+            net.shards[0][0].handle_passed(&mut net.process, arrival, passes, &line);
+            net.inject(0, port, caller(), &line);
+            net.advance(2 * LINGER);
+            let left = net.outside.drain(..).flat_map(|(_, sent)| vec![sent.passes; sent.messages]);
+            let mut left: Vec<_> = left.collect();
+            left.sort();
+            assert_eq!(left, if pass < passes::PASSES_MAX { vec![0, pass] } else { vec![0] });
+            hop_limit = passes::hop_limit(pass) - routers;
+        }
+    }
+    assert_eq!(net.drops(), [(DropReason::GatewayLoop, 3)]);
+    assert_eq!([1, 64, 128, 160, 225, 255].map(passes::of_hop_limit), [0; 6]);
 }
 
 /// Sends a datagram for node 1 into node 0, and returns the socket by which it left.

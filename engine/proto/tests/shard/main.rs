@@ -10,3 +10,4 @@ mod leases;
 mod net;
 mod overload;
 mod round_trip;
+mod server;

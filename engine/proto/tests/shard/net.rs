@@ -264,7 +264,8 @@ impl Net {
                 self.events.extend(std::iter::from_fn(|| shard.poll_event()).map(|e| (node, e)));
                 for transmit in shard.transmits() {
                     assert!(transmit.bytes.len() <= UDP_BYTES_MAX);
-                    assert!((1..=SEGMENTS_MAX).contains(&transmit.datagrams().len()));
+                    let least = usize::from(transmit.port != Port::Forward);
+                    assert!((least..=SEGMENTS_MAX).contains(&transmit.datagrams().len()));
                     if transmit.port == Port::Data {
                         assert!(transmit.segment_bytes <= 1200);
                         self.in_flight.push_back((node, transmit.clone()));

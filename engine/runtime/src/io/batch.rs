@@ -148,6 +148,8 @@ pub(super) struct Reads {
     slot: usize,
     taken: usize,
     filled: usize,
+    /// A read has met the refusal of an earlier send.
+    pub refused: bool,
 }
 
 impl Reads {
@@ -161,7 +163,7 @@ impl Reads {
                 parts.header(NAME_BYTES, CONTROL_BYTES)
             })
             .collect();
-        Ok(Reads { headers, parts, buffers, slot: 0, taken: 0, filled: 0 })
+        Ok(Reads { headers, parts, buffers, slot: 0, taken: 0, filled: 0, refused: false })
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -191,6 +193,7 @@ impl Reads {
             )
         });
         (self.slot, self.taken, self.filled) = (slot, 0, result.unwrap_or(0) as usize);
+        self.refused |= result == Err(Errno::ECONNREFUSED);
         // A socket error is reported once, ahead of whatever is queued.
         self.filled == RECEIVE_BATCH || matches!(result, Err(Errno::ECONNREFUSED | Errno::EINTR))
     }

@@ -48,12 +48,7 @@ impl Salvage<'_> {
             }
             // The socket may have room by now, or have reported the fate of an earlier datagram.
             _ => {
-                if errno == Errno::ECONNREFUSED && !std::mem::replace(&mut endpoint.warned, true) {
-                    tracing::warn!(
-                        "nothing listens at {}, so what goes there is lost",
-                        outgoing.to
-                    );
-                }
+                self.tally.refused |= errno == Errno::ECONNREFUSED;
                 self.send(endpoint, outgoing);
             }
         }
@@ -79,6 +74,11 @@ impl Salvage<'_> {
         };
         self.tally.sent.datagrams -= outgoing.count() as u64;
         self.tally.sent.bytes -= outgoing.bytes.len() as u64;
+        // Whoever takes the refusal counts the latest sends, these among them.
+        if errno == Errno::ECONNREFUSED {
+            self.tally.refused = true;
+            return;
+        }
         self.tally.dropped.add(reason, outgoing.messages as u64);
         if reason != DropReason::SendQueueFull && !std::mem::replace(&mut endpoint.warned, true) {
             let advice = match errno {

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
-use super::{Incoming, Outgoing, hop_limit};
+use super::{Incoming, Outgoing};
 
 /// Room for a `sockaddr_in6`, rounded up so that what follows is aligned.
 pub(super) const NAME_BYTES: usize = 32;
@@ -66,12 +66,12 @@ pub(super) fn write_control(outgoing: &Outgoing<'_>, control: &mut [u8; CONTROL_
     if outgoing.bytes.len() > outgoing.segment {
         append(libc::SOL_UDP, libc::UDP_SEGMENT, 2, 0, &(outgoing.segment as u16).to_ne_bytes());
     }
-    if outgoing.lane > 0 {
+    if let Some(hop_limit) = outgoing.hop_limit {
         let (level, kind) = match outgoing.to {
             SocketAddr::V4(_) => (libc::SOL_IP, libc::IP_TTL),
             SocketAddr::V6(_) => (libc::SOL_IPV6, libc::IPV6_HOPLIMIT),
         };
-        append(level, kind, 4, 0, &hop_limit(outgoing.lane).to_ne_bytes());
+        append(level, kind, 4, 0, &i32::from(hop_limit).to_ne_bytes());
     }
     // The interface index stays 0, since it would override the address.
     match outgoing.source {
@@ -96,6 +96,7 @@ pub(super) fn read<'a>(
         slot,
         from: from.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()),
         local: None,
+        hop_limit: None,
         segment: bytes.len().max(1),
         bytes,
         truncated: from.is_none() || flags & (libc::MSG_TRUNC | libc::MSG_CTRUNC) != 0,
@@ -114,6 +115,10 @@ pub(super) fn read<'a>(
             }
             (Some(libc::SOL_IPV6), Some(libc::IPV6_PKTINFO)) => {
                 incoming.local = field::<16>(value, 0).map(|ip| IpAddr::from(ip).to_canonical());
+            }
+            (Some(libc::SOL_IP), Some(libc::IP_TTL))
+            | (Some(libc::SOL_IPV6), Some(libc::IPV6_HOPLIMIT)) => {
+                incoming.hop_limit = int(PREFIX).map(|limit| limit as u8);
             }
             _ => {}
         }

@@ -62,4 +62,9 @@ impl Mio {
         }
         Ok(())
     }
+
+    /// The sockets that the last poll found with an error.
+    pub(super) fn failed(&self) -> impl Iterator<Item = usize> {
+        self.events.iter().filter(|event| event.is_error()).map(|event| event.token().0)
+    }
 }

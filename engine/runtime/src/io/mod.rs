@@ -43,6 +43,8 @@ pub(crate) struct Incoming<'a> {
     pub from: SocketAddr,
     /// The address that was asked, on a socket that has several.
     pub local: Option<IpAddr>,
+    /// What was left of the sender's hop limit, on a socket that asks for it.
+    pub hop_limit: Option<u8>,
     /// The length of each datagram but the last. Never zero.
     pub segment: usize,
     pub bytes: &'a mut [u8],
@@ -68,9 +70,8 @@ pub(crate) struct Outgoing<'a> {
     /// The length of each datagram but the last.
     pub segment: usize,
     pub bytes: &'a [u8],
-    /// Receive offload never joins datagrams of different lanes, since each has its own hop limit.
-    /// Joined datagrams all go to one socket, so those for different shards must stay apart.
-    pub lane: u8,
+    /// The hop limit, if not the socket's.
+    pub hop_limit: Option<u8>,
     /// How many drops to count if they cannot be sent.
     pub messages: usize,
 }
@@ -78,7 +79,15 @@ pub(crate) struct Outgoing<'a> {
 impl<'a> Outgoing<'a> {
     /// One datagram that holds one message.
     pub(crate) fn single(slot: usize, to: SocketAddr, bytes: &'a [u8]) -> Outgoing<'a> {
-        Outgoing { slot, to, source: None, segment: bytes.len(), bytes, lane: 0, messages: 1 }
+        Outgoing {
+            slot,
+            to,
+            source: None,
+            segment: bytes.len(),
+            bytes,
+            hop_limit: None,
+            messages: 1,
+        }
     }
 
     #[inline]
@@ -98,7 +107,14 @@ impl<'a> Outgoing<'a> {
     }
 }
 
-/// The hop limit of a lane above 0. Lane 0 has the system's, which is almost always 64.
+/// Receive offload never joins datagrams of different lanes, since each has its own hop limit.
+/// Joined datagrams all go to one socket, so those for different shards must stay apart. Lane 0
+/// has the system's limit, which is almost always 64.
+pub(crate) fn hop_limit_of_lane(lane: u8) -> Option<u8> {
+    (lane > 0).then(|| hop_limit(lane) as u8)
+}
+
+/// The hop limit of a lane above 0.
 pub(crate) fn hop_limit(lane: u8) -> u32 {
     128 + u32::from(lane % 128)
 }

@@ -2,8 +2,8 @@
 
 use std::{
     collections::VecDeque,
-    io,
-    net::{Ipv4Addr, UdpSocket},
+    io, mem,
+    net::{Ipv4Addr, SocketAddr, UdpSocket},
     os::fd::AsFd,
     sync::Arc,
     time::Duration,
@@ -37,6 +37,8 @@ pub(crate) struct Tally {
     pub sent: Traffic,
     pub dropped: DropCounts,
     pub gso_failures: u64,
+    /// A connected socket's peer has refused a datagram.
+    pub(super) refused: bool,
 }
 
 enum Backend {
@@ -145,10 +147,20 @@ impl Reactor {
 
     pub(crate) fn tally(&mut self) -> &mut Tally {
         if let Backend::Uring(uring) = &mut self.sockets.backend {
-            let orphans = std::mem::take(&mut uring.orphans);
+            let orphans = mem::take(&mut uring.orphans);
             self.sockets.tally.dropped.add(DropReason::SessionExpired, orphans as u64);
         }
         &mut self.sockets.tally
+    }
+
+    /// Whether a connected socket's peer has refused a datagram since the last call.
+    #[inline]
+    pub(crate) fn take_refusal(&mut self) -> bool {
+        let completed = match &mut self.sockets.backend {
+            Backend::Uring(uring) => mem::take(&mut uring.refused),
+            Backend::Mio(_) => false,
+        };
+        completed | mem::take(&mut self.reads.refused) | mem::take(&mut self.sockets.tally.refused)
     }
 
     /// Puts `socket` in an empty slot and starts reading it.
@@ -160,8 +172,10 @@ impl Reactor {
         self.watch(slot, true).inspect_err(|_| self.sockets.endpoints[slot] = None)
     }
 
-    pub(crate) fn has(&self, slot: usize) -> bool {
-        self.sockets.endpoints.get(slot).is_some_and(Option::is_some)
+    /// The address that the socket in `slot` is connected to.
+    #[inline]
+    pub(crate) fn peer(&self, slot: usize) -> Option<SocketAddr> {
+        self.sockets.endpoints.get(slot)?.as_ref()?.peer
     }
 
     /// The sockets in slot `first` and above.
@@ -258,6 +272,12 @@ impl Reactor {
         sockets.submit(&mut sends)?;
         if let Backend::Mio(mio) = &mut sockets.backend {
             mio.poll(sockets.may_sleep, &mut sockets.ready)?;
+            // Now, since the socket's turn to be read may come only after more sends.
+            for endpoint in mio.failed().filter_map(|slot| sockets.endpoints.get(slot)?.as_ref()) {
+                let error = endpoint.socket.take_error().ok().flatten();
+                sockets.tally.refused |=
+                    error.is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
+            }
         }
         self.reads_left = sockets.ready.len();
         Ok(())

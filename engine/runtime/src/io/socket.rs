@@ -31,6 +31,8 @@ pub(crate) struct Port {
     pub gro: bool,
     /// Replies must leave from the address that was asked.
     pub answers: bool,
+    /// Reads tell the hop limit that each datagram arrived with.
+    pub hop_limits: bool,
     /// IP fragmentation is forbidden.
     pub between_nodes: bool,
 }
@@ -44,6 +46,7 @@ impl Port {
             steer_by: None,
             gro: false,
             answers: false,
+            hop_limits: false,
             between_nodes: false,
         }
     }
@@ -125,6 +128,12 @@ impl Port {
             match ip {
                 IpAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4PacketInfo, &true)?,
                 IpAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?,
+            }
+        }
+        if self.hop_limits {
+            setsockopt(&socket, sockopt::Ipv4RecvTtl, &true)?;
+            if ip.is_ipv6() {
+                setsockopt(&socket, sockopt::Ipv6RecvHopLimit, &true)?;
             }
         }
         if self.between_nodes {
@@ -229,6 +238,17 @@ pub(crate) fn local_for(remote: SocketAddr) -> SocketAddr {
         (false, true) => (Ipv6Addr::LOCALHOST, 0).into(),
         (false, false) => (Ipv6Addr::UNSPECIFIED, 0).into(),
     }
+}
+
+/// A socket that sends to `remote` with `hop_limit`. It is connected, so it hears of refusals.
+pub(crate) fn towards(remote: SocketAddr, hop_limit: u8) -> io::Result<Arc<Socket>> {
+    let socket = Port::plain("forward-to").open(remote.ip())?;
+    match remote {
+        SocketAddr::V4(_) => socket.set_ttl_v4(hop_limit.into())?,
+        SocketAddr::V6(_) => socket.set_unicast_hops_v6(hop_limit.into())?,
+    }
+    socket.connect(&remote.into())?;
+    Ok(Arc::new(socket))
 }
 
 /// `address`, with an IPv4-mapped IP written as IPv4.

@@ -76,6 +76,8 @@ pub(super) struct Uring {
     in_flight: usize,
     /// Reads that came after their socket was closed.
     pub(super) orphans: usize,
+    /// A read has met the refusal of an earlier send.
+    pub(super) refused: bool,
 }
 
 impl Uring {
@@ -113,6 +115,7 @@ impl Uring {
             lent: None,
             in_flight: 0,
             orphans: 0,
+            refused: false,
         })
     }
 
@@ -229,6 +232,7 @@ impl Uring {
                 match kind {
                     READ => {
                         self.in_flight -= usize::from(ended);
+                        self.refused |= completion.result() == -libc::ECONNREFUSED;
                         if cqueue::buffer_select(completion.flags()).is_some() {
                             self.pools[pool_of(index)].note_taken();
                         }

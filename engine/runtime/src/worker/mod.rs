@@ -9,7 +9,8 @@ use std::{io, sync::Arc, time::Duration};
 use arc_swap::{ArcSwap, Cache};
 use ringway_proto::{
     DropReason, Snapshot, Time,
-    shard::{Arrival, Event, Shard},
+    gateway::passes,
+    shard::{Arrival, Event, Port, Shard},
     wire::client::Command,
 };
 
@@ -76,6 +77,9 @@ impl Worker {
             self.serial = snapshot.serial;
             self.shard.set_snapshot(&mut self.process, snapshot.clone());
         }
+        if self.ports.reactor.take_refusal() {
+            self.take_refusal();
+        }
         let had_mail = self.mailbox.has_work();
         if had_mail {
             self.take_mail();
@@ -85,6 +89,15 @@ impl Worker {
         let should_read = is_behind && self.shard.note_backlog();
         self.handle_timeout(should_read);
         self.output(limit, had_mail || reads > 0)
+    }
+
+    #[cold]
+    fn take_refusal(&mut self) {
+        if self.shard.server_refusing_since().is_none() {
+            tracing::warn!("nothing listens at forward-to, so gateway traffic waits");
+        }
+        self.shard.handle_refusal(clock::now());
+        self.shared.spread_refusal();
     }
 
     /// Each queue gets at least one item a turn and at most a batch, so none starves another.
@@ -100,6 +113,12 @@ impl Worker {
             },
         );
         self.take_batch(|mailbox| mailbox.letters.pop(), Worker::take_letter);
+        if let Some(address) = self.mailbox.server_address.take() {
+            self.shard.set_server_address(address);
+        }
+        if self.mailbox.server_refused.take().is_some() {
+            self.shard.note_refusal_nearby(clock::now());
+        }
         if let Some(asker) = self.mailbox.report_wanted.take() {
             _ = asker.try_send(self.report());
         }
@@ -147,12 +166,12 @@ impl Worker {
             }
             let port = ports::port_of(incoming.slot);
             let arrival = Arrival { port, from: incoming.from, local: incoming.local };
-            self.shard.handle_datagrams(
-                &mut self.process,
-                arrival,
-                incoming.bytes,
-                incoming.segment,
-            );
+            let (shard, process) = (&mut self.shard, &mut self.process);
+            // Only gateways ask for hop limits, and their reads are never joined.
+            match incoming.hop_limit.map_or(0, passes::of_hop_limit) {
+                0 => shard.handle_datagrams(process, arrival, incoming.bytes, incoming.segment),
+                passes => shard.handle_passed(process, arrival, passes, incoming.bytes),
+            }
             if bytes >= TURN_BYTES || self.shard.wants_flush() {
                 break;
             }
@@ -233,7 +252,7 @@ impl Worker {
                     self.mailbox.application_up.put(up);
                     news = true;
                 }
-                Event::SessionEnded(session) => self.ports.close_session(session)?,
+                Event::SessionEnded(session) => self.ports.close(Port::Session(session))?,
             }
         }
         if news {
@@ -245,7 +264,14 @@ impl Worker {
     fn report(&mut self) -> Report {
         let (counters, tally) = (self.shard.counters(), self.ports.reactor.tally().clone());
         let mut dropped = tally.dropped;
-        counters.drops.iter().for_each(|(reason, count)| dropped.add(reason, count));
+        let incomplete = counters.drops.get(DropReason::Incomplete);
+        for (reason, count) in counters.drops.iter() {
+            let is_lost = reason == DropReason::LostInTransit;
+            dropped.add(
+                reason,
+                if is_lost { self.ports.lost_in_transit(count, incomplete) } else { count },
+            );
+        }
         dropped.add(DropReason::KernelBuffer, self.ports.session_drops());
         let Mailbox { parcels, letters, .. } = &*self.mailbox;
         let mut queues = self.shard.occupancy().to_vec();

@@ -4,12 +4,13 @@ use std::{io, mem, net::SocketAddr, sync::Arc, time::Duration};
 
 use ringway_proto::{
     DropReason, Time,
+    gateway::passes,
     shard::{Port, Transmit},
 };
 use socket2::Socket;
 
 use crate::{
-    io::{Outgoing, Reactor, clock, socket},
+    io::{Outgoing, Reactor, clock, hop_limit_of_lane, socket},
     limits::GATEWAYS_MAX,
 };
 
@@ -68,7 +69,9 @@ pub(super) struct Ports {
     statsd: Vec<usize>,
     nap_max: Duration,
     nap: Nap,
-    session_failed: bool,
+    connect_failed: bool,
+    /// The figure last reported, which must never fall.
+    lost_in_transit: u64,
 }
 
 impl Ports {
@@ -76,14 +79,14 @@ impl Ports {
         for (port, socket) in wiring.sockets {
             reactor.add(slot_of(port), socket, wiring.gso)?;
         }
-        reactor.watch(slot_of(Port::Forward), false)?;
         Ok(Ports {
             reactor,
             gso: wiring.gso,
             statsd: wiring.statsd.into_iter().map(slot_of).collect(),
             nap_max: wiring.nap_max,
             nap: Nap::Off,
-            session_failed: false,
+            connect_failed: false,
+            lost_in_transit: 0,
         })
     }
 
@@ -119,10 +122,10 @@ impl Ports {
     #[inline]
     pub(super) fn exchange(&mut self, transmits: &[Transmit], sleep: bool) -> io::Result<()> {
         for transmit in transmits {
-            if matches!(transmit.port, Port::Session(_))
-                && !self.reactor.has(slot_of(transmit.port))
+            if matches!(transmit.port, Port::Forward | Port::Session(_))
+                && self.reactor.peer(slot_of(transmit.port)) != Some(transmit.to)
             {
-                self.open_session(slot_of(transmit.port), transmit.to);
+                self.connect(transmit.port, transmit.to)?;
             }
         }
         let outgoing = transmits.iter().map(|transmit| Outgoing {
@@ -131,32 +134,46 @@ impl Ports {
             source: transmit.local,
             segment: transmit.segment_bytes,
             bytes: &transmit.bytes,
-            lane: if transmit.port == Port::Data { transmit.bytes[SHARD_BYTE] } else { 0 },
+            hop_limit: match transmit.port {
+                Port::Data => hop_limit_of_lane(transmit.bytes[SHARD_BYTE]),
+                _ => (transmit.passes > 0).then(|| passes::hop_limit(transmit.passes)),
+            },
             messages: transmit.messages,
         });
         self.reactor.exchange(outgoing, sleep)
     }
 
-    /// If this fails, the reactor counts what was to be sent.
+    /// Gives `port` a new socket to the server. Without one, the reactor counts what was to be sent.
     #[cold]
-    fn open_session(&mut self, slot: usize, to: SocketAddr) {
-        let opened = (socket::Port::plain("forward-to").try_bind(socket::local_for(to)))
-            .and_then(|group| self.reactor.add(slot, group.sockets[0].clone(), self.gso));
+    fn connect(&mut self, port: Port, to: SocketAddr) -> io::Result<()> {
+        self.close(port)?;
+        let opened = socket::towards(to, passes::hop_limit(0))
+            .and_then(|socket| self.reactor.add(slot_of(port), socket, self.gso));
         if let Err(error) = opened
-            && !mem::replace(&mut self.session_failed, true)
+            && !mem::replace(&mut self.connect_failed, true)
         {
             tracing::warn!(
-                "cannot open a socket for a gateway session, and further failures are only counted: {error}"
+                "cannot open a socket to {to}, and further failures are only counted: {error}"
             );
         }
+        Ok(())
     }
 
-    pub(super) fn close_session(&mut self, session: u16) -> io::Result<()> {
-        if let Some(socket) = self.reactor.remove(slot_of(Port::Session(session)))? {
+    pub(super) fn close(&mut self, port: Port) -> io::Result<()> {
+        if let Some(socket) = self.reactor.remove(slot_of(port))? {
             let drops = socket::total_drops(&socket);
             self.reactor.tally().dropped.add(DropReason::KernelBuffer, drops);
         }
         Ok(())
+    }
+
+    /// How many of the messages that peers' tallies show as `lost` no other reason has counted. The
+    /// kernel has counted one for each read that it dropped, and the shard the `incomplete` ones.
+    pub(super) fn lost_in_transit(&mut self, lost: u64, incomplete: u64) -> u64 {
+        let data = self.reactor.sockets_from(slot_of(Port::Data)).next();
+        let counted = incomplete + data.map_or(0, socket::total_drops);
+        self.lost_in_transit = self.lost_in_transit.max(lost.saturating_sub(counted));
+        self.lost_in_transit
     }
 
     /// What the kernel has dropped on the sessions that are still open.

@@ -31,6 +31,8 @@ pub(in crate::shard) enum Destination {
     Shard(u8),
     /// Bytes that leave as they are.
     Plain(Port, Remote),
+    /// The same for the server, with how often they have left a ring before.
+    Server(Port, SocketAddr, u8),
 }
 
 impl Destination {
@@ -38,7 +40,7 @@ impl Destination {
         match *self {
             Destination::Peer(endpoint, _) => Some(endpoint),
             Destination::Client(_, endpoint) => endpoint,
-            Destination::Shard(_) | Destination::Plain(..) => None,
+            Destination::Shard(_) | Destination::Plain(..) | Destination::Server(..) => None,
         }
     }
 }
@@ -55,6 +57,7 @@ pub(super) struct Batch {
     /// Whether it holds anything but StatsD lines, and so must not linger.
     pub urgent: bool,
     pub messages: usize,
+    pub from_gateways: usize,
     /// The size of each datagram, or zero while the first is open.
     pub stride: usize,
     /// The largest datagram to pack.
@@ -74,6 +77,7 @@ impl Batch {
             has_contexts: matches!(to, Destination::Peer(..) | Destination::Shard(_)),
             urgent: false,
             messages: 0,
+            from_gateways: 0,
             stride: 0,
             datagram_bytes: match to {
                 Destination::Shard(_) => BUFFER_BYTES,

@@ -140,18 +140,29 @@ impl Outbox {
         if !batch.is_open() {
             return;
         }
-        let messages = batch.messages;
+        let (messages, from_gateways) = (batch.messages, std::mem::take(&mut batch.from_gateways));
+        let passes = if let Destination::Server(.., passes) = batch.to { passes } else { 0 };
         let (bytes, segment_bytes) = batch.take();
         let (port, Remote { address: to, local }) = match batch.to {
             Destination::Peer(_, address) => (Port::Data, Remote { address, local: None }),
             Destination::Client(remote, _) => (Port::Client, remote),
             Destination::Plain(port, remote) => (port, remote),
+            Destination::Server(port, address, _) => (port, Remote { address, local: None }),
             Destination::Shard(to) => {
                 let awaited = self.away[usize::from(to)] >= PARCELS_EAGER;
                 return self.parcels.push_back(Parcel { from: self.shard, to, awaited, bytes });
             }
         };
-        self.ready.push(Transmit { port, to, local, bytes, segment_bytes, messages });
+        self.ready.push(Transmit {
+            port,
+            to,
+            local,
+            bytes,
+            segment_bytes,
+            messages,
+            from_gateways,
+            passes,
+        });
         self.unsealed.push(batch.to.sealed_for());
     }
 
@@ -256,7 +267,8 @@ fn hash(to: &Destination) -> u64 {
             mix(endpoint.session.0.wrapping_add(endpoint.shard.into()))
         }
         Destination::Shard(shard) => mix(shard.into()),
-        Destination::Plain(Port::Session(slot), _) => mix(u64::from(slot) << 8),
+        Destination::Server(Port::Session(slot), ..) => mix(u64::from(slot) << 8),
+        Destination::Server(_, address, _) => hash_address(address),
         Destination::Client(remote, _) | Destination::Plain(_, remote) => {
             hash_address(remote.address)
         }

@@ -14,6 +14,11 @@ use crate::{
 /// Less room than this is padded rather than given to a fragment.
 const FRAGMENT_BYTES_MIN: usize = 64;
 
+#[inline(always)]
+fn is_from_gateway(frame: Pieces<'_>) -> bool {
+    matches!(frame.kind, kind::LINE | kind::DATAGRAM)
+}
+
 impl Outbox {
     /// Appends a frame, after its context if that is needed.
     #[inline(always)]
@@ -34,6 +39,7 @@ impl Outbox {
         let batch = &mut self.batches[slot];
         frame.encode(&mut batch.bytes);
         batch.messages += 1;
+        batch.from_gateways += usize::from(is_from_gateway(frame));
         batch.urgent |= frame.kind != kind::LINE;
         Ok(())
     }
@@ -154,6 +160,7 @@ impl Outbox {
             offset += piece.len();
         }
         self.batches[slot].messages += 1;
+        self.batches[slot].from_gateways += usize::from(is_from_gateway(frame));
         Ok(())
     }
 
@@ -188,6 +195,15 @@ impl Outbox {
         let batch = self.renew(slot)?;
         batch.limit = STATSD_DATAGRAM_BYTES;
         Ok(batch)
+    }
+
+    /// Sends an empty datagram, unless there is no buffer for it.
+    pub fn push_empty(&mut self, to: Destination) {
+        let slot = self.slot(to);
+        if let Ok(batch) = self.renew(slot) {
+            batch.stride = 1;
+            self.finish(slot);
+        }
     }
 
     /// Appends a datagram, which must not be empty. It shares a send with others of its size.

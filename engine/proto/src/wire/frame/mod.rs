@@ -59,6 +59,8 @@ pub mod kind {
     pub const CHECK: u8 = 0x47;
     /// Between nodes: answers a [`CHECK`].
     pub const PRESENT: u8 = 0x48;
+    /// Between nodes: how many lines and gateway datagrams the sender has sent here.
+    pub const TALLY: u8 = 0x49;
 
     /// A reply.
     pub const REPLY: u8 = 0x81;

@@ -134,7 +134,8 @@ fn a_reply_leaves_from_the_address_that_was_asked(backend: Backend) {
         let (from, source) =
             reactor.take().map(|incoming| (incoming.from, incoming.local)).unwrap();
         assert_eq!(from, asker.local_addr().unwrap(), "an IPv4 sender is not shown as mapped");
-        let reply = Outgoing { source, segment: 1, lane: 1, ..Outgoing::single(0, from, b"!!") };
+        let reply =
+            Outgoing { source, segment: 1, hop_limit: Some(9), ..Outgoing::single(0, from, b"!!") };
         reactor.exchange([reply], false).unwrap();
         assert_eq!(asker.recv_from(&mut [0; 9]).unwrap(), (1, asked));
     }
@@ -144,7 +145,8 @@ fn each_lane_has_its_own_hop_limit(backend: Backend) {
     let mut bench = Bench::new(backend);
     setsockopt(&bench.peer, sockopt::Ipv4RecvTtl, &true).unwrap();
     let limits = [0, 1, 63].map(|lane| {
-        bench.reactor.exchange([Outgoing { lane, ..bench.to_peer(b"x", 1) }], false).unwrap();
+        let hop_limit = crate::io::hop_limit_of_lane(lane);
+        bench.reactor.exchange([Outgoing { hop_limit, ..bench.to_peer(b"x", 1) }], false).unwrap();
         let (mut control, mut byte) = (nix::cmsg_space!(i32), [0]);
         let (fd, buffers) = (bench.peer.as_raw_fd(), &mut [IoSliceMut::new(&mut byte)]);
         let read = recvmsg::<()>(fd, buffers, Some(&mut control), MsgFlags::empty()).unwrap();
