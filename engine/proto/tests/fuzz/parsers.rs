@@ -33,13 +33,14 @@ fn statsd_lines() {
         "a:1|c\nb;x:2\r\n",
         "a.name.that.fills.more.than.two.blocks :1|c\n\tno.value.and.a.line.of.some.length",
         "a:1|c\nreq,a=1,b=2:1|c\r\n\nreq;a=1:3:4.5|d|@0.1|#url:x:80,env:a\n",
+        "req#a=1,b=2:1|c\nreq[a=1,b=2]:1|c\nr[a=1]eq:1|c\n",
         "_sc|db.up|2|#env:a|m:down\n_e{5,2}:café|ok\n \n_e{",
     ];
     fuzz(&samples, |datagram| {
         let expected = datagram.split(|&byte| byte == b'\n');
         let expected = expected.filter(|line| !line.iter().all(u8::is_ascii_whitespace));
         let expected = expected.map(|line| line.strip_suffix(b"\r").unwrap_or(line));
-        let expected = expected.map(|line| (Id::of_key(statsd::key(line)), line));
+        let expected = expected.map(|line| (statsd::id(line), line));
         assert!(statsd::lines(datagram).eq(expected));
     });
 }
