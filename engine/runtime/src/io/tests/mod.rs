@@ -69,6 +69,13 @@ impl Bench {
         Bench { reactor, group, peer }
     }
 
+    /// Adds a socket, and returns its address.
+    fn add(&mut self, slot: usize) -> SocketAddr {
+        let group = PLAIN.bind(LOOPBACK).unwrap();
+        self.reactor.add(slot, group.sockets[0].clone(), false).unwrap();
+        group.address
+    }
+
     fn post(&self, datagram: &[u8]) {
         self.peer.send_to(datagram, self.group.address).unwrap();
     }

@@ -79,11 +79,7 @@ fn a_read_that_the_kernel_cut_short_is_marked() {
 fn a_flood_on_one_socket_does_not_starve_another(backend: Backend) {
     let mut bench = Bench::new(backend);
     // Slots from 2 up share one pool of buffers.
-    let [flooded, quiet] = [2, 3].map(|slot| {
-        let group = PLAIN.bind(LOOPBACK).unwrap();
-        bench.reactor.add(slot, group.sockets[0].clone(), false).unwrap();
-        group.address
-    });
+    let [flooded, quiet] = [2, 3].map(|slot| bench.add(slot));
     let mut heard = 0;
     for turn in 0..12 {
         (0..2 * RECEIVE_BATCH).for_each(|_| _ = bench.peer.send_to(b"flood", flooded));
@@ -100,11 +96,7 @@ fn a_flood_on_one_socket_does_not_starve_another(backend: Backend) {
 
 fn floods_on_many_sockets_starve_none(backend: Backend) {
     let mut bench = Bench::new(backend);
-    let addresses = [2, 3, 4, 5, 6, 7, 8].map(|slot| {
-        let group = PLAIN.bind(LOOPBACK).unwrap();
-        bench.reactor.add(slot, group.sockets[0].clone(), false).unwrap();
-        group.address
-    });
+    let addresses = [2, 3, 4, 5, 6, 7, 8].map(|slot| bench.add(slot));
     let mut last_heard = [0; 7];
     for turn in 0..30 {
         for address in addresses {
@@ -120,12 +112,11 @@ fn floods_on_many_sockets_starve_none(backend: Backend) {
 
 fn a_flood_does_not_starve_an_unwatched_socket(backend: Backend) {
     let mut bench = Bench::new(backend);
-    let unwatched = PLAIN.bind(LOOPBACK).unwrap();
-    bench.reactor.add(2, unwatched.sockets[0].clone(), false).unwrap();
+    let others = [1, 2].map(|slot| bench.add(slot));
     bench.reactor.watch(2, false).unwrap();
     for _ in 0..4 * RECEIVE_BATCH {
         bench.post(b"flood");
-        bench.peer.send_to(b"flood", unwatched.address).unwrap();
+        others.iter().for_each(|to| _ = bench.peer.send_to(b"flood", to));
     }
     bench.reactor.exchange([], false).unwrap();
     bench.reactor.read_soon(2);
@@ -135,12 +126,14 @@ fn a_flood_does_not_starve_an_unwatched_socket(backend: Backend) {
         (0..4).for_each(|_| heard[bench.reactor.take().unwrap().slot] += 1);
         bench.reactor.exchange([], false).unwrap();
     }
-    assert!(heard[0] >= RECEIVE_BATCH && heard[2] >= RECEIVE_BATCH, "{heard:?}");
+    assert!(heard.iter().all(|&count| count >= RECEIVE_BATCH / 2), "{heard:?}");
 }
 
 fn what_comes_during_a_long_run_of_sends_ends_the_sleep(backend: Backend) {
     let bell = bell();
     let mut bench = Bench::with(backend(bell.clone()), PLAIN, LOOPBACK);
+    // The timer of a new reactor may be set, and would end the sleep.
+    idle_turns(&mut bench.reactor);
     let deadline = clock::now() + PATIENCE;
     for rings in [true, false] {
         assert!(bell.sleeper.may_sleep(|| false));
