@@ -58,7 +58,7 @@ fn each_step_of_a_start_names_the_memory_that_it_lacks() {
 
 #[test]
 fn a_limit_on_address_space_is_not_spent_on_reserves() {
-    for kibibytes in [200_000, 300_000, 400_000, 600_000] {
+    for kibibytes in (150_000..=250_000).step_by(25_000) {
         assert!(runs_under('v', kibibytes), "{kibibytes}");
     }
 }

@@ -72,8 +72,9 @@ impl fmt::Display for Shortage {
 
 /// Call this before any thread starts.
 pub fn prepare() {
-    if ADDRESS_SPACE.value().is_some() {
+    if ADDRESS_SPACE.value().or(DATA.value()).is_some() {
         Heap::share_between_threads();
+        HEAP.catch_aborts();
     }
     let usual = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
