@@ -1,5 +1,4 @@
-# Needs the secret ringway-key, and for the first start the config map ringway-bootstrap:
-# see docs/deploying.md.
+# Needs the secret ringway-key, and `ringway init` after the first start: see docs/deploying.md.
 apiVersion: v1
 kind: Service
 metadata:
@@ -32,7 +31,7 @@ metadata:
 spec:
   serviceName: ringway
   replicas: 5
-  # No pod is ready without a majority of the arbiters, so pods must not wait for each other.
+  # No pod is ready before `ringway init`, or without most arbiters, so none may wait for another.
   podManagementPolicy: Parallel
   # Time for a restarted pod to become an arbiter again before the next one stops.
   minReadySeconds: 15
@@ -69,16 +68,8 @@ spec:
         # Add your application as a second container. It attaches at 127.0.0.1:7410.
         - name: ringway
           image: ringway:0.1.0
-          command:
-            - sh
-            - -c
-            - |
-              case "$BOOTSTRAP:$RINGWAY_NAME" in true:*-0) export RINGWAY_INIT=true ;; esac
-              exec ringway run
+          args: [run]
           env:
-            - name: BOOTSTRAP
-              valueFrom:
-                configMapKeyRef: { name: ringway-bootstrap, key: init, optional: true }
             - name: RINGWAY_NAME
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }
@@ -101,8 +92,10 @@ spec:
           livenessProbe:
             httpGet: { path: /livez, port: admin }
             periodSeconds: 10
+          # A rollout stops at the first pod whose application does not attach. Pods that only
+          # route take plain /readyz.
           readinessProbe:
-            httpGet: { path: /readyz, port: admin }
+            httpGet: { path: "/readyz?handler", port: admin }
             periodSeconds: 2
           # No CPU limit: throttling would pause lease renewal too.
           resources:

@@ -1,8 +1,30 @@
+# Assumes one job for each cluster, in which every node is scraped.
 groups:
   - name: ringway
     rules:
+      - alert: RingwayClusterDown
+        # A dead cluster has no series, and its targets may be gone too, so the job is remembered:
+        # for a day, and after that for as long as it has targets.
+        expr: |
+          (
+            group by (job) (last_over_time(ringway_info[1d]))
+            or group by (job) (ALERTS{alertname="RingwayClusterDown"} and on (job) up)
+          )
+          unless on (job) ringway_info
+        for: 1m
+        annotations:
+          summary: No node of the cluster answers.
+      - alert: RingwayNotScraped
+        expr: absent(ringway_info) unless on () ALERTS{alertname="RingwayClusterDown"}
+        for: 5m
+        annotations:
+          summary: No node of any cluster answers. They are down, or --admin is on loopback.
+      - alert: RingwayNodeDown
+        expr: up == 0 and on (job) ringway_info
+        for: 5m
+        annotations:
+          summary: The node does not answer.
       - alert: RingwayKeysUnserved
-        # Assumes that every node is scraped.
         expr: sum by (job) (ringway_served_share) < 0.999
         for: 1m
         annotations:
@@ -11,7 +33,7 @@ groups:
         expr: ringway_ready == 0
         for: 1m
         annotations:
-          summary: The node serves no keys. /readyz and `ringway doctor` say why.
+          summary: The node is not ready. /readyz and `ringway doctor` say why.
       - alert: RingwayNoSpareArbiter
         expr: ringway_failures_tolerated == 0 and ringway_arbiters > 0
         for: 5m
@@ -22,3 +44,7 @@ groups:
         for: 5m
         annotations:
           summary: "Messages are being dropped: {{ $labels.reason }}."
+      - alert: RingwayRivalCluster
+        expr: max_over_time(ringway_rival_clusters[1m]) > 0
+        annotations:
+          summary: Another cluster has this one's name and key, so a key may have two owners.

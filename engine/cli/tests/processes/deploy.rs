@@ -6,8 +6,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
-    cluster::Cluster,
-    program::{Finish, PROGRAM, read, repository, ringway},
+    cluster::{Cluster, Node},
+    program::{Finish, PROGRAM, read, repository, ringway, wait_until},
 };
 
 fn queries() -> Vec<String> {
@@ -40,44 +40,57 @@ fn the_sample_settings_are_valid() {
         .arg(repository("deploy/systemd/ringway.toml"))
         .arg("--key-file")
         .arg(&cluster.add(&[]).key_file);
-    assert_eq!(check.json()["settings"]["data-dir"], "/var/lib/ringway");
+    let settings = &check.json()["settings"];
+    assert!(settings["data-dir"] == "/var/lib/ringway" && settings["init"] == false, "{settings}");
 }
 
-#[test]
-fn only_the_first_pod_may_found_a_cluster() {
+/// The path of one of the manifest's probes.
+fn probe(name: &str) -> String {
     let manifest = read(repository("deploy/kubernetes/ringway.yaml"));
-    let script = manifest.lines().skip_while(|line| line.trim() != "- |").skip(1);
-    let script: Vec<_> = script.take_while(|line| line.starts_with(&" ".repeat(14))).collect();
-    let script = script
-        .join("\n")
-        .replace("exec ringway run", &format!("exec {PROGRAM} run --check --json"));
+    let (_, path) = manifest.split_once(name).unwrap().1.split_once("path: ").unwrap();
+    path.split(',').next().unwrap().trim_matches('"').into()
+}
+
+/// Starts nodes that all join through a list of them all, as every recipe has them do.
+fn waiting_for_init(flags: &[&[&str]]) -> Cluster {
     let mut cluster = Cluster::empty();
-    let key_file = &cluster.add(&[]).key_file;
-    for (pod, bootstrap, init) in
-        [("ringway-0", "true", true), ("ringway-10", "true", false), ("ringway-0", "", false)]
-    {
-        let mut shell = crate::program::clean("sh");
-        shell.args(["-c", &script]).env("RINGWAY_KEY_FILE", key_file);
-        shell.envs([
-            ("RINGWAY_NAME", pod),
-            ("BOOTSTRAP", bootstrap),
-            ("RINGWAY_JOIN", "127.0.0.1:1"),
-        ]);
-        assert_eq!(shell.json()["settings"]["init"], init, "{pod} {bootstrap}");
+    let all: Vec<_> = flags.iter().map(|_| cluster.add(&[]).listen.to_string()).collect();
+    for (node, flags) in cluster.nodes.iter_mut().zip(flags) {
+        node.flags = flags.iter().map(|&flag| flag.into()).collect();
+        node.flags.push(format!("--join={}", all.join(",")));
+        node.start();
+        assert_eq!(node.status()["ready"], false);
+        assert_eq!(node.get(&probe("livenessProbe")).unwrap().0, 200);
+    }
+    cluster
+}
+
+/// `ringway init` as in a container: with no terminal, and the directory in a variable.
+fn init(node: &Node) -> bool {
+    ringway(&["init"]).env("RINGWAY_DATA_DIR", &node.data_dir).fed(b"").status.success()
+}
+
+#[test]
+fn nodes_with_the_same_settings_wait_until_init_founds_one_cluster() {
+    for nodes in [1, 3] {
+        let cluster = waiting_for_init(&vec![&["--echo"][..]; nodes]);
+        wait_until("init to succeed", || init(&cluster[0]));
+        cluster.settle();
+        let founded = cluster[0].status()["cluster_id"].clone();
+        assert!(cluster.running().all(|node| init(node) && node.status()["cluster_id"] == founded));
     }
 }
 
 #[test]
-fn pods_that_all_join_through_the_service_form_one_cluster() {
-    let mut cluster = Cluster::empty();
-    let service: Vec<_> = (0..3).map(|_| cluster.add(&[]).listen.to_string()).collect();
-    for node in cluster.nodes.iter_mut().rev() {
-        node.flags =
-            vec![format!("--join={}", service.join(",")), format!("--init={}", node.name == "n0")];
-        node.start();
-        node.status();
+#[ignore = "needs promtool"]
+fn promtool_sees_each_alert_fire_when_it_should() {
+    let [alerts, tests] =
+        ["alerts", "alerts.test"].map(|name| repository(&format!("deploy/prometheus/{name}.yaml")));
+    Command::new("promtool").args(["test", "rules"]).arg(&tests).text();
+    let (tests, manual) = (read(tests), read(repository("docs/deploying.md")));
+    for name in read(alerts).lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+        assert!(tests.contains(name) && manual.contains(name), "{name}");
     }
-    cluster.settle();
 }
 
 #[test]
@@ -112,7 +125,13 @@ fn systemd_accepts_the_unit() {
             .replace("/usr/local/bin/ringway", PROGRAM),
     )
     .unwrap();
-    let verdict = Command::new("systemd-analyze").arg("verify").arg(unit).fed(b"");
+    let mut verify = Command::new("systemd-analyze");
+    let verdict = verify.arg("verify").arg(&unit).fed(b"");
     let said = String::from_utf8_lossy(&verdict.stderr);
     assert!(verdict.status.success() && !said.contains("ringway.service"), "{said}");
+
+    // At this level it prints the unit as systemd has understood it.
+    let understood = verify.env("SYSTEMD_LOG_LEVEL", "debug").text();
+    assert!(understood.contains("TimeoutStartSec: 1min\n"), "a start must end: {understood}");
+    assert!(read(unit).contains("\nStartLimitIntervalSec=0\n"), "retries must not end");
 }
