@@ -105,12 +105,12 @@ impl Ring {
         if self.intent.is_none() && address != self.me.address && !self.contacts.contains(&address)
         {
             if self.contacts.len() == CONTACTS_MAX {
+                // A crowd takes turns in the last place, so to wait for each would never end.
                 self.contacts.pop();
-            }
-            self.contacts.push(address);
-            if let Some(join) = self.join() {
+            } else if let Some(join) = self.join() {
                 join.unprobed = true;
             }
+            self.contacts.push(address);
         }
     }
 
@@ -258,7 +258,7 @@ impl Ring {
                         .asked
                         .is_some_and(|(owner, at)| owner == from && now - at < MONITOR_TTL) => {}
             Body::Probe if message.range.is_none() => {
-                let lowest = join.lower(now).unwrap_or(me).address;
+                let Peer { address: lowest, session, .. } = join.lower(now).unwrap_or(me);
                 let reason = match (&self.charter, self.init) {
                     (Some(_), _) if has_id && may_join => Refusal::Waiting { lowest },
                     (None, Some(_)) if !join.cluster_exists => Refusal::Founding { lowest },
@@ -269,6 +269,10 @@ impl Ring {
                     || (message.cluster.is_none() && matches!(reason, Refusal::Founding { .. }))
                 {
                     self.add_contact(from.address);
+                    // In a crowd its turn may never come.
+                    if self.contacts.len() == CONTACTS_MAX && from.session < session {
+                        self.send(now, from, Body::Probe);
+                    }
                 }
                 self.refuse(now, message, reason);
             }

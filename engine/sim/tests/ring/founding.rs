@@ -280,6 +280,23 @@ fn nodes_that_all_have_init_and_each_name_the_one_before_found_one_cluster() -> 
 }
 
 #[test]
+fn a_crowd_that_waits_at_one_seed_founds_one_cluster() -> Outcome {
+    for seed in 0..6 {
+        let mut world = World::new(seed, Settings { light: true, ..Settings::default() });
+        for host in [(); 150].map(|()| world.add_host()) {
+            world[host].config.init = (host == 0 || seed > 0).then_some(Consistency::Exclusive);
+            world.set_seeds(host, &[0]);
+            world.start(host);
+        }
+        world.run_until(ms(8000), "all have a cluster", |world| {
+            world.hosts().all(|host| cluster_of(world, host).is_some())
+        })?;
+        assert!(world.hosts().all(|host| cluster_of(&world, host) == cluster_of(&world, 0)));
+    }
+    Ok(())
+}
+
+#[test]
 fn after_every_node_is_killed_exactly_one_starts_the_ring() -> Outcome {
     for (seed, consistency) in (0..8).zip(BOTH.into_iter().cycle()) {
         let mut world = cluster(
