@@ -65,7 +65,7 @@ pub struct Snapshot {
     pub relays: Vec<Relay>,
     /// Nodes with which to try the data port now and then.
     pub witnesses: Vec<Peer>,
-    /// No node of the cluster has a handler, so the held keys wait for nobody.
+    /// No node of the cluster has a handler, so no message should wait for one.
     pub is_unattended: bool,
 }
 

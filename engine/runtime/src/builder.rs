@@ -229,8 +229,8 @@ impl Builder {
     }
 
     /// Handles the messages that this node owns. `make` runs once on each shard's thread, with the
-    /// shard's number, so the handler need not be `Send`. Without one, an application may attach
-    /// on the client port.
+    /// shard's number, so the handler need not be `Send`. Without one, the node only routes until
+    /// an application attaches on the client port.
     pub fn handler<H: Handler>(self, make: impl Fn(usize) -> H + Send + Sync + 'static) -> Builder {
         let make: MakeHandler = Arc::new(move |shard| Box::new(make(shard)));
         Builder { handling: Handling::InProcess, handler: Some(make), ..self }

@@ -90,7 +90,7 @@ pub use options::{ForwardTo, Gateway, Io, Pinning};
 pub use recovery::recover;
 pub use report::{Addresses, Metrics, ShardMetrics, Status, Traffic};
 pub use ringway_proto::{
-    ClusterId, DropReason, Epoch, Id, Member, Name, Peer, Range,
+    ClusterId, DropReason, Epoch, Id, Member, Name, Peer, Range, Sickness,
     drop::DropCounts,
     limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX},
     node::{Consistency, Event, Fatal, Init, Occupancy, Rival, Unready},

@@ -81,7 +81,8 @@ impl Node {
         self.identity.io
     }
 
-    /// Blocks until the node is a member and serves the keys at its own ID.
+    /// Blocks until the node is a member and serves the keys at its own ID, or, if it has never
+    /// had a handler, until it can route.
     pub fn wait_ready(&self, timeout: Duration) -> Result<(), Error> {
         let deadline = clock::now() + timeout;
         loop {
@@ -146,6 +147,8 @@ impl Node {
             cluster_name: self.identity.cluster_name.clone(),
             cluster: status.cluster,
             unready: status.unready,
+            keyless: status.keyless,
+            sickness: status.sickness,
             intent: status.intent,
             ranges: status.served.iter().map(|served| (served.range, served.epoch)).collect(),
             lease_left: first_end.filter(|&end| end != Time::NEVER).map(|end| end - now),

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use crate::{
     ClusterId, Consistency, DropCounts, Epoch, Id, Io, Member, Name, Occupancy, Range, Rival,
-    Unready,
+    Sickness, Unready,
 };
 
 /// Where a node listens, with every port 0 replaced by the port that it got.
@@ -39,8 +39,13 @@ pub struct Status {
     pub cluster_name: Name,
     /// The cluster and its kind, once known.
     pub cluster: Option<(ClusterId, Consistency)>,
-    /// Why the node does not serve the keys at its own ID, if it does not.
+    /// Why the node is not ready, if it is not. One that has never had a handler is ready once it
+    /// can route, and any other while it serves its keys and is not sick.
     pub unready: Option<Unready>,
+    /// Why it does not serve the keys at its own ID, if it does not.
+    pub keyless: Option<Unready>,
+    /// Why it cannot do its keys' work, whether or not it has given them up.
+    pub sickness: Option<Sickness>,
     /// The keys that it intends to own.
     pub intent: Option<Range>,
     /// The keys that it may serve at this instant, with their epochs.

@@ -14,7 +14,7 @@ use ringway_proto::{
     gateway::Gateway,
     limits::shard::SESSIONS_MAX,
     node::{self, NodeConfig},
-    shard::{self, ShardConfig},
+    shard::{self, Handling, ShardConfig},
     wire::Versions,
 };
 
@@ -113,6 +113,7 @@ fn protocol(
         name: settings.name.clone(),
         address,
         shards: settings.shards,
+        has_handler: builder.handling != Handling::Attached || builder.forward_to.is_some(),
         init: builder.init.then_some(builder.consistency),
         keys: settings.keys.clone(),
         datagram_bytes: builder.datagram_bytes,

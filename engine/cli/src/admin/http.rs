@@ -55,7 +55,8 @@ impl<'a> Request<'a> {
 
     /// The bytes of a query parameter, decoded as forms encode them.
     pub fn parameter(&self, name: &str) -> Option<Vec<u8>> {
-        let mut pairs = self.query.split('&').filter_map(|pair| pair.split_once('='));
+        let mut pairs =
+            self.query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         let (_, value) = pairs.find(|&(key, _)| key == name)?;
         Some(percent_decode(value.replace('+', " ").as_bytes()).collect())
     }

@@ -7,7 +7,7 @@ use std::{
     fmt::{Display, Write},
 };
 
-use ringway::{Metrics, Occupancy, ShardMetrics, Status, Traffic};
+use ringway::{Metrics, Occupancy, ShardMetrics, Status, Traffic, Unready};
 
 use crate::logs;
 
@@ -34,11 +34,11 @@ impl Page {
         let info =
             format!(r#"{{name="{name}",cluster="{cluster}",io="{io}",version="{version}"}}"#);
         self.family("info", "Who the node is; always 1", [(info, 1)]);
-        self.single(
-            "ready",
-            "1 while the node serves the keys at its own ID",
-            u8::from(status.unready.is_none()),
-        );
+        self.single("ready", "1 while the node is ready", u8::from(status.unready.is_none()));
+        let expects_keys = status.keyless != Some(Unready::NoHandler);
+        self.single("expects_keys", "0 until the node has had a handler", u8::from(expects_keys));
+        let is_sick = u8::from(status.sickness.is_some());
+        self.single("sick", "1 while the node cannot do its keys' work", is_sick);
         self.single("members", "Live members that the node knows, itself included", members);
         self.single("shards", "Event loops", status.shards);
 

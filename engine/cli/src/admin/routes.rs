@@ -9,7 +9,8 @@ use super::{
     views::{MemberView, OwnerView, StatusView},
 };
 
-const PATHS: &str = "/livez /readyz /metrics /v1/status /v1/members /v1/owner?key=KEY /v1/watch";
+const PATHS: &str =
+    "/livez /readyz /readyz?handler /metrics /v1/status /v1/members /v1/owner?key=KEY /v1/watch";
 
 /// Answers one request.
 pub fn answer(node: &Node, request: &Request) -> Response {
@@ -21,10 +22,14 @@ fn route(node: &Node, request: &Request) -> Result<Response, Error> {
         "/" => Response::text(OK, PATHS.replace(' ', "\n")),
         "/livez" if node.is_live() => Response::text(OK, "live"),
         "/livez" => Response::text(UNAVAILABLE, "one of the node's loops has stalled or stopped"),
-        "/readyz" => match node.status()?.unready {
-            None => Response::text(OK, "ready"),
-            Some(reason) => Response::text(UNAVAILABLE, reason),
-        },
+        "/readyz" => {
+            let status = node.status()?;
+            let keyless = status.keyless.filter(|_| request.parameter("handler").is_some());
+            match status.unready.or(keyless) {
+                None => Response::text(OK, "ready"),
+                Some(reason) => Response::text(UNAVAILABLE, reason),
+            }
+        }
         "/metrics" => {
             let members = node.members()?.len();
             Response::metrics(metrics::page(&node.status()?, members, &node.metrics()?))

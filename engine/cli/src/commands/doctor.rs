@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 use console::style;
-use ringway::{Check, Consistency, DropReason, Unready};
+use ringway::{Check, Consistency, DropReason, Sickness, Unready};
 use serde_json::json;
 
 use super::status::tolerance;
@@ -38,7 +38,7 @@ const CURES: [(DropReason, &str); 7] = [
         DropReason::KernelBuffer,
         "datagrams came faster than they were read; raise net.core.rmem_max or --shards",
     ),
-    (DropReason::NoHandler, "attach an application to every node, or run with --echo"),
+    (DropReason::NoHandler, "attach an application to a node, or run with --echo"),
     (DropReason::NoForwardTarget, "give every node --forward-to"),
 ];
 
@@ -93,6 +93,14 @@ fn check_node(admin: Admin, status: &StatusView) -> Result<Vec<Check>> {
         advice: Some(RIVAL_CURE.into()),
     }));
 
+    if let Some(why) = status.no_keys_reason.as_ref().filter(|_| status.ready) {
+        checks.push(fine("keys", format!("none: {why}")));
+    }
+    if status.sick_reason.is_some() && !status.ranges.is_empty() {
+        let finding = "it keeps its keys, since too few other nodes are well".into();
+        let advice = Some("look for a cause that the nodes share".into());
+        checks.push(Check { name: "keys", finding, advice });
+    }
     if !members.is_empty() {
         checks.push(check_peers(status, &members));
     }
@@ -162,6 +170,22 @@ pub fn cure(reason: &str) -> &'static str {
             "check that UDP passes both ways between this node's --advertise address and its peers",
         ),
         (Unready::ApplicationDown, "start the application that attaches to this node"),
+        (
+            Unready::Sick(Sickness::DataPortCut),
+            "let UDP pass both ways on the port above --listen, between this node and its peers",
+        ),
+        (
+            Unready::Sick(Sickness::HandlerStuck),
+            "find the call that does not return, or restart the application",
+        ),
+        (
+            Unready::Sick(Sickness::CallsHang),
+            "check what the handler waits for, such as its database",
+        ),
+        (
+            Unready::Sick(Sickness::ServerRefuses),
+            "start the server at --forward-to, or correct that address",
+        ),
     ];
     let known = cures.into_iter().find(|(unready, _)| unready.to_string() == reason);
     known.map_or("this passes by itself within seconds", |(_, cure)| cure)

@@ -22,13 +22,17 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     #[arg(num_args = 0..=1, default_missing_value = "1m")]
     wait: Option<Duration>,
+    /// With --wait, also wait until the node has a handler and serves its keys
+    #[arg(long, requires = "wait")]
+    handler: bool,
     #[command(flatten)]
     target: AdminTarget,
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
     let admin = args.target.admin();
-    let status = args.wait.map_or_else(|| admin.status(), |limit| when_ready(admin, limit))?;
+    let status =
+        args.wait.map_or_else(|| admin.status(), |limit| when_ready(admin, limit, args.handler))?;
     if json {
         return output::json(&status);
     }
@@ -77,7 +81,8 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     );
     output::fields(&fields)?;
     if status.ranges.is_empty() {
-        return output::line("\nThis node serves no keys.");
+        let why = status.no_keys_reason.map(|why| format!(": {why}")).unwrap_or_default();
+        return output::line(format_args!("\nThis node serves no keys{why}."));
     }
     let rows = status.ranges.iter().map(|range| {
         [range.start.clone(), range.end.clone(), output::percent(range.share), range.epoch.clone()]
@@ -86,11 +91,12 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     output::table(["START", "END", "SHARE", "EPOCH"], &rows.collect::<Vec<_>>())
 }
 
-fn when_ready(admin: Admin, limit: Duration) -> Result<StatusView> {
+fn when_ready(admin: Admin, limit: Duration, needs_keys: bool) -> Result<StatusView> {
     let (_waiting, start) = (output::spinner("waiting for the node"), Instant::now());
     loop {
         let why = match admin.status() {
             Ok(StatusView { unready_reason: Some(why), .. }) => why,
+            Ok(StatusView { no_keys_reason: Some(why), .. }) if needs_keys => why,
             Ok(status) => return Ok(status),
             Err(error) => error.to_string(),
         };

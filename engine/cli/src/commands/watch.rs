@@ -39,6 +39,8 @@ fn describe(change: Change) -> String {
         Change::Founded { cluster_id } => format!("founded cluster {cluster_id}"),
         Change::Joined { id } => format!("entered the ring at {}", short_id(id)),
         Change::Withdrew { reason } => format!("withdrew from the ring: {reason}"),
+        Change::FellSick { reason } => format!("fell sick: {reason}"),
+        Change::Healed => "is no longer sick".into(),
         Change::MemberJoined(node) => format!("{} joined, at {}", node.name, node.address),
         Change::MemberLeft(node) => format!("{} left, from {}", node.name, node.address),
         Change::RangeGained(gained) => {

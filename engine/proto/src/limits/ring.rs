@@ -121,3 +121,19 @@ pub const BALANCE_AFTER_LEAVE: Duration = ms(30_000);
 /// Every shift is an event for every table. Under this budget a member, in bytes a second, the
 /// tables have none to spare, and the ring is left as it is.
 pub const BALANCE_BUDGET_PER_MEMBER: u64 = 4;
+
+/// Owners that a node outside the ring keeps at hand, to find its way in.
+pub const GUIDES_MAX: usize = 4;
+/// How long a router waits for the table that a member has just shown it the way to.
+pub const ROUTER_PATIENCE: Duration = ms(1000);
+/// One in this many of the nodes that have handlers may be out for sickness.
+pub const SICK_SHARE: usize = 3;
+/// How long a sick node keeps its keys after saying so: enough to hear who else has said it.
+pub const SICK_NOTICE: Duration = ms(500);
+/// The least time out for sickness. It doubles with each relapse.
+pub const SICK_BACKOFF_MIN: Duration = ms(5000);
+/// The most, and how long a node must stay well for its next sickness to be no relapse.
+pub const SICK_BACKOFF_MAX: Duration = ms(120_000);
+/// How long messages wait while no node has a handler. It spans an application's heartbeats and
+/// a quick restart, and ends before they would fail under another name.
+pub const UNATTENDED_AFTER: Duration = ms(2000);

@@ -95,8 +95,11 @@ const _: () = assert!(DISPLACED_SILENCE.as_millis() < QUEUE_TIME_MAX.as_millis()
 /// fault may lie with the keys, and would follow them to their next owner.
 pub const STALLED_KEYS_MIN: usize = 5;
 
+/// The shards get a snapshot at least this often, so that one that is stuck is noticed.
+pub const SNAPSHOT_INTERVAL_MAX: Duration = Duration::from_millis(900);
+
 /// Between two trials of the data port while they succeed.
-pub const REACH_INTERVAL: Duration = Duration::from_millis(1500);
+pub const REACH_INTERVAL: Duration = Duration::from_millis(900);
 
 /// Between two trials while they fail. Often enough to get through to a flooded neighbour.
 pub const REACH_RETRY: Duration = Duration::from_millis(100);
@@ -107,7 +110,7 @@ pub const REACH_SILENCE: Duration = Duration::from_millis(6500);
 
 /// How long a `--forward-to` server refuses datagrams before it counts as down: longer than a
 /// restart, and short enough for the lines that wait meanwhile to reach the heir.
-pub const REFUSAL_TIME_MAX: Duration = Duration::from_millis(1500);
+pub const REFUSAL_TIME_MAX: Duration = Duration::from_secs(2);
 
 /// An attached application that is silent for this long is down.
 pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);

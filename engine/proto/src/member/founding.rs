@@ -58,11 +58,14 @@ impl Ring {
                 && join.lower(now).is_none();
         };
         // Without one of these signs it is more likely cut off than the first to come back.
-        let entitled = (self.has_id || self.standing.is_arbiter)
-            && (has_quorum
-                || within(now, join.company, INIT_LISTEN)
-                || (charter.consistency == Consistency::Available
-                    && (knows_nobody || quiet >= RESTART_ALONE)));
+        let has_company = within(now, join.company, INIT_LISTEN);
+        let entitled = match charter.consistency {
+            Consistency::Available => has_company || knows_nobody || quiet >= RESTART_ALONE,
+            Consistency::Exclusive => {
+                let has_owned = self.has_id || self.standing.is_arbiter;
+                has_quorum || (has_company && has_owned && self.inability.is_none())
+            }
+        };
         join.entitled_since =
             entitled.then(|| join.entitled_since.unwrap_or(now).max(join.quiet_since));
         let patience = if join.lower(now).is_some() { RESTART_DEFER } else { RESTART_LISTEN / 2 };

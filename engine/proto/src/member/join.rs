@@ -9,8 +9,8 @@ use super::{
 use crate::{
     Id, Peer, Range, Time,
     limits::ring::{
-        CONTACTS_MAX, CONTACTS_PER_ROUND, INIT_LISTEN, JOIN_ROUND_MAX, LEAVES_MAX, MONITOR_TTL,
-        RESEND,
+        CONTACTS_MAX, CONTACTS_PER_ROUND, GUIDES_MAX, INIT_LISTEN, JOIN_ROUND_MAX, LEAVES_MAX,
+        MONITOR_TTL, RESEND, ROUTER_PATIENCE,
     },
 };
 
@@ -58,6 +58,11 @@ impl Join {
             cluster_exists: false,
             unprobed: false,
         }
+    }
+
+    /// The node looks for something else from now on.
+    pub fn start_afresh(&mut self, now: Time) {
+        (self.round, self.round_due, self.entry) = (0, now, None);
     }
 
     pub fn lower(&self, now: Time) -> Option<Peer> {
@@ -114,9 +119,26 @@ impl Ring {
         }
     }
 
+    /// The members that the tables name. A router that has some has no need to look for the ring.
+    pub fn set_guides(&mut self, now: Time, guides: Vec<Peer>) {
+        if self.guides != guides {
+            if let (true, Some(join)) = (self.inability.is_some(), self.join()) {
+                join.quiet_since = now;
+            }
+            self.guides = guides;
+            self.advance(now);
+        }
+    }
+
+    /// The same, as last told.
+    pub fn guides(&self) -> &[Peer] {
+        &self.guides
+    }
+
     /// Starts the next round if it is due, and returns when the one after is.
     pub(super) fn continue_joining(&mut self, now: Time) -> Time {
-        let (application_up, quitting) = (self.application_up, self.quitting);
+        let is_routing = self.inability.is_some() && !self.guides.is_empty();
+        let quitting = self.quitting;
         let has_no_cluster = self.charter.is_none();
         let Some(join) = self.join() else { return Time::NEVER };
         if quitting {
@@ -128,7 +150,7 @@ impl Ring {
             self.phase = Phase::Leaving(super::Leaving::Done);
             return Time::NEVER;
         }
-        if !application_up {
+        if is_routing {
             join.quiet_since = now;
             return Time::NEVER;
         }
@@ -148,7 +170,7 @@ impl Ring {
             return now;
         }
         let seeds: Vec<_> = self.seeds.iter().map(|seed| seed.address).collect();
-        let mut addresses = Vec::new();
+        let mut addresses: Vec<_> = self.guides.iter().map(|guide| guide.address).collect();
         for list in [&seeds, &self.contacts] {
             let turn =
                 list.iter().cycle().skip((round - 1) * CONTACTS_PER_ROUND % list.len().max(1));
@@ -174,7 +196,9 @@ impl Ring {
     pub(super) fn enter(&mut self, now: Time, range: Range, via: Option<Peer>) {
         self.phase = Phase::Member;
         self.intent = Some(range);
-        self.has_id = true;
+        // A node that only keeps the ring for others must not keep its gap from them.
+        self.has_id |= self.inability.is_none();
+        self.guides.clear();
         (self.withdrawal, self.outcast_since, self.other_holder_seen) = (None, None, None);
         self.last_granted = now;
         self.contacts.clear();
@@ -190,7 +214,7 @@ impl Ring {
         let (me, has_id, is_deaf, from) =
             (self.me, self.has_id, self.standing.is_deaf, message.from);
         let is_ours = self.charter.is_some() && message.cluster.is_some();
-        let may_join = self.application_up && !self.quitting;
+        let (may_join, is_able) = (!self.quitting, self.inability.is_none());
         let Phase::Joining(join) = &mut self.phase else { return };
         match &message.body {
             Body::ProbeAck if may_join => {
@@ -209,6 +233,12 @@ impl Ring {
             Body::View { key, charter, .. }
                 if *key == me.id && may_join && Some(charter.id) == message.cluster =>
             {
+                if !is_able {
+                    (join.round_due, join.unanswered_locates) = (now + ROUTER_PATIENCE, 0);
+                    self.charter.get_or_insert_with(|| charter.clone());
+                    self.add_contact(from.address);
+                    return self.events.push_back(RingEvent::Routing { via: from });
+                }
                 // R9: it would only take keys that it cannot lease.
                 let Some(clearance) = join.clearance.filter(|_| !(is_deaf && message.has_quorum))
                 else {
@@ -223,6 +253,11 @@ impl Ring {
                 if is_ours && transfer.to == me.id && join.asked.is_some() =>
             {
                 self.accept_first_range(now, message, transfer);
+            }
+            // A router shows the way to the ring.
+            Body::Nak { reason: Refusal::NotMember, leaves } if !leaves.is_empty() => {
+                join.cluster_exists = true;
+                leaves.iter().take(GUIDES_MAX).for_each(|guide| self.add_contact(guide.address));
             }
             &Body::Nak { reason, .. } => match reason {
                 Refusal::DuplicateId if has_id && from.id == me.id => {
@@ -260,7 +295,8 @@ impl Ring {
             Body::Probe if message.range.is_none() => {
                 let Peer { address: lowest, session, .. } = join.lower(now).unwrap_or(me);
                 let reason = match (&self.charter, self.init) {
-                    (Some(_), _) if has_id && may_join => Refusal::Waiting { lowest },
+                    (Some(_), _) if !is_able && !self.guides.is_empty() => Refusal::NotMember,
+                    (Some(_), _) if (has_id || !is_able) && may_join => Refusal::Waiting { lowest },
                     (None, Some(_)) if !join.cluster_exists => Refusal::Founding { lowest },
                     _ => Refusal::NotMember,
                 };
@@ -296,10 +332,11 @@ impl Ring {
     }
 
     fn locate_own_place(&mut self, now: Time, entry: Peer) {
+        let is_able = self.inability.is_none();
         let Some(join) = self.join() else { return };
         join.unanswered_locates += 1;
         let (choose, by_leaves) =
-            (join.clearance.is_none(), join.unanswered_locates.is_multiple_of(3));
+            (is_able && join.clearance.is_none(), join.unanswered_locates.is_multiple_of(3));
         let key = if choose { Id::random(&mut self.rng) } else { self.me.id };
         self.send(
             now,

@@ -1,7 +1,7 @@
 //! R3 and R9: this node's own way out of the ring.
 
 use super::{
-    Body, Heirs, Phase, Ring, RingEvent, Side, depart::cut_between, leaves::within, send::Topic,
+    Body, Heirs, Phase, Ring, RingEvent, Side, depart::cut_between, leaves::{Leaf, within}, send::Topic,
 };
 use crate::{
     Member, Range, Time,
@@ -36,24 +36,31 @@ impl Ring {
         self.quitting && matches!(self.phase, Phase::Leaving(Leaving::Done))
     }
 
-    /// While its application is down, the node stays out of the ring.
-    pub fn set_application_up(&mut self, now: Time, up: bool) {
-        if self.application_up != up {
-            self.application_up = up;
+    /// A node that must own no keys stays outside the ring, unless the ring would end without it.
+    pub fn set_inability(&mut self, now: Time, inability: Option<Unready>) {
+        let before = std::mem::replace(&mut self.inability, inability);
+        if before.is_some() != inability.is_some() {
+            self.has_id |= self.intent.is_some() && inability.is_none();
             self.changes += 1;
+            self.leaves.all_mut().iter_mut().for_each(|leaf| leaf.ask_afresh(now));
+            self.guides.clone().into_iter().for_each(|guide| self.add_contact(guide.address));
+            if let Phase::Joining(join) = &mut self.phase {
+                join.start_afresh(now);
+            }
             self.advance(now);
         }
     }
 
     /// Why the node is out of the ring or on its way out, if it is.
     pub fn absence(&self) -> Option<Unready> {
+        // Of several nodes that cannot own keys, the lowest keeps the ring for those that will.
+        let takes_over = |leaf: &Leaf| leaf.is_able || leaf.peer().session < self.me.session;
+        let is_needed = || self.intent.is_some() && !self.leaves.all().iter().any(takes_over);
         if self.quitting {
-            Some(Unready::Leaving)
-        } else if !self.application_up {
-            Some(Unready::ApplicationDown)
-        } else {
-            self.withdrawal.or(self.intent.is_none().then_some(Unready::Joining))
+            return Some(Unready::Leaving);
         }
+        let inability = self.inability.filter(|_| !is_needed());
+        inability.or(self.withdrawal).or(self.intent.is_none().then_some(Unready::Joining))
     }
 
     pub(super) fn is_departing(&self) -> bool {
@@ -143,7 +150,12 @@ impl Ring {
                 let alone = self.leaves.all().is_empty();
                 if alone { Leaving::Done } else { Leaving::Lingering { until: now + LINGER } }
             }
-            Leaving::Lingering { until } if now < until => return until,
+            // A node that is able again forwards latecomers just as well from inside the ring.
+            Leaving::Lingering { until }
+                if now < until && self.absence() != Some(Unready::Joining) =>
+            {
+                return until;
+            }
             Leaving::Lingering { .. } => Leaving::Done,
             Leaving::Done if self.quitting => return Time::NEVER,
             Leaving::Done => {

@@ -26,6 +26,7 @@ pub struct Leaf {
     /// The node that relays for it while the direct link is down.
     pub via: Option<Peer>,
     pub has_quorum: bool,
+    pub is_able: bool,
     /// The digest of its leaf set, as last received in full.
     pub their_digest: u32,
     /// The digest of this node's leaf set that it last confirmed.
@@ -52,6 +53,7 @@ impl Leaf {
             due,
             via: None,
             has_quorum: false,
+            is_able: true,
             their_digest: 0,
             confirmed_digest: 0,
             listed: now,

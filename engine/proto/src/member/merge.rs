@@ -170,6 +170,7 @@ impl Ring {
                 intent.contains(Id::ZERO)
             }
             Some(_) => self.standing.is_arbiter,
+            None if !self.guides.is_empty() => self.standing.is_arbiter,
             None => self.has_id && !self.quitting,
         };
         // Its neighbours call as soon as it falls silent, since a verdict would come too late.
@@ -185,7 +186,11 @@ impl Ring {
                     .or(members.iter().find(|member| member.name == charter.founder))
                     .map(|member| member.peer.address)
             };
-            match self.intent.filter(|_| !is_silent).and_then(|_| find(&directory.members())) {
+            let has_table = self.intent.is_some() || !self.guides.is_empty();
+            match (has_table && !is_silent)
+                .then(|| find(&directory.members_and_routers()))
+                .flatten()
+            {
                 Some(address) => charter.founder_address = address,
                 None => {
                     let (address, founder) = (charter.founder_address, charter.founder.clone());

@@ -37,6 +37,8 @@ pub struct Message {
     pub hears: Hears,
     /// Whether a majority of the arbiters answers the sender.
     pub has_quorum: bool,
+    /// Whether the sender can own keys.
+    pub is_able: bool,
     /// Whether the message takes a detour.
     pub path: Path,
     /// What it says.

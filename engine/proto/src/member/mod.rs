@@ -53,9 +53,13 @@ use crate::{
 pub trait Directory {
     /// A node nearer to the owner of `key`.
     fn next_hop(&self, key: Id) -> Option<Peer>;
-    /// The live nodes of this node's region, in ID order.
+    /// The live nodes of this node's region that are in the ring, in ID order.
     fn members(&self) -> Vec<Member>;
-    /// How many nodes the tables hold.
+    /// Those, and the nodes that only route.
+    fn members_and_routers(&self) -> Vec<Member> {
+        self.members()
+    }
+    /// How many [`Directory::members`] there are.
     fn member_count(&self) -> usize;
     /// Rises whenever the members change.
     fn serial(&self) -> u64;
@@ -85,6 +89,11 @@ pub enum RingEvent {
     Entered {
         /// The node that gave it its first range.
         via: Option<Peer>,
+    },
+    /// This node stays outside the ring, and has found a member whose tables it can follow.
+    Routing {
+        /// That member.
+        via: Peer,
     },
     /// This node has met another ring of its cluster.
     Merged {
@@ -158,7 +167,10 @@ pub struct Ring {
     last_granted: Time,
 
     quitting: bool,
-    application_up: bool,
+    /// Why the node must own no keys, if it must not.
+    inability: Option<Unready>,
+    /// Members that the tables name, while this node is outside the ring.
+    guides: Vec<Peer>,
     standing: Standing,
     /// Since when this node has been deaf while a neighbour was not.
     outcast_since: Option<Time>,
@@ -207,7 +219,8 @@ impl Ring {
             contacts: Vec::new(),
             last_granted: now,
             quitting: false,
-            application_up: true,
+            inability: None,
+            guides: Vec::new(),
             standing: Standing::default(),
             outcast_since: None,
             other_holder_seen: None,

@@ -68,7 +68,7 @@ impl Ring {
         let is_newest = message.seq > leaf.seq;
         if is_newest {
             leaf.seq = message.seq;
-            leaf.has_quorum = message.has_quorum;
+            (leaf.has_quorum, leaf.is_able) = (message.has_quorum, message.is_able);
             self.leaves.set_range(session, sender.range);
         }
         match message.path {

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use super::{Body, Hears, Message, Path, Refusal, Ring};
+use super::{Body, Hears, Message, Path, Phase, Refusal, Ring};
 use crate::{
     Contact, Peer, Session, Time,
     limits::ring::{REQUEST_TTL, REQUESTS_MAX, RESEND},
@@ -39,6 +39,7 @@ impl Ring {
             seq: self.seq,
             hears: self.leaves.get(to).map_or(Hears::Nothing, |leaf| leaf.hears(now)),
             has_quorum: self.standing.has_quorum,
+            is_able: self.inability.is_none(),
             path,
             body,
         }
@@ -98,7 +99,11 @@ impl Ring {
     }
 
     pub(super) fn refuse(&mut self, now: Time, request: &Message, reason: Refusal) {
-        let leaves = if self.intent.is_some() { self.leaves.peers() } else { self.heirs.peers() };
+        let leaves = match self.phase {
+            Phase::Joining(_) => self.guides.clone(),
+            Phase::Member => self.leaves.peers(),
+            Phase::Leaving(_) => self.heirs.peers(),
+        };
         self.answer(now, request, Body::Nak { reason, leaves });
     }
 

@@ -4,8 +4,8 @@ use super::{Charter, Leaving, Phase, Ring, Side};
 use crate::{
     Member, Peer, Range, Relay, Route,
     limits::ring::{
-        CONTACTS_MAX, DEPARTED_MAX, LEAVES_MAX, LOST_MAX, REQUESTS_MAX, RESERVATIONS_MAX,
-        SPARES_MAX,
+        CONTACTS_MAX, DEPARTED_MAX, GUIDES_MAX, LEAVES_MAX, LOST_MAX, REQUESTS_MAX,
+        RESERVATIONS_MAX, SPARES_MAX,
     },
     node::Occupancy,
 };
@@ -102,6 +102,15 @@ impl Ring {
     /// Where a node that has left sends every message, if it knows of a member.
     pub fn heir_routes(&self) -> Vec<Route> {
         self.heirs.routes()
+    }
+
+    /// The members with which to try the data port. Neighbours pick one another.
+    pub fn witnesses(&self) -> Vec<Peer> {
+        let mut witnesses = self.leaves.peers();
+        if witnesses.len() > GUIDES_MAX {
+            witnesses.drain(GUIDES_MAX / 2..witnesses.len() - GUIDES_MAX / 2);
+        }
+        if self.intent.is_some() { witnesses } else { self.guides.clone() }
     }
 
     /// The leaves that are reached through another node.

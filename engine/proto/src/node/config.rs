@@ -32,6 +32,8 @@ pub struct NodeConfig {
     pub address: SocketAddr,
     /// How many event loops the node runs.
     pub shards: u8,
+    /// Whether it can handle messages from the start, with no application attached.
+    pub has_handler: bool,
     /// Found a cluster of this kind, unless the node belongs to one or finds one.
     pub init: Option<Consistency>,
     /// The cluster keys.

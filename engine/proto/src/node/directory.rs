@@ -39,11 +39,15 @@ impl Directory for TableDirectory<'_> {
     }
 
     fn members(&self) -> Vec<Member> {
+        self.tables.owners()
+    }
+
+    fn members_and_routers(&self) -> Vec<Member> {
         self.tables.members()
     }
 
     fn member_count(&self) -> usize {
-        self.tables.len()
+        self.tables.owner_count()
     }
 
     fn serial(&self) -> u64 {

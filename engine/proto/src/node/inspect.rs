@@ -9,19 +9,33 @@ impl Node {
         let (me, fence) = (self.ring.me(), self.fence.as_ref());
         let served: Vec<_> =
             self.served.iter().copied().filter(|served| now < served.until).collect();
-        let unready = match self.ring.absence() {
-            None if served.iter().any(|served| served.range.contains(me.id)) => None,
-            None | Some(Unready::Joining) if fence.is_some_and(Fence::is_deaf) => {
-                Some(Unready::NoQuorum)
-            }
-            Some(Unready::Joining) if self.founding.awaits_peers(now) => Some(Unready::SilentPeers),
-            absence => absence.or(Some(Unready::NoLease)),
+        let absence = self.ring.absence();
+        let serves = absence.is_none() && served.iter().any(|served| served.range.contains(me.id));
+        let obstacle = |otherwise| match otherwise {
+            _ if fence.is_some_and(Fence::is_deaf) => Unready::NoQuorum,
+            Unready::Joining if self.founding.awaits_peers(now) => Unready::SilentPeers,
+            _ => otherwise,
+        };
+        let keyless = (!serves).then(|| match absence.or(self.health.inability()) {
+            None => obstacle(Unready::NoLease),
+            Some(Unready::Joining) => obstacle(Unready::Joining),
+            Some(why) => why,
+        });
+        let can_route = self.tables.is_whole_ring() || !self.ring.guides().is_empty();
+        let sickness = self.health.sickness();
+        let unready = match keyless {
+            None | Some(Unready::NoHandler) if sickness.is_some() => sickness.map(Unready::Sick),
+            Some(Unready::NoHandler) if can_route && !fence.is_some_and(Fence::is_deaf) => None,
+            Some(Unready::NoHandler) => Some(obstacle(Unready::Joining)),
+            _ => keyless,
         };
         let seats = fence.and_then(Fence::roster).into_iter().flat_map(|roster| &roster.seats);
         Status {
             me,
             cluster: self.ring.charter().map(|charter| (charter.id, charter.consistency)),
             unready,
+            keyless,
+            sickness,
             intent: self.ring.intent(),
             served,
             leaves: self.ring.leaves(),

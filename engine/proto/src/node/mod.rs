@@ -12,12 +12,14 @@ mod config;
 mod control;
 mod directory;
 mod founding;
+mod health;
 mod inspect;
 mod origin;
 mod release;
 mod report;
 mod rivals;
 mod settle;
+mod shards;
 mod stored;
 
 use std::{collections::VecDeque, net::SocketAddr};
@@ -30,9 +32,11 @@ pub use rivals::Rival;
 use self::{
     directory::{RoutesCache, TableDirectory},
     founding::Founding,
+    health::{Headcount, Health},
     origin::Origin,
     release::Release,
     rivals::Rivals,
+    shards::Shards,
     stored::{File, Hints, State},
 };
 use crate::{
@@ -55,8 +59,10 @@ pub struct Node {
     origin: Origin,
     rivals: Rivals,
     release: Release,
-    /// What each shard last said.
-    vitals: Vec<Vitals>,
+    shards: Shards,
+    health: Health,
+    /// With the serial of the tables that it was taken from.
+    headcount: Option<(u64, Headcount)>,
     routes: RoutesCache,
     fence_seed: u64,
     start_count: u32,
@@ -68,15 +74,15 @@ pub struct Node {
     /// The same for the keys whose calls may only end.
     finishing: Vec<Served>,
     served_changes: u64,
-    /// The last snapshot's serial, what it was made from, and the end of the last lease in any.
-    serial: u64,
-    published: Option<[u64; 3]>,
+    /// What the last snapshot was made from, and the end of the last lease in any.
+    published: Option<[u64; 4]>,
     published_until: Time,
 
     // What each part was last told or last did, to tell when it needs to hear more.
     served_basis: (Option<Range>, u64),
     fence_intent: Keys,
     tables_told: u64,
+    guides_told: Option<(u64, u64)>,
     stored_identity: Option<(SocketAddr, bool)>,
     unstored: bool,
 
@@ -152,7 +158,9 @@ impl Node {
                 Fence::new(now, config.incarnation, config.address, Some(stored), fence_seed)
             }),
             tables: Tables::new(now, config.tables.clone(), rng.u64(..), saved_tables),
-            vitals: vec![Vitals::default(); config.shards.into()],
+            shards: Shards::new(now, config.shards),
+            health: Health::new(now, config.has_handler),
+            headcount: None,
             config,
             release: Release::default(),
             routes: RoutesCache::default(),
@@ -162,12 +170,12 @@ impl Node {
             served: Vec::new(),
             finishing: Vec::new(),
             served_changes: 0,
-            serial: 0,
             published: None,
             published_until: Time::ZERO,
             served_basis: (None, 0),
             fence_intent: Keys::default(),
             tables_told: 0,
+            guides_told: None,
             stored_identity: None,
             unstored: false,
             seek_due: now,
@@ -231,6 +239,7 @@ impl Node {
             self.tables.poll_timeout(),
             self.founding.poll_timeout(),
             self.release.due(),
+            self.health.due(),
             self.served_until(),
         ]
         .into_iter()
@@ -239,7 +248,10 @@ impl Node {
 
     /// Takes what a shard says about itself.
     pub fn handle_vitals(&mut self, now: Time, shard: u8, vitals: Vitals) {
-        let last = std::mem::replace(&mut self.vitals[usize::from(shard)], vitals.clone());
+        let last = self.shards.report(shard, vitals.clone());
+        if vitals.spent_epoch != last.spent_epoch {
+            self.health.note_new_application();
+        }
         if self.release.finishing().is_some()
             || vitals != (Vitals { serial: vitals.serial, ..last })
         {
@@ -295,15 +307,18 @@ impl Node {
         self.settle(now);
     }
 
-    /// While its application is down, a node stays out of the ring.
+    /// Whether every shard has an attached application. While it is down, the node owns no keys.
     pub fn set_application_up(&mut self, now: Time, up: bool) {
-        self.ring.set_application_up(now, up);
+        self.health.set_application_up(up);
         self.settle(now);
     }
 
     /// Hands the node's keys and seat over; [`Node::exit`] says when that is done.
     pub fn leave(&mut self, now: Time) {
         if !std::mem::replace(&mut self.leaving, true) {
+            if self.ring.intent().is_none() {
+                self.tables.leave(now);
+            }
             self.ring.leave(now);
             if let Some(fence) = &mut self.fence {
                 fence.set_leaving(now);
@@ -357,11 +372,13 @@ impl Node {
 
     /// Moves on to the next serial if the last snapshot is out of date.
     fn renew_snapshot(&mut self) -> bool {
-        let basis = Some([self.ring.changes(), self.tables.serial(), self.served_changes]);
-        if std::mem::replace(&mut self.published, basis) == basis {
+        let is_unattended = self.health.is_unattended().into();
+        let basis =
+            Some([self.ring.changes(), self.tables.serial(), self.served_changes, is_unattended]);
+        if std::mem::replace(&mut self.published, basis) == basis && !self.shards.wants_snapshot() {
             return false;
         }
-        self.serial += 1;
+        self.shards.next_snapshot();
         let ends = self.served.iter().chain(&self.finishing).map(|lease| lease.until);
         self.published_until = ends.fold(self.published_until, Time::max);
         true
@@ -377,7 +394,10 @@ impl Node {
     pub fn skip_snapshot(&mut self, now: Time) {
         while self.renew_snapshot() {
             self.routes = RoutesCache::default();
-            self.vitals.fill(Vitals { serial: self.serial, ..Vitals::default() });
+            for shard in 0..self.config.shards {
+                self.shards
+                    .report(shard, Vitals { serial: self.shards.serial(), ..Vitals::default() });
+            }
             if self.release.finishing().is_some() {
                 self.settle(now);
             }
@@ -387,7 +407,7 @@ impl Node {
     /// The current state as a snapshot, for inspection. Shards take only [`Node::poll_snapshot`].
     pub fn snapshot(&mut self) -> Snapshot {
         Snapshot {
-            serial: self.serial,
+            serial: self.shards.serial(),
             me: self.ring.me(),
             name: self.config.name.clone(),
             cluster: self.cluster(),
@@ -397,8 +417,8 @@ impl Node {
             held: self.ring.held(),
             routes: self.routes.get(&self.tables, &self.ring),
             relays: self.ring.relays(),
-            witnesses: Vec::new(),
-            is_unattended: false,
+            witnesses: self.ring.witnesses(),
+            is_unattended: self.health.is_unattended(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::{Consistency, Rival};
-use crate::{ClusterId, Epoch, Id, Member, Name, Peer, Range, Served};
+use crate::{ClusterId, Epoch, Id, Member, Name, Peer, Range, Served, Sickness};
 
 /// A change that applications and logs may care about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +14,10 @@ pub enum Event {
     Joined(Id),
     /// This node left the ring for now, and will try to join again.
     Withdrew(Unready),
+    /// This node cannot do its keys' work. It gives them up, unless too many nodes have.
+    FellSick(Sickness),
+    /// This node is no longer sick, or tries whether it is.
+    Healed,
     /// A node, possibly this one, came online.
     MemberJoined(Member),
     /// A node left or crashed.
@@ -45,7 +49,7 @@ pub enum Event {
     RecoveryFailed(String),
 }
 
-/// Why a node does not serve the keys at its own ID.
+/// Why a node is not ready, or does not serve the keys at its own ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unready {
     /// It has not reached the ring yet.
@@ -71,6 +75,12 @@ pub enum Unready {
     /// Its application has stopped sending heartbeats.
     #[error("the attached application is not responding")]
     ApplicationDown,
+    /// It has had no handler since it started. It is ready all the same once it can route.
+    #[error("the node has no handler, so it only routes")]
+    NoHandler,
+    /// It cannot do its keys' work.
+    #[error("the node is sick: {0}")]
+    Sick(Sickness),
     /// It is handing its keys over before it exits.
     #[error("the node is leaving")]
     Leaving,
@@ -107,8 +117,12 @@ pub struct Status {
     pub me: Peer,
     /// The cluster and its kind, once known.
     pub cluster: Option<(ClusterId, Consistency)>,
-    /// Why the node does not serve its own ID, if it does not.
+    /// Why the node is not ready, if it is not.
     pub unready: Option<Unready>,
+    /// Why it does not serve the keys at its own ID, if it does not.
+    pub keyless: Option<Unready>,
+    /// Why it cannot do its keys' work, whether or not it has given them up.
+    pub sickness: Option<Sickness>,
     /// The keys that it intends to own.
     pub intent: Option<Range>,
     /// The keys that it may serve.

@@ -1,12 +1,12 @@
 //! Carrying each layer's news to the others after every input.
 
-use super::{Consistency, Event, Fatal, Init, Node, Rival, Unready, release::Terms};
+use super::{Consistency, Event, Fatal, Headcount, Init, Node, Rival, Unready, release::Terms};
 use crate::{
     Epoch, Range, Served, Time,
     lease::Fence,
     limits::{
         lease::{LEASE, MOVE_TOGETHER, MOVE_TOGETHER_UNLEASED},
-        ring::EVENTS_MAX,
+        ring::{EVENTS_MAX, GUIDES_MAX},
     },
     member::{RingEvent, Standing},
     route::{MemberEvent, Tables},
@@ -14,8 +14,10 @@ use crate::{
 
 impl Node {
     pub(super) fn settle(&mut self, now: Time) {
+        self.shards.advance(now);
         loop {
             let changes = self.ring.changes();
+            self.follow_health(now);
             self.follow_charter(now);
             while let Some(event) = self.ring.poll_event() {
                 self.handle_ring_event(now, event);
@@ -28,6 +30,7 @@ impl Node {
             }
         }
         self.follow_tables(now);
+        self.update_guides(now);
         self.update_served(now);
         while let Some((address, reason)) = self.link.poll_refusal() {
             self.emit(Event::Refused { address, reason: reason.to_string() });
@@ -82,11 +85,15 @@ impl Node {
                 self.join_tables(now, via);
                 self.emit(Event::Joined(self.ring.me().id));
             }
+            RingEvent::Routing { via } => self.start_routing(now, Some(via)),
             RingEvent::Merged { via } => self.join_tables(now, Some(via)),
             RingEvent::Left(reason) => {
                 self.ring.suggest_heirs(&self.tables.owners());
-                self.tables.leave(now);
-                if let Some(reason) = reason {
+                match reason.is_some() && reason == self.health.inability() {
+                    true => self.start_routing(now, None),
+                    false => self.tables.leave(now),
+                }
+                if let Some(reason) = reason.filter(|&reason| reason != Unready::NoHandler) {
                     self.emit(Event::Withdrew(reason));
                 }
             }
@@ -125,6 +132,54 @@ impl Node {
         }
     }
 
+    /// Tells the ring whether the node may own keys, and the other members how it is.
+    fn follow_health(&mut self, now: Time) {
+        let (symptom, was_sick) = (self.shards.symptom(), self.health.sickness().is_some());
+        let others = self.health.needs_headcount(symptom).then(|| self.headcount()).flatten();
+        self.health.update(now, symptom, others, self.ring.intent().is_some());
+        match (was_sick, self.health.sickness()) {
+            (false, Some(why)) => self.emit(Event::FellSick(why)),
+            (true, None) => self.emit(Event::Healed),
+            _ => {}
+        }
+        self.tables.set_condition(now, self.health.condition());
+        self.ring.set_inability(now, self.health.inability());
+    }
+
+    fn headcount(&mut self) -> Option<Headcount> {
+        let serial = self.tables.serial();
+        self.headcount.take_if(|(counted, _)| *counted != serial);
+        let count = || (serial, Headcount::of(self.ring.me(), self.tables.conditions()));
+        let headcount = self.headcount.get_or_insert_with(count).1;
+        // One region says nothing of whether any node at all has a handler.
+        let is_telling = self.tables.is_whole_ring() || headcount.with_handlers() > 0;
+        is_telling.then_some(headcount)
+    }
+
+    fn start_routing(&mut self, now: Time, via: Option<crate::Peer>) {
+        let (me, name) = (self.ring.me(), self.config.name.clone());
+        self.tables.join_as_router(now, me, name, self.start_count, via);
+    }
+
+    /// Gives a router the owners that follow its ID in its table.
+    fn update_guides(&mut self, now: Time) {
+        let serials = Some((self.tables.serial(), self.ring.changes()));
+        if self.ring.intent().is_some()
+            || std::mem::replace(&mut self.guides_told, serials) == serials
+        {
+            return;
+        }
+        let (me, routes) = (self.ring.me(), self.routes.get(&self.tables, &self.ring));
+        let owners = if self.tables.is_router(&me) { routes.peers() } else { &[] };
+        let (before, after) = owners.split_at(owners.partition_point(|peer| peer.id < me.id));
+        self.ring.set_guides(now, after.iter().chain(before).take(GUIDES_MAX).copied().collect());
+    }
+
+    /// The keys for which calls may start.
+    fn admitted(&self) -> Option<Range> {
+        self.ring.admitted().filter(|_| self.health.inability().is_none())
+    }
+
     fn join_tables(&mut self, now: Time, via: Option<crate::Peer>) {
         if let Some(me) = self.ring.member() {
             self.tables.set_leaves(now, &self.ring.leaves());
@@ -157,16 +212,20 @@ impl Node {
             Some(_) => (self.published_until, MOVE_TOGETHER),
             None => (now + LEASE, MOVE_TOGETHER_UNLEASED),
         };
-        let terms = Terms { serial: self.serial + 1, leases_end, together, is_patient: true };
-        self.release.admit(now, self.ring.admitted(), terms);
-        self.release.follow(now, &self.vitals);
+        let (serial, is_patient) = (self.shards.serial() + 1, self.health.sickness().is_none());
+        self.release.admit(
+            now,
+            self.admitted(),
+            Terms { serial, leases_end, together, is_patient },
+        );
+        self.release.follow(now, self.shards.vitals());
         if let Some(fence) = &mut self.fence {
             let claimed = self.release.claimed();
             if self.fence_intent != claimed {
                 self.fence_intent = claimed.clone();
                 fence.set_intent(now, claimed);
             }
-            let spent = self.vitals.iter().map(|shard| shard.spent_epoch).max().unwrap_or_default();
+            let spent = self.shards.spent_epoch();
             if fence.served().iter().any(|lease| lease.epoch <= spent) {
                 fence.retire_epoch(now, spent);
             }
@@ -187,7 +246,9 @@ impl Node {
         while let Some(event) = self.tables.poll_event() {
             match event {
                 MemberEvent::Joined(member) => {
-                    self.ring.overhear(now, member.peer, None);
+                    if !self.tables.is_router(&member.peer) {
+                        self.ring.overhear(now, member.peer, None);
+                    }
                     self.rivals.forget(member.peer.address);
                     // A table that is still being copied overstates this node's range.
                     let member =
@@ -210,7 +271,7 @@ impl Node {
 
     /// Works out what may be served, and tells the application what it has gained and lost.
     fn update_served(&mut self, now: Time) {
-        let admitted = self.ring.admitted();
+        let admitted = self.admitted();
         let unfenced = [Served { range: Range::WHOLE, epoch: Epoch(0), until: Time::NEVER }];
         let leases = self.fence.as_ref().map_or(&unfenced[..], Fence::served);
         let finishing = self.release.finishing().map_or(Vec::new(), |(keys, deadline)| {

@@ -13,7 +13,7 @@ use super::{
     waiting::Wait,
 };
 use crate::{
-    DropReason, Id,
+    DropReason, Epoch, Id,
     limits::shard::{DELIVERY_OVERHEAD_BYTES, PAYLOAD_BYTES_MAX, PERMIT_TIME_MAX},
     wire::{
         client::{Command, Failure, Notice, Ranges},
@@ -94,6 +94,8 @@ impl Shard {
         }
         self.application.begin_round();
         self.unanswered.end_round();
+        // What is handed back is older than these, so they must wait where it can get ahead.
+        self.waiting.release(Wait::Handler);
     }
 
     /// Tells a timed application for how long it may start the calls of this round.
@@ -136,6 +138,22 @@ impl Shard {
         self.outbox.push_frame(slot, &self.run, Leg::Back, frame)
     }
 
+    /// Whether no application may have a message for `key` under `epoch` yet.
+    #[inline]
+    pub(super) fn awaits_application(&self, key: Id, epoch: Epoch) -> bool {
+        self.application.attached().is_none()
+            || !self.application.admits(epoch)
+            || self.unanswered.is_finishing(key)
+    }
+
+    #[cold]
+    pub(super) fn wait_for_application(&mut self, host: &mut impl Host, message: Message<'_>) {
+        match self.application.vacancy(self.now) {
+            Vacancy::Wait => self.wait(host, message, Wait::Owner),
+            Vacancy::Refuse => self.refuse(host, message, DropReason::NoHandler),
+        }
+    }
+
     #[inline(never)]
     pub(super) fn deliver_to_application(
         &mut self,
@@ -144,18 +162,8 @@ impl Shard {
         lease: Lease,
     ) {
         let (key, payload, epoch) = (message.key(), message.payload(), lease.0);
-        let start_by = match self.application.attached() {
-            Some(_)
-                if !self.application.admits(epoch) || self.unanswered.is_finishing(message.id) =>
-            {
-                return self.wait(host, message, Wait::Owner);
-            }
-            Some(attached) => attached.clock_at(self.run.expiry(self.now)),
-            None => match self.application.vacancy(self.now) {
-                Vacancy::Wait => return self.wait(host, message, Wait::Owner),
-                Vacancy::Refuse => return self.refuse(host, message, DropReason::NoHandler),
-            },
-        };
+        let expiry = self.run.expiry(self.now);
+        let start_by = self.application.attached().and_then(|to| to.clock_at(expiry));
         let token = self.unanswered.token(self.application.draw_secret());
         let (is_request, round) = (message.is_request(), self.application.round());
         let delivery = match start_by {

@@ -38,6 +38,9 @@ impl Shard {
                     self.reply(host, request, lease.0, message.payload());
                 }
             }
+            Handling::Attached if self.awaits_application(message.id, lease.0) => {
+                self.wait_for_application(host, message);
+            }
             _ if !is_next && self.must_queue(message) => self.wait(host, message, Wait::Handler),
             Handling::InProcess => self.call_handler(host, message, lease),
             Handling::Attached => self.deliver_to_application(host, message, lease),

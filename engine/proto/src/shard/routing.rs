@@ -37,17 +37,17 @@ impl Shard {
     #[inline(always)]
     pub(super) fn dispatch(&mut self, host: &mut impl Host, message: Message<'_>, is_next: bool) {
         let lease = self.territory.live_lease(message.id, self.now);
+        if lease.is_none() && self.snapshot.is_unattended {
+            let reason = match message.is_from_gateway() {
+                true => DropReason::NoForwardTarget,
+                false => DropReason::NoHandler,
+            };
+            return self.refuse(host, message, reason);
+        }
         if lease.is_none() && !self.territory.contains(message.id) {
             return self.forward(host, message);
         }
         match (shard_of(message.id, self.snapshot.me.shards), lease) {
-            (_, None) if self.snapshot.is_unattended => {
-                let reason = match message.is_from_gateway() {
-                    true => DropReason::NoForwardTarget,
-                    false => DropReason::NoHandler,
-                };
-                self.refuse(host, message, reason);
-            }
             (shard, _) if shard != self.config.index => self.pass_across(host, message, shard),
             (_, Some(lease)) => self.deliver(host, message, lease, is_next),
             // Older messages for the key come first, even if they will end up waiting too.

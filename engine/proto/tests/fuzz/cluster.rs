@@ -63,6 +63,7 @@ impl Cluster {
         hints: Option<&[u8]>,
     ) -> bool {
         let config = NodeConfig {
+            has_handler: true,
             cluster_name: "ringway".parse().unwrap(),
             name: format!("node-{index}").parse().unwrap(),
             address: address(index),

@@ -304,6 +304,26 @@ fn calls_that_are_handed_back_reach_the_heir_in_order_and_run_once() {
 }
 
 #[test]
+fn calls_that_are_handed_back_go_ahead_of_those_that_waited_for_the_window() {
+    let ((mut net, app), heir) = (ring(1), App(address(9200)));
+    net.inject(1, Port::Client, heir.0, &datagram(0, &[ATTACH]));
+    app.tell(&mut net, 0, Command::TimedAttach { window: 4000, clock: CLOCK });
+    let (key, payloads) = (net.key(0), [b"0", b"1", b"2", b"3"]);
+    net.command(1, &payloads.map(|payload| request(0, &key, payload)));
+    let calls = app.calls(&mut net);
+    assert_eq!(calls.len(), 2);
+    app.tell(&mut net, 0, Command::Detach);
+    for (token, payload) in &calls {
+        app.tell(&mut net, 0, Command::HandBack { token: *token, key: &key, payload });
+    }
+    net.give_up(0);
+    net.believe(1, &[1, 1]);
+    net.believe(0, &[1, 1]);
+    net.advance(10 * MS);
+    assert!(heir.calls(&mut net).iter().map(|(_, payload)| &payload[..]).eq(payloads));
+}
+
+#[test]
 fn a_call_that_waited_too_long_in_the_application_fails_as_busy() {
     let (mut net, app) = ring(1);
     app.tell(&mut net, 0, TIMED_ATTACH);

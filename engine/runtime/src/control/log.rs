@@ -9,6 +9,8 @@ pub(super) fn log(event: &Event) {
         Event::Founded(cluster) => info!(%cluster, "founded a cluster"),
         Event::Joined(id) => info!(%id, "joined the ring"),
         Event::Withdrew(why) => warn!("left the ring for now: {why}"),
+        Event::FellSick(why) => warn!("the node is sick: {why}"),
+        Event::Healed => info!("the node is no longer sick, or tries whether it is"),
         Event::MemberJoined(member) => {
             info!(name = %member.name, address = %member.peer.address, "a member joined");
         }

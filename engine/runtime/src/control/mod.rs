@@ -62,7 +62,7 @@ pub(crate) struct Control {
     transmits: Vec<Transmit>,
     subscribers: Vec<Subscriber>,
     /// What each shard last said of its attached application.
-    applications_up: Vec<bool>,
+    applications_up: Vec<Option<bool>>,
     /// The counts that only this thread keeps.
     metrics: Metrics,
     chores: Chores,
@@ -85,7 +85,7 @@ impl Control {
             askers: Vec::new(),
             transmits: Vec::new(),
             subscribers: Vec::new(),
-            applications_up: vec![true; shared.shards.len()],
+            applications_up: vec![None; shared.shards.len()],
             metrics: Metrics::default(),
             chores,
             store,
@@ -147,18 +147,23 @@ impl Control {
         for route in std::iter::from_fn(|| self.shared.redirects.pop()).take(CONTROL_QUEUE_MAX) {
             self.node.handle_redirect(now, route);
         }
-        let was_up = !self.applications_up.contains(&false);
+        let was_up = self.is_application_up();
         for (index, mailbox) in self.shared.shards.iter().enumerate() {
             if let Some(vitals) = mailbox.vitals.take() {
                 self.node.handle_vitals(now, index as u8, vitals);
             }
             let up = &mut self.applications_up[index];
-            *up = mailbox.application_up.take().unwrap_or(*up);
+            *up = mailbox.application_up.take().or(*up);
         }
-        if was_up == self.applications_up.contains(&false) {
-            self.node.set_application_up(now, !was_up);
+        if let Some(is_up) = self.is_application_up().filter(|&is_up| Some(is_up) != was_up) {
+            self.node.set_application_up(now, is_up);
         }
         Ok(())
+    }
+
+    /// `None` until every shard has had an application.
+    fn is_application_up(&self) -> Option<bool> {
+        self.applications_up.iter().try_fold(true, |all, &one| Some(all & one?))
     }
 
     /// Syncs, then publishes, and only then lets datagrams and events out.

@@ -56,6 +56,7 @@ fn a_cluster_of_format_1_comes_back_with_its_ids_seats_and_epochs() {
 #[test]
 fn the_hints_of_format_1_are_read_whole() {
     let config = NodeConfig {
+        has_handler: true,
         cluster_name: "ringway".parse().unwrap(),
         name: "n2".parse().unwrap(),
         address: address(2),

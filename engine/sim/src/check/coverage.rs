@@ -71,6 +71,8 @@ mod tests {
             me: members[host].peer,
             cluster: None,
             unready: None,
+            keyless: None,
+            sickness: None,
             intent: Some(members[host].range),
             served: vec![Served {
                 range: members[host].range,

@@ -37,6 +37,7 @@ impl World {
         }
         let host = Host {
             config: NodeConfig {
+                has_handler: true,
                 cluster_name: name("ringway"),
                 name: name(&format!("n{id}")),
                 address: self.new_address(id),

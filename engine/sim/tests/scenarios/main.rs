@@ -5,8 +5,10 @@ mod experiments;
 mod hardship;
 mod membership;
 mod ownership;
+mod routers;
 mod scaling_in;
 mod secrets_and_sizes;
+mod sickness;
 mod stale_tables;
 
 use std::time::Duration;
