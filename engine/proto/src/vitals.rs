@@ -10,7 +10,7 @@ pub enum Sickness {
     #[error("no other node can be reached through the data port")]
     DataPortCut,
     /// One call keeps a shard, or the attached application, from all others.
-    #[error("a handler call has not returned for 5 s, and holds up all others")]
+    #[error("a handler call does not return, and holds up all others")]
     HandlerStuck,
     /// The handler takes calls for many keys, and answers none.
     #[error("the handler has answered no call for 5 s")]

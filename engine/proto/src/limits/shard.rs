@@ -72,6 +72,12 @@ pub const SLOW_CALL: Duration = Duration::from_micros(5);
 /// Time spent in slow calls before the shard looks at its sockets and at other keys again.
 pub const HANDLER_SLICE: Duration = Duration::from_millis(1);
 
+/// After a call this long the turn makes no other, so that the shard shows life between any two.
+pub const BLOCKING_CALL: Duration = Duration::from_millis(100);
+
+/// A shard that has not turned for this long is stuck: no call may take as long.
+pub const STUCK_AFTER: Duration = Duration::from_secs(6);
+
 /// Messages that a shard's handler has taken and not yet answered; about 12 MiB when full.
 pub const UNANSWERED_MAX: usize = 1 << 16;
 
@@ -104,9 +110,11 @@ pub const REACH_INTERVAL: Duration = Duration::from_millis(900);
 /// Between two trials while they fail. Often enough to get through to a flooded neighbour.
 pub const REACH_RETRY: Duration = Duration::from_millis(100);
 
-/// The data port counts as cut after trials have failed for this long. A neighbour that is silent
-/// because its own shard is stuck has given its keys up by then.
-pub const REACH_SILENCE: Duration = Duration::from_millis(6500);
+/// The data port counts as cut after this many trials have failed. A neighbour that is silent
+/// because its own shard is stuck has said so by then.
+pub const REACH_TRIALS: u32 = 70;
+
+const _: () = assert!(REACH_RETRY.as_millis() * REACH_TRIALS as u128 > STUCK_AFTER.as_millis());
 
 /// How long a `--forward-to` server refuses datagrams before it counts as down: longer than a
 /// restart, and short enough for the lines that wait meanwhile to reach the heir.

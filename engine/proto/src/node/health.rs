@@ -41,6 +41,10 @@ impl Headcount {
         count
     }
 
+    pub fn has_ailing(&self) -> bool {
+        self.ailing > 0
+    }
+
     pub fn with_handlers(&self) -> usize {
         self.able + self.ailing + self.sick
     }

@@ -417,7 +417,7 @@ impl Node {
             held: self.ring.held(),
             routes: self.routes.get(&self.tables, &self.ring),
             relays: self.ring.relays(),
-            witnesses: self.ring.witnesses(),
+            witnesses: self.witnesses(),
             is_unattended: self.health.is_unattended(),
         }
     }

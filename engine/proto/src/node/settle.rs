@@ -9,7 +9,7 @@ use crate::{
         ring::{EVENTS_MAX, GUIDES_MAX},
     },
     member::{RingEvent, Standing},
-    route::{MemberEvent, Tables},
+    route::{Condition, MemberEvent, Tables},
 };
 
 impl Node {
@@ -154,6 +154,17 @@ impl Node {
         // One region says nothing of whether any node at all has a handler.
         let is_telling = self.tables.is_whole_ring() || headcount.with_handlers() > 0;
         is_telling.then_some(headcount)
+    }
+
+    /// The silence of a neighbour that is sick itself proves nothing against a healthy node.
+    pub(super) fn witnesses(&mut self) -> Vec<crate::Peer> {
+        let mut witnesses = self.ring.witnesses();
+        if self.health.sickness().is_none() && self.headcount().is_some_and(|n| n.has_ailing()) {
+            for (peer, _) in self.tables.conditions().filter(|&(_, is)| is == Condition::Ailing) {
+                witnesses.retain(|&witness| witness != peer);
+            }
+        }
+        witnesses
     }
 
     fn start_routing(&mut self, now: Time, via: Option<crate::Peer>) {

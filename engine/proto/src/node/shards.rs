@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     Epoch, Sickness, Time, Vitals,
-    limits::shard::{ANSWER_TIME_MAX, SNAPSHOT_INTERVAL_MAX, STALLED_KEYS_MIN},
+    limits::shard::{SNAPSHOT_INTERVAL_MAX, STALLED_KEYS_MIN, STUCK_AFTER},
 };
 
 pub struct Shards {
@@ -65,7 +65,7 @@ impl Shards {
     /// Why the shards cannot do their keys' work, if they cannot.
     pub fn symptom(&self) -> Option<Sickness> {
         let stalled_keys: usize = self.vitals.iter().map(|shard| shard.stalled_keys).sum();
-        if self.lags.iter().flatten().any(|&lag| lag >= ANSWER_TIME_MAX) {
+        if self.lags.iter().flatten().any(|&lag| lag >= STUCK_AFTER) {
             Some(Sickness::HandlerStuck)
         } else {
             let hang = (stalled_keys >= STALLED_KEYS_MIN).then_some(Sickness::CallsHang);

@@ -212,7 +212,7 @@ impl Shard {
             self.wait(host, message, Wait::Returned);
         } else {
             // In its own round it can only have waited too long.
-            self.stalls.note_unanswered(call.key);
+            self.stalls.note_unanswered(self.now, call.key);
             self.refuse(host, message, DropReason::Overloaded);
         }
         self.reply = frame;

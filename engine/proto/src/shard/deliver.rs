@@ -13,7 +13,7 @@ use super::{
 use crate::{
     DropReason, Time,
     lease::weaken::weakened,
-    limits::shard::{HANDLER_SLICE, HOPS_MAX, SLOW_CALL},
+    limits::shard::{BLOCKING_CALL, HANDLER_SLICE, HOPS_MAX, SLOW_CALL},
     wire::client::Failure,
 };
 
@@ -64,6 +64,7 @@ impl Shard {
     fn must_queue(&self, message: Message<'_>) -> bool {
         self.waiting[Wait::Handler].has(message.id)
             || (self.slow_time >= HANDLER_SLICE && self.waiting.slow_lanes.has(message.id))
+            || self.was_blocked
             || !self.open_lanes().has(message.id)
     }
 
@@ -96,6 +97,7 @@ impl Shard {
     #[inline]
     fn note_call_time(&mut self, message: Message<'_>, time: Duration) {
         let is_slow = time >= SLOW_CALL;
+        self.was_blocked |= time >= BLOCKING_CALL;
         if is_slow && self.waiting.slow_lanes.has(message.id) {
             self.slow_time += time;
         }
@@ -168,7 +170,7 @@ impl Shard {
             if ended.lost_its_lease {
                 self.fail(host, call.request, DropReason::LeaseEnded, Failure::LeaseEnded);
             } else {
-                self.stalls.note_unanswered(call.key);
+                self.stalls.note_unanswered(self.now, call.key);
                 self.fail(host, call.request, DropReason::Unanswered, Failure::Unanswered);
             }
             self.release_key(&ended);

@@ -102,6 +102,8 @@ pub struct Shard {
 
     /// Time spent in slow handler calls since the shard was last level with its input.
     slow_time: Duration,
+    /// A call has blocked this turn for long.
+    was_blocked: bool,
     is_behind: bool,
     is_closed: bool,
     /// The batch for the StatsD server, once looked up in this turn.
@@ -155,6 +157,7 @@ impl Shard {
             receipts: Receipts::new(),
             tallies: Tallies::new(),
             slow_time: Duration::ZERO,
+            was_blocked: false,
             is_behind: false,
             is_closed: false,
             lines_slot: None,
@@ -328,6 +331,7 @@ impl Shard {
             self.next_lines = self.now + self.config.linger;
         }
         (self.run.reply_slot, self.lines_slot) = (None, None);
+        self.was_blocked = false;
         if !std::mem::take(&mut self.is_behind) {
             self.slow_time = Duration::ZERO;
         }
@@ -393,7 +397,7 @@ impl Shard {
         let sickness = if self.application.is_stuck() {
             Some(Sickness::HandlerStuck)
         } else {
-            self.reach.is_cut(self.now).then_some(Sickness::DataPortCut)
+            self.reach.is_cut().then_some(Sickness::DataPortCut)
         };
         let (told, finishing) = (&self.vitals, self.unanswered.unserved_keys());
         let (serial, spent_epoch) = (self.snapshot.serial, self.application.spent_epoch());

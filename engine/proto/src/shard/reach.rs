@@ -2,58 +2,60 @@
 
 use crate::{
     Peer, Time,
-    limits::shard::{REACH_INTERVAL, REACH_RETRY, REACH_SILENCE},
+    limits::shard::{REACH_INTERVAL, REACH_RETRY, REACH_TRIALS},
 };
 
-/// Whom to ask, and whether to say that nothing at all has come in since the last answer was due.
+/// Whom to ask, and whether to tell them that not even their questions come in.
 pub(super) struct Questions<'a> {
     pub to: &'a [Peer],
     pub is_deaf: bool,
 }
 
+/// It counts trials, not time, so a shard that was held up blames nobody.
 #[derive(Default)]
 pub(super) struct Reach {
-    /// The first question that no answer has followed.
-    asked_since: Option<Time>,
-    /// When a neighbour's question last came in.
-    questioned: Time,
-    next_question: Time,
+    /// Trials since the last answer.
+    unanswered: u32,
+    /// Those of them that came after the last question from a neighbour.
+    unquestioned: u32,
+    next_trial: Time,
 }
 
 impl Reach {
     /// The questions that are due. One witness is enough for as long as it answers.
     pub fn poll<'a>(&mut self, now: Time, witnesses: &'a [Peer]) -> Option<Questions<'a>> {
         if witnesses.is_empty() {
-            self.asked_since = None;
+            *self = Reach::default();
         }
-        if witnesses.is_empty() || now < self.next_question {
+        if witnesses.is_empty() || now < self.next_trial {
             return None;
         }
-        self.next_question = now + REACH_RETRY;
-        let since = *self.asked_since.get_or_insert(now);
-        let to = if since == now { &witnesses[..1] } else { witnesses };
-        Some(Questions { to, is_deaf: now - since.max(self.questioned) >= REACH_SILENCE / 2 })
+        let to = if self.unanswered == 0 { &witnesses[..1] } else { witnesses };
+        self.next_trial = now + REACH_RETRY;
+        self.unanswered = self.unanswered.saturating_add(1);
+        self.unquestioned = self.unquestioned.saturating_add(1);
+        Some(Questions { to, is_deaf: self.unquestioned > REACH_TRIALS / 2 })
     }
 
     /// Datagrams pass both ways, or their loss says nothing about this node: its socket is flooded.
     pub fn settle(&mut self, now: Time) {
-        (self.asked_since, self.next_question) = (None, now + REACH_INTERVAL);
+        *self = Reach { next_trial: now + REACH_INTERVAL, ..Reach::default() };
     }
 
     /// A witness that hears nobody cannot answer, through no fault of this node's.
     pub fn note_question(&mut self, now: Time, is_deaf: bool) {
-        self.questioned = now;
+        self.unquestioned = 0;
         if is_deaf {
             self.settle(now);
         }
     }
 
-    pub fn is_cut(&self, now: Time) -> bool {
-        self.asked_since.is_some_and(|since| now - since >= REACH_SILENCE)
+    pub fn is_cut(&self) -> bool {
+        self.unanswered > REACH_TRIALS
     }
 
-    /// A first question waits for a snapshot, so that a healthy shard needs no timer.
+    /// A first trial waits for a snapshot, so that a healthy shard needs no timer.
     pub fn due(&self) -> Time {
-        if self.asked_since.is_some() { self.next_question } else { Time::NEVER }
+        if self.unanswered > 0 { self.next_trial } else { Time::NEVER }
     }
 }

@@ -10,6 +10,8 @@ use crate::{
 pub(super) struct Stalls {
     /// The first delivery after that answer.
     since: Option<Time>,
+    /// When the last of those calls ended.
+    latest: Time,
     keys: [Option<Id>; STALLED_KEYS_MIN],
 }
 
@@ -19,7 +21,11 @@ impl Stalls {
         self.since.get_or_insert(now);
     }
 
-    pub fn note_unanswered(&mut self, key: Id) {
+    pub fn note_unanswered(&mut self, now: Time, key: Id) {
+        if self.is_stale(now) {
+            self.keys = Default::default();
+        }
+        self.latest = now;
         let place = self.keys.iter_mut().find(|known| known.is_none_or(|known| known == key));
         if let Some(place) = place.filter(|_| self.since.is_some()) {
             *place = Some(key);
@@ -37,6 +43,11 @@ impl Stalls {
     /// How many keys have stalled, once no answer has come for as long as one may take.
     pub fn keys(&self, now: Time) -> usize {
         let is_overdue = self.since.is_some_and(|since| now - since >= ANSWER_TIME_MAX);
-        if is_overdue { self.keys.iter().flatten().count() } else { 0 }
+        if is_overdue && !self.is_stale(now) { self.keys.iter().flatten().count() } else { 0 }
+    }
+
+    /// A node that is not ready may get no calls, and so could never show that it has healed.
+    fn is_stale(&self, now: Time) -> bool {
+        now - self.latest >= 2 * ANSWER_TIME_MAX
     }
 }

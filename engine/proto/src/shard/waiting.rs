@@ -188,7 +188,7 @@ impl Shard {
         }
         while self.is_backlog_due() && self.take_one(host, Wait::Server, Queue::pop) {}
         let slice_end = self.now + HANDLER_SLICE;
-        while self.now < slice_end && !self.outbox.wants_flush() {
+        while self.now < slice_end && !self.was_blocked && !self.outbox.wants_flush() {
             let open = self.open_lanes();
             if !self.take_one(host, Wait::Handler, |queue, record| queue.pop_among(open, record)) {
                 break;

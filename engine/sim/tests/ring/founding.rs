@@ -314,12 +314,14 @@ fn after_every_node_is_killed_exactly_one_starts_the_ring() -> Outcome {
 }
 
 #[test]
-fn a_node_whose_application_is_down_stays_out_until_it_is_back() -> Outcome {
+fn a_node_whose_application_is_down_serves_nothing_until_it_is_back() -> Outcome {
     for nodes in [1, 3] {
         let mut world = cluster(5, nodes, Settings::default())?;
         world.call(0, |node, now| node.set_application_up(now, false));
         world.run_for(ms(10_000))?;
-        assert_eq!(world.status(0).intent, None);
+        // The last node keeps the ring, so that others can join it.
+        let status = world.status(0);
+        assert_eq!((status.intent.is_some(), status.served), (nodes == 1, vec![]));
         world.call(0, |node, now| node.set_application_up(now, true));
         world.settle(ms(3000))?;
     }

@@ -5,6 +5,8 @@ use ringway_proto::{
     wire::client::Failure,
 };
 
+use ringway_sim::check::Breach;
+
 use crate::*;
 
 const KINDS: [Consistency; 2] = [Consistency::Exclusive, Consistency::Available];
@@ -25,11 +27,15 @@ fn set_application(world: &mut World, host: HostId, up: bool) {
 
 /// Waits until `owners` serve every key, and all running nodes list one another.
 fn owned_by(world: &mut World, owners: &[HostId]) -> Outcome<Duration> {
-    world.run_until(seconds(20), "the owners serve all keys", |world| {
+    world.run_until_ok(seconds(20), |world| {
         let running = world.running();
-        (served_share(world, owners) - 1.0).abs() < 1e-9
+        let view = |&host: &HostId| (world.status(host).keyless, world.node(host).members().len());
+        let views: Vec<_> = running.iter().map(view).collect();
+        let is_right = (served_share(world, owners) - 1.0).abs() < 1e-9
             && owners.iter().all(|&owner| world.status(owner).keyless.is_none())
-            && running.iter().all(|&host| world.node(host).members().len() == running.len())
+            && views.iter().all(|&(_, members)| members == running.len());
+        let detail = format!("{owners:?} should serve all keys, and all see all: {views:?}");
+        is_right.then_some(()).ok_or(Breach { invariant: "coverage", detail })
     })
 }
 
@@ -70,6 +76,7 @@ fn a_large_front_end_tier_joins_through_itself_and_follows_its_owners() -> Outco
         last = add_router(&mut world, Some(last))?;
     }
     start_load(&mut world);
+    world.run_for(seconds(2))?;
     let newcomer = world.add_host();
     world.set_seeds(newcomer, &[last]);
     world.start(newcomer);
@@ -98,6 +105,7 @@ fn with_no_handler_anywhere_requests_fail_by_that_name_until_one_comes() -> Outc
             }
             assert_eq!(served_share(&world, &[0, 1, 2]), 0.0);
             set_application(&mut world, 2, true);
+            world.run_for(millis(100))?;
             assert_eq!(ask(&mut world, 1)?, Ok(()));
             owned_by(&mut world, &[2])?;
             [0, 1].into_iter().for_each(|host| set_application(&mut world, host, true));

@@ -30,7 +30,7 @@ fn a_sick_node_gives_its_keys_up_says_why_keeps_its_seat_and_returns() -> Outcom
         (2, Sickness::DataPortCut, |world| cut_data_port(world, &[1], true)),
         (3, Sickness::DataPortCut, |world| cut_data_port(world, &[1], true)),
         (3, Sickness::DataPortCut, |world| cut_data_port(world, &[1], false)),
-        (3, Sickness::HandlerStuck, |world| world.stall_shard(1, seconds(13))),
+        (3, Sickness::HandlerStuck, |world| world.stall_shard(1, seconds(12))),
         (3, Sickness::CallsHang, |world| world[1].handler = HANGING),
     ];
     for (seed, (nodes, why, fault)) in (1..).zip(faults) {
@@ -121,7 +121,7 @@ fn calls_of_four_seconds_outlast_a_leave_and_hold_up_no_other_key() -> Outcome {
         };
         assert!(slow.iter().any(|&number| took(number) > seconds(3)));
         assert!((slow.len()..world.messages().len()).all(|number| took(number) < millis(500)));
-        assert!(server_of(&world, &key).is_some());
+        world.run_until(millis(100), "the key moves", |world| server_of(world, &key).is_some())?;
         nothing_was_lost(&mut world)?;
     }
     Ok(())
