@@ -3,8 +3,8 @@
 use std::{net::SocketAddr, time::Duration};
 
 use super::{
-    Body, Locate, Message, Phase, Refusal, Ring, RingEvent, Side, Transfer, boundary::Edge,
-    leaves::Leaf, send::Topic,
+    Body, Charter, Locate, Message, Phase, Refusal, Ring, RingEvent, Side, Transfer,
+    boundary::Edge, leaves::Leaf, send::Topic,
 };
 use crate::{
     Id, Peer, Range, Time,
@@ -130,6 +130,10 @@ impl Ring {
         }
     }
 
+    fn is_routing(&self) -> bool {
+        self.inability.is_some() && !self.guides.is_empty()
+    }
+
     /// The same, as last told.
     pub fn guides(&self) -> &[Peer] {
         &self.guides
@@ -137,7 +141,9 @@ impl Ring {
 
     /// Starts the next round if it is due, and returns when the one after is.
     pub(super) fn continue_joining(&mut self, now: Time) -> Time {
-        let is_routing = self.inability.is_some() && !self.guides.is_empty();
+        // A router without arbiters goes on probing, since members answer with their roster.
+        let is_leased = self.charter.as_ref().is_some_and(Charter::is_leased);
+        let is_settled = self.is_routing() && (self.standing.has_quorum || !is_leased);
         let quitting = self.quitting;
         let has_no_cluster = self.charter.is_none();
         let Some(join) = self.join() else { return Time::NEVER };
@@ -150,7 +156,7 @@ impl Ring {
             self.phase = Phase::Leaving(super::Leaving::Done);
             return Time::NEVER;
         }
-        if is_routing {
+        if is_settled {
             join.quiet_since = now;
             return Time::NEVER;
         }
@@ -215,12 +221,13 @@ impl Ring {
             (self.me, self.has_id, self.standing.is_deaf, message.from);
         let is_ours = self.charter.is_some() && message.cluster.is_some();
         let (may_join, is_able) = (!self.quitting, self.inability.is_none());
+        let is_routing = self.is_routing();
         let Phase::Joining(join) = &mut self.phase else { return };
         match &message.body {
             Body::ProbeAck if may_join => {
                 join.quiet_since = now;
                 join.cluster_exists = true;
-                if join.entry.is_none() {
+                if join.entry.is_none() && !is_routing {
                     join.entry = Some(from);
                     self.locate_own_place(now, from);
                 }
@@ -237,6 +244,7 @@ impl Ring {
                     (join.round_due, join.unanswered_locates) = (now + ROUTER_PATIENCE, 0);
                     self.charter.get_or_insert_with(|| charter.clone());
                     self.add_contact(from.address);
+                    self.send(now, from, Body::Probe);
                     return self.events.push_back(RingEvent::Routing { via: from });
                 }
                 // R9: it would only take keys that it cannot lease.
@@ -295,7 +303,7 @@ impl Ring {
             Body::Probe if message.range.is_none() => {
                 let Peer { address: lowest, session, .. } = join.lower(now).unwrap_or(me);
                 let reason = match (&self.charter, self.init) {
-                    (Some(_), _) if !is_able && !self.guides.is_empty() => Refusal::NotMember,
+                    (Some(_), _) if is_routing => Refusal::NotMember,
                     (Some(_), _) if (has_id || !is_able) && may_join => Refusal::Waiting { lowest },
                     (None, Some(_)) if !join.cluster_exists => Refusal::Founding { lowest },
                     _ => Refusal::NotMember,

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::{Body, Directory, Locate, Message, Ring, RingEvent, send::Topic};
+use super::{Body, Charter, Directory, Locate, Message, Ring, RingEvent, send::Topic};
 use crate::{
     Id, Member, Time,
     limits::ring::{
@@ -90,10 +90,7 @@ impl Ring {
     /// Sends the probes that are due, and returns when the next one is.
     pub(super) fn probe_leads(&mut self, now: Time) -> Time {
         if self.lost.iter().chain(&self.seeds).any(|lead| lead.due <= now) {
-            let is_leased = self
-                .charter
-                .as_ref()
-                .is_some_and(|charter| charter.consistency == Consistency::Exclusive);
+            let is_leased = self.charter.as_ref().is_some_and(Charter::is_leased);
             let ttl = if is_leased { LOST_TTL_LEASED } else { LOST_TTL };
             self.lost.retain(|lost| now - lost.since < ttl);
             let spread = self.jitter(MERGE_PROBE_MIN);

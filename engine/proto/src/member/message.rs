@@ -19,6 +19,13 @@ pub struct Charter {
     pub founder_address: SocketAddr,
 }
 
+impl Charter {
+    /// Whether the cluster has arbiters.
+    pub fn is_leased(&self) -> bool {
+        self.consistency == Consistency::Exclusive
+    }
+}
+
 /// One message, with the sender's state at the time of sending.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message {

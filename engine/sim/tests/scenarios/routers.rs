@@ -125,6 +125,7 @@ fn routers_outlive_the_last_owner_and_admit_the_next() -> Outcome {
             add_router(&mut world, Some(0))?;
         }
         world.run_for(seconds(10))?;
+        assert!(world.hosts().all(|host| world.is_ready(host)));
         if seed <= 2 {
             world.leave(0);
         } else {

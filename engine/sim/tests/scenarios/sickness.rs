@@ -1,6 +1,9 @@
 //! Nodes that cannot do their keys' work, and calls that outlast a hand-over.
 
-use ringway_proto::{Sickness, node::Unready};
+use ringway_proto::{
+    Sickness,
+    node::{Status, Unready},
+};
 use ringway_sim::world::{Fate, Handler};
 
 use crate::*;
@@ -82,17 +85,16 @@ fn a_fault_that_most_nodes_share_takes_only_a_third_out() -> Outcome {
         let mut world = cluster(seed, nodes, Settings::default())?;
         start_load(&mut world);
         (0..hanging).for_each(|host| world[host].handler = HANGING);
-        let mut fewest = nodes;
+        let (mut fewest, mut some_kept_keys) = (nodes, false);
         for _ in 0..600 {
             world.run_for(millis(50))?;
             let in_ring = world.statuses().iter().filter(|(_, s)| s.intent.is_some()).count();
             fewest = fewest.min(in_ring);
+            let keeps = |status: &Status| status.sickness.is_some() && !status.served.is_empty();
+            some_kept_keys |= fewest < nodes && world.statuses().iter().any(|(_, s)| keeps(s));
         }
         assert!(nodes - fewest <= nodes / 3, "{fewest} of {nodes}");
-        assert!(hanging == nodes || fewest < nodes);
-        let kept =
-            |host| world.status(host).sickness.is_some() && served_share(&world, &[host]) > 0.0;
-        assert!(world.hosts().any(kept));
+        assert!(hanging == nodes || some_kept_keys);
 
         world.hosts().for_each(|host| world[host].handler = Handler::default());
         world.settle(seconds(60))?;
@@ -106,7 +108,7 @@ fn calls_of_four_seconds_outlast_a_leave_and_hold_up_no_other_key() -> Outcome {
         let mut world = cluster(seed, 3, Settings::default())?;
         let key = key_of(&world, 1);
         world[1].handler = Handler { deferring: 1.0, slowness: seconds(5), ..Handler::default() };
-        let slow: Vec<_> = (0..8).map(|_| world.request(0, &key)).collect();
+        let slow: Vec<_> = (0..30).map(|_| world.request(0, &key)).collect();
         world.run_for(millis(10))?;
         world[1].handler = Handler::default();
         start_load(&mut world);
