@@ -352,7 +352,7 @@ pub struct Load {
 
 impl Load {
     pub fn start(entry: &Node, rate: u64) -> Load {
-        let before = entry.metric("ringway_delivered_total");
+        let before = entry.metric("ringway_entered_total");
         let plan = Plan {
             rate: Rate::PerSecond(rate),
             duration: Duration::from_secs(3600),
@@ -364,7 +364,7 @@ impl Load {
             ringway_loadgen::run(&plan, Hooks { stop: Some(&stopped), ..Hooks::default() }).unwrap()
         };
         let load = Load { stop, thread: Some(thread::spawn(run)) };
-        wait_until("the load to flow", || entry.metric("ringway_delivered_total") > before);
+        wait_until("the load to flow", || entry.metric("ringway_entered_total") > before);
         load
     }
 

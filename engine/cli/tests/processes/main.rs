@@ -15,6 +15,7 @@ mod growth;
 mod keys;
 mod program;
 mod restarts;
+mod routers;
 mod routing;
 mod scaling_in;
 mod settings;

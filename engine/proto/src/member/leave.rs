@@ -1,7 +1,10 @@
 //! R3 and R9: this node's own way out of the ring.
 
 use super::{
-    Body, Heirs, Phase, Ring, RingEvent, Side, depart::cut_between, leaves::{Leaf, within}, send::Topic,
+    Body, Heirs, Phase, Ring, RingEvent, Side,
+    depart::cut_between,
+    leaves::{Leaf, within},
+    send::Topic,
 };
 use crate::{
     Member, Range, Time,

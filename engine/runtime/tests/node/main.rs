@@ -10,6 +10,7 @@ mod names;
 #[path = "../../examples/rate_limiter.rs"]
 mod rate_limiter;
 mod settings;
+mod sickness;
 mod stress;
 mod support;
 mod wakeup;
