@@ -53,7 +53,7 @@ use self::{
 use crate::{
     DropReason, Epoch, Id, Range, Route, Sickness, Snapshot, Time, Vitals,
     gateway::{pace::Pace, receipts::Receipts, server::Server, sessions::Sessions, tally::Tallies},
-    limits::shard::TRIM_INTERVAL,
+    limits::shard::{REFUSAL_TIME_MAX, TRIM_INTERVAL},
     node::Occupancy,
     wire::{
         ClientPort, Endpoint, Sealer,
@@ -396,6 +396,11 @@ impl Shard {
     pub fn poll_vitals(&mut self) -> Option<Vitals> {
         let sickness = if self.application.is_stuck() {
             Some(Sickness::HandlerStuck)
+        } else if self
+            .server_refusing_since()
+            .is_some_and(|since| self.now - since >= REFUSAL_TIME_MAX)
+        {
+            Some(Sickness::ServerRefuses)
         } else {
             self.reach.is_cut().then_some(Sickness::DataPortCut)
         };
