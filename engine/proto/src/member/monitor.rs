@@ -119,7 +119,8 @@ impl Ring {
 
     /// Whether no member has answered lately, so that the node's verdicts are worth little.
     pub fn is_isolated(&self, now: Time) -> bool {
-        now - self.last_granted >= RELAY_AFTER
+        // Outside the ring there are no heartbeats to miss.
+        self.intent.is_some() && now - self.last_granted >= RELAY_AFTER
     }
 
     pub(super) fn restart_attempts(&mut self) {
