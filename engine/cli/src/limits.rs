@@ -30,6 +30,9 @@ pub const LOG_FLUSH_TIME_MAX: Duration = Duration::from_secs(1);
 /// A settings file. The bound turns a wrong path into an error instead of a long read.
 pub const CONFIG_BYTES_MAX: u64 = 1 << 20;
 
+/// The answer to a question on the terminal: far more than any word that confirms.
+pub const CONFIRMATION_BYTES_MAX: u64 = 256;
+
 /// Requests of `send` in flight at once: enough to fill datagrams, too few to overflow a socket.
 pub const SEND_WINDOW: usize = 32;
 /// How far `send` looks for the end of a line that is too long. Past it, the input is not lines.

@@ -1,11 +1,18 @@
 //! Standard output, for people and for programs.
 
-use std::{borrow::Cow, fmt, fmt::Write as _, io, io::Write as _, time::Duration};
+use std::{
+    borrow::Cow,
+    fmt::{self, Write as _},
+    io::{self, BufRead, Read, Write as _},
+    time::Duration,
+};
 
 use anyhow::Result;
 use console::style;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+
+use crate::limits::CONFIRMATION_BYTES_MAX;
 
 /// Whoever read standard output has gone, which ends a command quietly.
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +41,11 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 /// Writes one line to standard error, if anyone is there.
 pub fn note(line: impl fmt::Display) {
     let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Reads the answer to a question, unless standard input has ended.
+pub fn answer() -> Option<io::Result<String>> {
+    io::stdin().lock().take(CONFIRMATION_BYTES_MAX).lines().next()
 }
 
 /// Writes labelled values, one under the other.

@@ -1,7 +1,7 @@
 //! `ringway init`.
 
 use std::{
-    io::{self, ErrorKind},
+    io::ErrorKind,
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
@@ -86,7 +86,7 @@ fn confirm(peers: &str) -> Result<()> {
          Found a cluster all the same? [y/N]",
         output::printable(peers)
     ));
-    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    let answer = output::answer().transpose()?.unwrap_or_default();
     ensure!(
         ["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes)),
         "no cluster was founded: start the silent peers, or pass --yes if they have no cluster"

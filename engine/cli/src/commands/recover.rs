@@ -1,7 +1,7 @@
 //! `ringway recover`.
 
 use std::{
-    io::{self, BufRead, IsTerminal, Read},
+    io::{self, IsTerminal},
     path::PathBuf,
 };
 
@@ -49,15 +49,12 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     output::line("Recovered. This node is the only arbiter; the others take seats by themselves.")
 }
 
-/// Far more than the word that confirms.
-const ANSWER_BYTES_MAX: u64 = 256;
-
 fn confirm() -> Result<()> {
     output::note(PROMISE);
     if io::stdin().is_terminal() {
         output::note("Type \"recover\" to go on:");
     }
-    let Some(answer) = io::stdin().lock().take(ANSWER_BYTES_MAX).lines().next() else {
+    let Some(answer) = output::answer() else {
         bail!(BadSetting("nothing was changed: type \"recover\" or pass --yes to confirm".into()));
     };
     ensure!(

@@ -9,7 +9,7 @@ use std::{
 };
 
 use crate::{
-    cluster::{Cluster, Node, random},
+    cluster::{Cluster, Node, free_ports, random},
     program::{Finish, PROGRAM, Running, clean, wait_for},
 };
 
@@ -125,15 +125,21 @@ fn as_root_a_member_waits_for_its_address_rather_than_advertise_loopback() {
 
 #[test]
 fn input_without_end_is_refused() {
-    let cluster = Cluster::of(1);
+    let mut cluster = Cluster::of(1);
+    let silent_peer = format!("--join={}", free_ports(cluster.host));
+    let waiting = cluster.add(&[]);
+    waiting.flags = vec![silent_peer];
+    waiting.start();
+    waiting.status();
     let node = &cluster[0];
-    let data_dir = node.data_dir.to_str().unwrap();
+    let [member, waiting] = [0, 1].map(|node| cluster[node].data_dir.to_str().unwrap());
     for (args, words) in [
         (&["send", "k"][..], "line 1 of standard input: too_large"),
         (&["send"], "line 1 of standard input: too_large"),
         (&["send", "k", "v", "--key-file=/dev/zero"], "/dev/zero"),
         (&["run", "--config=/dev/zero"], "/dev/zero"),
-        (&["recover", "--data-dir", data_dir], "nothing was changed"),
+        (&["recover", "--data-dir", member], "nothing was changed"),
+        (&["init", "--data-dir", waiting], "no cluster was founded"),
     ] {
         // Should the bound be missing, this ends the command before it harms the host.
         let mut command = launched("ulimit -d 500000; exec \"$0\"", &node.cli(args));
