@@ -93,3 +93,36 @@ tests:
         eval_time: 2m
         exp_samples:
           - { labels: '{alertname="RingwayRivalCluster", job="a", instance="1"}', value: 1 }
+
+  - name: one node stays sick, one keeps falling sick, and one was sick for a moment
+    interval: 30s
+    input_series:
+      - { series: 'ringway_info{job="a", instance="1"}', values: 1x12 }
+      - { series: 'ringway_sick{job="a", instance="1"}', values: 1x12 }
+      - { series: 'ringway_sick{job="a", instance="2"}', values: 1 0 0 1 0 0 1 0 0 1 0 0 1 }
+      - { series: 'ringway_sick{job="a", instance="3"}', values: 0 0 0 0 1 0x8 }
+    promql_expr_test:
+      - expr: group by (instance) (last_over_time(ALERTS{alertname="RingwayNodeSick", alertstate="firing"}[6m]))
+        eval_time: 6m
+        exp_samples:
+          - { labels: '{instance="1"}', value: 1 }
+          - { labels: '{instance="2"}', value: 1 }
+
+  - name: an owner, a node whose application left, one whose never came, and a router
+    interval: 1m
+    input_series:
+      - { series: 'ringway_info{job="a", instance="1"}', values: 1x10 }
+      - { series: 'ringway_expects_keys{job="a", instance="1"}', values: 0 0 1x8 }
+      - { series: 'ringway_served_share{job="a", instance="1"}', values: 0 0 1x8 }
+      - { series: 'ringway_expects_keys{job="a", instance="2"}', values: 1x10 }
+      - { series: 'ringway_served_share{job="a", instance="2"}', values: 1 1 0x8 }
+      - { series: 'ringway_expects_keys{job="a", instance="3"}', values: 0x10 }
+      - { series: 'ringway_served_share{job="a", instance="3"}', values: 0x10 }
+      - { series: 'ringway_expects_keys{job="a", instance="4", role="router"}', values: 0x10 }
+      - { series: 'ringway_served_share{job="a", instance="4", role="router"}', values: 0x10 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - { labels: '{alertname="RingwayNodeOwnsNothing", job="a", instance="2"}', value: 1 }
+          - { labels: '{alertname="RingwayNoApplication", job="a", instance="3"}', value: 1 }

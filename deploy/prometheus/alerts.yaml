@@ -48,3 +48,20 @@ groups:
         expr: max_over_time(ringway_rival_clusters[1m]) > 0
         annotations:
           summary: Another cluster has this one's name and key, so a key may have two owners.
+      - alert: RingwayNodeSick
+        # A node that keeps returning and falling sick again counts too.
+        expr: max_over_time(ringway_sick[2m]) == 1
+        for: 3m
+        annotations:
+          summary: The node cannot do its keys' work. `ringway doctor` says why.
+      - alert: RingwayNodeOwnsNothing
+        expr: ringway_expects_keys == 1 and ringway_served_share == 0
+        for: 2m
+        annotations:
+          summary: The node should own keys and owns none. `ringway status` says why.
+      - alert: RingwayNoApplication
+        # A node cannot know whether an application is meant to come, so its target must say so.
+        expr: ringway_expects_keys{role!="router"} == 0
+        for: 5m
+        annotations:
+          summary: No application has attached. If none should, label the target role="router".

@@ -82,6 +82,18 @@ fn nodes_with_the_same_settings_wait_until_init_founds_one_cluster() {
 }
 
 #[test]
+fn a_rollout_stops_at_a_node_whose_application_does_not_attach() {
+    let cluster = waiting_for_init(&[&["--echo"], &[]]);
+    wait_until("init to succeed", || init(&cluster[0]));
+    let (good, broken) = (&cluster[0], &cluster[1]);
+    broken.cli(&["status", "--wait=90s"]).text();
+    broken.cli(&["status", "--wait=300ms", "--handler"]).fails(1, &["not ready"]);
+    assert_eq!(broken.get(&probe("readinessProbe")).unwrap().0, 503);
+    good.cli(&["status", "--wait=90s", "--handler"]).text();
+    wait_until("the probe to pass", || good.get(&probe("readinessProbe")).unwrap().0 == 200);
+}
+
+#[test]
 #[ignore = "needs promtool"]
 fn promtool_sees_each_alert_fire_when_it_should() {
     let [alerts, tests] =
