@@ -144,6 +144,9 @@ impl Shard {
                     let more = self.run.reply_slot.map_or(0, |slot| {
                         self.outbox.push_fitting(slot, &self.run, Leg::Back, &mut frames, is_reply)
                     });
+                    if frame.kind == kind::RETURNED {
+                        self.tallies.arriving += 1 + more as u64;
+                    }
                     if writer != Writer::Shard {
                         self.expected = self.expected.saturating_sub(1 + more);
                     }

@@ -50,7 +50,7 @@ pub struct Transmit {
     pub segment_bytes: usize,
     /// How many messages, replies and lines are lost if the send fails.
     pub messages: usize,
-    /// How many of them are gateway traffic on its way to its owner.
+    /// How many of them are gateway traffic between nodes, either way.
     pub from_gateways: usize,
     /// For the server: how often these have left a ring before. The driver sends them with the
     /// [`hop_limit`](crate::gateway::passes::hop_limit) for that.

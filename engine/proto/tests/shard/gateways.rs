@@ -219,6 +219,20 @@ fn replies_reach_the_right_sender_through_the_gateway_that_it_used() {
 }
 
 #[test]
+fn replies_that_are_lost_between_nodes_are_counted() {
+    let mut net = Net::with(2, 1, configure);
+    let socket = pass(&mut net, caller()).unwrap();
+    for (count, are_lost) in [(3, false), (5, true), (7, false)] {
+        (0..count).for_each(|_| net.inject(1, socket, server(), b"reply"));
+        net.turn();
+        net.in_flight.retain(|_| !are_lost);
+        net.advance(SECOND);
+    }
+    assert_eq!(net.sent_to(caller()).len(), 10);
+    assert_eq!(net.drops(), [(DropReason::LostInTransit, 5)]);
+}
+
+#[test]
 fn sessions_are_bounded_and_expire_sooner_when_crowded() {
     let mut net = Net::with(2, 1, configure);
     let first = pass(&mut net, address(1)).unwrap();

@@ -8,7 +8,7 @@ use crate::{
         message::{Leg, Run},
         reassembly::FRAGMENT_HEAD_BYTES,
     },
-    wire::frame::{self, Frame, Frames, Pieces, kind},
+    wire::frame::{self, Caller, Frame, Frames, Pieces, kind},
 };
 
 /// Less room than this is padded rather than given to a fragment.
@@ -16,7 +16,7 @@ const FRAGMENT_BYTES_MIN: usize = 64;
 
 #[inline(always)]
 fn is_from_gateway(frame: Pieces<'_>) -> bool {
-    matches!(frame.kind, kind::LINE | kind::DATAGRAM)
+    matches!(frame.kind, kind::LINE | kind::DATAGRAM | kind::RETURNED)
 }
 
 impl Outbox {
@@ -93,6 +93,8 @@ impl Outbox {
         frames.0 = rest;
         batch.bytes.extend_from_slice(moved);
         batch.messages += count;
+        batch.from_gateways +=
+            if matches!(run.context.caller, Caller::Gateway(..)) { count } else { 0 };
         batch.urgent |= count > 0;
         count
     }
