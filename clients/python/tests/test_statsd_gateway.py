@@ -4,6 +4,7 @@ import collections
 import itertools
 import json
 import re
+import signal
 import socket
 import time
 
@@ -13,7 +14,6 @@ from datadog.dogstatsd import DogStatsd
 from harness import HOST, eventually, free_port, from_environment, udp
 
 NAMES = 30
-QUEUED_BYTES = 'ringway_queue_length.*"queued_bytes"'
 
 
 class StatsdServer:
@@ -126,31 +126,25 @@ def test_totals_are_exact_while_a_node_leaves(deployment):
     assert deployment.received()[0] == left_behind
 
 
-def metric(node, pattern):
-    """The sum of the series that start with `pattern`."""
-    lines = node.get("/metrics").splitlines()
-    return sum(int(line.split()[-1]) for line in lines if re.match(pattern, line))
-
-
 def test_a_server_takes_every_line_that_a_failover_held(deployment):
-    crashing, *staying = deployment.nodes
+    crashing, holder, arbiter = deployment.nodes
     names = (f"app.a.metric.with.a.name.of.usual.length.{number}" for number in range(1000))
-    moving = (n for n in names if crashing.json(f"/v1/owner?key={n}")["name"] == crashing.name)
-    datagram = "\n".join(f"{name}:1|c" for name in itertools.islice(moving, 25)).encode()
+    held = (name for name in names if holder.json(f"/v1/owner?key={name}")["name"] == holder.name)
+    held = list(itertools.islice(held, 25))
 
-    def delivered():
-        return sum(metric(node, "ringway_delivered_total") for node in staying)
+    def queued():
+        counts = re.findall(r"^ringway_queued_total\S* (\d+)", holder.get("/metrics"), re.M)
+        return sum(map(int, counts))
 
+    # With a second arbiter paused, the failover lasts until the lines are in, on any machine.
     crashing.kill()
+    arbiter.process.send_signal(signal.SIGSTOP)
+    eventually(lambda: not holder.json("/v1/status")["ranges"], "the lease to end")
     with udp(f"{HOST}:{deployment.gateways[1]}") as sender:
-        deadline = time.monotonic() + 60
-        while not delivered():
-            assert time.monotonic() < deadline
-            for _ in range(50):
-                sender.send(datagram)
-                time.sleep(0.002)
-
-    eventually(lambda: not any(metric(node, QUEUED_BYTES) for node in staying), "the backlog")
-    eventually(lambda: deployment.total().total() == delivered(), "every line", seconds=20)
-    # Twice what a default socket buffer holds.
-    assert sum(metric(node, "ringway_queued_total") for node in staying) > 5000
+        for _ in range(10):
+            for _ in range(80):
+                sender.send("\n".join(f"{name}:1|c" for name in held).encode())
+                deployment.sent.update(held)
+            eventually(lambda: queued() == deployment.sent.total(), "the lines to be held")
+    arbiter.process.send_signal(signal.SIGCONT)
+    deployment.wait_for_all()
