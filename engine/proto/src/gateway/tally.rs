@@ -119,7 +119,8 @@ impl Tallies {
         let (sent, arrived) = (total - told, received.arrived);
         *received =
             Received { series: Some(series), told: total, arrived: arrived.saturating_sub(sent) };
-        Ok(sent.saturating_sub(arrived))
+        // A wild total must not overflow the counter.
+        Ok(sent.saturating_sub(arrived).min(u32::MAX.into()))
     }
 
     fn received(&mut self, from: Endpoint) -> &mut Received {
