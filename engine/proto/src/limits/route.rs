@@ -74,7 +74,6 @@ pub const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A router whose check is this late doubts its table. Its watcher cannot have buried it yet.
 pub const WATCH_GRACE: Duration = Duration::from_millis(500);
-const _: () = assert!(WATCH_GRACE.as_millis() < RESEND_INTERVAL.as_millis() * TRIES as u128);
 
 /// Adjacent entries that a watcher probes at once, when round after round finds the first dead.
 pub const SUSPECTS_MAX: usize = 128;
@@ -115,3 +114,22 @@ pub const CHURN_SAMPLES: usize = 15;
 
 /// How long a node that is gone is remembered.
 pub const OFFLINE_AGE_MAX: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// How the limits depend on each other.
+const _: () = {
+    let patience = RESEND_INTERVAL.as_millis() * TRIES as u128;
+    // A router doubts its table before its watcher gives up on it, and rounds do not overlap.
+    assert!(WATCH_GRACE.as_millis() < patience && patience < WATCH_INTERVAL.as_millis());
+    // A copy waits for its request to fail before it starts again.
+    assert!(patience < COPY_RETRY_INTERVAL.as_millis());
+    // News of a leave is out before the leaver's process ends.
+    assert!(PROMPT_WAVE_TIME_MAX.as_millis() < super::ring::LINGER.as_millis());
+    // A review gives an event that is on its way the time to arrive.
+    assert!(REPORT_INTERVAL.as_millis() < REVIEW_DELAY.as_millis());
+    // No event that is still relayed has outlived the memory of a later leave.
+    assert!(EVENT_AGE_MAX.as_millis() < OFFLINE_AGE_MAX.as_millis());
+    assert!(REPAIR_INTERVAL_MIN.as_millis() <= REPAIR_INTERVAL_WIDE.as_millis());
+    assert!(REPAIR_INTERVAL_WIDE.as_millis() <= REPAIR_INTERVAL_MAX.as_millis());
+    assert!(2 * LEAVES_A_SIDE <= TABLE_ENTRIES_MIN && TABLE_ENTRIES_MIN <= TABLE_ENTRIES_MAX);
+    assert!(SUSPECTS_MAX <= REQUESTS_MAX && REQUESTS_MAX + HOLDERS_MAX <= OUTBOX_MAX);
+};

@@ -1,24 +1,32 @@
 //! Routing tables: hints about who owns what, and the events that keep them fresh.
 //!
 //! [`Tables`] is the state machine, and [`Routes`] the snapshot that it builds for the shards.
+//! Each module uses only those above it:
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `protocol` | what all nodes agree on: geometry, entries, events and messages |
+//! | [`filter`], `routes` | the filter for a returning node, and the snapshot |
+//! | `atlas` | what this node knows, and the rules by which events change that |
+//! | `exchange` | the budget, requests, and what the duties see and may order |
+//! | `spread` | the duties that pass events on: flood, waves and tree |
+//! | `upkeep` | the duties that fill a table and find its faults |
+//! | `tables` | the coordinator, which carries out the duties' errands |
 
-mod budget;
-mod config;
-mod event;
+mod atlas;
+mod exchange;
 pub mod filter;
-mod geometry;
-mod message;
-mod queue;
+mod protocol;
 mod routes;
-mod saved;
-mod store;
+mod spread;
 mod tables;
-mod watch;
+mod upkeep;
 
-pub use budget::burst_bytes;
-pub use config::{Spread, TableConfig};
-pub use event::{Condition, Entry, Event, Life, Role};
-pub use geometry::{Region, nearer};
-pub use message::{Message, Reply, Request, Scope, Stage, Wave};
+pub use atlas::MemberEvent;
+pub use exchange::burst_bytes;
+pub use protocol::{config::*, geometry::*, message::*, news::*};
 pub use routes::{Detours, Hop, Routes};
-pub use tables::{MemberEvent, Tables};
+pub use tables::Tables;
+
+#[doc(hidden)]
+pub use self::{Listing as Entry, News as Event, Response as Reply, TableMessage as Message};

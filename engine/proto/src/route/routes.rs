@@ -1,6 +1,6 @@
 //! The immutable table that shards search for each message.
 
-use super::nearer;
+use super::protocol::nearer;
 use crate::{Id, Peer, Range, Route};
 
 /// In place of a peer's index: nobody is known to own the segment.

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use ringway_proto::{
     Id, Point, Time,
     route::{
-        Entry, Event, Life, Message, Region, Reply, Request, Scope, Stage, TableConfig, Tables,
-        Wave,
+        Digest, Life, Listing, News, Query, Region, Response, Scope, Stage, TableConfig,
+        TableMessage, Tables, Wave,
     },
 };
 
 use crate::net::{Net, member, millis, seconds};
 
 /// Any message that decodes, with its numbers drawn towards their limits.
-fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> Message {
+fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> TableMessage {
     let id = |rng: &mut fastrand::Rng| {
         let ids = [Id::ZERO, Id::MAX, Id::random(rng), *rng.choice(known).unwrap()];
         ids[rng.usize(..4)]
@@ -23,7 +23,7 @@ fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> Message {
         let mut node = member(rng.usize(..2 * known.len()), id(rng));
         node.peer.shards = [0, 1, 1, 255][rng.usize(..4)];
         let life = Life { starts: count(rng), returns: count(rng) };
-        Arc::new(Entry {
+        Arc::new(Listing {
             peer: node.peer,
             name: node.name,
             start: Point(id(rng)),
@@ -33,55 +33,57 @@ fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> Message {
         })
     };
     let event = |rng: &mut fastrand::Rng| match (rng.u8(..3), entry(rng)) {
-        (0, entry) => Event::Gone { id: entry.peer.id, life: entry.life },
-        (1, entry) => Event::Moved { tag: 0, start: entry.start, moves: entry.moves },
-        (_, entry) => Event::Online(entry),
+        (0, entry) => News::Gone { id: entry.peer.id, life: entry.life },
+        (1, entry) => News::Moved { tag: Digest(0), start: entry.start, moves: entry.moves },
+        (_, entry) => News::Online(entry),
     };
-    let events: Vec<Event> = (0..rng.u8(..4)).map(|_| event(rng)).collect();
+    let events: Vec<News> = (0..rng.u8(..4)).map(|_| event(rng)).collect();
     let ring = [0, 0, 1, 3, 4, 255][rng.usize(..6)];
     let bits = [0, 1, 2, 3, 53, 56][rng.usize(..6)];
     let scope = Scope { ring, region: Region::around(id(rng), bits) };
-    let digests = vec![[rng.u8(..); 4]; [0, 1, 3, 16, 256, 512][rng.usize(..6)]];
+    let digests = vec![Digest(rng.u32(..)); [0, 1, 3, 16, 256, 512][rng.usize(..6)]];
     let wave =
         Wave { ring, turn: rng.u16(..), is_of_a_storm: rng.bool(), events: events.clone().into() };
     let (point, peer, ticket) = (Point(id(rng)), entry(rng).peer, rng.u16(..4));
-    let (request, reply) =
-        (|request| Message::Request(ticket, request), |reply| Message::Reply(ticket, reply));
+    let (request, reply) = (
+        |request| TableMessage::Request(ticket, request),
+        |reply| TableMessage::Reply(ticket, reply),
+    );
     match rng.u8(..19) {
-        0 => Message::Report(wave.events),
-        1 => Message::Wave(wave),
-        2 => Message::Digests { scope, digests },
-        3 => Message::Bucket { scope, digests },
-        4 => Message::Corrections { scope, events, wanted: digests },
-        5 => request(Request::Probe(Some(event(rng)))),
-        6 => request(Request::Collect(
+        0 => TableMessage::Report(wave.events),
+        1 => TableMessage::Wave(wave),
+        2 => TableMessage::Digests { scope, digests },
+        3 => TableMessage::Bucket { scope, digests },
+        4 => TableMessage::Corrections { scope, events, wanted: digests },
+        5 => request(Query::Probe(Some(event(rng)))),
+        6 => request(Query::Collect(
             ring,
             if rng.bool() { Stage::Gatherer } else { Stage::Root },
             wave.events,
         )),
-        7 => request(Request::Span(wave, point, Point(id(rng)))),
-        8 => request(Request::Recall(scope)),
-        9 => request(Request::Fetch(scope, point, digests)),
+        7 => request(Query::Span(wave, point, Point(id(rng)))),
+        8 => request(Query::Recall(scope)),
+        9 => request(Query::Fetch(scope, point, digests)),
         10 => {
-            request(Request::Find { ring, target: point, count: rng.u8(..), neighbour: Some(peer) })
+            request(Query::Find { ring, target: point, count: rng.u8(..), neighbour: Some(peer) })
         }
-        11 => reply(Reply::State(event(rng))),
-        12 => reply(Reply::Shape {
+        11 => reply(Response::State(event(rng))),
+        12 => reply(Response::Shape {
             nodes: u64::MAX >> rng.u32(..64),
             churn: count(rng),
             turn: 0,
             wave_debt: count(rng),
         }),
-        13 => reply(Reply::Recalled { filter: vec![rng.u8(..); rng.usize(..3)], digests }),
-        14 => reply(Reply::Page {
+        13 => reply(Response::Recalled { filter: vec![rng.u8(..); rng.usize(..3)], digests }),
+        14 => reply(Response::Page {
             entries: vec![entry(rng)],
             confirmed: vec![rng.u8(..)],
             next: Some(point),
         }),
-        15 => reply(Reply::Found(vec![peer; rng.usize(..40)])),
-        16 => reply(Reply::Referred(vec![peer; rng.usize(..40)])),
-        17 => request(Request::Watch([rng.u8(..); 4])),
-        _ => reply(if rng.bool() { Reply::Refused } else { Reply::Busy }),
+        15 => reply(Response::Found(vec![peer; rng.usize(..40)])),
+        16 => reply(Response::Referred(vec![peer; rng.usize(..40)])),
+        17 => request(Query::Watch(Digest(rng.u32(..)))),
+        _ => reply(if rng.bool() { Response::Refused } else { Response::Busy }),
     }
 }
 
@@ -124,7 +126,7 @@ fn damaged_bytes_decode_to_something_small_or_not_at_all() {
         // 0xff makes lengths huge.
         let at = rng.usize(..bytes.len().min(12));
         bytes.splice(at..=at, vec![0xff; rng.usize(1..9)]);
-        match postcard::from_bytes::<Message>(&bytes) {
+        match postcard::from_bytes::<TableMessage>(&bytes) {
             Ok(message) => assert!(postcard::to_stdvec(&message).unwrap().len() <= bytes.len()),
             Err(_) => refused += 1,
         }

@@ -9,7 +9,7 @@ use std::{
 
 use ringway_proto::{
     Contact, Id, Member, Peer, Range, Session, Time,
-    route::{Hop, MemberEvent, Message, Routes, TableConfig, Tables},
+    route::{Hop, MemberEvent, Routes, TableConfig, TableMessage, Tables},
 };
 
 const DELAY: Duration = Duration::from_micros(300);
@@ -294,7 +294,7 @@ impl Net {
         let (sender, side) = (self.hosts[from].me.peer.contact(), self.hosts[from].side);
         let Some(receiver) = self.hosts.get_mut(host) else { return };
         if receiver.is_running && receiver.me.peer.contact() == to && receiver.side == side {
-            let message: Message = postcard::from_bytes(bytes).unwrap();
+            let message: TableMessage = postcard::from_bytes(bytes).unwrap();
             receiver.bytes += message.wire_bytes();
             self.call(host, |tables, now| tables.handle(now, sender, message));
         }

@@ -2,7 +2,7 @@
 
 use ringway_proto::{
     limits::route::ENTRY_MEMORY_BYTES,
-    route::{Message, Reply, TableConfig},
+    route::{Response, TableConfig, TableMessage},
 };
 
 use crate::net::{Host, Net, millis, seconds};
@@ -130,10 +130,14 @@ fn repair_comes_to_every_ring_within_six_comparisons() {
             tables.handle_timeout(now);
             while let Some((to, message)) = tables.poll_transmit() {
                 match message {
-                    Message::Digests { scope, .. } => rings.push(scope.ring),
+                    TableMessage::Digests { scope, .. } => rings.push(scope.ring),
                     // So that it keeps its contacts.
-                    Message::Request(ticket, _) => {
-                        tables.handle(now, to, Message::Reply(ticket, Reply::Found(Vec::new())));
+                    TableMessage::Request(ticket, _) => {
+                        tables.handle(
+                            now,
+                            to,
+                            TableMessage::Reply(ticket, Response::Found(Vec::new())),
+                        );
                     }
                     _ => {}
                 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ringway_proto::{
     Id, Member, Point, Time,
-    route::{Entry, Event, Life, Message, TableConfig, Tables},
+    route::{Life, Listing, News, TableConfig, TableMessage, Tables},
 };
 
 use crate::net::{member, millis};
@@ -23,13 +23,13 @@ fn life(starts: u32) -> Life {
     Life { starts, returns: 0 }
 }
 
-fn online(number: usize, starts: u32, moves: u32) -> Event {
+fn online(number: usize, starts: u32, moves: u32) -> News {
     let Member { peer, name, range } = node(number);
-    Event::Online(Arc::new(Entry::new(peer, name, Point(range.start), life(starts), moves)))
+    News::Online(Arc::new(Listing::new(peer, name, Point(range.start), life(starts), moves)))
 }
 
-fn gone(number: usize, starts: u32) -> Event {
-    Event::Gone { id: node(number).peer.id, life: life(starts) }
+fn gone(number: usize, starts: u32) -> News {
+    News::Gone { id: node(number).peer.id, life: life(starts) }
 }
 
 impl Relay {
@@ -45,17 +45,17 @@ impl Relay {
     }
 
     /// Returns the reports that node 1 gets at once.
-    fn hear(&mut self, events: &[Event]) -> Vec<Vec<Event>> {
-        self.tables.handle(self.now, node(255).peer.contact(), Message::Report(events.into()));
+    fn hear(&mut self, events: &[News]) -> Vec<Vec<News>> {
+        self.tables.handle(self.now, node(255).peer.contact(), TableMessage::Report(events.into()));
         self.wait(0)
     }
 
-    fn wait(&mut self, span: u64) -> Vec<Vec<Event>> {
+    fn wait(&mut self, span: u64) -> Vec<Vec<News>> {
         self.now = self.now + millis(span);
         self.tables.handle_timeout(self.now);
         let reports =
             std::iter::from_fn(|| self.tables.poll_transmit()).filter_map(|sent| match sent {
-                (to, Message::Report(events)) if to == node(1).peer.contact() => {
+                (to, TableMessage::Report(events)) if to == node(1).peer.contact() => {
                     Some(events.to_vec())
                 }
                 _ => None,
@@ -122,6 +122,6 @@ fn a_node_that_hears_itself_called_gone_announces_a_later_life() {
     let mut relay = Relay::new();
     let reports = relay.hear(&[gone(0, 7)]).concat();
     let later = Life { starts: 7, returns: 1 };
-    assert!(matches!(&reports[..], [Event::Online(me)] if me.life == later), "{reports:?}");
+    assert!(matches!(&reports[..], [News::Online(me)] if me.life == later), "{reports:?}");
     assert!(relay.lists(0));
 }

@@ -33,7 +33,7 @@ impl Region {
     /// The longest prefix. Regions this narrow would need 2^56 nodes to fill.
     pub const BITS_MAX: u32 = 56;
     /// A region is cut into at most 256 parts at once, whose digests fill a datagram.
-    pub(super) const CUT_BITS_MAX: u32 = 8;
+    pub(crate) const CUT_BITS_MAX: u32 = 8;
     /// The whole ring.
     pub const WHOLE: Region = Region { prefix: 0, bits: 0 };
 
@@ -60,28 +60,28 @@ impl Region {
     }
 
     /// Whether all of `other` is inside.
-    pub(super) fn covers(self, other: Region) -> bool {
+    pub(crate) fn covers(self, other: Region) -> bool {
         self.bits <= other.bits && self.contains(other.range().start)
     }
 
     /// The position that lies `fraction` 2^64ths into the region.
-    pub(super) fn at(self, fraction: u64) -> Id {
+    pub(crate) fn at(self, fraction: u64) -> Id {
         Id::from_prefix(self.prefix | fraction >> self.bits)
     }
 
     /// How many more bits tell `parts` equal parts apart, if the region can be cut so.
-    pub(super) fn bits_for(self, parts: usize) -> Option<u32> {
+    pub(crate) fn bits_for(self, parts: usize) -> Option<u32> {
         let bits = parts.is_power_of_two().then(|| parts.ilog2())?;
         (bits <= Region::CUT_BITS_MAX && self.bits + bits <= Region::BITS_MAX).then_some(bits)
     }
 
     /// One of the region's 2^`bits` equal parts.
-    pub(super) fn part(self, index: usize, bits: u32) -> Region {
+    pub(crate) fn part(self, index: usize, bits: u32) -> Region {
         Region::around(self.at((index as u64).unbounded_shl(u64::BITS - bits)), self.bits + bits)
     }
 
     /// Which of the region's 2^`bits` equal parts holds `position`.
-    pub(super) fn part_of(self, position: Id, bits: u32) -> usize {
+    pub(crate) fn part_of(self, position: Id, bits: u32) -> usize {
         (position.prefix() << self.bits).unbounded_shr(u64::BITS - bits) as usize
     }
 }

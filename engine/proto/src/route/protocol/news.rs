@@ -18,7 +18,7 @@ pub struct Life {
 
 impl Life {
     /// The next life, if the counters leave room for one.
-    pub(super) fn next(self) -> Option<Life> {
+    pub(crate) fn next(self) -> Option<Life> {
         match self.returns.checked_add(1) {
             Some(returns) => Some(Life { returns, ..self }),
             None => Some(Life { starts: self.starts.checked_add(1)?, returns: 0 }),
@@ -65,9 +65,18 @@ impl TryFrom<u8> for Role {
     }
 }
 
-/// An online node.
+/// A hash of one entry, or the exclusive or of those of many.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest(#[serde(with = "postcard::fixint::le")] pub u32);
+
+/// Whether a shard could send to `peer`.
+pub(crate) fn is_sound(peer: &Peer) -> bool {
+    (1..=SHARDS_MAX).contains(&peer.shards)
+}
+
+/// The entry of an online node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct Listing {
     /// Who and where it is.
     pub peer: Peer,
     /// Its `--name`.
@@ -82,32 +91,31 @@ pub struct Entry {
     pub role: Role,
 }
 
-impl Entry {
+impl Listing {
     /// The entry of an owner that is able.
-    pub fn new(peer: Peer, name: Name, start: Point, life: Life, moves: u32) -> Entry {
-        Entry { peer, name, start, life, moves, role: Role::default() }
+    pub fn new(peer: Peer, name: Name, start: Point, life: Life, moves: u32) -> Listing {
+        Listing { peer, name, start, life, moves, role: Role::default() }
     }
 
-    pub(super) fn is_owner(&self) -> bool {
+    pub(crate) fn is_owner(&self) -> bool {
         !self.role.is_router
     }
 
-    /// Whether a shard could send to this node.
-    pub(super) fn is_sound(&self) -> bool {
-        (1..=SHARDS_MAX).contains(&self.peer.shards)
+    pub(crate) fn moved(&self, start: Point, moves: u32) -> Arc<Listing> {
+        Arc::new(Listing { start, moves, ..self.clone() })
     }
 
     /// Names this process in this life.
-    pub(super) fn tag(&self) -> u32 {
+    pub(crate) fn tag(&self) -> Digest {
         self.hash(0)
     }
 
     /// The entry's part of a digest. Rotated rings have no ranges, so moves do not count there.
-    pub(super) fn digest(&self, ring: u8) -> u32 {
+    pub(crate) fn digest(&self, ring: u8) -> Digest {
         self.hash(if ring == 0 { self.moves } else { 0 })
     }
 
-    fn hash(&self, moves: u32) -> u32 {
+    fn hash(&self, moves: u32) -> Digest {
         let mut bytes = [0; 41];
         bytes[..20].copy_from_slice(&self.peer.id.to_bytes());
         bytes[20..28].copy_from_slice(&self.peer.session.0.to_le_bytes());
@@ -115,18 +123,18 @@ impl Entry {
         bytes[32..36].copy_from_slice(&self.life.returns.to_le_bytes());
         bytes[36..40].copy_from_slice(&moves.to_le_bytes());
         bytes[40] = self.role.into();
-        xxh3_64(&bytes) as u32
+        Digest(xxh3_64(&bytes) as u32)
     }
 
     /// The event that ends this life.
-    pub(super) fn gone(&self) -> Event {
-        Event::Gone { id: self.peer.id, life: self.life }
+    pub(crate) fn gone(&self) -> News {
+        News::Gone { id: self.peer.id, life: self.life }
     }
 }
 
 /// News of one node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Event {
+pub enum News {
     /// It has left or crashed. This outranks every other event of the same life, so a detector
     /// need not have heard of the node's last move.
     Gone {
@@ -136,12 +144,11 @@ pub enum Event {
         life: Life,
     },
     /// It is online.
-    Online(Arc<Entry>),
+    Online(Arc<Listing>),
     /// Its range starts elsewhere. The node is one of the first after `start`.
     Moved {
         /// A hash of the node's ID, session and life.
-        #[serde(with = "postcard::fixint::le")]
-        tag: u32,
+        tag: Digest,
         /// The new start.
         start: Point,
         /// The new count of moves.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Entry, Life};
 use crate::{
     Name, Peer, Point,
     limits::route::{TABLE_ENTRIES_MAX, TABLE_OVERFILL},
+    route::protocol::{Life, Listing},
 };
 
 /// Seeds the checksum, so that a file of another format fails it.
@@ -26,10 +26,10 @@ struct SavedEntry {
     moves: u32,
 }
 
-pub(super) fn encode<'a>(entries: impl Iterator<Item = &'a Arc<Entry>>) -> Vec<u8> {
+pub fn encode<'a>(entries: impl Iterator<Item = &'a Arc<Listing>>) -> Vec<u8> {
     let body = entries.filter(|entry| entry.is_owner()).fold(Vec::new(), |body, entry| {
-        let Entry { peer, name, start, life: Life { starts, returns }, moves, .. } =
-            Entry::clone(entry);
+        let Listing { peer, name, start, life: Life { starts, returns }, moves, .. } =
+            Listing::clone(entry);
         let saved = SavedEntry { peer, name, start, starts, returns, moves };
         postcard::to_extend(&saved, body).expect("writing to memory cannot fail")
     });
@@ -37,7 +37,7 @@ pub(super) fn encode<'a>(entries: impl Iterator<Item = &'a Arc<Entry>>) -> Vec<u
 }
 
 /// `None` if the bytes are damaged or hold more than any table.
-pub(super) fn decode(bytes: &[u8]) -> Option<Vec<Arc<Entry>>> {
+pub fn decode(bytes: &[u8]) -> Option<Vec<Arc<Listing>>> {
     let (checksum, mut body) = bytes.split_first_chunk()?;
     if u64::from_le_bytes(*checksum) != xxh3_64_with_seed(body, FORMAT) {
         return None;
@@ -49,7 +49,7 @@ pub(super) fn decode(bytes: &[u8]) -> Option<Vec<Arc<Entry>>> {
         }
         let (SavedEntry { peer, name, start, starts, returns, moves }, rest) =
             postcard::take_from_bytes(body).ok()?;
-        entries.push(Arc::new(Entry::new(peer, name, start, Life { starts, returns }, moves)));
+        entries.push(Arc::new(Listing::new(peer, name, start, Life { starts, returns }, moves)));
         body = rest;
     }
     Some(entries)

@@ -2,15 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Entry, Event, message::encoded_bytes};
 use crate::{
     Id, Time,
     limits::route::{EVENT_AGE_MAX, EVENT_BYTES_MAX},
+    route::{exchange::Scene, protocol::*},
 };
 
 /// Why an event is queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Duty {
+pub enum Ground {
     /// Nobody else will send it, so it is never pruned.
     Announce,
     /// Others flood it too.
@@ -20,21 +20,21 @@ pub(super) enum Duty {
 }
 
 #[derive(Debug)]
-struct Waiting {
-    event: Event,
-    duty: Duty,
+struct Queued {
+    event: News,
+    ground: Ground,
     since: Time,
 }
 
 /// At most one event for each node. Leaves come out first: a dead entry loses messages, and a
 /// missing one only costs a hop.
 #[derive(Debug, Default)]
-pub(super) struct Queue {
-    leaves: BTreeMap<Id, Waiting>,
-    others: BTreeMap<Id, Waiting>,
+pub struct Backlog {
+    leaves: BTreeMap<Id, Queued>,
+    others: BTreeMap<Id, Queued>,
 }
 
-impl Queue {
+impl Backlog {
     pub fn len(&self) -> usize {
         self.leaves.len() + self.others.len()
     }
@@ -44,50 +44,49 @@ impl Queue {
     }
 
     pub fn fits_one_message(&self) -> bool {
-        let mut bytes = 0;
-        self.leaves.values().chain(self.others.values()).all(|waiting| {
-            bytes += encoded_bytes(&waiting.event);
-            bytes <= EVENT_BYTES_MAX
-        })
+        let all = self.leaves.values().chain(self.others.values());
+        all.map(|queued| encoded_bytes(&queued.event)).sum::<usize>() <= EVENT_BYTES_MAX
     }
 
     /// Queues news of `subject`, folded into whatever waits about it. A full queue gives up a join
     /// or a move, which repair will bring.
-    pub fn push(&mut self, now: Time, subject: Id, event: Event, duty: Duty, bound: usize) {
-        let mut new = Waiting { event, duty, since: now };
+    pub fn push(&mut self, scene: &Scene, subject: Id, event: News, ground: Ground) {
+        let mut new = Queued { event, ground, since: scene.now };
         if let Some(old) = self.leaves.remove(&subject).or_else(|| self.others.remove(&subject)) {
             new.event = fold(old.event, new.event);
-            let is_leave = matches!(new.event, Event::Gone { .. });
-            new.duty = match (old.duty, duty) {
-                (Duty::RelayJoin, Duty::Relay) if is_leave => return,
-                (_, Duty::Announce) => Duty::Announce,
+            let is_leave = matches!(new.event, News::Gone { .. });
+            new.ground = match (old.ground, ground) {
+                (Ground::RelayJoin, Ground::Relay) if is_leave => return,
+                (_, Ground::Announce) => Ground::Announce,
                 (old, _) => old,
             };
         }
         match new.event {
-            Event::Online(ref entry) if entry.is_owner() => self.others.insert(subject, new),
-            Event::Moved { .. } => self.others.insert(subject, new),
+            News::Online(ref entry) if entry.is_owner() => self.others.insert(subject, new),
+            News::Moved { .. } => self.others.insert(subject, new),
             // A router may have been an owner until now.
-            Event::Gone { .. } | Event::Online(_) => self.leaves.insert(subject, new),
+            News::Gone { .. } | News::Online(_) => self.leaves.insert(subject, new),
         };
-        while self.len() > bound {
+        // With one event a node, it need be no longer than the table.
+        while self.len() > scene.store.config().table_size() {
             self.others.pop_last().or_else(|| self.leaves.pop_last());
         }
     }
 
-    /// Takes as many events as fit one message.
-    pub fn take(&mut self, now: Time) -> Arc<[Event]> {
-        self.take_up_to(now, EVENT_BYTES_MAX)
+    /// Takes the events a message at a time.
+    pub fn batches(&mut self, now: Time) -> impl Iterator<Item = Arc<[News]>> {
+        let next = move || (!self.is_empty()).then(|| self.take(now, EVENT_BYTES_MAX));
+        std::iter::from_fn(next).filter(|batch| !batch.is_empty())
     }
 
     /// Takes as many events as fit `bytes_max`, and at least one.
-    pub fn take_up_to(&mut self, now: Time, bytes_max: usize) -> Arc<[Event]> {
+    pub fn take(&mut self, now: Time, bytes_max: usize) -> Arc<[News]> {
         let mut events = Vec::new();
         let mut bytes = 0;
         for class in [&mut self.leaves, &mut self.others] {
             while let Some(first) = class.first_entry() {
-                let Waiting { event, duty, since } = first.get();
-                if *duty != Duty::Announce && now - *since > EVENT_AGE_MAX {
+                let Queued { event, ground, since } = first.get();
+                if *ground != Ground::Announce && now - *since > EVENT_AGE_MAX {
                     first.remove();
                     continue;
                 }
@@ -103,12 +102,12 @@ impl Queue {
 }
 
 /// The one event that says as much as both.
-fn fold(old: Event, new: Event) -> Event {
-    use Event::{Gone, Moved, Online};
+fn fold(old: News, new: News) -> News {
+    use News::{Gone, Moved, Online};
     let keeps_old = match (&old, &new) {
         (Online(entry), &Moved { tag, start, moves }) if tag == entry.tag() => {
             if moves > entry.moves {
-                return Online(Arc::new(Entry { start, moves, ..Entry::clone(entry) }));
+                return Online(entry.moved(start, moves));
             }
             true
         }

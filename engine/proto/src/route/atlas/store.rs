@@ -6,10 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{Entry, Event, Life, Region, Scope, TableConfig, filter::fingerprint};
 use crate::{
     Id, Peer, Range, Time,
     limits::route::{OFFLINE_AGE_MAX, TABLE_OVERFILL},
+    route::{filter::fingerprint, protocol::*},
 };
 
 /// How many owners past a moved start are searched for the node that moved. All but the last are
@@ -17,17 +17,17 @@ use crate::{
 const MOVE_SEARCH: usize = 16;
 
 /// An entry with its position in some ring.
-pub(super) type Placed<'a> = (Id, &'a Arc<Entry>);
+pub type Placed<'a> = (Id, &'a Arc<Listing>);
 
 /// What an event did.
 #[derive(Debug)]
-pub(super) enum Change {
+pub enum Change {
     /// The subject came online, perhaps in place of an earlier process.
-    Joined(Option<Arc<Entry>>),
+    Joined(Option<Arc<Listing>>),
     /// The subject stays online.
     Updated,
     /// This entry went offline.
-    Left(Arc<Entry>),
+    Left(Arc<Listing>),
 }
 
 #[derive(Debug)]
@@ -42,15 +42,17 @@ struct Offline {
 #[derive(Debug)]
 struct Slice {
     region: Region,
-    entries: BTreeMap<Id, Arc<Entry>>,
-    digest: u32,
+    entries: BTreeMap<Id, Arc<Listing>>,
+    digest: Digest,
     routers: usize,
 }
 
 /// One slice while the table holds the whole ring, otherwise one for each ring.
-#[derive(Debug)]
-pub(super) struct Store {
+#[derive(Debug, Default)]
+pub struct Store {
     config: TableConfig,
+    /// The node whose regions these are.
+    me: Id,
     slices: Vec<Slice>,
     online: usize,
     offline: BTreeMap<Id, Offline>,
@@ -59,8 +61,7 @@ pub(super) struct Store {
 
 impl Store {
     pub fn new(config: TableConfig) -> Store {
-        let (offline, offline_by_age) = Default::default();
-        let mut store = Store { config, slices: Vec::new(), online: 0, offline, offline_by_age };
+        let mut store = Store { config, ..Store::default() };
         store.reshape(Id::ZERO, 0);
         store
     }
@@ -70,13 +71,29 @@ impl Store {
         let entries: Vec<_> = self.entries().cloned().collect();
         let rings = if bits == 0 { 1 } else { self.config.ring_count() };
         let region = |ring| Region::around(self.config.position(ring, me), bits);
-        let empty =
-            |ring| Slice { region: region(ring), entries: BTreeMap::new(), digest: 0, routers: 0 };
+        let empty = |ring| Slice {
+            region: region(ring),
+            entries: BTreeMap::new(),
+            digest: Digest(0),
+            routers: 0,
+        };
         self.slices = (0..rings).map(empty).collect();
-        self.online = 0;
+        (self.me, self.online) = (me, 0);
         for entry in entries {
             self.replace(entry.peer.id, Some(entry));
         }
+    }
+
+    pub fn config(&self) -> &TableConfig {
+        &self.config
+    }
+
+    pub fn my_id(&self) -> Id {
+        self.me
+    }
+
+    pub fn position(&self, ring: u8, id: Id) -> Id {
+        self.config.position(ring, id)
     }
 
     /// The prefix length of the regions.
@@ -98,11 +115,21 @@ impl Store {
     /// Whether `id` falls in the region that this node keeps in `ring`.
     pub fn ring_covers(&self, ring: u8, id: Id) -> bool {
         let slice = self.slices.get(usize::from(ring));
-        slice.is_some_and(|slice| slice.region.contains(self.config.position(ring, id)))
+        slice.is_some_and(|slice| slice.region.contains(self.position(ring, id)))
+    }
+
+    /// The rings in whose regions `id` falls.
+    pub fn rings_of(&self, id: Id) -> impl Iterator<Item = u8> {
+        self.rings().filter(move |&ring| self.ring_covers(ring, id))
+    }
+
+    /// The rings in which `event`, about `id`, is news.
+    pub fn rings_for(&self, id: Id, event: &News) -> impl Iterator<Item = u8> {
+        self.rings_of(id).filter(move |&ring| ring == 0 || !matches!(event, News::Moved { .. }))
     }
 
     pub fn covers(&self, id: Id) -> bool {
-        self.rings().any(|ring| self.ring_covers(ring, id))
+        self.rings_of(id).next().is_some()
     }
 
     pub fn online_len(&self) -> usize {
@@ -119,7 +146,7 @@ impl Store {
     }
 
     pub fn is_router(&self, peer: &Peer) -> bool {
-        self.get(peer.id).is_some_and(|entry| entry.peer == *peer && !entry.is_owner())
+        self.entry_of(peer).is_some_and(|entry| !entry.is_owner())
     }
 
     pub fn offline_len(&self) -> usize {
@@ -130,23 +157,33 @@ impl Store {
         self.config.table_size() * TABLE_OVERFILL
     }
 
-    pub fn get(&self, id: Id) -> Option<&Arc<Entry>> {
-        let ring = self.rings().find(|&ring| self.ring_covers(ring, id))?;
-        self.slices[usize::from(ring)].entries.get(&self.config.position(ring, id))
+    pub fn get(&self, id: Id) -> Option<&Arc<Listing>> {
+        let ring = self.rings_of(id).next()?;
+        self.slices[usize::from(ring)].entries.get(&self.position(ring, id))
+    }
+
+    /// The entry of that very process.
+    pub fn entry_of(&self, peer: &Peer) -> Option<&Arc<Listing>> {
+        self.get(peer.id).filter(|entry| entry.peer.session == peer.session)
     }
 
     /// The last word on `id`.
-    pub fn state(&self, id: Id) -> Option<Event> {
-        let gone = || self.offline.get(&id).map(|offline| Event::Gone { id, life: offline.life });
-        self.get(id).cloned().map(Event::Online).or_else(gone)
+    pub fn state(&self, id: Id) -> Option<News> {
+        let gone = || self.offline.get(&id).map(|offline| News::Gone { id, life: offline.life });
+        self.get(id).cloned().map(News::Online).or_else(gone)
     }
 
     /// Every online entry, once.
-    pub fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
+    pub fn entries(&self) -> impl Iterator<Item = &Arc<Listing>> {
         self.rings().zip(&self.slices).flat_map(move |(ring, slice)| {
-            let is_first = move |id| !(0..ring).any(|earlier| self.ring_covers(earlier, id));
+            let is_first = move |id| self.rings_of(id).next() == Some(ring);
             slice.entries.values().filter(move |entry| is_first(entry.peer.id))
         })
+    }
+
+    /// Every online node but this one.
+    pub fn others(&self) -> impl Iterator<Item = &Arc<Listing>> {
+        self.entries().filter(|entry| entry.peer.id != self.me)
     }
 
     /// The online entries of `ring` within `range`, clockwise from its start.
@@ -172,26 +209,20 @@ impl Store {
         Box::new(head.chain(slice.entries.range(..wrapped_end)).map(|(&at, entry)| (at, entry)))
     }
 
-    /// The online entries of `ring`, once round from `position`.
-    pub fn round_from(
-        &self,
-        ring: u8,
-        position: Id,
-    ) -> impl DoubleEndedIterator<Item = Placed<'_>> {
-        self.within(ring, Range::new(position, position))
+    /// The online entries of `ring`, once round from `at`.
+    pub fn round_from(&self, ring: u8, at: Id) -> impl DoubleEndedIterator<Item = &Arc<Listing>> {
+        self.within(ring, Range::new(at, at)).map(|(_, entry)| entry)
     }
 
     /// The owners of `ring`, once round from `position`.
-    pub fn owners_from(&self, ring: u8, position: Id) -> impl DoubleEndedIterator<Item = &Entry> {
-        self.round_from(ring, position).map(|(_, entry)| &**entry).filter(|entry| entry.is_owner())
+    pub fn owners_from(&self, ring: u8, position: Id) -> impl DoubleEndedIterator<Item = &Listing> {
+        self.round_from(ring, position).map(Arc::as_ref).filter(|entry| entry.is_owner())
     }
 
     /// The digests of the 2^`bits` equal parts of `scope`.
-    pub fn digests(&self, scope: Scope, bits: u32) -> Vec<[u8; 4]> {
+    pub fn digests(&self, scope: Scope, bits: u32) -> Vec<Digest> {
         match self.slices.get(usize::from(scope.ring)) {
-            Some(slice) if bits == 0 && slice.region == scope.region => {
-                vec![slice.digest.to_le_bytes()]
-            }
+            Some(slice) if bits == 0 && slice.region == scope.region => vec![slice.digest],
             _ => digests(scope, bits, self.within(scope.ring, scope.region.range())),
         }
     }
@@ -204,11 +235,11 @@ impl Store {
     }
 
     /// Whom `event` is about. A move means nothing unless its subject is online here.
-    pub fn subject(&self, event: &Event) -> Option<Id> {
+    pub fn subject(&self, event: &News) -> Option<Id> {
         match *event {
-            Event::Gone { id, .. } => Some(id),
-            Event::Online(ref entry) => entry.is_sound().then_some(entry.peer.id),
-            Event::Moved { tag, start, .. } => {
+            News::Gone { id, .. } => Some(id),
+            News::Online(ref entry) => is_sound(&entry.peer).then_some(entry.peer.id),
+            News::Moved { tag, start, .. } => {
                 let mut after = self.owners_from(0, start.0).take(MOVE_SEARCH);
                 after.find(|entry| entry.tag() == tag).map(|entry| entry.peer.id)
             }
@@ -216,37 +247,37 @@ impl Store {
     }
 
     /// Records `event`, which is about `id`, if it is newer than what is known (E1).
-    pub fn apply(&mut self, now: Time, id: Id, event: &Event) -> Option<Change> {
+    pub fn apply(&mut self, now: Time, id: Id, event: &News) -> Option<Change> {
         if !self.covers(id) {
             return None;
         }
         let current = self.get(id).cloned();
         let has_ended = |life| self.offline.get(&id).is_some_and(|offline| offline.life >= life);
         match (event, current) {
-            (&Event::Gone { life, .. }, Some(old)) if life >= old.life => {
+            (&News::Gone { life, .. }, Some(old)) if life >= old.life => {
                 self.replace(id, None);
                 let fingerprint = Some(fingerprint(id, old.peer.address));
                 self.remember(id, Offline { life, fingerprint, since: now });
                 Some(Change::Left(old))
             }
-            (&Event::Gone { life, .. }, None) if !has_ended(life) => {
+            (&News::Gone { life, .. }, None) if !has_ended(life) => {
                 let fingerprint = self.forget(id).and_then(|offline| offline.fingerprint);
                 self.remember(id, Offline { life, fingerprint, since: now });
                 None
             }
-            (Event::Online(new), None)
+            (News::Online(new), None)
                 if !has_ended(new.life) && self.online < self.online_bound() =>
             {
                 self.forget(id);
                 self.replace(id, Some(new.clone()));
                 Some(Change::Joined(None))
             }
-            (Event::Online(new), Some(old)) if (new.life, new.moves) > (old.life, old.moves) => {
+            (News::Online(new), Some(old)) if (new.life, new.moves) > (old.life, old.moves) => {
                 self.replace(id, Some(new.clone()));
                 Some(if new.peer == old.peer { Change::Updated } else { Change::Joined(Some(old)) })
             }
-            (&Event::Moved { start, moves, .. }, Some(old)) if moves > old.moves => {
-                self.replace(id, Some(Arc::new(Entry { start, moves, ..Entry::clone(&old) })));
+            (&News::Moved { start, moves, .. }, Some(old)) if moves > old.moves => {
+                self.replace(id, Some(old.moved(start, moves)));
                 Some(Change::Updated)
             }
             _ => None,
@@ -254,7 +285,7 @@ impl Store {
     }
 
     /// Sets or removes the online entry of `id`, whatever its version.
-    pub fn replace(&mut self, id: Id, entry: Option<Arc<Entry>>) {
+    pub fn replace(&mut self, id: Id, entry: Option<Arc<Listing>>) {
         let (mut was_online, mut is_online) = (false, false);
         for (ring, slice) in (0..).zip(&mut self.slices) {
             let position = self.config.position(ring, id);
@@ -268,23 +299,18 @@ impl Store {
             (was_online, is_online) = (old.is_some(), entry.is_some());
             slice.routers += entry.iter().filter(|new| !new.is_owner()).count();
             slice.routers -= old.iter().filter(|old| !old.is_owner()).count();
-            old.iter().chain(&entry).for_each(|changed| slice.digest ^= changed.digest(ring));
+            old.iter().chain(&entry).for_each(|changed| slice.digest.0 ^= changed.digest(ring).0);
         }
         self.online = self.online + usize::from(is_online) - usize::from(was_online);
     }
 
-    /// Forgets the offline entries that are a day old (E7).
+    /// Forgets the offline entries that are a day old by `now` (E7).
     pub fn expire(&mut self, now: Time) {
         while let Some(&(since, id)) = self.offline_by_age.first()
             && now - since >= OFFLINE_AGE_MAX
         {
             self.forget(id);
         }
-    }
-
-    pub fn forget_all_offline(&mut self) {
-        self.offline.clear();
-        self.offline_by_age.clear();
     }
 
     fn remember(&mut self, id: Id, offline: Offline) {
@@ -296,6 +322,7 @@ impl Store {
         self.forget(id);
         self.offline_by_age.insert((offline.since, id));
         self.offline.insert(id, offline);
+        debug_assert!(self.get(id).is_none() && self.offline.len() == self.offline_by_age.len());
     }
 
     fn forget(&mut self, id: Id) -> Option<Offline> {
@@ -306,14 +333,14 @@ impl Store {
 }
 
 /// The digests of the 2^`bits` equal parts of `scope`, in which all of `entries` lie.
-pub(super) fn digests<'a>(
+pub fn digests<'a>(
     scope: Scope,
     bits: u32,
     entries: impl Iterator<Item = Placed<'a>>,
-) -> Vec<[u8; 4]> {
-    let mut digests = vec![0; 1 << bits];
+) -> Vec<Digest> {
+    let mut digests = vec![Digest(0); 1 << bits];
     for (position, entry) in entries {
-        digests[scope.region.part_of(position, bits)] ^= entry.digest(scope.ring);
+        digests[scope.region.part_of(position, bits)].0 ^= entry.digest(scope.ring).0;
     }
-    digests.into_iter().map(u32::to_le_bytes).collect()
+    digests
 }

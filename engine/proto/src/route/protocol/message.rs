@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Event, Region};
-use crate::{Peer, Point, limits::route::HEADER_BYTES};
+use super::{Digest, Listing, News, Region, datagram_bytes};
+use crate::{Peer, Point};
 
 /// A region of one ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +26,7 @@ pub struct Wave {
     /// Whether it is at least half full, which takes many changes at once.
     pub is_of_a_storm: bool,
     /// The news.
-    pub events: Arc<[Event]>,
+    pub events: Arc<[News]>,
 }
 
 /// The two stops of an event on its way into a wave.
@@ -41,9 +40,9 @@ pub enum Stage {
 
 /// A message between the tables of two nodes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Message {
+pub enum TableMessage {
     /// Events to flood on (E3).
-    Report(Arc<[Event]>),
+    Report(Arc<[News]>),
     /// A wave at the tip of its tree. Repair is cheaper than an answer from every tip.
     Wave(Wave),
     /// Digests of the sender's online entries (E6).
@@ -51,39 +50,39 @@ pub enum Message {
         /// What they cover.
         scope: Scope,
         /// One for each of a power of two of equal parts.
-        digests: Vec<[u8; 4]>,
+        digests: Vec<Digest>,
     },
     /// The digest of each of the sender's online entries, in a part whose digests differ.
     Bucket {
         /// The part.
         scope: Scope,
         /// The digests.
-        digests: Vec<[u8; 4]>,
+        digests: Vec<Digest>,
     },
     /// The answer to a bucket, or to corrections.
     Corrections {
         /// The part.
         scope: Scope,
         /// What the receiver lacks.
-        events: Vec<Event>,
+        events: Vec<News>,
         /// The digests of the entries that the sender lacks.
-        wanted: Vec<[u8; 4]>,
+        wanted: Vec<Digest>,
     },
     /// Asks for the reply with the same ticket.
-    Request(u16, Request),
+    Request(u16, Query),
     /// Answers the request with the same ticket.
-    Reply(u16, Reply),
+    Reply(u16, Response),
 }
 
 /// A message that is sent again until it is answered.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum Query {
     /// Asks a node for its own state, and tells it what is said of it.
-    Probe(Option<Event>),
+    Probe(Option<News>),
     /// Asks a node whether it still lives the life with this tag, which the sender has online.
-    Watch([u8; 4]),
+    Watch(Digest),
     /// Hands over events for the next wave in this ring.
-    Collect(u8, Stage, Arc<[Event]>),
+    Collect(u8, Stage, Arc<[News]>),
     /// Has the receiver pass a wave to every node from the first point to just before the second.
     Span(Wave, Point, Point),
     /// Asks how large the cluster is and how fast it changes.
@@ -92,7 +91,7 @@ pub enum Request {
     Recall(Scope),
     /// Asks for the entries of a region from a position on, given the digests of some that the
     /// sender has saved.
-    Fetch(Scope, Point, Vec<[u8; 4]>),
+    Fetch(Scope, Point, Vec<Digest>),
     /// Asks for the nodes around a position.
     Find {
         /// The ring.
@@ -106,9 +105,9 @@ pub enum Request {
     },
 }
 
-/// The answer to a [`Request`].
+/// The answer to a [`Query`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Reply {
+pub enum Response {
     /// The sender takes the events on, or is as its watcher believes.
     Accepted,
     /// The sender has left, or knows too little.
@@ -116,7 +115,7 @@ pub enum Reply {
     /// The sender has no budget left for now.
     Busy,
     /// The sender's own state.
-    State(Event),
+    State(News),
     /// What a joiner needs to size its table (T5).
     Shape {
         /// An estimate of the cluster's size.
@@ -130,15 +129,15 @@ pub enum Reply {
     },
     /// Who is online.
     Recalled {
-        /// An encoded [`Filter`](super::filter::Filter).
+        /// An encoded [`Filter`](crate::route::filter::Filter).
         filter: Vec<u8>,
-        /// As in [`Message::Digests`], to find what the filter could not tell (F3).
-        digests: Vec<[u8; 4]>,
+        /// As in [`TableMessage::Digests`], to find what the filter could not tell (F3).
+        digests: Vec<Digest>,
     },
     /// Part of a table.
     Page {
         /// Entries in ring order.
-        entries: Vec<Arc<Entry>>,
+        entries: Vec<Arc<Listing>>,
         /// The places in the request of the digests whose entries are current, and so not sent.
         confirmed: Vec<u8>,
         /// Where to go on, unless the region ends here.
@@ -150,14 +149,21 @@ pub enum Reply {
     Referred(Vec<Peer>),
 }
 
-impl Message {
-    /// What the message counts against the budget of its sender, and of its receiver.
-    pub fn wire_bytes(&self) -> usize {
-        HEADER_BYTES + encoded_bytes(self)
+impl Query {
+    /// The ring that it is about.
+    pub(crate) fn ring(&self) -> u8 {
+        match self {
+            Query::Probe(_) | Query::Watch(_) | Query::Shape => 0,
+            Query::Collect(ring, ..) | Query::Find { ring, .. } => *ring,
+            Query::Span(wave, ..) => wave.ring,
+            Query::Recall(scope) | Query::Fetch(scope, ..) => scope.ring,
+        }
     }
 }
 
-/// The length of `value` on the wire.
-pub(super) fn encoded_bytes(value: &(impl Serialize + ?Sized)) -> usize {
-    postcard::serialize_with_flavor(value, Size::default()).expect("counting cannot fail")
+impl TableMessage {
+    /// What the message counts against the budget of its sender, and of its receiver.
+    pub fn wire_bytes(&self) -> usize {
+        datagram_bytes(self)
+    }
 }

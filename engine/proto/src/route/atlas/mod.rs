@@ -1,0 +1,12 @@
+//! What a node knows of the others, and the rules by which events change that.
+
+mod contacts;
+mod leaves;
+pub mod saved;
+mod store;
+mod versions;
+pub mod view;
+
+pub use contacts::{Contacts, Flank, Sighting};
+pub use store::{Change, Store, digests};
+pub use versions::{Atlas, Effect, MemberEvent};
