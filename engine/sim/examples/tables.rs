@@ -9,7 +9,7 @@ use std::{
 
 use ringway_proto::{
     Peer, Time,
-    route::{Event, Life, Message, Spread, TableConfig, Tables, Wave},
+    route::{Life, News, Spread, TableConfig, TableMessage, Tables, Wave},
 };
 use ringway_sim::{churn, rejoin, rings};
 
@@ -58,10 +58,10 @@ fn scale() -> Result<(), Box<dyn Error>> {
         let (mut now, mut messages, started) = (Time::ZERO, 0, Instant::now());
         for number in 0..EVENTS / 2 {
             let visitor = rejoin::member(nodes + number as usize, &mut rng);
-            let gone = Event::Gone { id: visitor.peer.id, life: Life { starts: 1, returns: 0 } };
+            let gone = News::Gone { id: visitor.peer.id, life: Life { starts: 1, returns: 0 } };
             for event in [rejoin::online_event(&visitor, 0), gone] {
                 now = now + Duration::from_millis(100);
-                tables.handle(now, visitor.peer.contact(), Message::Report([event].into()));
+                tables.handle(now, visitor.peer.contact(), TableMessage::Report([event].into()));
                 messages += drain(tables);
             }
         }
@@ -96,7 +96,7 @@ fn filled(nodes: usize, rng: &mut fastrand::Rng) -> (Tables, Peer) {
             is_of_a_storm: false,
             events: [rejoin::online_event(member, 0)].into(),
         };
-        tables.handle(Time::ZERO, member.peer.contact(), Message::Wave(wave));
+        tables.handle(Time::ZERO, member.peer.contact(), TableMessage::Wave(wave));
         drain(&mut tables);
     }
     (tables, me.peer)

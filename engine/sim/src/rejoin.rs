@@ -12,7 +12,7 @@ use std::{
 use ringway_proto::{
     Id, Member, Peer, Point, Range, Session, Time,
     limits::route::{RINGS_MAX, TABLE_ENTRIES_MAX},
-    route::{Entry, Event, Life, Message, Reply, TableConfig, Tables},
+    route::{Life, Listing, News, Response, TableConfig, TableMessage, Tables},
 };
 use serde::Serialize;
 
@@ -98,8 +98,8 @@ fn come_back(
     let before = pair.members.clone();
     let staying = 2 + ((entries - 2) as f64 * online).round() as usize;
     let gone = pair.members.split_off(staying).into_iter().chain([before[RETURNER].clone()]);
-    let mut events: Vec<Event> =
-        gone.map(|gone| Event::Gone { id: gone.peer.id, life: FIRST_LIFE }).collect();
+    let mut events: Vec<News> =
+        gone.map(|gone| News::Gone { id: gone.peer.id, life: FIRST_LIFE }).collect();
     pair.share_out();
     let moved = pair
         .members
@@ -127,9 +127,9 @@ pub fn member(number: usize, rng: &mut fastrand::Rng) -> Member {
 }
 
 /// What `member` announces in its first life.
-pub fn online_event(member: &Member, moves: u32) -> Event {
+pub fn online_event(member: &Member, moves: u32) -> News {
     let (peer, name, start) = (member.peer, member.name.clone(), Point(member.range.start));
-    Event::Online(Arc::new(Entry::new(peer, name, start, FIRST_LIFE, moves)))
+    News::Online(Arc::new(Listing::new(peer, name, start, FIRST_LIFE, moves)))
 }
 
 struct Pair {
@@ -173,12 +173,12 @@ impl Pair {
     }
 
     /// Lets the stayer hear `events` and pass them on, while the other node is away.
-    fn tell_stayer(&mut self, events: Vec<Event>) {
+    fn tell_stayer(&mut self, events: Vec<News>) {
         let stayer = &mut self.tables[STAYER];
         stayer.handle(
             self.now,
             self.members[RETURNER].peer.contact(),
-            Message::Report(events.into()),
+            TableMessage::Report(events.into()),
         );
         self.brief(STAYER);
         let (stayer, end) = (&mut self.tables[STAYER], self.now + 60 * EXCHANGE);
@@ -199,7 +199,7 @@ impl Pair {
                     let arrives = to == self.members[1 - from].peer.contact();
                     total_bytes +=
                         if arrives || from == RETURNER { message.wire_bytes() } else { 0 };
-                    if let Message::Reply(_, Reply::Recalled { filter, .. }) = &message {
+                    if let TableMessage::Reply(_, Response::Recalled { filter, .. }) = &message {
                         filter_bytes += filter.len();
                     }
                     in_flight.extend(arrives.then_some((from, message)));

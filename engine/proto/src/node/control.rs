@@ -24,7 +24,7 @@ enum Control {
     Roster(ClusterId, Roster),
     Lease(ClusterId, lease::Message),
     /// Tables talk only to sessions learnt within the cluster, so these need no cluster ID.
-    Table(route::Message),
+    Table(route::TableMessage),
     /// Asks whether the receiver has a cluster. It names the address that it went to, since a host
     /// may have several.
     Census(SocketAddr),

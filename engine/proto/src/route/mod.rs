@@ -27,6 +27,3 @@ pub use exchange::burst_bytes;
 pub use protocol::{config::*, geometry::*, message::*, news::*};
 pub use routes::{Detours, Hop, Routes};
 pub use tables::Tables;
-
-#[doc(hidden)]
-pub use self::{Listing as Entry, News as Event, Response as Reply, TableMessage as Message};
