@@ -1,6 +1,6 @@
 //! Opens datagrams and parcels, and reads their frames.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use super::{
     Arrival, Handling, Host, Port, Shard, Token,
@@ -314,7 +314,7 @@ impl Shard {
             // As if it had spent the rest of its time in queues already.
             Command::Within { millis } => {
                 let spent = (QUEUE_TIME_MAX.as_millis() as u64).saturating_sub(millis.into());
-                let waited = (spent / Trail::WAIT_UNIT_MS) as u8;
+                let waited = Trail::default().waited_after(Duration::from_millis(spent));
                 self.run.begin(Context { trail: Trail { waited, ..context.trail }, ..context });
             }
             Command::Answer { .. } | Command::HandBack { .. } => {}

@@ -173,10 +173,7 @@ impl Run {
 
     /// Starts on a message out of a queue.
     pub fn resume(&mut self, context: Context, queued_at: Time, now: Time) {
-        let millis = (now - queued_at).as_millis();
-        let units = (millis / u128::from(Trail::WAIT_UNIT_MS)).try_into().unwrap_or(u8::MAX);
-        // A short wait shows too, since a gateway's server gets all that has waited at a pace.
-        self.set(context, context.trail.waited.saturating_add(units).max((millis > 0).into()));
+        self.set(context, context.trail.waited_after(now - queued_at));
         self.queued_at = Some(queued_at);
     }
 
@@ -235,8 +232,7 @@ impl Run {
     }
 
     fn expiry_within(&self, now: Time, most: Duration) -> Time {
-        let elsewhere = u64::from(self.context.trail.waited) * Trail::WAIT_UNIT_MS;
-        let left = most.saturating_sub(Duration::from_millis(elsewhere));
+        let left = most.saturating_sub(self.context.trail.wait_time());
         self.queued_at.unwrap_or(now) + left
     }
 

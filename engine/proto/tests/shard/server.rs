@@ -93,6 +93,22 @@ fn held_traffic_follows_its_keys_and_probes_go_on_without_any() {
 }
 
 #[test]
+fn the_wait_is_summed_over_all_nodes() {
+    let (mut net, mut sent) = (Net::with(2, 1, configure), Vec::new());
+    let name = net.key(0);
+    net.edit(0, |view| view.served.clear());
+    send(&mut net, 0, &name, 1, &mut sent);
+    net.advance(GATEWAY_QUEUE_TIME_MAX - SECOND);
+    net.believe(1, &[1, 1]);
+    net.edit(1, |view| view.served.clear());
+    net.believe(0, &[1, 1]);
+    net.advance(SECOND / 2);
+    assert_eq!(net.drops(), []);
+    net.advance(SECOND);
+    assert_eq!(net.drops(), [(DropReason::HoldTimeout, 1)]);
+}
+
+#[test]
 fn a_far_host_that_refuses_once_a_second_stays_down_and_the_wait_is_bounded() {
     let mut net = Net::with(1, 1, |config| {
         configure(config);

@@ -1,6 +1,9 @@
 //! The context frame: written once for a run of messages, so that no node remembers a request.
 
-use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::{
+    net::{IpAddr, SocketAddr, SocketAddrV6},
+    time::Duration,
+};
 
 use super::{Fields, Frame, HEAD_BYTES, head, kind};
 use crate::{DropReason, Session, wire::Endpoint};
@@ -52,15 +55,34 @@ pub struct Trail {
     pub hops: u8,
     /// The latest hops in a row that went to a presumed owner.
     pub direct: u8,
-    /// Time spent in queues, in units of [`Trail::WAIT_UNIT_MS`].
+    /// Time spent in queues, as [`Trail::wait_time`] reads it.
     pub waited: u8,
     /// The low half of the session that made the last hop.
     pub previous: u32,
 }
 
 impl Trail {
-    /// The unit of [`Trail::waited`], in milliseconds.
-    pub const WAIT_UNIT_MS: u64 = 16;
+    /// [`Trail::waited`] counts in fine steps for as long as a request may wait, and then in coarse
+    /// ones for as long as gateway traffic may.
+    const FINE_STEPS: u64 = 192;
+    const FINE_MS: u64 = 16;
+    const COARSE_MS: u64 = 200;
+
+    /// The time spent in queues.
+    pub fn wait_time(&self) -> Duration {
+        let steps = u64::from(self.waited);
+        let fine = steps.min(Trail::FINE_STEPS);
+        Duration::from_millis(fine * Trail::FINE_MS + (steps - fine) * Trail::COARSE_MS)
+    }
+
+    /// What [`Trail::waited`] becomes after `more` time in a queue. A millisecond shows already,
+    /// since a gateway's server gets all that has waited at a pace.
+    pub fn waited_after(&self, more: Duration) -> u8 {
+        let millis = (self.wait_time() + more).as_millis() as u64;
+        let fine = millis.min(Trail::FINE_STEPS * Trail::FINE_MS);
+        let steps = fine / Trail::FINE_MS + (millis - fine) / Trail::COARSE_MS;
+        steps.max(millis.min(1)).try_into().unwrap_or(u8::MAX)
+    }
 }
 
 impl Context {
