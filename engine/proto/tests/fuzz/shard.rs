@@ -243,22 +243,23 @@ impl Rig {
     }
 
     /// Opens each datagram between nodes, damages it, and seals it again.
-    fn relay(&mut self, rng: &mut Rng) {
+    fn relay(&mut self, rng: &mut Rng, damages: bool) {
         for (from, address, mut datagram) in std::mem::take(&mut self.in_flight) {
             let node = self.slots.iter().position(|slot| slot.node.data_address() == address);
             let Some(to) = node.map(|first| first + usize::from(datagram[1] % 2)) else { continue };
             let Ok(Some((_, body))) = self.slots[to].double.open(&mut datagram) else { continue };
-            let mut forged = with_room(&self.damage(rng, body.to_vec()));
+            let body = if damages { self.damage(rng, body.to_vec()) } else { body.to_vec() };
+            let mut forged = with_room(&body);
             let endpoint = Endpoint { session: self.slots[to].node.session, shard: to as u8 % 2 };
             self.slots[from].double.seal(endpoint, &mut forged);
             self.arrive(rng, to, Port::Data, self.slots[from].node.data_address(), forged);
         }
     }
 
-    fn pass(&mut self, rng: &mut Rng, span: Duration) {
+    fn pass(&mut self, rng: &mut Rng, span: Duration, damages: bool) {
         self.process.now = self.process.now + span;
         (0..self.slots.len()).for_each(|at| self.end_turn(rng, at));
-        self.relay(rng);
+        self.relay(rng, damages);
         let tokens = &mut self.process.tokens;
         tokens.drain(..tokens.len().saturating_sub(16));
     }
@@ -288,14 +289,14 @@ fn damaged_datagrams_on_every_port() {
         for _ in 0..300 {
             (0..rng.u8(1..4)).for_each(|_| rig.poke(rng));
             let micros = rng.u64(..12_000);
-            rig.pass(rng, Duration::from_micros(micros));
+            rig.pass(rng, Duration::from_micros(micros), true);
             if rng.u8(..50) == 0 {
                 let at = rng.usize(..6);
                 rig.slots[at].shard.set_snapshot(&mut rig.process, views[1][at / 2].clone());
             }
         }
-        // Whatever got in, all of it drains.
-        (0..100).for_each(|_| rig.pass(rng, Duration::from_millis(500)));
+        // Whatever got in, all of it drains. Damage makes new messages, even of a tally, so it ends.
+        (0..100).for_each(|pass| rig.pass(rng, Duration::from_millis(500), pass < 50));
         for Slot { shard, .. } in &rig.slots {
             assert!(shard.is_idle(rig.process.now));
             handled += shard.counters().handled();
