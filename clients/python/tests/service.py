@@ -7,6 +7,7 @@ import itertools
 import json
 import math
 import sqlite3
+import subprocess
 import sys
 import threading
 from dataclasses import dataclass
@@ -51,12 +52,19 @@ class Service:
         return nodes
 
     def attach(self, node, kind, name=None):
+        self.load(node, kind, name or node.name)()
+
+    def load(self, node, kind, name):
+        """Starts an application, which is slow on a busy machine. Returns what makes it attach."""
         eventually(lambda: node.get("/v1/status"), "the node to start")
-        name = name or node.name
         arguments = [name, kind, node.client, DOCS / "guarantees.md"]
         self.applications[name] = self.cluster.spawn(
-            [sys.executable, PROGRAMS / "application.py", *arguments], cwd=self.cluster.directory
+            [sys.executable, PROGRAMS / "application.py", *arguments],
+            cwd=self.cluster.directory,
+            stdin=subprocess.PIPE,
         )
+        eventually(lambda: name in (entry["application"] for entry in self.entries()), "it to load")
+        return self.applications[name].stdin.close
 
     def stall_file(self, node):
         return self.cluster.directory / f"stall-{node.name}"

@@ -33,10 +33,11 @@ def test_a_deploy_loses_no_acknowledged_write(service, kind):
 @both_servers
 def test_a_successor_takes_over_from_a_killed_application(service, kind):
     [node] = service.start(1, kind)
+    attach = service.load(node, kind, "new")
 
     def replace():
         service.applications[node.name].kill()
-        service.attach(node, kind, "new")
+        attach()
         with service.callers(node, ["key"]) as ends:
             eventually(lambda: ends["new"], "the successor to answer")
 
@@ -72,11 +73,10 @@ def test_one_long_call_fails_no_request_for_another_key(service, kind, change):
     heir, old = service.start(2, kind)
     slow, *others = keys_of(old, 21)
     successor = "new" if change == "takeover" else heir.name
-    begin = {
-        "leave": old.process.terminate,
-        "takeover": lambda: service.attach(old, kind, "new"),
-        "stop": service.applications[old.name].terminate,
-    }[change]
+    if change == "takeover":
+        begin = service.load(old, kind, "new")
+    else:
+        begin = (old.process if change == "leave" else service.applications[old.name]).terminate
     with service.callers(heir, others) as ends:
         eventually(lambda: ends[old.name] >= 20, "answers from the old application")
         assert service.burst(heir, slow, 1, 4, then=begin) == [old.name]

@@ -2,6 +2,7 @@
 
 A payload is a label and the seconds that the call takes. The key `account` also adds one to a
 balance, with the SQL of docs/guarantees.md. Calls stand still while a file `stall-NAME` exists.
+It attaches once its input is closed.
 """
 
 import asyncio
@@ -74,6 +75,8 @@ async def serve_async():
     await server.run()
 
 
+note("loaded")
+sys.stdin.read()
 try:
     if kind in ("blocking", "gevent", "eventlet"):
         server = ringway.Server(handle, address)
