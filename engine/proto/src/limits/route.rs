@@ -103,6 +103,10 @@ pub const COPY_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// If the budget takes longer than this to pay for a full wave, news of a leave may come too late.
 pub const PROMPT_WAVE_TIME_MAX: Duration = Duration::from_millis(500);
 
+/// So many nodes gone while one leaver lingers may have taken news of others with them.
+pub const EXODUS_MIN: usize = 8;
+/// In a large table that takes one entry in this many.
+pub const EXODUS_DIVISOR: usize = 16;
 /// A table that was behind is doubted for this much longer, while repair catches up.
 pub const DOUBT_AFTERMATH: Duration = Duration::from_secs(10);
 

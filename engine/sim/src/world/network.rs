@@ -43,6 +43,8 @@ impl Default for Network {
 /// A datagram on its way, as [`World::intercept`] sees it.
 #[derive(Clone, Copy, Debug)]
 pub struct Sent {
+    /// When it left.
+    pub at: Duration,
     /// The sender.
     pub from: HostId,
     /// The host that has or had its destination address.
@@ -183,7 +185,7 @@ impl World {
     /// `None` if the datagram is lost.
     fn launch(&mut self, from: HostId, packet: Packet) -> Option<()> {
         let to = self.host_at(packet.to)?;
-        let sent = Sent { from, to, address: packet.to, layer: packet.layer };
+        let sent = Sent { at: self.now, from, to, address: packet.to, layer: packet.layer };
         let held = match self.obstacles.interceptor.as_mut().map(|judge| judge(sent)) {
             _ if self.obstacles.cuts.contains(&(from, to)) => return None,
             Some(Fate::Lose) => return None,

@@ -1,6 +1,7 @@
 //! A planned leave of any number of nodes, in any position, fails no request.
 
-use ringway_sim::Network;
+use ringway_proto::node::Layer;
+use ringway_sim::{Network, world::Fate};
 
 use crate::*;
 
@@ -86,4 +87,16 @@ fn every_other_node_leaves() -> Outcome {
 fn all_arbiters_leave_and_those_who_stay_are_out_of_each_others_sight() -> Outcome {
     let plan = Plan::new(6, 60, |place, is_arbiter| is_arbiter || place % 12 > 0)?;
     plan.with_jitter(BUSY).run(millis(2))
+}
+
+#[test]
+fn a_node_that_misses_some_of_the_news_sends_nothing_to_those_that_have_exited() -> Outcome {
+    let mut plan = Plan::new(7, 60, |place, _| place < 30)?;
+    let (deaf, start) = (plan.stayers[15], plan.world.now());
+    let deafness = start + millis(300)..start + seconds(4);
+    plan.world.intercept(move |sent| {
+        let is_news = sent.layer == Some(Layer::Table) && sent.to == deaf;
+        if is_news && deafness.contains(&sent.at) { Fate::Lose } else { Fate::Pass }
+    });
+    plan.run(millis(30))
 }

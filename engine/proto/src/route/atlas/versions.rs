@@ -27,6 +27,8 @@ pub enum Effect {
     Verify(Peer, News),
     /// The table has changed, perhaps where the leaf set has something to say.
     Changed { is_near: bool },
+    /// A node has gone from the table.
+    Departed,
 }
 
 /// This node's own entry, and all that it knows of others.
@@ -300,6 +302,7 @@ impl Atlas {
         let is_near = left.or(joined).is_some()
             && (self.leaves.has(id) || arcs.iter().any(|arc| arc.contains(id)));
         self.effects.push_back(Effect::Changed { is_near });
+        self.effects.extend(left.map(|_| Effect::Departed));
         self.is_changed = true;
     }
 }

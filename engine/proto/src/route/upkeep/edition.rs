@@ -4,7 +4,10 @@ use std::mem;
 
 use crate::{
     Time,
-    limits::route::{BATCH_INTERVAL, DOUBT_AFTERMATH},
+    limits::{
+        ring::LINGER,
+        route::{BATCH_INTERVAL, DOUBT_AFTERMATH, EXODUS_DIVISOR, EXODUS_MIN},
+    },
 };
 
 #[derive(Debug, Default)]
@@ -14,6 +17,9 @@ pub struct Edition {
     batch_ends: Time,
     doubt_until: Time,
     is_doubted: bool,
+    /// Nodes that have gone since `count_ends` was set.
+    departures: usize,
+    count_ends: Time,
 }
 
 impl Edition {
@@ -33,6 +39,18 @@ impl Edition {
     /// Events are late, or do not come at all.
     pub fn fall_behind(&mut self, now: Time) {
         self.doubt_until = now + DOUBT_AFTERMATH;
+    }
+
+    /// Counts a node that has gone from a table of `entries`. Leavers pass no news on, so when many
+    /// go together, word of some may die out.
+    pub fn note_departure(&mut self, now: Time, entries: usize) {
+        if now >= self.count_ends {
+            (self.departures, self.count_ends) = (0, now + LINGER);
+        }
+        self.departures += 1;
+        if self.departures >= EXODUS_MIN.max(entries / EXODUS_DIVISOR) {
+            self.fall_behind(now);
+        }
     }
 
     /// Starts or ends the doubt, and publishes a batch of changes. The table `is_prompt` if news of
