@@ -584,7 +584,9 @@ impl Tables {
         match effect {
             Effect::Announce(id, event) => self.flood.announce(scene, id, &event, 0),
             Effect::Verify(leaf, rumour) => scene.probe(leaf, Some(rumour), Silence::Gone),
-            Effect::Departed => self.edition.note_departure(now, self.atlas.store().online_len()),
+            Effect::Departed => {
+                self.edition.note_departure(scene.now, self.atlas.store().online_len())
+            }
             Effect::Changed { is_near } => {
                 self.repair.after_change(scene);
                 self.review.schedule(if is_near { scene.now + REVIEW_DELAY } else { Time::NEVER });
