@@ -90,6 +90,24 @@ fn what_a_server_refuses_is_counted_and_the_rest_waits_for_its_return() {
 }
 
 #[test]
+fn lines_for_a_server_that_stays_down_go_to_the_heir() {
+    let (dead, live) = (refusing_server(), socket());
+    let nodes = cluster([("a", &live), ("b", &live), ("c", &dead)].map(|(name, server)| {
+        let gateway = Gateway::Statsd(ANY_PORT.into());
+        builder(name).gateway(gateway).forward_to(server.local_addr().unwrap())
+    }));
+    let (name, sender) = (key_of(&nodes[2], 0, "metric"), socket());
+    // Service checks, since their names may hold a colon as this key does.
+    let send = |line: &str| sender.send_to(line.as_bytes(), nodes[0].addresses().gateways[0]);
+    send(&format!("_sc|{name}|0")).unwrap();
+    eventually("the refusal counts", || drops(&nodes[2], DropReason::ServerRefused) == 1);
+    let held = format!("_sc|{name}|1");
+    send(&held).unwrap();
+    assert_eq!(next_text(&live), held);
+    assert_eq!((delivered(&nodes[2]), drops(&nodes[2], DropReason::ServerRefused)), (0, 1));
+}
+
+#[test]
 fn a_name_is_followed_to_an_address_that_takes_datagrams() {
     let (dead, first) = (refusing_server(), socket());
     let second = UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).unwrap();
@@ -160,12 +178,9 @@ fn lines_that_overflow_a_stuck_owner_are_counted_one_by_one() {
         move |_: Message<'_>| _ = stuck.lock().unwrap().recv()
     });
     let [entry, owner] = cluster([node("a").gateway(Gateway::Statsd(ANY_PORT.into())), owner]);
-    let name = (0..).map(|number| format!("m{number}")).find(|name| {
-        let ranges = owner.status().unwrap().ranges;
-        ranges.iter().any(|(range, _)| range.contains(ringway::Id::of_key(name.as_bytes())))
-    });
-    let datagram = format!("{}:1|c|#{}\n", name.unwrap(), "t".repeat(200)).repeat(250);
-    entry.send(key_of(&owner, 0, "key"), "").unwrap();
+    let name = key_of(&owner, 0, "key");
+    let datagram = format!("_sc|{name}|0|#{}\n", "t".repeat(200)).repeat(250);
+    entry.send(&name, "").unwrap();
     let (sender, mut sent) = (socket(), 0);
     // Twice what the owner's socket can hold, but never more than the gateway's can.
     while sent < 80_000 {
