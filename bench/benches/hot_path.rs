@@ -3,11 +3,13 @@
 use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
-use ringway_bench::workloads::{self, Blooms, Routine, TABLE_ENTRIES, Xxh3, count_matches};
+use ringway_bench::workloads::{
+    Blooms, Routine, TABLE_ENTRIES, Xxh3, count_matches, {self},
+};
 use ringway_proto::{
-    Id, Session,
-    route::filter::Filter,
-    wire::{Endpoint, Keyring, Sealer},
+    Endpoint, Id, Session,
+    control::tables::filter::Filter,
+    seal::{Keyring, Sealer},
 };
 
 fn hashing(criterion: &mut Criterion) {

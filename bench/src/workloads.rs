@@ -10,12 +10,13 @@ use std::{
 use fastrand::Rng;
 use hashring::HashRing;
 use ringway_proto::{
-    ClusterId, Epoch, Id, Peer, Range, Route, Served, Session, Snapshot, Time,
-    route::{Routes, filter::Bloom},
-    shard::{Arrival, Handling, Host, Port, Shard, ShardConfig, shard_of},
-    wire::{
-        Keyring,
-        client::{self, Command},
+    ClusterId, Epoch, Id, Peer, Range, Route, Served, Session, Time,
+    control::tables::filter::Bloom,
+    data::{Arrival, Handling, Host, Port, Shard, ShardConfig, shard_of},
+    seal::Keyring,
+    snapshot::{Routes, Snapshot},
+    wire::client::{
+        Command, {self},
     },
 };
 

@@ -8,9 +8,9 @@ use std::{
 
 use ringway_proto::{
     Session,
-    wire::{
-        ClientSeal, FromNode, HEADER_BYTES, Keyring, OVERHEAD_BYTES, TAG_BYTES,
-        client::{self, Command, Failure, Notice, Reply},
+    seal::{ClientSeal, FromNode, HEADER_BYTES, Keyring, OVERHEAD_BYTES, TAG_BYTES},
+    wire::client::{
+        Command, Failure, Notice, Reply, {self},
     },
 };
 

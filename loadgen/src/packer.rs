@@ -4,11 +4,11 @@ use std::io;
 
 use ringway_proto::{
     Id,
+    data::shard_of,
     limits::{
         DATAGRAM_BYTES_DEFAULT,
         shard::{SEGMENTS_MAX, UDP_BYTES_MAX},
     },
-    shard::shard_of,
 };
 
 use crate::{Plan, dialect::Dialect, keys::KEY_BYTES, socket::Socket};

@@ -2,7 +2,7 @@
 
 use std::{fmt, net::SocketAddr, str::FromStr, time::Duration};
 
-use ringway_proto::{limits::shard::PAYLOAD_BYTES_MAX, wire::Keyring};
+use ringway_proto::{limits::shard::PAYLOAD_BYTES_MAX, seal::Keyring};
 use serde::{Serialize, Serializer};
 
 /// Each thread holds a few megabytes of buffers.

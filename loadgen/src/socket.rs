@@ -1,7 +1,9 @@
 //! A connected UDP socket that moves many datagrams in each call.
 
 use std::{
-    io::{self, IoSlice, IoSliceMut},
+    io::{
+        IoSlice, IoSliceMut, {self},
+    },
     net::SocketAddr,
     os::fd::{AsFd, AsRawFd},
     time::Duration,

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use ringway_loadgen::Plan;
-use ringway_proto::wire::Keyring;
+use ringway_proto::seal::Keyring;
 use tempfile::TempDir;
 
 use super::{Lab, Process, free_address, wait_until};

@@ -4,7 +4,7 @@ use std::{collections::HashSet, f64::consts::LN_2};
 
 use anyhow::Result;
 use fastrand::Rng;
-use ringway_proto::route::filter::Filter;
+use ringway_proto::control::tables::filter::Filter;
 use ringway_sim::rejoin;
 
 use super::Section;

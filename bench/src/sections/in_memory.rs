@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use arc_swap::{ArcSwap, Cache};
-use ringway_proto::{Id, Snapshot};
+use ringway_proto::{Id, snapshot::Snapshot};
 
 use super::{
     Section,
@@ -20,7 +20,9 @@ use crate::{
     data::{Data, Figures, figures},
     lab::{Lab, Process, myself, on_cores},
     output::Goal,
-    workloads::{self, Blooms, Routine, TABLE_ENTRIES, Xxh3, count_matches},
+    workloads::{
+        Blooms, Routine, TABLE_ENTRIES, Xxh3, count_matches, {self},
+    },
 };
 
 const RINGWAY: &str = "ringway";

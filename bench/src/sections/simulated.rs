@@ -4,7 +4,7 @@ use std::{thread, time::Duration};
 
 use anyhow::{Result, anyhow};
 use hashring::HashRing;
-use ringway_proto::route::Spread;
+use ringway_proto::control::tables::Spread;
 use ringway_sim::{balance, churn, hops};
 
 use super::Section;

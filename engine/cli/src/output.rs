@@ -2,8 +2,12 @@
 
 use std::{
     borrow::Cow,
-    fmt::{self, Write as _},
-    io::{self, BufRead, Read, Write as _},
+    fmt::{
+        Write as _, {self},
+    },
+    io::{
+        BufRead, Read, Write as _, {self},
+    },
     time::Duration,
 };
 

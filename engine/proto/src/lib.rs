@@ -1,32 +1,26 @@
-//! Every decision that ringway makes, with no socket, clock, thread or global randomness.
+//! Every decision that ringway makes, with no socket, clock, thread or global randomness. The
+//! daemon and the simulator drive it alike. To embed a node, depend on the `ringway` crate instead.
 //!
-//! [`node::Node`] is the control plane: membership, leases and routing tables. It publishes a
-//! [`Snapshot`], by which each [`shard`] delivers, forwards or drops messages. The daemon and the
-//! simulator drive both alike. To embed a node, depend on the `ringway` crate instead.
+//! Each folder uses only those above it:
+//!
+//! | Folder | Holds |
+//! |---|---|
+//! | [`limits`], `types` | every bound, and the values that all layers speak of |
+//! | [`support`] | what has no protocol in it |
+//! | [`wire`] | the bytes inside datagrams |
+//! | [`seal`] | the envelope around them |
+//! | [`snapshot`] | what the control plane tells the shards |
+//! | [`control`] | one node's membership, leases and routing tables |
+//! | [`data`] | one shard, which delivers, forwards or drops messages by its snapshot |
 #![forbid(unsafe_code)]
 
-pub mod drop;
-pub mod gateway;
-mod id;
-pub mod lease;
+pub mod control;
+pub mod data;
 pub mod limits;
-pub mod member;
-pub mod node;
-mod peer;
-mod point;
-mod range;
-pub mod route;
-pub mod shard;
-mod snapshot;
-mod time;
-mod vitals;
+pub mod seal;
+pub mod snapshot;
+pub mod support;
+mod types;
 pub mod wire;
 
-pub use drop::DropReason;
-pub use id::{Id, ParseIdError};
-pub use peer::{ClusterId, Contact, Incarnation, Member, Name, NameError, Peer, Route, Session};
-pub use point::Point;
-pub use range::Range;
-pub use snapshot::{Epoch, Relay, Served, Snapshot};
-pub use time::Time;
-pub use vitals::{Sickness, Vitals};
+pub use types::*;

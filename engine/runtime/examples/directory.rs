@@ -9,7 +9,9 @@ use std::{
     collections::HashMap,
     error::Error,
     net::Ipv4Addr,
-    sync::mpsc::{self, RecvTimeoutError},
+    sync::mpsc::{
+        RecvTimeoutError, {self},
+    },
     thread,
     time::{Duration, Instant},
 };

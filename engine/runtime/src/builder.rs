@@ -9,9 +9,9 @@ use std::{
 };
 
 use ringway_proto::{
+    control::tables::TableConfig,
+    data::Handling,
     limits::{DATAGRAM_BYTES_DEFAULT, shard::LINGER},
-    route::TableConfig,
-    shard::Handling,
 };
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::{fmt, io, net::SocketAddr, path::PathBuf, sync::Arc};
 
-use ringway_proto::node::{Fatal, Unready};
+use ringway_proto::{Unready, control::Fatal};
 
 /// Why a node did not start, or stopped. The text of each is one complete message.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use ringway_proto::shard::{Delivery, Outcome, Token};
+use ringway_proto::data::{Delivery, Outcome, Token};
 
 use crate::{Epoch, Range, mailbox::Mailbox};
 

@@ -2,7 +2,7 @@
 
 use std::{path::Path, thread, time::Duration};
 
-use ringway_proto::node::InitRefusal;
+use ringway_proto::control::InitRefusal;
 
 use crate::{ClusterId, Consistency, Error, Init, control::Handle, orders};
 

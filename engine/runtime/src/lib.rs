@@ -90,11 +90,12 @@ pub use options::{ForwardTo, Gateway, Io, Pinning};
 pub use recovery::recover;
 pub use report::{Addresses, Metrics, ShardMetrics, Status, Traffic};
 pub use ringway_proto::{
-    ClusterId, DropReason, Epoch, Id, Member, Name, Peer, Range, Sickness,
-    drop::DropCounts,
+    ClusterId, Consistency, DropCounts, DropReason, Epoch, Id, Member, Name, Occupancy, Peer,
+    Range, Sickness, Unready,
+    control::{Event, Fatal, Init, Rival},
     limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX},
-    node::{Consistency, Event, Fatal, Init, Occupancy, Rival, Unready},
-    wire::{Keyring, client::Failure},
+    seal::Keyring,
+    wire::client::Failure,
 };
 pub use settings::default_data_dir;
 

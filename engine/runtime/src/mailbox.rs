@@ -12,8 +12,9 @@ use crossbeam::{
     queue::{ArrayQueue, SegQueue},
 };
 use ringway_proto::{
-    Route, Snapshot, Vitals,
-    shard::{Parcel, Token},
+    Route, Vitals,
+    data::{Parcel, Token},
+    snapshot::Snapshot,
 };
 
 use crate::{

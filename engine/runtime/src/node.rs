@@ -8,7 +8,9 @@ use std::{
     time::Duration,
 };
 
-use crossbeam::channel::{self, Receiver};
+use crossbeam::channel::{
+    Receiver, {self},
+};
 use ringway_proto::Time;
 
 use crate::{

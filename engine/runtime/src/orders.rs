@@ -4,8 +4,12 @@
 //! way in is a socket in the data directory, for its owner and root alone.
 
 use std::{
-    fs::{self, File, Permissions},
-    io::{self, BufRead, BufReader, Read, Write},
+    fs::{
+        File, Permissions, {self},
+    },
+    io::{
+        BufRead, BufReader, Read, Write, {self},
+    },
     net::Shutdown,
     os::{
         fd::AsRawFd,

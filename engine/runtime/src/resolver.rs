@@ -7,7 +7,9 @@ use std::{
 
 use crate::{
     builder::Resolve,
-    io::socket::{self, canonical},
+    io::socket::{
+        canonical, {self},
+    },
     limits::{HOST_BYTES_MAX, PORT_DEFAULT, SEEDS_MAX},
     settings::is_unicast,
 };

@@ -7,7 +7,7 @@ use std::{
 };
 
 use ringway_proto::{
-    gateway,
+    data::gateway,
     limits::{
         KEY_BYTES_MAX, SHARDS_MAX,
         route::{ENTRY_MEMORY_BYTES, TABLE_ENTRIES_MIN},
@@ -21,7 +21,9 @@ use crate::{
     builder::KeySource,
     io::{
         cores::Cores,
-        socket::{self, canonical},
+        socket::{
+            canonical, {self},
+        },
     },
     limits::{GATEWAY_NAP_MAX, GATEWAYS_MAX, HOST_BYTES_MAX, PORT_DEFAULT, SEEDS_MAX},
     read_keys,

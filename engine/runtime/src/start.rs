@@ -10,23 +10,30 @@ use std::{
 use crossbeam::channel;
 use nix::sys::resource::{Resource, getrlimit};
 use ringway_proto::{
-    Incarnation,
-    gateway::Gateway,
+    Incarnation, control as node,
+    control::NodeConfig,
+    data::{
+        Handling, ShardConfig,
+        gateway::Gateway,
+        {self},
+    },
     limits::shard::SESSIONS_MAX,
-    node::{self, NodeConfig},
-    shard::{self, Handling, ShardConfig},
-    wire::Versions,
+    seal::Versions,
 };
 
 use crate::{
     Addresses, Builder, Error, Node,
     builder::KeySource,
-    control::{self, Chores, Handle, Parts},
+    control::{
+        Chores, Handle, Parts, {self},
+    },
     error::Doing,
     forward_name,
     io::{
         advertise, clock,
-        socket::{self, Group, Port},
+        socket::{
+            Group, Port, {self},
+        },
     },
     keys::random,
     limits::{ADVERTISE_PATIENCE, NAP_FILL_BYTES_PER_SECOND},
@@ -258,9 +265,9 @@ impl Ports {
 
     fn wiring(&self, builder: &Builder, settings: &Settings, shard: usize) -> Wiring {
         let own = |port, group: &Group| (port, group.sockets[shard].clone());
-        let mut sockets = vec![own(shard::Port::Data, &self.data)];
-        sockets.extend(self.client.as_ref().map(|group| own(shard::Port::Client, group)));
-        let gateways = || (0..).map(shard::Port::Gateway);
+        let mut sockets = vec![own(data::Port::Data, &self.data)];
+        sockets.extend(self.client.as_ref().map(|group| own(data::Port::Client, group)));
+        let gateways = || (0..).map(data::Port::Gateway);
         sockets.extend(gateways().zip(&self.gateways).map(|(port, group)| own(port, group)));
         let statsd =
             gateways().zip(&settings.gateways).filter(|(_, kind)| **kind == Gateway::Statsd);

@@ -1,8 +1,12 @@
 //! The data directory. The protocol makes and checks the bytes; this keeps them.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
-    io::{self, Read, Write},
+    fs::{
+        DirBuilder, File, TryLockError, {self},
+    },
+    io::{
+        Read, Write, {self},
+    },
     net::IpAddr,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},

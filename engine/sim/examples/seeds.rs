@@ -5,7 +5,9 @@
 
 use std::{env, error::Error, process::ExitCode};
 
-use ringway_sim::faults::{self, Options};
+use ringway_sim::faults::{
+    Options, {self},
+};
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {
     let mut arguments = env::args().skip(1);

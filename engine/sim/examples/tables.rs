@@ -9,7 +9,7 @@ use std::{
 
 use ringway_proto::{
     Peer, Time,
-    route::{Life, News, Spread, TableConfig, TableMessage, Tables, Wave},
+    control::tables::{Life, News, Spread, TableConfig, TableMessage, Tables, Wave},
 };
 use ringway_sim::{churn, rejoin, rings};
 

@@ -4,7 +4,9 @@
 
 use std::{ops::Range, process::ExitCode};
 
-use ringway_proto::lease::weaken::{self, Weakening};
+use ringway_proto::support::weaken::{
+    Weakening, {self},
+};
 use ringway_sim::{faults, leases};
 
 /// Many times more than the most elusive weakening needs.

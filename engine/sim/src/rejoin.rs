@@ -11,8 +11,8 @@ use std::{
 
 use ringway_proto::{
     Id, Member, Peer, Point, Range, Session, Time,
+    control::tables::{Life, Listing, News, Response, TableConfig, TableMessage, Tables},
     limits::route::{RINGS_MAX, TABLE_ENTRIES_MAX},
-    route::{Life, Listing, News, Response, TableConfig, TableMessage, Tables},
 };
 use serde::Serialize;
 

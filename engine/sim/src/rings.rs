@@ -6,8 +6,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use ringway_proto::{
     Id, Range,
-    node::Status,
-    route::{Routes, TableConfig},
+    control::{Status, tables::TableConfig},
+    snapshot::Routes,
 };
 use serde::Serialize;
 

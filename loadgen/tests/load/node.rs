@@ -2,7 +2,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use ringway::{Builder, Node};
 use ringway_loadgen::{Ending, Hooks, Outcome, Plan, Protocol, Rate, run};
-use ringway_proto::wire::Keyring;
+use ringway_proto::seal::Keyring;
 use tempfile::TempDir;
 
 use super::plan;

@@ -3,7 +3,9 @@
 use std::{
     env,
     ffi::OsString,
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
     process::{Child, Stdio},
@@ -18,10 +20,12 @@ use nix::{
     unistd::Pid,
 };
 use ringway::{Epoch, Range};
-use ringway_proto::lease::Keys;
+use ringway_proto::Keys;
 
 use crate::{
-    history::{self, Call},
+    history::{
+        Call, {self},
+    },
     network::{Network, on_host},
     node::{Line, Report},
     now,

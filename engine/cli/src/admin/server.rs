@@ -2,7 +2,9 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    io::{self, ErrorKind, Read, Write},
+    io::{
+        ErrorKind, Read, Write, {self},
+    },
     net::{Shutdown, SocketAddr},
     sync::{
         Arc,

@@ -13,7 +13,9 @@ use crate::{
         client::Admin,
         views::{MemberView, StatusView},
     },
-    output::{self, counted},
+    output::{
+        counted, {self},
+    },
 };
 
 /// Drops that point at a fault of the set-up, each with its cure.

@@ -14,7 +14,9 @@ use signal_hook::{
 };
 
 use crate::{
-    output::{self, count},
+    output::{
+        count, {self},
+    },
     settings::{ClientTarget, parse},
 };
 

@@ -1,7 +1,9 @@
 //! `ringway recover`.
 
 use std::{
-    io::{self, IsTerminal},
+    io::{
+        IsTerminal, {self},
+    },
     path::PathBuf,
 };
 

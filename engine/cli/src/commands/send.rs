@@ -2,7 +2,9 @@
 
 use std::{
     ffi::OsString,
-    io::{self, BufRead, IsTerminal, Read},
+    io::{
+        BufRead, IsTerminal, Read, {self},
+    },
     os::unix::ffi::OsStrExt,
     sync::mpsc,
     thread,
@@ -16,7 +18,9 @@ use serde_json::json;
 
 use crate::{
     limits::{SEND_SKIPPED_BYTES_MAX, SEND_WINDOW},
-    output::{self, counted},
+    output::{
+        counted, {self},
+    },
     settings::{ClientTarget, parse},
 };
 

@@ -10,7 +10,9 @@ use ringway::Consistency;
 
 use crate::{
     admin::{client::Admin, views::StatusView},
-    output::{self, counted},
+    output::{
+        counted, {self},
+    },
     settings::{AdminTarget, parse},
 };
 

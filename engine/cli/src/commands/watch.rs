@@ -10,7 +10,9 @@ use crate::{
         views::{Change, EventView},
     },
     limits::ADMIN_ANSWER_BYTES_MAX,
-    output::{self, percent, short_id},
+    output::{
+        percent, short_id, {self},
+    },
 };
 
 pub fn run(admin: Admin, json: bool) -> Result<()> {

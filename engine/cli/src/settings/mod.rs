@@ -12,8 +12,8 @@ use clap::{
 };
 use ringway::{Builder, Consistency, Gateway, Io, Keyring, Name, Node, Pinning};
 use ringway_proto::{
+    control::tables::TableConfig,
     limits::{DATAGRAM_BYTES_DEFAULT, shard::LINGER},
-    route::TableConfig,
 };
 use tracing::level_filters::LevelFilter;
 

@@ -1,8 +1,12 @@
 //! Nodes as child processes. A test that fails prints their logs.
 
 use std::{
-    fs::{self, File},
-    io::{self, Read, Write},
+    fs::{
+        File, {self},
+    },
+    io::{
+        Read, Write, {self},
+    },
     net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket},
     ops::{Index, IndexMut},
     path::PathBuf,
@@ -11,7 +15,9 @@ use std::{
         Arc, LazyLock,
         atomic::{AtomicBool, AtomicU16, Ordering},
     },
-    thread::{self, JoinHandle},
+    thread::{
+        JoinHandle, {self},
+    },
     time::Duration,
 };
 

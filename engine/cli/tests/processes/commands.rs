@@ -2,7 +2,9 @@
 
 use std::{
     fs,
-    io::{self, BufRead, BufReader, Write},
+    io::{
+        BufRead, BufReader, Write, {self},
+    },
     net::UdpSocket,
     os::unix::net::UnixDatagram,
     path::Path,

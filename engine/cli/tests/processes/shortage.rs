@@ -1,7 +1,9 @@
 //! A host that lacks something, and input without end: the program says so, and never panics.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{
+        File, Permissions, {self},
+    },
     io,
     net::{IpAddr, Ipv4Addr},
     os::unix::{fs::PermissionsExt, process::CommandExt},

@@ -25,7 +25,7 @@ pub const ENTRY_WIRE_BYTES: usize = 64;
 pub const LEAVES_A_SIDE: usize = 8;
 
 /// What sealing, the layer's tag, UDP and IPv4 add to a message.
-pub const HEADER_BYTES: usize = crate::wire::OVERHEAD_BYTES + 1 + 28;
+pub const HEADER_BYTES: usize = 38 + 1 + 28;
 
 /// The events in one message, so that it fits a datagram of the default size.
 pub const EVENT_BYTES_MAX: usize = 1080;

@@ -1,28 +1,4 @@
-//! Datagram layouts, sealing and replay windows. `docs/wire-format.md` gives every byte.
-//!
-//! A [`Sealer`] guards one shard's data socket, a [`Link`] the control socket, and a
-//! [`ClientPort`] one shard's client socket, with a [`ClientSeal`] at the other end.
+//! The bytes inside datagrams. `docs/data-frames.md` and `docs/client-protocol.md` give them all.
 
-mod cipher;
 pub mod client;
 pub mod frame;
-mod handshake;
-mod header;
-mod inbound;
-mod keyring;
-mod link;
-mod outbound;
-mod sealed_client;
-mod sealer;
-mod table;
-mod version;
-mod window;
-
-pub use handshake::Refusal;
-pub use header::{Endpoint, HEADER_BYTES, OVERHEAD_BYTES, TAG_BYTES};
-pub use keyring::{KEY_BYTES, KeyFileError, Keyring};
-pub use link::{Link, LinkConfig};
-pub use sealed_client::{CLIENT_HELLO_BYTES, ClientPort, ClientSeal, FromNode, is_sealed_client};
-pub use sealer::{Opened, Sealer};
-pub(crate) use table::Table;
-pub use version::Versions;

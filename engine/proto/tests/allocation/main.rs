@@ -4,13 +4,15 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use ringway_proto::{
-    Epoch, Id, Peer, Range, Route, Served, Session, Snapshot, Time,
-    gateway::Gateway,
-    route::Routes,
-    shard::{Arrival, Delivery, Handling, Host, Outcome, Port, Shard, ShardConfig, Token},
-    wire::{
-        Keyring,
-        client::{self, Command, Failure, Notice, Reply},
+    Epoch, Id, Peer, Range, Route, Served, Session, Time,
+    data::{
+        Arrival, Delivery, Handling, Host, Outcome, Port, Shard, ShardConfig, Token,
+        gateway::Gateway,
+    },
+    seal::Keyring,
+    snapshot::{Routes, Snapshot},
+    wire::client::{
+        Command, Failure, Notice, Reply, {self},
     },
 };
 

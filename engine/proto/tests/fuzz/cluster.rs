@@ -4,10 +4,9 @@ use std::{collections::VecDeque, net::SocketAddr, time::Duration};
 
 use fastrand::Rng;
 use ringway_proto::{
-    Contact, Id, Incarnation, Time,
-    node::{Consistency, Layer, Node, NodeConfig},
-    route::TableConfig,
-    wire::{Link, LinkConfig, Versions},
+    Consistency, Contact, Id, Incarnation, Time,
+    control::{Node, NodeConfig, tables::TableConfig},
+    seal::{Layer, Link, LinkConfig, Versions},
 };
 
 use crate::{assert_bounded, frugally, keys, mutate::Corpus};

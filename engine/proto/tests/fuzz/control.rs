@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ringway_proto::{
-    DropReason,
-    node::Consistency,
-    route::{Spread, TableConfig},
+    Consistency, DropReason,
+    control::tables::{Spread, TableConfig},
 };
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 

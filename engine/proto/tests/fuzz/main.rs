@@ -13,7 +13,7 @@ mod shard;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
-use ringway_proto::{node::Occupancy, wire::Keyring};
+use ringway_proto::{Occupancy, seal::Keyring};
 
 /// The most that one input may make the code hold at once, beyond what it held before.
 /// A shard may need a few dozen new send buffers of 64 KiB.

@@ -1,11 +1,10 @@
 //! The parsers that stand alone.
 
 use ringway_proto::{
-    Contact, Id, Name, Session, Time,
-    gateway::statsd,
-    node::Layer,
-    route::filter::Filter,
-    wire::{ClientPort, ClientSeal, Endpoint, FromNode, Keyring, Link, LinkConfig, Versions},
+    Contact, Endpoint, Id, Name, Session, Time,
+    control::tables::filter::Filter,
+    data::gateway::statsd,
+    seal::{ClientPort, ClientSeal, FromNode, Keyring, Layer, Link, LinkConfig, Versions},
 };
 
 use crate::{

@@ -4,15 +4,21 @@ use std::{collections::VecDeque, net::SocketAddr, sync::Arc, time::Duration};
 
 use fastrand::Rng;
 use ringway_proto::{
-    ClusterId, DropReason, Peer, Session, Snapshot, Time,
-    gateway::Gateway,
-    node::Consistency,
-    route::{Routes, TableConfig},
-    shard::{Arrival, Delivery, Handling, Host, Outcome, Port, Shard, ShardConfig, Token},
+    ClusterId, Consistency, DropReason, Endpoint, Peer, Session, Time,
+    control::tables::TableConfig,
+    data::{
+        Arrival, Delivery, Handling, Host, Outcome, Port, Shard, ShardConfig, Token,
+        gateway::Gateway,
+    },
+    seal::{ClientSeal, HEADER_BYTES, Sealer, TAG_BYTES},
+    snapshot::{Routes, Snapshot},
     wire::{
-        ClientSeal, Endpoint, HEADER_BYTES, Sealer, TAG_BYTES,
-        client::{self, Command, Notice},
-        frame::{self, Frames},
+        client::{
+            Command, Notice, {self},
+        },
+        frame::{
+            Frames, {self},
+        },
     },
 };
 

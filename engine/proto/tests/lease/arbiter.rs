@@ -1,8 +1,8 @@
 //! A1-A6.
 
 use ringway_proto::{
-    Contact, Epoch, Id, Incarnation, Range,
-    lease::{Body, Claim, Keys, Message, Roster},
+    Contact, Epoch, Id, Incarnation, Keys, Range,
+    control::lease::{Body, Claim, Message, Roster},
     limits::lease::{HOLD, HOLDERS_MAX},
 };
 

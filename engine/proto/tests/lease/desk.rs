@@ -6,8 +6,8 @@ use std::{
 };
 
 use ringway_proto::{
-    Epoch, Id, Incarnation, Range, Time,
-    lease::{Body, Claim, Fence, FenceState, Grant, Keys, Message, Roster, RosterNumber, Seat},
+    Epoch, Id, Incarnation, Keys, Range, Time,
+    control::lease::{Body, Claim, Fence, FenceState, Grant, Message, Roster, RosterNumber, Seat},
 };
 
 pub fn ms(millis: u64) -> Duration {

@@ -1,8 +1,8 @@
 //! N1-N5, N7 and N8.
 
 use ringway_proto::{
-    Contact, Epoch, Incarnation, Range, Session,
-    lease::{Body, Claim, Grant, Keys, Message},
+    Contact, Epoch, Incarnation, Keys, Range, Session,
+    control::lease::{Body, Claim, Grant, Message},
     limits::lease::{EPOCHS_MAX, LEASE, RENEW, RETRY},
 };
 

@@ -3,13 +3,15 @@
 use std::net::{Ipv6Addr, SocketAddr};
 
 use ringway_proto::{
-    Epoch, Id, Incarnation, Range, Session,
-    lease::{Ballot, Body, FenceState, Grant, Keys, Message, Promise, Roster, RosterNumber, Seat},
+    Epoch, Id, Incarnation, Keys, Range, Session,
+    control::lease::{
+        Ballot, Body, FenceState, Grant, Message, Promise, Roster, RosterNumber, Seat,
+    },
     limits::{
         lease::{HINTS_MAX, SPANS_MAX},
         seal::DATAGRAM_BYTES_MIN,
     },
-    wire::OVERHEAD_BYTES,
+    seal::OVERHEAD_BYTES,
 };
 
 use crate::desk::{Desk, address, claim, keys, ms, number, range};

@@ -1,6 +1,6 @@
 //! Sets of keys, against plain membership.
 
-use ringway_proto::{Id, Range, lease::Keys};
+use ringway_proto::{Id, Keys, Range};
 
 #[test]
 fn set_operations_agree_with_membership() {

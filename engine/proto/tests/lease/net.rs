@@ -4,7 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use ringway_proto::{
     Contact, Incarnation, Range, Time,
-    lease::{Fence, FenceState, Message},
+    control::lease::{Fence, FenceState, Message},
 };
 
 use crate::desk::{address, range};

@@ -2,7 +2,7 @@
 
 use ringway_proto::{
     Contact,
-    lease::{Body, RecoverError},
+    control::lease::{Body, RecoverError},
     limits::lease::{HOLD, ROLL_CALL},
 };
 

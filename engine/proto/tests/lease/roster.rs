@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ringway_proto::{
     Epoch, Incarnation, Range,
-    lease::{Ballot, Body, Claim, Promise, Roster},
+    control::lease::{Ballot, Body, Claim, Promise, Roster},
     limits::lease::{HOLD, LEAVE_STALL},
 };
 

@@ -3,9 +3,8 @@
 use std::{collections::VecDeque, net::SocketAddr, time::Duration};
 
 use ringway_proto::{
-    ClusterId, Contact, Id, Member, Peer, Range, Session, Time,
-    member::{Body, Charter, Directory, Message, Path, Ring, RingConfig, RingEvent},
-    node::Consistency,
+    ClusterId, Consistency, Contact, Id, Member, Peer, Range, Session, Time,
+    control::ring::{Body, Charter, Directory, Message, Path, Ring, RingConfig, RingEvent},
 };
 
 const LATENCY: Duration = Duration::from_millis(1);

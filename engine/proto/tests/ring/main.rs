@@ -4,9 +4,8 @@ mod harness;
 
 use harness::{Net, Region, address, at, ms, range};
 use ringway_proto::{
-    Range,
-    member::{Body, Hears, Leave, Path, RingEvent, Standing},
-    node::Unready,
+    Range, Unready,
+    control::ring::{Body, Hears, Leave, Path, RingEvent, Standing},
 };
 
 /// Nodes 0 to 3, a quarter of the ring each.

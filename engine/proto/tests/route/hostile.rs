@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ringway_proto::{
     Id, Point, Time,
-    route::{
+    control::tables::{
         Digest, Life, Listing, News, Query, Region, Response, Scope, Stage, TableConfig,
         TableMessage, Tables, Wave,
     },

@@ -9,7 +9,8 @@ use std::{
 
 use ringway_proto::{
     Contact, Id, Member, Peer, Range, Session, Time,
-    route::{Hop, MemberEvent, Routes, TableConfig, TableMessage, Tables},
+    control::tables::{MemberEvent, TableConfig, TableMessage, Tables},
+    snapshot::{Hop, Routes},
 };
 
 const DELAY: Duration = Duration::from_micros(300);

@@ -1,8 +1,8 @@
 //! Clusters that are larger than one table.
 
 use ringway_proto::{
+    control::tables::{Response, TableConfig, TableMessage},
     limits::route::ENTRY_MEMORY_BYTES,
-    route::{Response, TableConfig, TableMessage},
 };
 
 use crate::net::{Host, Net, millis, seconds};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ringway_proto::{
     Id, Member, Point, Time,
-    route::{Life, Listing, News, TableConfig, TableMessage, Tables},
+    control::tables::{Life, Listing, News, TableConfig, TableMessage, Tables},
 };
 
 use crate::net::{member, millis};

@@ -1,6 +1,6 @@
 //! A node comes back with its saved table.
 
-use ringway_proto::route::{MemberEvent, TableConfig};
+use ringway_proto::control::tables::{MemberEvent, TableConfig};
 
 use crate::net::{Net, millis, seconds};
 

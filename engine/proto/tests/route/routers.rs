@@ -2,7 +2,7 @@
 
 use ringway_proto::{
     Id,
-    route::{Condition, MemberEvent, Spread, TableConfig},
+    control::tables::{Condition, MemberEvent, Spread, TableConfig},
 };
 
 use crate::net::{Net, millis, seconds};

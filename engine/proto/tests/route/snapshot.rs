@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use ringway_proto::{
     Id, Peer, Range, Route,
-    route::{Hop, Routes, nearer},
+    snapshot::{Hop, Routes, nearer},
 };
 
 use crate::net::member;

@@ -1,6 +1,6 @@
 //! Member lists stay right through joins, leaves, crashes, loss and partitions.
 
-use ringway_proto::route::{MemberEvent, Spread, TableConfig, burst_bytes};
+use ringway_proto::control::tables::{MemberEvent, Spread, TableConfig, burst_bytes};
 
 use crate::net::{Net, millis, seconds};
 

@@ -1,6 +1,7 @@
 use ringway_proto::{
-    DropReason, Time,
-    wire::{ClientPort, ClientSeal, Endpoint, FromNode, Refusal, Sealer, client, is_sealed_client},
+    DropReason, Endpoint, Time,
+    seal::{ClientPort, ClientSeal, FromNode, Refusal, Sealer, is_sealed_client},
+    wire::client,
 };
 
 use crate::{counter, endpoint, keys, millis, session, with_room};

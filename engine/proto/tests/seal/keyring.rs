@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use ringway_proto::wire::{KeyFileError, Keyring};
+use ringway_proto::seal::{KeyFileError, Keyring};
 
 use crate::keys;
 

@@ -6,8 +6,7 @@ use ringway_proto::{
         CONTROL_MESSAGE_BYTES_MAX, PARTIAL_MESSAGES_MAX, REFUSALS_REPORTED_MAX,
         REFUSALS_SENT_A_SECOND_MAX, WAITING_MESSAGES_MAX,
     },
-    node::Layer,
-    wire::{Link, LinkConfig, OVERHEAD_BYTES, Refusal, Versions},
+    seal::{Layer, Link, LinkConfig, OVERHEAD_BYTES, Refusal, Versions},
 };
 
 use crate::{keys, millis, session};

@@ -10,8 +10,8 @@ mod vectors;
 use std::time::Duration;
 
 use ringway_proto::{
-    Session, Time,
-    wire::{Endpoint, HEADER_BYTES, Keyring, TAG_BYTES},
+    Endpoint, Session, Time,
+    seal::{HEADER_BYTES, Keyring, TAG_BYTES},
 };
 
 /// A ring of the keys that repeat each of these bytes.

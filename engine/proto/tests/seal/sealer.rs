@@ -1,11 +1,11 @@
 use std::collections::BTreeSet;
 
 use ringway_proto::{
-    DropReason,
+    DropReason, Endpoint,
     limits::seal::{
         DATAGRAM_BYTES_MAX, READY_KEYS_MAX, REPLAY_WINDOW_DATAGRAMS, RETIRED_SENDERS_MAX,
     },
-    wire::{Endpoint, OVERHEAD_BYTES, Sealer, Versions},
+    seal::{OVERHEAD_BYTES, Sealer, Versions},
 };
 
 use crate::{counter, endpoint, keys, millis, with_room};

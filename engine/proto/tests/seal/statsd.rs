@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use ringway_proto::{Id, gateway::statsd};
+use ringway_proto::{Id, data::gateway::statsd};
 
 /// Checks that `datagram` holds these lines, placed by these keys.
 #[track_caller]

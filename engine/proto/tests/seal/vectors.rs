@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use ringway_proto::{
-    Contact, Session, Time,
-    node::Layer,
-    wire::{ClientPort, ClientSeal, Endpoint, Keyring, Link, LinkConfig, Sealer, Versions},
+    Contact, Endpoint, Session, Time,
+    seal::{ClientPort, ClientSeal, Keyring, Layer, Link, LinkConfig, Sealer, Versions},
 };
 
 use crate::with_room;

@@ -4,8 +4,10 @@ use std::net::SocketAddr;
 
 use ringway_proto::{
     Epoch, Range, Sickness,
-    shard::{Event, Handling, Port},
-    wire::client::{self, Command, Failure, Notice},
+    data::{Event, Handling, Port},
+    wire::client::{
+        Command, Failure, Notice, {self},
+    },
 };
 
 use crate::net::*;

@@ -1,13 +1,13 @@
 //! Whatever arrives is counted under a reason, and the shard goes on.
 
 use ringway_proto::{
-    DropReason, Session,
-    gateway::Gateway,
+    DropReason, Endpoint, Session,
+    data::{Port, gateway::Gateway},
     limits::shard::REASSEMBLIES_MAX,
-    shard::Port,
-    wire::{
-        self, Endpoint, Keyring, Sealer,
-        frame::{self, Caller, Context, Entry, Remote, Trail, kind},
+    seal,
+    seal::{Keyring, Sealer},
+    wire::frame::{
+        Caller, Context, Entry, Remote, Trail, kind, {self},
     },
 };
 
@@ -22,7 +22,7 @@ impl Member {
     }
 
     fn seal(&mut self, to: Session, body: &[u8]) -> Vec<u8> {
-        let mut bytes = [&[0; wire::HEADER_BYTES], body, &[0; wire::TAG_BYTES]].concat();
+        let mut bytes = [&[0; seal::HEADER_BYTES], body, &[0; seal::TAG_BYTES]].concat();
         self.0.seal(Endpoint { session: to, shard: 0 }, &mut bytes);
         bytes
     }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use ringway_proto::{
     Route,
+    data::Port,
     limits::shard::{CHECK_LIFE, CHECK_PATIENCE},
-    route::Routes,
-    shard::Port,
+    snapshot::Routes,
 };
 
 use crate::net::*;

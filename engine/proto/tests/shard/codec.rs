@@ -1,11 +1,12 @@
 //! The client codec against the vectors in its manual.
 
 use ringway_proto::{
-    ClusterId, Epoch, Id, Range, Session,
-    shard::shard_of,
+    ClusterId, Endpoint, Epoch, Id, Range, Session,
+    data::shard_of,
     wire::{
-        Endpoint,
-        client::{self, Command, Failure, Info, Notice, Ranges, Reply},
+        client::{
+            Command, Failure, Info, Notice, Ranges, Reply, {self},
+        },
         frame::{Caller, Context, Entry, Frames, Remote, Trail},
     },
 };

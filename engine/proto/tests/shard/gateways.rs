@@ -4,9 +4,11 @@ use std::net::SocketAddr;
 
 use ringway_proto::{
     DropReason,
-    gateway::{Gateway, passes},
+    data::{
+        Arrival, Event, Port, ShardConfig,
+        gateway::{Gateway, passes},
+    },
     limits::shard::{LINGER, PAYLOAD_BYTES_MAX, STATSD_DATAGRAM_BYTES, UDP_BYTES_MAX},
-    shard::{Arrival, Event, Port, ShardConfig},
 };
 
 use crate::net::*;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ringway_proto::{
-    DropReason, Route, limits::shard::RELEASE_BYTES, route::Routes, shard::Event,
+    DropReason, Route, data::Event, limits::shard::RELEASE_BYTES, snapshot::Routes,
     wire::client::Failure,
 };
 
@@ -52,7 +52,7 @@ fn a_message_goes_back_only_after_a_rest() {
     // The range returns to node 0 while the message is on its way to node 1.
     net.inject(
         0,
-        ringway_proto::shard::Port::Client,
+        ringway_proto::data::Port::Client,
         caller(),
         &datagram(0, &[request(0, &net.key(1), b"x")]),
     );

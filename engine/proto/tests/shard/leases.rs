@@ -2,7 +2,7 @@
 
 use ringway_proto::{
     DropReason, Epoch, Id, Range,
-    shard::{Handling, RangeChange},
+    data::{Handling, RangeChange},
     wire::client::{Command, Failure},
 };
 

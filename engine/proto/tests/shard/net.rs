@@ -3,16 +3,16 @@
 use std::{collections::VecDeque, net::SocketAddr, sync::Arc, time::Duration};
 
 use ringway_proto::{
-    ClusterId, DropReason, Epoch, Id, Peer, Range, Route, Served, Session, Snapshot, Time, Vitals,
-    limits::shard::{SEGMENTS_MAX, UDP_BYTES_MAX},
-    route::Routes,
-    shard::{
+    ClusterId, DropReason, Epoch, Id, Peer, Range, Route, Served, Session, Time, Vitals,
+    data::{
         Arrival, Delivery, Event, Handling, Host, Outcome, Port, RangeChange, Shard, ShardConfig,
         Token, Transmit,
     },
-    wire::{
-        Keyring,
-        client::{self, Command, Failure, Notice, Reply},
+    limits::shard::{SEGMENTS_MAX, UDP_BYTES_MAX},
+    seal::Keyring,
+    snapshot::{Routes, Snapshot},
+    wire::client::{
+        Command, Failure, Notice, Reply, {self},
     },
 };
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use ringway_proto::{
     DropReason, Id,
+    data::{Port, shard_of},
     limits::shard::{PARCELS_EAGER, PARCELS_MAX, SHEDDING_TIME_MAX},
-    shard::{Port, shard_of},
     wire::client::{Command, Failure},
 };
 

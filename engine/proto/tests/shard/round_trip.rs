@@ -3,13 +3,19 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use ringway_proto::{
-    ClusterId, DropReason, Id, Relay, Session, Time,
+    ClusterId, DropReason, Id, Session, Time,
+    data::{Arrival, Handling, Port, shard_of},
     limits::shard::PAYLOAD_BYTES_MAX,
-    shard::{Arrival, Handling, Port, shard_of},
+    seal,
+    seal::{ClientSeal, FromNode},
+    snapshot::Relay,
     wire::{
-        self, ClientSeal, FromNode,
-        client::{self, Command, Failure, Notice},
-        frame::{self, kind},
+        client::{
+            Command, Failure, Notice, {self},
+        },
+        frame::{
+            kind, {self},
+        },
     },
 };
 
@@ -206,7 +212,7 @@ fn a_sealed_client_gets_sealed_replies_in_small_datagrams() {
     let mut requests: Vec<_> = keys.iter().map(|key| request(0, key, &[1; 100])).collect();
     requests.insert(20, request(1, b"big", &[2; 9000]));
     let mut bytes =
-        [&[0; wire::HEADER_BYTES][..], &datagram(1, &requests), &[0; wire::TAG_BYTES]].concat();
+        [&[0; seal::HEADER_BYTES][..], &datagram(1, &requests), &[0; seal::TAG_BYTES]].concat();
     seal.seal(1, &mut bytes).unwrap();
     net.inject(0, Port::Client, caller(), &bytes);
     net.settle();

@@ -153,7 +153,7 @@ fn a_backlog_never_overflows_the_server_and_no_steady_rate_is_capped() {
         match holder {
             0 => net.edit(0, |view| view.served.clear()),
             _ => net.edit(1, |view| {
-                view.routes = ringway_proto::route::Routes::new(view.me, [], []).into();
+                view.routes = ringway_proto::snapshot::Routes::new(view.me, [], []).into();
             }),
         }
         let end_ms = 5 * held_ms;

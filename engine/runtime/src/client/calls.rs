@@ -6,7 +6,9 @@ use futures_channel::oneshot;
 use ringway_proto::{
     Time,
     limits::shard::QUEUE_TIME_MAX,
-    wire::client::{self, Command},
+    wire::client::{
+        Command, {self},
+    },
 };
 
 use crate::{Failure, Reply, RequestError, keys::random, limits::CALLS_MAX};

@@ -17,8 +17,8 @@ use std::{
 use futures_executor::block_on;
 use ringway_proto::{
     Time,
+    data::shard_of,
     limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX},
-    shard::shard_of,
 };
 
 pub use self::outcome::{Reply, RequestError};

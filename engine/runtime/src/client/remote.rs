@@ -10,10 +10,10 @@ use std::{
 
 use ringway_proto::{
     Session, Time,
-    shard::shard_of,
-    wire::{
-        ClientSeal, FromNode, HEADER_BYTES, TAG_BYTES,
-        client::{self, Command, Notice},
+    data::shard_of,
+    seal::{ClientSeal, FromNode, HEADER_BYTES, TAG_BYTES},
+    wire::client::{
+        Command, Notice, {self},
     },
 };
 use socket2::SockRef;

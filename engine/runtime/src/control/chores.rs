@@ -4,11 +4,15 @@
 use std::{
     io,
     sync::Arc,
-    thread::{self, JoinHandle},
+    thread::{
+        JoinHandle, {self},
+    },
 };
 
-use crossbeam::channel::{self, Receiver, Sender};
-use ringway_proto::{Time, node::Node};
+use crossbeam::channel::{
+    Receiver, Sender, {self},
+};
+use ringway_proto::{Time, control::Node};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Handle, log::log};

@@ -7,7 +7,9 @@ use std::{
     time::Duration,
 };
 
-use crossbeam::channel::{self, Receiver, Sender, select};
+use crossbeam::channel::{
+    Receiver, Sender, select, {self},
+};
 use ringway_proto::Time;
 
 use super::{Control, Parts};

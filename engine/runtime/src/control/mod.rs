@@ -15,7 +15,8 @@ use std::{
 use crossbeam::channel::Receiver;
 use ringway_proto::{
     DropReason, Time,
-    node::{Fatal, Layer, Node, Transmit},
+    control::{Fatal, Node},
+    seal::{Layer, Transmit},
 };
 
 pub(crate) use self::{

@@ -13,7 +13,9 @@ use nix::errno::Errno;
 use super::{
     Incoming, Outgoing,
     endpoint::Endpoint,
-    header::{self, CONTROL_BYTES, NAME_BYTES},
+    header::{
+        CONTROL_BYTES, NAME_BYTES, {self},
+    },
     sys::Pages,
 };
 use crate::limits::{RECEIVE_BATCH, SEND_BATCH, UDP_BYTES_MAX};

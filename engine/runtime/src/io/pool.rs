@@ -11,7 +11,9 @@ use io_uring::{
 
 use super::{
     Incoming,
-    header::{self, CONTROL_BYTES, NAME_BYTES},
+    header::{
+        CONTROL_BYTES, NAME_BYTES, {self},
+    },
     sys::Pages,
 };
 use crate::limits::{RECEIVE_BATCH, UDP_BYTES_MAX};

@@ -13,7 +13,7 @@ use nix::{
     errno::Errno,
     sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags},
 };
-use ringway_proto::{DropReason, Time, drop::DropCounts};
+use ringway_proto::{DropCounts, DropReason, Time};
 use socket2::Socket;
 
 use super::{

@@ -3,7 +3,9 @@
 use std::{
     io,
     os::fd::{AsFd, AsRawFd},
-    ptr::{self, NonNull},
+    ptr::{
+        NonNull, {self},
+    },
 };
 
 use nix::errno::Errno;

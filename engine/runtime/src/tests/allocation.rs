@@ -6,7 +6,9 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use ringway_proto::wire::client::{self, Command, Notice};
+use ringway_proto::wire::client::{
+    Command, Notice, {self},
+};
 
 use super::support::{ANY_PORT, PATIENCE, builder, cluster};
 use crate::{Gateway, Io, Message, io::faults::allocations};

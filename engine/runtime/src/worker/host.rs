@@ -7,7 +7,7 @@ use std::{
 
 use ringway_proto::{
     Time,
-    shard::{Delivery, Host, Outcome, RangeChange},
+    data::{Delivery, Host, Outcome, RangeChange},
     wire::client::{Failure, Reply},
 };
 

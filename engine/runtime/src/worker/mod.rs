@@ -8,9 +8,9 @@ use std::{io, sync::Arc, time::Duration};
 
 use arc_swap::{ArcSwap, Cache};
 use ringway_proto::{
-    DropReason, Snapshot, Time,
-    gateway::passes,
-    shard::{Arrival, Event, Port, Shard},
+    DropReason, Time,
+    data::{Arrival, Event, Port, Shard, gateway::passes},
+    snapshot::Snapshot,
     wire::client::Command,
 };
 

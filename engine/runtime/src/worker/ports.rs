@@ -4,8 +4,7 @@ use std::{io, mem, net::SocketAddr, sync::Arc, time::Duration};
 
 use ringway_proto::{
     DropReason, Time,
-    gateway::passes,
-    shard::{Port, Transmit},
+    data::{Port, Transmit, gateway::passes},
 };
 use socket2::Socket;
 

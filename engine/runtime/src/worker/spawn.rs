@@ -10,10 +10,12 @@ use std::{
 };
 
 use arc_swap::Cache;
-use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
+use crossbeam::channel::{
+    Receiver, RecvTimeoutError, Sender, {self},
+};
 use ringway_proto::{
     Time,
-    shard::{Shard, ShardConfig},
+    data::{Shard, ShardConfig},
 };
 
 use super::{Wiring, Worker, host::Process, ports::Ports};

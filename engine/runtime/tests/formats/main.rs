@@ -6,9 +6,11 @@ use std::{fs, net::SocketAddr, path::PathBuf, time::Duration};
 use ringway::{ClusterId, Consistency, Epoch, Keyring, Node};
 use ringway_proto::{
     Incarnation, Time,
+    control::{
+        NodeConfig, {self},
+    },
     limits::DATAGRAM_BYTES_DEFAULT,
-    node::{self, NodeConfig},
-    wire::Versions,
+    seal::Versions,
 };
 
 /// Format 1 holds a cluster of three arbiters that were killed at once.
@@ -70,6 +72,6 @@ fn the_hints_of_format_1_are_read_whole() {
         seed: 1,
     };
     let (state, hints) = (stored(2, "state"), stored(2, "hints"));
-    let node = node::Node::new(Time::ZERO, config, Some(&state), Some(&hints)).unwrap();
+    let node = control::Node::new(Time::ZERO, config, Some(&state), Some(&hints)).unwrap();
     assert_eq!(node.save_hints(), hints);
 }

@@ -13,7 +13,9 @@ use ringway::{
 };
 use ringway_proto::{
     Epoch, Session,
-    wire::client::{self, Command, Info, Notice, Reply},
+    wire::client::{
+        Command, Info, Notice, Reply, {self},
+    },
 };
 
 use crate::{drops, handlers::SHARED, support::*};

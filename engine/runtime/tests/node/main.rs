@@ -26,7 +26,7 @@ fn key_of(owner: &Node, shard: u8, family: &str) -> String {
     let status = owner.status().unwrap();
     let fits = |key: &String| {
         let id = ringway::Id::of_key(key.as_bytes());
-        ringway_proto::shard::shard_of(id, status.shards as u8) == shard
+        ringway_proto::data::shard_of(id, status.shards as u8) == shard
             && status.ranges.iter().any(|(range, _)| range.contains(id))
     };
     (0..10_000).map(|number| format!("{family}:{number}")).find(fits).unwrap()

@@ -3,7 +3,9 @@
 use std::{collections::HashSet, net::UdpSocket, thread, time::Duration};
 
 use ringway::{Io, Message};
-use ringway_proto::wire::client::{self, Command, Notice};
+use ringway_proto::wire::client::{
+    Command, Notice, {self},
+};
 
 use crate::support::*;
 

@@ -6,7 +6,11 @@ mod sleeper;
 use loom::{
     sync::{
         Arc,
-        atomic::{self, AtomicUsize, Ordering::Relaxed},
+        atomic::{
+            AtomicUsize,
+            Ordering::Relaxed,
+            {self},
+        },
     },
     thread,
 };

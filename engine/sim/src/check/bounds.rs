@@ -1,6 +1,6 @@
 //! Every queue and table stays within its bound.
 
-use ringway_proto::node::Occupancy;
+use ringway_proto::Occupancy;
 
 use super::Breach;
 use crate::HostId;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringway_proto::{Peer, Range, node::Status};
+use ringway_proto::{Peer, Range, control::Status};
 
 use super::Breach;
 use crate::HostId;
@@ -61,7 +61,7 @@ fn check_node(ring: &[&Status], index: usize) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
-    use ringway_proto::{Epoch, Id, Served, Time, node::Unready};
+    use ringway_proto::{Epoch, Id, Served, Time, Unready};
 
     use super::{super::samples::ring, *};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ringway_proto::{Member, Peer, Route, route::Routes};
+use ringway_proto::{Member, Peer, Route, snapshot::Routes};
 
 use super::Breach;
 use crate::HostId;

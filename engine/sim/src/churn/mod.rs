@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ringway_proto::{
     Id, Route,
-    route::{Spread, TableConfig},
+    control::tables::{Spread, TableConfig},
 };
 use serde::Serialize;
 

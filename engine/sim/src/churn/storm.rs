@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringway_proto::route::burst_bytes;
+use ringway_proto::control::tables::burst_bytes;
 use serde::Serialize;
 
 use super::{Options, grown, tables_are_right};

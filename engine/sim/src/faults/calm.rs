@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use ringway_proto::{
+    Unready,
+    control::{Fatal, Status},
     limits::shard::{ANSWER_TIME_MAX, QUEUE_TIME_MAX},
-    node::{Fatal, Status, Unready},
 };
 
 use super::{

@@ -11,7 +11,9 @@ mod storm;
 use std::{
     fmt,
     num::NonZeroUsize,
-    panic::{self, AssertUnwindSafe},
+    panic::{
+        AssertUnwindSafe, {self},
+    },
     time::Duration,
 };
 

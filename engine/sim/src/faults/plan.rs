@@ -3,9 +3,9 @@
 use std::{fmt, time::Duration};
 
 use ringway_proto::{
+    Consistency,
+    control::tables::{Spread, TableConfig},
     limits::{DATAGRAM_BYTES_DEFAULT, seal::DATAGRAM_BYTES_MIN},
-    node::Consistency,
-    route::{Spread, TableConfig},
 };
 
 use crate::Settings;

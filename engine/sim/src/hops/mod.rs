@@ -11,8 +11,9 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use ringway_proto::{
     Id,
+    control::tables::TableConfig,
     limits::route::{RINGS_MAX, TABLE_ENTRIES_MAX},
-    route::{Hop, Routes, TableConfig},
+    snapshot::{Hop, Routes},
 };
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64_with_seed;

@@ -2,7 +2,7 @@
 
 use ringway_proto::{
     Id,
-    route::{Region, TableConfig},
+    control::tables::{Region, TableConfig},
 };
 
 /// A set of nodes that answers questions about slices of the rings.

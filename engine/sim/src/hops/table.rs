@@ -4,7 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use ringway_proto::{
     Id, Peer, Range, Route, Session,
-    route::{Region, Routes, TableConfig},
+    control::tables::{Region, TableConfig},
+    snapshot::Routes,
 };
 
 use super::population::Population;

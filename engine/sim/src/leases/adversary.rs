@@ -1,6 +1,6 @@
 //! Chooses the faults and the intents.
 
-use ringway_proto::{Contact, Range, lease::Fence};
+use ringway_proto::{Contact, Range, control::lease::Fence};
 
 use super::{
     arena::{Arena, MS, Weather, address},

@@ -7,7 +7,7 @@ use std::{
 
 use ringway_proto::{
     Contact, Incarnation, Range, Time,
-    lease::{Fence, FenceState, Message},
+    control::lease::{Fence, FenceState, Message},
     limits::lease::CLOCK_ERROR_PPM,
 };
 

@@ -2,7 +2,7 @@
 
 use ringway_proto::{
     Range,
-    lease::{Fence, Roster, Seat},
+    control::lease::{Fence, Roster, Seat},
 };
 
 use super::{

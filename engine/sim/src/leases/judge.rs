@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, btree_map::Entry};
 
 use ringway_proto::{
     Epoch, Id, Incarnation,
-    lease::{Roster, RosterNumber},
+    control::lease::{Roster, RosterNumber},
 };
 
 /// The ring is cut into this many slots, and intents start and end between them.

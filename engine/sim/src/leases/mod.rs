@@ -11,7 +11,9 @@ mod judge;
 use std::{collections::VecDeque, fmt};
 
 #[cfg(feature = "weaken")]
-use ringway_proto::lease::weaken::{self, Weakening};
+use ringway_proto::support::weaken::Weakening;
+#[cfg(feature = "weaken")]
+use ringway_proto::support::weaken::{self};
 
 use self::{adversary::Adversary, arena::Arena};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringway_proto::{Route, Time, Vitals, node::Node};
+use ringway_proto::{Route, Time, Vitals, control::Node};
 
 use super::{HostId, Packet, Task, World};
 use crate::check::{Breach, bounds};

@@ -3,9 +3,14 @@
 use std::time::Duration;
 
 use ringway_proto::{
-    DropReason, Id, Range, Snapshot, Time,
-    shard::{self, Delivery, Outcome, Token},
-    wire::client::{self, Failure},
+    DropReason, Id, Range, Time,
+    data::{
+        Delivery, Outcome, Token, {self},
+    },
+    snapshot::Snapshot,
+    wire::client::{
+        Failure, {self},
+    },
 };
 
 use super::{
@@ -106,7 +111,7 @@ impl Witness<'_> {
     }
 }
 
-impl shard::Host for Witness<'_> {
+impl data::Host for Witness<'_> {
     fn now(&mut self) -> Time {
         self.clock.read(self.at)
     }

@@ -3,8 +3,8 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use ringway_proto::{
-    Snapshot,
-    node::{Event, Fatal, Node, NodeConfig},
+    control::{Event, Fatal, Node, NodeConfig},
+    snapshot::Snapshot,
 };
 
 use super::{Clock, Handler, Traffic, shards::Worker};

@@ -37,11 +37,11 @@ use std::{
 };
 
 use ringway_proto::{
-    Snapshot, Time,
+    Consistency, Time,
+    control::{Node, Status, tables::TableConfig},
     limits::DATAGRAM_BYTES_DEFAULT,
-    node::{Consistency, Node, Status},
-    route::TableConfig,
-    wire::Keyring,
+    seal::Keyring,
+    snapshot::Snapshot,
 };
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
-use ringway_proto::node::Layer;
+use ringway_proto::seal::Layer;
 
 use super::{HostId, Task, World};
 

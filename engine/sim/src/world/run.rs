@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use ringway_proto::{Route, node::Status};
+use ringway_proto::{Route, control::Status};
 
 use super::{HostId, World};
 use crate::{

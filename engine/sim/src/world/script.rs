@@ -7,8 +7,8 @@ use std::{
 
 use ringway_proto::{
     Incarnation, Name, Time,
-    node::{Node, NodeConfig},
-    wire::Versions,
+    control::{Node, NodeConfig},
+    seal::Versions,
 };
 
 use super::{

@@ -3,9 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use ringway_proto::{
-    DropReason, Served, Snapshot, Time,
-    node::Consistency,
-    shard::{self, Arrival, Handling, Parcel, Port, Shard, ShardConfig, Token},
+    Consistency, DropReason, Served, Time,
+    data::{
+        Arrival, Handling, Parcel, Port, Shard, ShardConfig, Token, {self},
+    },
+    snapshot::Snapshot,
 };
 
 use super::{HostId, Input, Packet, Task, World, handler::Witness};
@@ -220,7 +222,7 @@ impl World {
         let shard = &mut worker.shard;
         shard.flush();
         while let Some(event) = shard.poll_event() {
-            if let shard::Event::Redirect(route) = event {
+            if let data::Event::Redirect(route) = event {
                 self.agenda.push(now, Task::Control(id, life, Input::Redirect(route)));
             }
         }

@@ -10,7 +10,7 @@ use std::{
 
 use ringway_proto::{
     Contact, Epoch, Id, Incarnation, Range, Time,
-    lease::{Fence, FenceState, Message, Roster, RosterNumber},
+    control::lease::{Fence, FenceState, Message, Roster, RosterNumber},
 };
 
 /// Says which messages the network may deliver. It loses all others.

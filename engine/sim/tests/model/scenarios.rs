@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringway_proto::lease::{Body, Fence, Message};
+use ringway_proto::control::lease::{Body, Fence, Message};
 
 use crate::{
     cluster::{Cluster, Filter},
@@ -137,7 +137,7 @@ fn leases_are_safe_while_the_roster_grows() {
 #[cfg(feature = "weaken")]
 #[test]
 fn each_search_finds_a_counterexample_to_a_broken_rule() {
-    use ringway_proto::lease::weaken::Weakening::*;
+    use ringway_proto::support::weaken::Weakening::*;
     one_seat().assert_exposes(&[NoSilenceAfterStart, LeaseFromReceipt, AnyGrantCovers]);
     hand_over().assert_exposes(&[NoSeqCheck]);
     three_seats().assert_exposes(&[NoSilenceAfterStart, AnyGrantCovers]);

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 #[cfg(feature = "weaken")]
-use ringway_proto::lease::weaken::{self, Weakening};
+use ringway_proto::support::weaken::Weakening;
+#[cfg(feature = "weaken")]
+use ringway_proto::support::weaken::{self};
 use ringway_proto::{
-    lease::{Body, Fence},
+    control::lease::{Body, Fence},
     limits::lease::HOLD,
 };
 use stateright::{Checker, HasDiscoveries, Model, Property};

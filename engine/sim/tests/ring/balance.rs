@@ -1,6 +1,6 @@
 //! B1 and B2.
 
-use ringway_proto::{Range, limits::ring::RESERVATION_TTL, node::Layer};
+use ringway_proto::{Range, limits::ring::RESERVATION_TTL, seal::Layer};
 use ringway_sim::{Settings, World, world::Fate};
 
 use crate::{Outcome, cluster, ms};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use ringway_proto::{
-    ClusterId, Epoch,
-    node::{Consistency, Event, Init, InitRefusal, Unready},
+    ClusterId, Consistency, Epoch, Unready,
+    control::{Event, Init, InitRefusal},
 };
 use ringway_sim::{HostId, Settings, Violation, World};
 

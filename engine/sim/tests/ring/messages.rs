@@ -1,9 +1,6 @@
 //! M1 to M5.
 
-use ringway_proto::{
-    DropReason, Id,
-    node::{Consistency, Event, Layer},
-};
+use ringway_proto::{Consistency, DropReason, Id, control::Event, seal::Layer};
 use ringway_sim::{
     HostId, Settings, World,
     check::lossless,

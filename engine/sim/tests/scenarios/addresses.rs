@@ -1,6 +1,6 @@
 //! Names and addresses.
 
-use ringway_proto::node::Consistency;
+use ringway_proto::Consistency;
 
 use crate::*;
 

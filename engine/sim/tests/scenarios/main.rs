@@ -13,7 +13,7 @@ mod stale_tables;
 
 use std::time::Duration;
 
-use ringway_proto::{Epoch, Id, node::Event};
+use ringway_proto::{Epoch, Id, control::Event};
 use ringway_sim::{HostId, Settings, Violation, World, check::lossless, world::Load};
 
 type Outcome<T = ()> = Result<T, Violation>;
@@ -29,7 +29,7 @@ const fn millis(count: u64) -> Duration {
 /// A ring at rest, with all the seats that its size calls for.
 fn cluster(seed: u64, nodes: usize, settings: Settings) -> Outcome<World> {
     let seats = match nodes {
-        _ if settings.consistency == ringway_proto::node::Consistency::Available => 0,
+        _ if settings.consistency == ringway_proto::Consistency::Available => 0,
         1..=2 => 1,
         3..=4 => 3,
         _ => 5,

@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, rc::Rc};
 
-use ringway_proto::node::{Layer, Occupancy};
+use ringway_proto::{Occupancy, seal::Layer};
 use ringway_sim::world::Fate;
 
 use crate::*;

@@ -1,6 +1,6 @@
 //! Ownership through crashes, pauses and partitions.
 
-use ringway_proto::node::{Consistency, Layer, Unready};
+use ringway_proto::{Consistency, Unready, seal::Layer};
 use ringway_sim::world::{Clock, Fate};
 
 use crate::*;

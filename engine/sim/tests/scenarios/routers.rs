@@ -1,10 +1,6 @@
 //! Nodes without a handler: members that route and own nothing.
 
-use ringway_proto::{
-    node::{Consistency, Unready},
-    wire::client::Failure,
-};
-
+use ringway_proto::{Consistency, Unready, wire::client::Failure};
 use ringway_sim::check::Breach;
 
 use crate::*;

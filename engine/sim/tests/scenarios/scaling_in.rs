@@ -1,6 +1,6 @@
 //! A planned leave of any number of nodes, in any position, fails no request.
 
-use ringway_proto::node::Layer;
+use ringway_proto::seal::Layer;
 use ringway_sim::{Network, world::Fate};
 
 use crate::*;

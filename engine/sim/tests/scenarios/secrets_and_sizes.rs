@@ -2,7 +2,7 @@
 
 use ringway_proto::{
     limits::{KEY_BYTES_MAX, NAME_BYTES_MAX, seal::DATAGRAM_BYTES_MIN, shard::PAYLOAD_BYTES_MAX},
-    wire::Versions,
+    seal::Versions,
 };
 
 use crate::*;

@@ -1,9 +1,6 @@
 //! Nodes that cannot do their keys' work, and calls that outlast a hand-over.
 
-use ringway_proto::{
-    Sickness,
-    node::{Status, Unready},
-};
+use ringway_proto::{Sickness, Unready, control::Status};
 use ringway_sim::world::{Fate, Handler};
 
 use crate::*;

@@ -1,6 +1,6 @@
 //! Leaves and crashes where news is slow: past one table, or on a lean budget.
 
-use ringway_proto::route::{Spread, TableConfig};
+use ringway_proto::control::tables::{Spread, TableConfig};
 
 use crate::*;
 

@@ -9,7 +9,9 @@ use super::{Outcome, ensure_all_answered, form, secs};
 use crate::{
     Options,
     cluster::{Cluster, Setup},
-    history::{self, Violation},
+    history::{
+        Violation, {self},
+    },
     node::KEYS,
     now,
 };

@@ -2,10 +2,14 @@
 
 use std::{
     env, fs,
-    io::{self, BufRead, BufReader},
+    io::{
+        BufRead, BufReader, {self},
+    },
     net::SocketAddr,
     os::unix::{fs::PermissionsExt, process::CommandExt},
-    process::{self, Child, Command, ExitStatus, Stdio},
+    process::{
+        Child, Command, ExitStatus, Stdio, {self},
+    },
     thread,
 };
 

@@ -25,8 +25,12 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::{load, members};
 use crate::{
-    output::{self, count},
-    settings::{self, parse},
+    output::{
+        count, {self},
+    },
+    settings::{
+        parse, {self},
+    },
 };
 
 /// Enough keys to reach every part of each range, and few enough to audit in a core's cache.

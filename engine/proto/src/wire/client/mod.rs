@@ -22,7 +22,7 @@ pub const TO_NODE: u8 = 0x18;
 pub const FROM_NODE: u8 = 0x19;
 
 /// The start of a datagram for one shard. Any shard takes any key, but the one that
-/// [`shard_of`](crate::shard::shard_of) names saves a step.
+/// [`shard_of`](crate::data::shard_of) names saves a step.
 #[inline]
 pub const fn header(shard: u8) -> [u8; HEADER_BYTES] {
     [TO_NODE, shard]

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Fields, Frame, HEAD_BYTES, head, kind};
-use crate::{DropReason, Session, wire::Endpoint};
+use crate::{DropReason, Endpoint, Session};
 
 /// Where a run of messages came from, which is where their replies go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

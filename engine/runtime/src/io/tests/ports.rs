@@ -7,7 +7,9 @@ use crate::{
     Error,
     io::{
         faults::{Fault, inject},
-        socket::{self, bind_pair},
+        socket::{
+            bind_pair, {self},
+        },
     },
 };
 

@@ -1,0 +1,38 @@
+//! What a node is told when it starts.
+
+use std::net::SocketAddr;
+
+use crate::{
+    Consistency, Incarnation, Name,
+    control::tables::TableConfig,
+    seal::{Keyring, Versions},
+};
+
+/// The settings of one process.
+#[derive(Clone, Debug)]
+pub struct NodeConfig {
+    /// Nodes with different cluster names never mix.
+    pub cluster_name: Name,
+    /// Shown to people.
+    pub name: Name,
+    /// The advertised control address.
+    pub address: SocketAddr,
+    /// How many event loops the node runs.
+    pub shards: u8,
+    /// Whether it can handle messages from the start, with no application attached.
+    pub has_handler: bool,
+    /// Found a cluster of this kind, unless the node belongs to one or finds one.
+    pub init: Option<Consistency>,
+    /// The cluster keys.
+    pub keys: Keyring,
+    /// The largest UDP payload between nodes.
+    pub datagram_bytes: usize,
+    /// [`Versions::CURRENT`], except to stand in for another release.
+    pub versions: Versions,
+    /// The size and budget of the routing tables.
+    pub tables: TableConfig,
+    /// Must come from the system's random generator: nonces and leases depend on it.
+    pub incarnation: Incarnation,
+    /// Seeds every other random choice.
+    pub seed: u64,
+}

@@ -1,0 +1,317 @@
+//! What nodes of the ring say to each other.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ClusterId, Consistency, Id, Member, Name, Peer, Range, Session};
+
+/// What is fixed when a cluster is founded, and what every joiner learns.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Charter {
+    /// The cluster's ID.
+    pub id: ClusterId,
+    /// Whether keys are leased.
+    pub consistency: Consistency,
+    /// The node that ran `--init`, which may run it again on an empty disk.
+    pub founder: Name,
+    /// Where that node was last seen.
+    pub founder_address: SocketAddr,
+}
+
+impl Charter {
+    /// Whether the cluster has arbiters.
+    pub fn is_leased(&self) -> bool {
+        self.consistency == Consistency::Exclusive
+    }
+}
+
+/// One message, with the sender's state at the time of sending.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Message {
+    /// The sender's cluster, once it has one.
+    pub cluster: Option<ClusterId>,
+    /// The sender.
+    pub from: Peer,
+    /// Its name.
+    pub name: Name,
+    /// Its intent, or `None` while it is outside the ring.
+    #[serde(with = "crate::short_range")]
+    pub range: Option<Range>,
+    /// Rises with each message, so that a late one cannot undo a newer one.
+    pub seq: u64,
+    /// The sender's grant of the receiver's monitoring.
+    pub hears: Hears,
+    /// Whether a majority of the arbiters answers the sender.
+    pub has_quorum: bool,
+    /// Whether the sender can own keys.
+    pub is_able: bool,
+    /// Whether the message takes a detour.
+    pub path: Path,
+    /// What it says.
+    pub body: Body,
+}
+
+/// How the sender has lately heard from the receiver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hears {
+    /// Not at all.
+    Nothing,
+    /// Only through another node.
+    Relayed,
+    /// Directly.
+    Direct,
+}
+
+/// The way that a message travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Path {
+    /// From its sender to its receiver.
+    Direct,
+    /// To a node that is asked to pass it on to this one.
+    Toward(Peer),
+    /// From this node, which passed it on.
+    Through(Peer),
+}
+
+/// The boundary stamp for each side of the sender on which the receiver is adjacent.
+pub type Stamps = [Option<u64>; 2];
+
+/// The kinds of message.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Body {
+    /// Asks whether the receiver is a live member.
+    Probe,
+    /// It is.
+    ProbeAck,
+    /// Travels to the owner of a key, which answers the origin.
+    Locate(Locate),
+    /// An ID for a first-time joiner, and how far it should lie from any other.
+    Chosen {
+        /// The ID.
+        id: Id,
+        /// Another node nearer than this has taken the gap.
+        clearance: Id,
+    },
+    /// The owner's answer to [`Body::Locate`].
+    View {
+        /// The key that was located.
+        key: Id,
+        /// The owner's cluster.
+        charter: Charter,
+        /// The owner's leaf set.
+        leaves: Vec<Member>,
+    },
+    /// A joiner asks the owner of its ID for a range.
+    TokenRequest {
+        /// From [`Body::Chosen`]; zero for a saved ID.
+        clearance: Id,
+        /// The range that it had before a restart.
+        wish: Option<Range>,
+    },
+    /// Gives keys to an adjacent node.
+    TokenTransfer(Transfer),
+    /// The taker has them.
+    TokenAck {
+        /// From the transfer.
+        number: u64,
+    },
+    /// The heartbeat between adjacent nodes.
+    Establish {
+        /// The state of the pair.
+        monitor: Monitor,
+        /// Answer now. Otherwise the receiver's own next heartbeat serves as the answer.
+        ask: bool,
+    },
+    /// The answer to an [`Body::Establish`] that asked for one.
+    EstablishGrant(Monitor),
+    /// A joiner greets its leaf set.
+    Introduce {
+        /// The range that it expects to own.
+        expects: Range,
+    },
+    /// The greeting was taken in.
+    IntroduceAck,
+    /// The sender no longer monitors the receiver.
+    Terminate {
+        /// The node now between the two.
+        between: Peer,
+    },
+    /// The receiver knows.
+    TerminateAck,
+    /// A node has left, by its own word or by that of a node that found it silent.
+    Leave(Leave),
+    /// The receiver knows.
+    LeaveAck {
+        /// Who left.
+        who: Session,
+        /// Its neighbours whom the sender of the `Leave` had not told.
+        missed: Vec<Member>,
+    },
+    /// A refusal, with what the receiver needs to correct its view.
+    Nak {
+        /// Why.
+        reason: Refusal,
+        /// The sender's leaf set, or its heirs if it has left.
+        leaves: Vec<Peer>,
+    },
+    /// Tells a founder that may have lost its disk that its cluster still runs.
+    Seek {
+        /// The founder's name.
+        founder: Name,
+    },
+    /// The answer to a message of another cluster.
+    WrongCluster,
+}
+
+/// A request that is routed to the owner of `key`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Locate {
+    /// Where it goes.
+    pub key: Id,
+    /// Who gets the answer.
+    pub origin: Peer,
+    /// Asks for [`Body::Chosen`], near `key` if the ring is large, in place of [`Body::View`].
+    pub choose: bool,
+    /// Go by leaf sets alone, which are slower than the tables but hold no dead nodes.
+    pub by_leaves: bool,
+    /// Hops so far.
+    pub hops: u8,
+}
+
+/// A hand-over. The sender's intent already excludes what it gives.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Transfer {
+    /// Tells this transfer's acknowledgement from an earlier one's.
+    pub number: u64,
+    /// The taker's ID.
+    pub to: Id,
+    /// The keys given.
+    pub range: Range,
+    /// The new stamps.
+    pub stamps: Stamps,
+    /// The giver's leaf set, for a joiner.
+    pub leaves: Vec<Member>,
+    /// For balancing: what the taker should pass on.
+    pub onward: Option<Onward>,
+}
+
+/// The rest of a shift.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Onward {
+    /// The width up to which a taker keeps what it gets, in 2^-64 of the ring.
+    pub level: u64,
+    /// How many more nodes the shift may reach.
+    pub reach: u8,
+}
+
+/// What adjacent nodes keep each other told of.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Monitor {
+    /// The stamps of their boundaries.
+    pub stamps: Stamps,
+    /// A digest of the sender's leaf set.
+    pub digest: u32,
+    /// The digest of the receiver's leaf set as the sender last got it.
+    pub seen: u32,
+    /// The sender's leaf set, unless the receiver has it.
+    pub leaves: Option<Vec<Peer>>,
+}
+
+/// News of a departure.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Leave {
+    /// Who left.
+    pub who: Peer,
+    /// The keys that it had.
+    pub range: Range,
+    /// Where its two neighbours now meet.
+    pub cut: Id,
+    /// Replacements for the receiver's leaf set.
+    pub table: Vec<Member>,
+    /// Who else is being told.
+    pub told: Vec<Session>,
+}
+
+/// Why a request was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    /// Another hand-over is under way.
+    Busy,
+    /// The sender does not own that ID.
+    WrongOwner,
+    /// Another joiner took the gap.
+    GapTaken,
+    /// The sender knows a nearer neighbour.
+    NotAdjacent,
+    /// The sender runs under the receiver's ID.
+    DuplicateId,
+    /// The sender is outside the ring.
+    NotMember,
+    /// The sender is about to found a cluster.
+    Founding {
+        /// The lowest such node that it has heard of, which should do the founding.
+        lowest: SocketAddr,
+    },
+    /// The sender belongs to the cluster, and looks for a ring too.
+    Waiting {
+        /// The lowest such node that it has heard of, which should start the ring.
+        lowest: SocketAddr,
+    },
+}
+
+impl Message {
+    /// The sender, if it is in the ring.
+    pub fn sender(&self) -> Option<Member> {
+        self.range.map(|range| Member { peer: self.from, name: self.name.clone(), range })
+    }
+}
+
+impl Body {
+    /// The kind's name, for traces.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Body::Probe => "Probe",
+            Body::ProbeAck => "ProbeAck",
+            Body::Locate(_) => "Locate",
+            Body::Chosen { .. } => "Chosen",
+            Body::View { .. } => "View",
+            Body::TokenRequest { .. } => "TokenRequest",
+            Body::TokenTransfer(_) => "TokenTransfer",
+            Body::TokenAck { .. } => "TokenAck",
+            Body::Establish { .. } => "Establish",
+            Body::EstablishGrant(_) => "EstablishGrant",
+            Body::Introduce { .. } => "Introduce",
+            Body::IntroduceAck => "IntroduceAck",
+            Body::Terminate { .. } => "Terminate",
+            Body::TerminateAck => "TerminateAck",
+            Body::Leave(_) => "Leave",
+            Body::LeaveAck { .. } => "LeaveAck",
+            Body::Nak { .. } => "Nak",
+            Body::Seek { .. } => "Seek",
+            Body::WrongCluster => "WrongCluster",
+        }
+    }
+}
+
+/// The kind with its telling fields, for traces.
+impl std::fmt::Display for Body {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.kind())?;
+        match self {
+            Body::Locate(Locate { key, hops, .. }) => write!(f, "({key:?}, hop {hops})"),
+            Body::Chosen { id, .. } => write!(f, "({id:?})"),
+            Body::TokenTransfer(Transfer { range, stamps, .. }) => {
+                write!(f, "({range:?}, {stamps:?})")
+            }
+            Body::Establish { monitor, .. } | Body::EstablishGrant(monitor) => {
+                write!(f, "({:?})", monitor.stamps)
+            }
+            Body::Leave(Leave { who, cut, table, .. }) => {
+                write!(f, "({who:?}, cut {cut:?}, table of {})", table.len())
+            }
+            Body::Nak { reason, .. } => write!(f, "({reason:?})"),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! What has no protocol in it.
+
+mod retry;
+mod table;
+pub mod weaken;
+
+pub use retry::{Backoff, Retry};
+pub(crate) use table::Table;

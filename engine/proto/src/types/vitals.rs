@@ -1,0 +1,36 @@
+//! What a shard tells the control plane.
+
+use crate::{Epoch, Keys};
+
+/// Why a node cannot do its keys' work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Sickness {
+    /// No neighbour answers on the data port.
+    #[error("no other node can be reached through the data port")]
+    DataPortCut,
+    /// One call keeps a shard, or the attached application, from all others.
+    #[error("a handler call does not return, and holds up all others")]
+    HandlerStuck,
+    /// The handler takes calls for many keys, and answers none.
+    #[error("the handler has answered no call for 5 s")]
+    CallsHang,
+    /// Nothing listens where gateway traffic leaves.
+    #[error("the server at the forward-to address refuses datagrams")]
+    ServerRefuses,
+}
+
+/// The state of one shard, sent whenever it changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Vitals {
+    /// Its snapshot. It starts no call under an earlier one.
+    pub serial: u64,
+    /// Covers the keys that this snapshot does not serve and whose calls still run (M1).
+    pub finishing: Keys,
+    /// It has a new application, which gets keys only under epochs above this one.
+    pub spent_epoch: Epoch,
+    /// The keys whose calls have come to nothing, if the handler answers none.
+    pub stalled_keys: usize,
+    /// What else is wrong.
+    pub sickness: Option<Sickness>,
+}
