@@ -112,4 +112,15 @@ mod tests {
         assert!(report.max_burst_bytes <= report.allowed_burst_bytes, "{report:?}");
         Ok(())
     }
+
+    /// A gatherer cannot refuse what it receives, and here that alone is two thirds of its bucket.
+    #[test]
+    fn on_the_smallest_bucket_the_busiest_node_takes_less_than_two() -> Result<(), Error> {
+        for seed in [1, 4, 20] {
+            let report =
+                run(&Options { nodes: 48, table_budget: 129, seed, ..Options::default() })?;
+            assert!(report.max_burst_bytes < 2 * report.allowed_burst_bytes, "{report:?}");
+        }
+        Ok(())
+    }
 }
