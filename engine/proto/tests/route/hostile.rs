@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ringway_proto::{
     Id, Point, Time,
     control::tables::{
-        Digest, Life, Listing, News, Query, Region, Response, Scope, Stage, TableConfig,
+        Digest, Life, Listing, News, Query, Region, Response, Role, Scope, Stage, TableConfig,
         TableMessage, Tables, Wave,
     },
 };
@@ -29,7 +29,7 @@ fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> TableMessage {
             start: Point(id(rng)),
             life,
             moves: count(rng),
-            role: rng.u8(..8).try_into().unwrap(),
+            role: Role::from_code(rng.u8(..8)).unwrap(),
         })
     };
     let event = |rng: &mut fastrand::Rng| match (rng.u8(..3), entry(rng)) {

@@ -1,5 +1,6 @@
 //! Routing tables, alone and on a small network whose ring layer is played by an oracle.
 
+mod golden;
 mod hostile;
 mod net;
 mod regions;

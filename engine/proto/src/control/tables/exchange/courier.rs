@@ -7,6 +7,7 @@ use crate::{
     Contact, Peer, Time,
     control::tables::protocol::*,
     limits::route::{OUTBOX_MAX, REQUESTS_MAX, RESEND_INTERVAL, TRIES},
+    support::{Backoff, Retry},
 };
 
 /// Who was asked, why, and the answer if one came.
@@ -18,8 +19,7 @@ struct Pending {
     to: Peer,
     query: Query,
     purpose: Purpose,
-    tries: u8,
-    due: Time,
+    retry: Retry,
 }
 
 #[derive(Debug)]
@@ -53,7 +53,7 @@ impl Courier {
     }
 
     pub fn due(&self) -> Time {
-        self.pending.front().map_or(Time::NEVER, |first| first.due)
+        self.pending.front().map_or(Time::NEVER, |first| first.retry.due())
     }
 
     pub fn poll_transmit(&mut self) -> Option<(Contact, TableMessage)> {
@@ -85,8 +85,8 @@ impl Courier {
             }
         } else if self.unanswered().filter(|other| is_alike(other)).count() < REQUESTS_MAX {
             self.last_ticket = self.last_ticket.wrapping_add(1);
-            let ticket = self.last_ticket;
-            self.try_once(now, Pending { ticket, to, query, purpose, tries: 0, due: now });
+            let retry = Retry::new(now, Backoff::steady(RESEND_INTERVAL));
+            self.try_once(now, Pending { ticket: self.last_ticket, to, query, purpose, retry });
         }
     }
 
@@ -96,8 +96,8 @@ impl Courier {
 
     /// Sends again what is due, up to a request that has had all its tries.
     pub fn resend(&mut self, now: Time) -> Option<Concluded> {
-        while let Some(pending) = self.pending.pop_front_if(|first| first.due <= now) {
-            if pending.tries == TRIES {
+        while let Some(pending) = self.pending.pop_front_if(|first| first.retry.due() <= now) {
+            if pending.retry.tries() == TRIES.into() {
                 return Some((pending.to, pending.purpose, None));
             }
             self.try_once(now, pending);
@@ -111,11 +111,11 @@ impl Courier {
         self.pending.remove(place).map(|pending| (pending.to, pending.purpose, Some(reply)))
     }
 
-    fn try_once(&mut self, now: Time, pending: Pending) {
+    fn try_once(&mut self, now: Time, mut pending: Pending) {
         let request = TableMessage::Request(pending.ticket, pending.query.clone());
         self.send(now, pending.to.contact(), request);
-        let (tries, due) = (pending.tries + 1, now + RESEND_INTERVAL);
-        self.pending.push_back(Pending { tries, due, ..pending });
+        pending.retry.poll(now);
+        self.pending.push_back(pending);
     }
 }
 

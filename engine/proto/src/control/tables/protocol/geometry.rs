@@ -1,12 +1,9 @@
 //! Where a node's tables lie on the ring, and which of their entries is nearest to a key.
 
-use serde::{Deserialize, Serialize};
-
 use crate::{Id, Range};
 
 /// An aligned slice of a ring: the positions that share a prefix.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "u64", into = "u64")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Region {
     prefix: u64,
     bits: u32,
@@ -66,21 +63,5 @@ impl Region {
     /// Which of the region's 2^`bits` equal parts holds `position`.
     pub(crate) fn part_of(self, position: Id, bits: u32) -> usize {
         (position.prefix() << self.bits).unbounded_shr(u64::BITS - bits) as usize
-    }
-}
-
-/// The prefix after a leading one, so that a wide region is a small number.
-impl From<Region> for u64 {
-    fn from(region: Region) -> u64 {
-        1 << region.bits | region.prefix.unbounded_shr(u64::BITS - region.bits)
-    }
-}
-
-impl TryFrom<u64> for Region {
-    type Error = &'static str;
-    fn try_from(code: u64) -> Result<Region, &'static str> {
-        let bits = code.checked_ilog2().filter(|&bits| bits <= Region::BITS_MAX);
-        let bits = bits.ok_or("no such region")?;
-        Ok(Region { prefix: code.unbounded_shl(u64::BITS - bits), bits })
     }
 }

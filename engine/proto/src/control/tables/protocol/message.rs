@@ -1,4 +1,4 @@
-//! What tables say to each other.
+//! What tables say to each other. These types exist only to be sent, and their order is the wire's.
 
 use std::sync::Arc;
 

@@ -1,5 +1,6 @@
 //! What all nodes agree on: where tables lie, what they hold, and what they say to each other.
 
+mod codec;
 pub mod config;
 pub mod geometry;
 pub mod message;

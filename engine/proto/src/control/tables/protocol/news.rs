@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Id, Name, Peer, Point, limits::SHARDS_MAX};
 
 /// One unbroken stay of a node in the ring. A later life outranks all news of an earlier one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Life {
     /// How often the node has been started.
     pub starts: u32,
@@ -40,9 +39,8 @@ pub enum Condition {
     Sick,
 }
 
-/// What a node does throughout one life. It travels as one byte.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "u8", into = "u8")]
+/// What a node does throughout one life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Role {
     /// Whether it only routes: it has no range, and is in no leaf set.
     pub is_router: bool,
@@ -50,24 +48,22 @@ pub struct Role {
     pub condition: Condition,
 }
 
-impl From<Role> for u8 {
-    fn from(role: Role) -> u8 {
-        (role.condition as u8) << 1 | u8::from(role.is_router)
+impl Role {
+    pub(super) fn code(self) -> u8 {
+        (self.condition as u8) << 1 | u8::from(self.is_router)
     }
-}
 
-impl TryFrom<u8> for Role {
-    type Error = &'static str;
-    fn try_from(code: u8) -> Result<Role, &'static str> {
+    /// The role with this one-byte form, if there is one.
+    pub fn from_code(code: u8) -> Option<Role> {
         use Condition::{Able, Ailing, Idle, Sick};
-        let condition = [Able, Ailing, Idle, Sick].get(usize::from(code >> 1));
-        Ok(Role { is_router: code & 1 == 1, condition: *condition.ok_or("no such role")? })
+        let condition = *[Able, Ailing, Idle, Sick].get(usize::from(code >> 1))?;
+        Some(Role { is_router: code & 1 == 1, condition })
     }
 }
 
 /// A hash of one entry, or the exclusive or of those of many.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Digest(#[serde(with = "postcard::fixint::le")] pub u32);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Digest(pub u32);
 
 /// Whether a shard could send to `peer`.
 pub(crate) fn is_sound(peer: &Peer) -> bool {
@@ -75,7 +71,7 @@ pub(crate) fn is_sound(peer: &Peer) -> bool {
 }
 
 /// The entry of an online node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listing {
     /// Who and where it is.
     pub peer: Peer,
@@ -122,7 +118,7 @@ impl Listing {
         bytes[28..32].copy_from_slice(&self.life.starts.to_le_bytes());
         bytes[32..36].copy_from_slice(&self.life.returns.to_le_bytes());
         bytes[36..40].copy_from_slice(&moves.to_le_bytes());
-        bytes[40] = self.role.into();
+        bytes[40] = self.role.code();
         Digest(xxh3_64(&bytes) as u32)
     }
 
@@ -133,7 +129,7 @@ impl Listing {
 }
 
 /// News of one node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum News {
     /// It has left or crashed. This outranks every other event of the same life, so a detector
     /// need not have heard of the node's last move.

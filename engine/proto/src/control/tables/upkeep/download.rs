@@ -14,6 +14,7 @@ use crate::{
         protocol::*,
     },
     limits::route::{ANNOUNCE_DELAY_MAX, COPY_RETRY_INTERVAL, REPORT_INTERVAL, TRIES},
+    support::Backoff,
 };
 
 /// A source stops when its bucket is down to this share, and another takes over.
@@ -22,6 +23,9 @@ const RESERVE: f64 = 0.4;
 const STORM_RESERVE: f64 = 0.2;
 /// Tries in a row without progress, after which repair is left to do the rest.
 const FAILURES_MAX: u8 = 10;
+/// Short at first, since a source that refuses is most often a joiner itself.
+const BACKOFF: Backoff =
+    Backoff { first: REPORT_INTERVAL, most: REPORT_INTERVAL.saturating_mul(1 << FAILURES_MAX) };
 
 type ByPosition = BTreeMap<Id, Arc<Listing>>;
 
@@ -58,9 +62,8 @@ impl Download {
         Download { step, parts: vec![region], cursor: region.range().start, ..Download::default() }
     }
 
-    /// Short at first, since a source that refuses is most often a joiner itself.
     fn backoff(&self) -> Duration {
-        REPORT_INTERVAL * (1 << self.failures.min(FAILURES_MAX))
+        BACKOFF.wait(u32::from(self.failures) + 1)
     }
 
     fn is_in_part(&self, position: Id) -> bool {
