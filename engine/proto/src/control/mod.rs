@@ -16,6 +16,7 @@ mod inspect;
 pub mod lease;
 mod messages;
 mod origin;
+mod placement;
 mod release;
 mod report;
 pub mod ring;
@@ -138,7 +139,6 @@ impl Node {
                 has_id: id.is_some(),
                 name: config.name.clone(),
                 charter,
-                init: None,
                 wish: hints.range,
                 seed: rng.u64(..),
             },

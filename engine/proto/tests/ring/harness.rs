@@ -115,7 +115,6 @@ impl Net {
             has_id: true,
             name: format!("n{node}").parse().unwrap(),
             charter: Some(charter),
-            init: None,
             wish: None,
             seed: node as u64,
         };

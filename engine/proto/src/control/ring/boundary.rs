@@ -1,6 +1,6 @@
 //! R6: where this node's range meets its neighbours'.
 
-use super::{Body, Message, Ring, Side, Stamps, gap::Gap, send::Topic};
+use super::{Body, Gap, Message, Ring, Side, Stamps, send::Topic};
 use crate::{Id, Peer, Range, Session, Time};
 
 /// One of a node's two boundaries.

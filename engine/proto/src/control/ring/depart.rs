@@ -1,7 +1,7 @@
 //! R3 and R4: another node has left or crashed, and its leaf set must hear of it.
 
 use super::{
-    Body, Leave, Message, Ring, RingEvent, Side, gap::Gap, leaves::within, send::Topic,
+    Body, Gap, Leave, Message, Ring, RingEvent, Side, leaves::within, send::Topic,
     spares::Departure,
 };
 use crate::{

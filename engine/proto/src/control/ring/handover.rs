@@ -1,8 +1,6 @@
 //! R2 and M1: giving part of the range to an adjacent node, and taking part of its.
 
-use super::{
-    Body, Message, Onward, Refusal, Ring, Side, Transfer, gap::Gap, leaves::Leaf, send::Topic,
-};
+use super::{Body, Gap, Message, Onward, Refusal, Ring, Side, Transfer, leaves::Leaf, send::Topic};
 use crate::{Id, Member, Name, Peer, Range, Time, limits::ring::HEARTBEAT};
 
 /// The one hand-over that a node has under way.

@@ -5,7 +5,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use super::{Side, gap::Gap};
+use super::{Gap, Side};
 use crate::{
     Id, Peer, Range, Route, Time,
     limits::ring::{

@@ -9,7 +9,6 @@ mod choose;
 mod depart;
 mod dispatch;
 mod founding;
-mod gap;
 mod handover;
 mod heirs;
 mod join;
@@ -33,7 +32,6 @@ use self::{
     balance::Shift,
     boundary::Edge,
     choose::Reservation,
-    gap::Side,
     handover::Handover,
     heirs::Heirs,
     join::Join,
@@ -45,6 +43,7 @@ use self::{
 };
 use crate::{
     ClusterId, Consistency, Contact, Id, Member, Name, Peer, Range, Time, Unready,
+    control::placement::{Gap, Side},
     limits::ring::STALL,
 };
 
@@ -120,8 +119,6 @@ pub struct RingConfig {
     pub name: Name,
     /// Its cluster, if it has one.
     pub charter: Option<Charter>,
-    /// The kind of cluster to found if it has none and finds none.
-    pub init: Option<Consistency>,
     /// Its range before the restart.
     pub wish: Option<Range>,
     /// Seeds every random choice.
@@ -196,13 +193,13 @@ pub struct Ring {
 impl Ring {
     /// A node that starts to look for its ring.
     pub fn new(now: Time, config: RingConfig) -> Ring {
-        let RingConfig { me, has_id, name, charter, init, wish, seed } = config;
+        let RingConfig { me, has_id, name, charter, wish, seed } = config;
         Ring {
             me,
             has_id,
             name,
             charter,
-            init,
+            init: None,
             phase: Phase::Joining(Box::new(Join::new(now, has_id))),
             intent: None,
             wish,
