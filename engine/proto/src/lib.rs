@@ -12,8 +12,10 @@
 //! | [`snapshot`] | what the control plane tells the shards |
 //! | [`control`] | one node's membership, leases and routing tables |
 //! | [`data`] | one shard, which delivers, forwards or drops messages by its snapshot |
+//! | [`client`] | the other end of a client port: greetings, requests in flight, deadlines and retries |
 #![forbid(unsafe_code)]
 
+pub mod client;
 pub mod control;
 pub mod data;
 pub mod limits;

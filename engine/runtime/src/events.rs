@@ -94,6 +94,7 @@ mod tests {
 
     #[test]
     fn a_slow_reader_learns_how_much_it_missed() {
+        timer::start().unwrap();
         let (mut subscriber, mut events) = Subscriber::new();
         for _ in 0..EVENTS_MAX + 7 {
             subscriber.offer(Event::Recovered);

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+pub(crate) use ringway_proto::limits::client::CALLS_MAX;
+
 /// Unread events for each subscriber: a whole routing table of joins.
 pub(crate) const EVENTS_MAX: usize = 4096;
 
@@ -50,9 +52,6 @@ pub(crate) const HOST_BYTES_MAX: usize = 254 + ":65535".len();
 /// In-process messages on their way to one shard. A sender that finds it full tries again.
 pub(crate) const LOCAL_QUEUE_MAX: usize = 4096;
 
-/// Requests that one shard, or one client, waits on.
-pub(crate) const CALLS_MAX: usize = 1 << 16;
-
 /// Items that a shard takes from one queue before it looks at the others.
 pub(crate) const QUEUE_BATCH: usize = 256;
 
@@ -95,23 +94,3 @@ pub(crate) const RECOVERY_TIME_MAX: Duration = Duration::from_secs(60);
 
 /// No file that a node writes comes near this, so a larger one is damaged.
 pub(crate) const FILE_BYTES_MAX: u64 = 64 << 20;
-
-/// How long a request may take by default. It outlasts a failover.
-pub(crate) const TIMEOUT_DEFAULT: Duration = Duration::from_secs(5);
-
-/// A call must start this long before its caller gives up, or a fifth of the timeout if that is
-/// less, so that the caller hears `Busy` and knows that it never ran.
-pub(crate) const START_MARGIN: Duration = Duration::from_millis(250);
-
-/// The first pause before a message that was not handled goes again. Each is twice the last.
-pub(crate) const RETRY_PAUSE_MIN: Duration = Duration::from_millis(1);
-
-/// The longest such pause, which adds little to a failover.
-pub(crate) const RETRY_PAUSE_MAX: Duration = Duration::from_millis(100);
-
-/// A sealed client that has heard nothing for this long greets its node again, and after twice as
-/// long waits for the answer. The node may have restarted, and would refuse the old session.
-pub(crate) const QUIET_TIME: Duration = Duration::from_secs(1);
-
-/// The least time between two greetings.
-pub(crate) const GREETING_INTERVAL: Duration = Duration::from_millis(20);

@@ -1,5 +1,6 @@
 //! Every bound and protocol interval, with its reason.
 
+pub mod client;
 pub mod lease;
 pub mod ring;
 pub mod route;

@@ -16,20 +16,16 @@ use std::{
 
 use futures_executor::block_on;
 use ringway_proto::{
-    Time,
+    client::{Attempts, CallError, check_size},
     data::shard_of,
-    limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX},
+    limits::client::TIMEOUT_DEFAULT,
 };
 
 pub use self::outcome::{Reply, RequestError};
-use self::{
-    calls::{Caller, Outcome},
-    remote::Remote,
-};
+use self::{calls::Caller, remote::Remote};
 use crate::{
     ClusterId, Failure, Id, Keyring,
     io::clock,
-    limits::{RETRY_PAUSE_MAX, RETRY_PAUSE_MIN, START_MARGIN, TIMEOUT_DEFAULT},
     mailbox::{Letter, Shared},
     timer,
     worker::on_shard_thread,
@@ -50,19 +46,6 @@ pub struct ClientOptions {
 enum Transport {
     Local(Arc<Shared>),
     Remote(Arc<Remote>),
-}
-
-#[derive(Clone, Copy)]
-struct Deadlines {
-    start_by: Time,
-    give_up: Time,
-}
-
-impl Deadlines {
-    fn after(timeout: Duration) -> Deadlines {
-        let (now, margin) = (clock::now(), START_MARGIN.min(timeout / 5));
-        Deadlines { start_by: now + (timeout - margin), give_up: now + timeout }
-    }
 }
 
 /// Sends messages into a cluster. It is cheap to clone, and any thread may use it.
@@ -121,7 +104,7 @@ impl Client {
             Err(error) if error.is_transient() && !on_shard_thread() => {
                 self.send_async(key, payload).wait()
             }
-            result => result,
+            result => Ok(result?),
         }
     }
 
@@ -151,9 +134,14 @@ impl Client {
         key: impl AsRef<[u8]>,
         payload: impl AsRef<[u8]>,
     ) -> Pending<Reply> {
-        self.call(key.as_ref(), payload.as_ref(), |transport, key, payload, times| {
-            let (caller, outcome) = Caller::new(times.start_by);
-            reply(transport.submit(key, payload, Some(caller)).map(|()| outcome), times.give_up)
+        self.call(key.as_ref(), payload.as_ref(), |transport, key, payload, attempts| {
+            let (caller, outcome) = Caller::new(attempts.start_by());
+            let sent = transport.submit(key, payload, Some(caller));
+            async move {
+                sent?;
+                let outcome = timer::before(attempts.give_up(), outcome).await;
+                outcome.ok_or(CallError::Timeout)?.unwrap_or(Err(CallError::Stopped))
+            }
         })
     }
 
@@ -162,30 +150,26 @@ impl Client {
         &self,
         key: &[u8],
         payload: &[u8],
-        attempt: fn(&Transport, &[u8], &[u8], Deadlines) -> F,
+        attempt: fn(&Transport, &[u8], &[u8], Attempts) -> F,
     ) -> Pending<T>
     where
         T: Send + 'static,
-        F: Future<Output = Result<T, RequestError>> + Send + 'static,
+        F: Future<Output = Result<T, CallError>> + Send + 'static,
     {
         if let Err(error) = check_size(key, payload) {
-            return Pending(Box::pin(ready(Err(error))));
+            return Pending(Box::pin(ready(Err(error.into()))));
         }
-        let (transport, times) = (self.transport.clone(), Deadlines::after(self.timeout));
-        let mut current = attempt(&transport, key, payload, times);
+        let transport = self.transport.clone();
+        let mut attempts = Attempts::new(clock::now(), self.timeout);
+        let mut current = attempt(&transport, key, payload, attempts);
         let (key, payload) = (key.to_vec(), payload.to_vec());
         Pending(Box::pin(async move {
-            let mut pause = RETRY_PAUSE_MIN;
             loop {
                 match current.await {
-                    // The last attempt gets time for its answer, so that it ends in a clear error.
-                    Err(error)
-                        if error.is_transient() && clock::now() + 2 * pause < times.start_by => {}
-                    result => return result,
+                    Ok(value) => return Ok(value),
+                    Err(error) => timer::until(attempts.retry(clock::now(), error)?).await,
                 }
-                timer::until(clock::now() + pause).await;
-                pause = RETRY_PAUSE_MAX.min(2 * pause);
-                current = attempt(&transport, &key, &payload, times);
+                current = attempt(&transport, &key, &payload, attempts);
             }
         }))
     }
@@ -197,33 +181,17 @@ impl fmt::Debug for Client {
     }
 }
 
-async fn reply(sent: Result<Outcome, RequestError>, deadline: Time) -> Result<Reply, RequestError> {
-    let outcome = timer::before(deadline, sent?).await.ok_or(RequestError::Timeout)?;
-    outcome.unwrap_or(Err(RequestError::Stopped))
-}
-
-fn check_size(key: &[u8], payload: &[u8]) -> Result<(), RequestError> {
-    let fits = key.len() <= KEY_BYTES_MAX && payload.len() <= PAYLOAD_BYTES_MAX;
-    if fits { Ok(()) } else { Err(Failure::TooLarge.into()) }
-}
-
 impl Transport {
     /// Hands one message over, without waiting.
-    fn submit(
-        &self,
-        key: &[u8],
-        payload: &[u8],
-        caller: Option<Caller>,
-    ) -> Result<(), RequestError> {
-        check_size(key, payload)?;
+    fn submit(&self, key: &[u8], payload: &[u8], caller: Option<Caller>) -> Result<(), CallError> {
         let shared = match self {
             Transport::Remote(remote) => return remote.submit(key, payload, caller),
             Transport::Local(shared) => shared,
         };
+        check_size(key, payload)?;
         let shard = shard_of(Id::of_key(key), shared.shards.len() as u8);
         let mailbox = &shared.shards[usize::from(shard)];
-        let open =
-            || if mailbox.closed.get().is_none() { Ok(()) } else { Err(RequestError::Stopped) };
+        let open = || if mailbox.closed.get().is_none() { Ok(()) } else { Err(CallError::Stopped) };
         open()?;
         let letter = Letter { key: key.into(), payload: payload.into(), caller };
         mailbox.letters.push(letter).map_err(|_| Failure::Busy)?;

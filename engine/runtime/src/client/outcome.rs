@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use ringway_proto::client::CallError;
+
 use crate::{Epoch, Failure, Name};
 
 /// The owner's answer to a request.
@@ -77,12 +79,17 @@ impl RequestError {
             _ => true,
         }
     }
+}
 
-    /// Whether the message was not handled, and a moment later might be.
-    pub(super) fn is_transient(&self) -> bool {
-        matches!(
-            self,
-            RequestError::Failed(Failure::Busy | Failure::Retry) | RequestError::Unreachable { .. }
-        )
+impl From<CallError> for RequestError {
+    fn from(error: CallError) -> RequestError {
+        match error {
+            CallError::Timeout => RequestError::Timeout,
+            CallError::Failed(failure) => RequestError::Failed(failure),
+            CallError::Unreachable(address, why) => RequestError::Unreachable { address, why },
+            CallError::Refused(address, why) => RequestError::Refused { address, why },
+            CallError::Malformed => RequestError::Malformed,
+            CallError::Stopped => RequestError::Stopped,
+        }
     }
 }
