@@ -2,8 +2,6 @@
 
 use std::net::SocketAddr;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Node, directory::TableDirectory};
 use crate::{
     ClusterId, Contact, DropReason, Time,
@@ -15,15 +13,16 @@ use crate::{
     },
     limits::ring::EVENTS_MAX,
     seal::Layer,
+    wire::form::{Form, decode, kinds},
 };
 
-/// The postcard encoding of this is what the link seals.
-#[derive(Debug, Serialize, Deserialize)]
+/// What the link seals.
+#[derive(Debug)]
 #[expect(
     clippy::large_enum_variant,
     reason = "it is never stored, and a box would cost an allocation"
 )]
-enum Control {
+pub(super) enum Control {
     /// With the sender's roster number, so that whoever is ahead can send the roster.
     Ring(RosterNumber, ring::Message),
     Roster(ClusterId, Roster),
@@ -37,13 +36,20 @@ enum Control {
     CensusAnswer(SocketAddr, bool),
 }
 
+kinds! { Fixed:
+    Control {
+        0 Ring(roster, message), 1 Roster(cluster, roster), 2 Lease(cluster, message),
+        3 Table(message), 4 Census(asked), 5 CensusAnswer(asked, has_cluster),
+    }
+}
+
 impl Node {
     /// Takes a datagram from the control socket.
     pub fn handle_datagram(&mut self, now: Time, from: SocketAddr, datagram: &mut [u8]) {
         if let Ok(Some((from, bytes))) = self.link.handle_datagram(now, from, datagram) {
-            let outcome = match postcard::take_from_bytes(&bytes) {
-                Ok((control, [])) => self.handle_control(now, from, control),
-                _ => Err(DropReason::Malformed),
+            let outcome = match decode(&bytes) {
+                Some(control) => self.handle_control(now, from, control),
+                None => Err(DropReason::Malformed),
             };
             if let Err(reason) = outcome {
                 self.link.drops_mut().add(reason, 1);
@@ -134,9 +140,8 @@ impl Node {
     }
 
     fn send(&mut self, now: Time, to: Contact, control: &Control, layer: Layer) {
-        let mut encoded = std::mem::take(&mut self.encoded);
-        encoded.clear();
-        self.encoded = postcard::to_extend(control, encoded).expect("a vector takes any length");
+        self.encoded.clear();
+        control.put(&mut self.encoded);
         self.link.send(now, to, &self.encoded, layer);
     }
 

@@ -2,17 +2,15 @@
 
 use std::net::SocketAddr;
 
-use serde::{Deserialize, Serialize};
-
 use crate::Epoch;
 
-/// What of this must survive a restart. Its encoding is a stored format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What of this must survive a restart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Past {
     /// `--init` founded the node's cluster, and no other node has learnt of it.
-    is_provisional: bool,
+    pub is_provisional: bool,
     /// The highest epoch that the node may have served in a cluster that it gave up.
-    floor: Epoch,
+    pub floor: Epoch,
 }
 
 /// How the node came by its cluster.

@@ -1,24 +1,27 @@
 //! The two files of a data directory.
 //!
-//! Each is an 8-byte magic, a little-endian 32-bit format number, a postcard body, and the
-//! little-endian XXH3-64 of all that. A released format must open in every later release, so a
-//! change to any type below needs a new number and a migration.
+//! Each is an 8-byte magic, a little-endian 32-bit format number, a body, and the little-endian
+//! XXH3-64 of all that. A released format must open in every later release, so a body may only gain
+//! fields at its very end. Any other change to a layout needs a new number and a migration.
 
 use std::net::SocketAddr;
 
-use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Fatal, origin::Past};
 use crate::{
     ClusterId, Id, Name, Range,
-    control::{lease::FenceState, ring::Charter},
+    control::{
+        lease::{Ballot, FenceState, Roster, RosterNumber, Seat},
+        ring::Charter,
+    },
+    wire::form::{Disk, Form, decode, fields, via},
 };
 
 const FORMAT: u32 = 1;
 
 /// What a node must not forget.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct State {
     pub cluster_name: Name,
     pub charter: Charter,
@@ -28,16 +31,11 @@ pub struct State {
     pub start_count: u32,
     pub fence: Option<FenceState>,
     /// The files of 0.1.0 end before this, and that release ignores it.
-    #[serde(deserialize_with = "default_if_absent")]
     pub past: Past,
 }
 
-fn default_if_absent<'de, D: Deserializer<'de>>(rest: D) -> Result<Past, D::Error> {
-    Ok(Past::deserialize(rest).unwrap_or_default())
-}
-
 /// What only makes a restart quicker.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Hints {
     pub cluster: Option<ClusterId>,
     pub neighbours: Vec<SocketAddr>,
@@ -45,13 +43,26 @@ pub struct Hints {
     pub tables: Vec<u8>,
 }
 
+via!(Disk: Seat as ([u8; 8], SocketAddr), |seat| (seat.disk.to_le_bytes(), seat.address),
+    |(disk, address)| Some(Seat { disk: u64::from_le_bytes(disk), address }));
+fields! { Disk, Fixed:
+    State { cluster_name, charter, id, start_count, fence, past = Past::default() }
+    Charter { id, consistency, founder, founder_address }
+    FenceState { seat, roster, ceiling, promised, accepted }
+    Roster { number, seats, floor }
+    RosterNumber { generation, version }
+    Ballot { round, proposer }
+    Past { is_provisional, floor }
+    Hints { cluster, neighbours, range, tables }
+}
+
 /// A value that has a file of its own.
-pub trait File: Serialize + DeserializeOwned {
+pub trait File: Form<Disk> {
     const MAGIC: &[u8; 8];
 
     fn encode(&self) -> Vec<u8> {
-        let header = [&Self::MAGIC[..], &FORMAT.to_le_bytes()].concat();
-        let mut bytes = postcard::to_extend(self, header).expect("a vector takes any length");
+        let mut bytes = [&Self::MAGIC[..], &FORMAT.to_le_bytes()].concat();
+        self.put(&mut bytes);
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
         bytes
     }
@@ -63,7 +74,7 @@ pub trait File: Serialize + DeserializeOwned {
             .and_then(|(content, _)| content.strip_prefix(Self::MAGIC)?.split_first_chunk())
             .ok_or(Fatal::DamagedState)?;
         match u32::from_le_bytes(*format) {
-            FORMAT => postcard::from_bytes(body).map_err(|_| Fatal::DamagedState),
+            FORMAT => decode(body).ok_or(Fatal::DamagedState),
             other => Err(Fatal::NewerFormat(other)),
         }
     }

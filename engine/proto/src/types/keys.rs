@@ -2,29 +2,13 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Id, Point, Range, limits::lease::SPANS_MAX};
+use crate::{Id, Range};
 
 /// The IDs from `first` to `last`, both included. It never wraps.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(from = "(Point, Point)", into = "(Point, Point)")]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Span {
     pub first: Id,
     pub last: Id,
-}
-
-/// A span travels as the boundaries around it, which are short.
-impl From<Span> for (Point, Point) {
-    fn from(span: Span) -> (Point, Point) {
-        (Point(span.first), Point(span.last + Id::ONE))
-    }
-}
-
-impl From<(Point, Point)> for Span {
-    fn from((first, past): (Point, Point)) -> Span {
-        Span { first: first.0, last: past.0 - Id::ONE }
-    }
 }
 
 impl Span {
@@ -54,8 +38,7 @@ impl fmt::Debug for Span {
 }
 
 /// Any set of IDs, as ascending spans with gaps between them. Equal sets compare equal.
-#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "Vec<Span>")]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Keys(Vec<Span>);
 
 impl Keys {
@@ -145,16 +128,6 @@ impl From<Option<Range>> for Keys {
 impl FromIterator<Id> for Keys {
     fn from_iter<I: IntoIterator<Item = Id>>(ids: I) -> Keys {
         Keys::of(ids.into_iter().map(|id| Span { first: id, last: id }))
-    }
-}
-
-impl TryFrom<Vec<Span>> for Keys {
-    type Error = &'static str;
-    fn try_from(spans: Vec<Span>) -> Result<Keys, &'static str> {
-        if spans.len() > SPANS_MAX || spans.iter().any(|span| span.first > span.last) {
-            return Err("too many spans, or one that ends before it starts");
-        }
-        Ok(Keys::of(spans))
     }
 }
 

@@ -20,7 +20,6 @@ pub use peer::{
     ClusterId, Contact, Endpoint, Incarnation, Member, Name, NameError, Peer, Route, Session,
 };
 pub use point::Point;
-pub(crate) use point::short_range;
 pub use range::Range;
 pub use standing::{Consistency, Occupancy, Unready};
 pub use time::Time;

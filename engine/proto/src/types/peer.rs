@@ -17,8 +17,8 @@ impl fmt::Display for ClusterId {
 }
 
 /// 128 random bits drawn at each process start. Leases belong to an incarnation.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Incarnation(#[serde(with = "postcard::fixint::le")] pub u128);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Incarnation(pub u128);
 
 impl Incarnation {
     /// The short form that travels in headers and routing tables.

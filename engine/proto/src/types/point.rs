@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::{Id, Range};
+use crate::Id;
 
 /// A position that travels without its trailing zero bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,19 +24,5 @@ impl<'de> Deserialize<'de> for Point {
         head.ok_or_else(|| de::Error::custom("a position has at most 20 bytes"))?
             .copy_from_slice(short);
         Ok(Point(Id::from_bytes(bytes)))
-    }
-}
-
-/// For `serde(with)`: an optional range as two points.
-pub(crate) mod short_range {
-    use super::*;
-
-    pub fn serialize<S: Serializer>(range: &Option<Range>, to: S) -> Result<S::Ok, S::Error> {
-        range.map(|range| (Point(range.start), Point(range.end))).serialize(to)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Range>, D::Error> {
-        let points = Option::<(Point, Point)>::deserialize(from)?;
-        Ok(points.map(|(start, end)| Range::new(start.0, end.0)))
     }
 }

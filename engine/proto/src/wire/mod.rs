@@ -1,4 +1,7 @@
-//! The bytes inside datagrams. `docs/data-frames.md` and `docs/client-protocol.md` give them all.
+//! The bytes inside datagrams and files. `docs/data-frames.md` and `docs/client-protocol.md` give
+//! those of messages for keys, and [`form`] those of the control plane.
 
 pub mod client;
+pub mod form;
 pub mod frame;
+mod values;

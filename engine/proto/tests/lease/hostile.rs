@@ -12,6 +12,7 @@ use ringway_proto::{
         seal::DATAGRAM_BYTES_MIN,
     },
     seal::OVERHEAD_BYTES,
+    wire::form::{Disk, Wire, decode, encode},
 };
 
 use crate::desk::{Desk, address, claim, keys, ms, number, range};
@@ -39,7 +40,7 @@ fn the_stored_state_keeps_its_encoding() {
     let seat = "0807060504030201007f000001fc39";
     let (roster, ballot) = (format!("000301{seat}09"), format!("02aa{}", "00".repeat(15)));
     let expected = format!("{seat}01{roster}ac0201{ballot}01{ballot}{roster}");
-    assert_eq!(hex::encode(postcard::to_stdvec(&state).unwrap()), expected);
+    assert_eq!(hex::encode(encode::<Disk>(&state)), expected);
 }
 
 #[test]
@@ -54,13 +55,13 @@ fn the_largest_grant_fits_the_smallest_datagram() {
     };
     let roster = RosterNumber { generation: u16::MAX, version: u64::MAX };
     let message = Message { sender: Seat { disk: 0, address }, roster, body: Body::Grant(grant) };
-    assert!(postcard::to_stdvec(&message).unwrap().len() + OVERHEAD_BYTES < DATAGRAM_BYTES_MIN);
+    assert!(encode(&message).len() + OVERHEAD_BYTES < DATAGRAM_BYTES_MIN);
 }
 
 #[test]
 fn too_many_spans_do_not_decode() {
-    let bytes = postcard::to_stdvec(&spans(SPANS_MAX + 1)).unwrap();
-    assert!(postcard::from_bytes::<Keys>(&bytes).is_err());
+    let bytes = encode(&spans(SPANS_MAX + 1));
+    assert!(decode::<Wire, Keys>(&bytes).is_none());
 }
 
 #[test]
@@ -85,7 +86,7 @@ fn garbled_messages_cause_no_panic_spin_or_overrun() {
                 _ => Body::Grant(Grant { incarnation, seq: last.seq, only, high, rivals: vec![] }),
             };
             let (sender, roster) = (desk.seat(rng.usize(1..4)), desk.fence.roster_number());
-            let mut bytes = postcard::to_stdvec(&Message { sender, roster, body }).unwrap();
+            let mut bytes = encode(&Message { sender, roster, body });
             let at = rng.usize(..bytes.len());
             match rng.u8(..3) {
                 0 => bytes[at] = rng.u8(..),
@@ -93,7 +94,7 @@ fn garbled_messages_cause_no_panic_spin_or_overrun() {
                 1 => drop(bytes.splice(at..=at, [0xff; 9].into_iter().chain([1]))),
                 _ => {}
             }
-            if let Ok(message) = postcard::from_bytes::<Message>(&bytes) {
+            if let Some(message) = decode::<Wire, Message>(&bytes) {
                 desk.call(|fence, now| fence.handle(now, sender.address.into(), message));
             }
             desk.wait(ms(rng.u64(..40)));

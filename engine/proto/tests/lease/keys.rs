@@ -1,6 +1,9 @@
 //! Sets of keys, against plain membership.
 
-use ringway_proto::{Id, Keys, Range};
+use ringway_proto::{
+    Id, Keys, Range,
+    wire::form::{decode, encode},
+};
 
 #[test]
 fn set_operations_agree_with_membership() {
@@ -20,6 +23,6 @@ fn set_operations_agree_with_membership() {
             assert_eq!(either.contains(id), left.contains(id) || right.contains(id));
         }
         assert_eq!(either.without(&right).union(&right), either, "equal sets compare equal");
-        assert_eq!(postcard::from_bytes(&postcard::to_stdvec(&either).unwrap()), Ok(either));
+        assert_eq!(decode(&encode(&either)), Some(either));
     }
 }

@@ -101,7 +101,7 @@ impl Net {
         self.disks[node] = fence.poll_store().or(self.disks[node].take());
         while let Some((to, message)) = fence.poll_transmit() {
             let to = to.address.port().into();
-            self.bytes_sent += postcard::to_stdvec(&message).unwrap().len();
+            self.bytes_sent += ringway_proto::wire::form::encode(&message).len();
             if !self.cuts.contains(&(node, to)) {
                 self.wire.push_back((self.now + DELAY, to, message));
             }

@@ -276,7 +276,7 @@ impl Arena {
         if self.now < link.cut_until || self.rng.u8(..100) < weather.lost {
             return Ok(());
         }
-        let bytes = postcard::to_stdvec(message).map_err(|error| error.to_string())?;
+        let bytes = ringway_proto::wire::form::encode(message);
         for _ in 0..=u8::from(self.rng.u8(..100) < weather.repeated) {
             let late = self.rng.u8(..100) < weather.late;
             let delay =
@@ -311,7 +311,8 @@ impl Arena {
                 Ok(())
             }
             Event::Deliver { to, from, bytes } => {
-                let message = postcard::from_bytes(&bytes).map_err(|error| error.to_string())?;
+                let message =
+                    ringway_proto::wire::form::decode(&bytes).ok_or("a message does not decode")?;
                 let host = &mut self.hosts[to];
                 if host.process.is_some() && host.first_heard.len() < REPLAYED_MAX {
                     host.first_heard.push((from, bytes));

@@ -2,13 +2,14 @@
 
 use std::net::SocketAddr;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Ballot, Roster, RosterNumber, Seat};
-use crate::{Epoch, Incarnation, Keys, Session};
+use crate::{
+    Epoch, Incarnation, Keys, Session,
+    wire::form::{Wire, fields, kinds, via},
+};
 
 /// A message of the fence layer.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Message {
     /// The sender. Answers go to this address, since a NAT may have rewritten the datagram's.
     pub sender: Seat,
@@ -19,7 +20,7 @@ pub struct Message {
 }
 
 /// What a [`Message`] says.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Body {
     /// Asks a seat for keys.
     Claim(Claim),
@@ -51,7 +52,7 @@ pub enum Body {
 }
 
 /// Replaces all that a process holds at a seat.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Claim {
     /// The claimant.
     pub incarnation: Incarnation,
@@ -70,7 +71,7 @@ pub struct Claim {
 }
 
 /// One seat's answer to a claim.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Grant {
     /// The claimant.
     pub incarnation: Incarnation,
@@ -85,7 +86,7 @@ pub struct Grant {
 }
 
 /// A seat's answer to [`Body::Prepare`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Promise {
     /// The ballot promised.
     pub ballot: Ballot,
@@ -95,4 +96,22 @@ pub struct Promise {
     pub high: Epoch,
     /// One bit for each seat of the roster that has answered the sender in the last few seconds.
     pub heard: u8,
+}
+
+via!(Wire: Seat as ([u8; 8], SocketAddr), |seat| (seat.disk.to_le_bytes(), seat.address),
+    |(disk, address)| Some(Seat { disk: u64::from_le_bytes(disk), address }));
+fields!(Wire, Fixed: RosterNumber { generation, version } Ballot { round, proposer });
+fields! { Wire, Open:
+    Message { sender, roster, body }
+    Roster { number, seats, floor }
+    Claim { incarnation, seq, keys, top, floor, eligible, leaving }
+    Grant { incarnation, seq, only, high, rivals }
+    Promise { ballot, accepted, high, heard }
+}
+kinds! { Open:
+    Body {
+        0 Claim(claim), 1 Grant(grant), 2 Roster(roster), 3 Behind, 4 Prepare(ballot),
+        5 Promise(promise), 6 Accept(ballot, roster), 7 Accepted(ballot), 8 Outbid(ballot),
+        9 Lift(epoch), 10 RollCall, 11 Present { recovering },
+    }
 }

@@ -2,15 +2,12 @@
 
 use std::{fmt, net::SocketAddr};
 
-use serde::{Deserialize, Serialize};
-
 use crate::{Epoch, Incarnation, limits::lease::SEATS_MAX, support::weaken::weakened};
 
 /// One data directory at one address: what a vote belongs to.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Seat {
     /// Drawn when the directory is first used at this address.
-    #[serde(with = "postcard::fixint::le")]
     pub disk: u64,
     /// The advertised control address.
     pub address: SocketAddr,
@@ -32,7 +29,7 @@ impl fmt::Debug for Seat {
 }
 
 /// Orders rosters. The default is below every real one, and stands for having none.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RosterNumber {
     /// Rises with each recovery.
     pub generation: u16,
@@ -68,7 +65,7 @@ impl fmt::Debug for RosterNumber {
 }
 
 /// The arbiters of a cluster.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Roster {
     /// Its place in the line of rosters.
     pub number: RosterNumber,
@@ -95,7 +92,7 @@ pub(super) fn majority(seats: usize) -> usize {
 }
 
 /// Ranks attempts to decide the next roster. No two processes use the same one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ballot {
     /// Above every round that the proposer has seen.
     pub round: u64,

@@ -2,14 +2,11 @@
 
 use std::net::SocketAddr;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Ballot, Roster, RosterNumber, Seat};
 use crate::{Epoch, Incarnation, limits::lease::CEILING_STEP, support::weaken::weakened};
 
-/// The fence layer's part of the state file. Its encoding is a stored format: the fields and
-/// their order must not change.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// The fence layer's part of the state file.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FenceState {
     /// This directory's disk ID, and the address at which it was drawn.
     pub seat: Seat,

@@ -2,12 +2,13 @@
 
 use std::net::SocketAddr;
 
-use serde::{Deserialize, Serialize};
-
-use crate::{ClusterId, Consistency, Id, Member, Name, Peer, Range, Session};
+use crate::{
+    ClusterId, Consistency, Id, Member, Name, Peer, Range, Session,
+    wire::form::{Wire, fields, kinds, via},
+};
 
 /// What is fixed when a cluster is founded, and what every joiner learns.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Charter {
     /// The cluster's ID.
     pub id: ClusterId,
@@ -27,7 +28,7 @@ impl Charter {
 }
 
 /// One message, with the sender's state at the time of sending.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Message {
     /// The sender's cluster, once it has one.
     pub cluster: Option<ClusterId>,
@@ -36,7 +37,6 @@ pub struct Message {
     /// Its name.
     pub name: Name,
     /// Its intent, or `None` while it is outside the ring.
-    #[serde(with = "crate::short_range")]
     pub range: Option<Range>,
     /// Rises with each message, so that a late one cannot undo a newer one.
     pub seq: u64,
@@ -53,7 +53,7 @@ pub struct Message {
 }
 
 /// How the sender has lately heard from the receiver.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hears {
     /// Not at all.
     Nothing,
@@ -64,7 +64,7 @@ pub enum Hears {
 }
 
 /// The way that a message travels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Path {
     /// From its sender to its receiver.
     Direct,
@@ -78,7 +78,7 @@ pub enum Path {
 pub type Stamps = [Option<u64>; 2];
 
 /// The kinds of message.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Body {
     /// Asks whether the receiver is a live member.
     Probe,
@@ -165,7 +165,7 @@ pub enum Body {
 }
 
 /// A request that is routed to the owner of `key`.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Locate {
     /// Where it goes.
     pub key: Id,
@@ -180,7 +180,7 @@ pub struct Locate {
 }
 
 /// A hand-over. The sender's intent already excludes what it gives.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Transfer {
     /// Tells this transfer's acknowledgement from an earlier one's.
     pub number: u64,
@@ -197,7 +197,7 @@ pub struct Transfer {
 }
 
 /// The rest of a shift.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Onward {
     /// The width up to which a taker keeps what it gets, in 2^-64 of the ring.
     pub level: u64,
@@ -206,7 +206,7 @@ pub struct Onward {
 }
 
 /// What adjacent nodes keep each other told of.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Monitor {
     /// The stamps of their boundaries.
     pub stamps: Stamps,
@@ -219,7 +219,7 @@ pub struct Monitor {
 }
 
 /// News of a departure.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Leave {
     /// Who left.
     pub who: Peer,
@@ -234,7 +234,7 @@ pub struct Leave {
 }
 
 /// Why a request was refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     /// Another hand-over is under way.
     Busy,
@@ -267,33 +267,6 @@ impl Message {
     }
 }
 
-impl Body {
-    /// The kind's name, for traces.
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Body::Probe => "Probe",
-            Body::ProbeAck => "ProbeAck",
-            Body::Locate(_) => "Locate",
-            Body::Chosen { .. } => "Chosen",
-            Body::View { .. } => "View",
-            Body::TokenRequest { .. } => "TokenRequest",
-            Body::TokenTransfer(_) => "TokenTransfer",
-            Body::TokenAck { .. } => "TokenAck",
-            Body::Establish { .. } => "Establish",
-            Body::EstablishGrant(_) => "EstablishGrant",
-            Body::Introduce { .. } => "Introduce",
-            Body::IntroduceAck => "IntroduceAck",
-            Body::Terminate { .. } => "Terminate",
-            Body::TerminateAck => "TerminateAck",
-            Body::Leave(_) => "Leave",
-            Body::LeaveAck { .. } => "LeaveAck",
-            Body::Nak { .. } => "Nak",
-            Body::Seek { .. } => "Seek",
-            Body::WrongCluster => "WrongCluster",
-        }
-    }
-}
-
 /// The kind with its telling fields, for traces.
 impl std::fmt::Display for Body {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -313,5 +286,34 @@ impl std::fmt::Display for Body {
             Body::Nak { reason, .. } => write!(f, "({reason:?})"),
             _ => Ok(()),
         }
+    }
+}
+
+via!(Wire: Stamps as (Option<u64>, Option<u64>), |&both| both.into(), |both| Some(both.into()));
+fields! { Wire, Open:
+    Message { cluster, from, name, range, seq, hears, has_quorum, is_able, path, body }
+    Charter { id, consistency, founder, founder_address }
+    Locate { key, origin, choose, by_leaves, hops }
+    Transfer { number, to, range, stamps, leaves, onward }
+    Onward { level, reach }
+    Monitor { stamps, digest, seen, leaves }
+    Leave { who, range, cut, table, told }
+}
+kinds! { Fixed:
+    Hears { 0 Nothing, 1 Relayed, 2 Direct }
+    Path { 0 Direct, 1 Toward(peer), 2 Through(peer) }
+}
+kinds! { Open:
+    Body {
+        0 Probe, 1 ProbeAck, 2 Locate(locate), 3 Chosen { id, clearance },
+        4 View { key, charter, leaves }, 5 TokenRequest { clearance, wish },
+        6 TokenTransfer(transfer), 7 TokenAck { number }, 8 Establish { monitor, ask },
+        9 EstablishGrant(monitor), 10 Introduce { expects }, 11 IntroduceAck,
+        12 Terminate { between }, 13 TerminateAck, 14 Leave(leave), 15 LeaveAck { who, missed },
+        16 Nak { reason, leaves }, 17 Seek { founder }, 18 WrongCluster,
+    }
+    Refusal {
+        0 Busy, 1 WrongOwner, 2 GapTaken, 3 NotAdjacent, 4 DuplicateId, 5 NotMember,
+        6 Founding { lowest }, 7 Waiting { lowest },
     }
 }

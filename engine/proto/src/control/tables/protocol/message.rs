@@ -167,3 +167,7 @@ impl TableMessage {
         datagram_bytes(self)
     }
 }
+
+crate::wire::form::via!(crate::wire::form::Wire: TableMessage as Vec<u8>,
+    |message| postcard::to_stdvec(message).expect("a vector takes any length"),
+    |bytes| postcard::from_bytes(&bytes).ok());
