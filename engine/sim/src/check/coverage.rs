@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ringway_proto::{Peer, Range, control::Status};
+use ringway_proto::{Peer, control::Status};
 
-use super::Breach;
+use super::{Breach, failover::unserved};
 use crate::HostId;
 
 /// Leaves on each side. The checker states the number itself rather than trust the product's.
@@ -42,9 +42,7 @@ fn check_node(ring: &[&Status], index: usize) -> Result<(), String> {
             next.me, next.intent
         ));
     }
-    let unserved = served.iter().fold(vec![intent], |rest: Vec<Range>, lease| {
-        rest.into_iter().flat_map(|range| range.without(lease.range)).collect()
-    });
+    let unserved = unserved(intent, served.iter().map(|lease| lease.range));
     if !unserved.is_empty() || !served.iter().all(|lease| intent.covers(lease.range)) {
         return Err(format!("intends {intent:?} but serves {served:?}"));
     }
@@ -61,35 +59,9 @@ fn check_node(ring: &[&Status], index: usize) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
-    use ringway_proto::{Epoch, Id, Served, Time, Unready};
+    use ringway_proto::{Id, Unready};
 
-    use super::{super::samples::ring, *};
-
-    fn statuses(count: usize) -> Vec<(HostId, Status)> {
-        let members = ring(count as u64);
-        let status = |host: HostId| Status {
-            me: members[host].peer,
-            cluster: None,
-            unready: None,
-            keyless: None,
-            sickness: None,
-            intent: Some(members[host].range),
-            served: vec![Served {
-                range: members[host].range,
-                epoch: Epoch(1),
-                until: Time::NEVER,
-            }],
-            leaves: (1..count)
-                .filter(|&steps| steps.min(count - steps) <= 8)
-                .map(|steps| members[(host + steps) % count].clone())
-                .collect(),
-            arbiter: false,
-            arbiters: Vec::new(),
-            failures_tolerated: 0,
-            rivals: Vec::new(),
-        };
-        (0..count).map(|host| (host, status(host))).collect()
-    }
+    use super::{super::samples::statuses, *};
 
     #[test]
     fn a_right_ring_of_any_size_passes() {

@@ -5,6 +5,7 @@ pub mod at_most_once;
 pub mod bounds;
 pub mod coverage;
 pub mod epochs;
+pub mod failover;
 pub mod lossless;
 #[cfg(test)]
 mod samples;

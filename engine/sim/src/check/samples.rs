@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ringway_proto::{Epoch, Id, Member, Peer, Range, Session};
+use ringway_proto::{Epoch, Id, Member, Peer, Range, Served, Session, Time, control::Status};
 
-use crate::world::{Call, Message, Reply};
+use crate::world::{Call, HostId, Message, Reply};
 
 pub const REPLY: Reply = Reply { epoch: Epoch(1), hops: 1 };
 
@@ -47,4 +47,27 @@ pub fn ring(count: u64) -> Vec<Member> {
         range: Range::new(id(index), id(index + 1)),
     };
     (0..count).map(member).collect()
+}
+
+/// A settled ring.
+pub fn statuses(count: usize) -> Vec<(HostId, Status)> {
+    let members = ring(count as u64);
+    let status = |host: HostId| Status {
+        me: members[host].peer,
+        cluster: None,
+        unready: None,
+        keyless: None,
+        sickness: None,
+        intent: Some(members[host].range),
+        served: vec![Served { range: members[host].range, epoch: Epoch(1), until: Time::NEVER }],
+        leaves: (1..count)
+            .filter(|&steps| steps.min(count - steps) <= 8)
+            .map(|steps| members[(host + steps) % count].clone())
+            .collect(),
+        arbiter: false,
+        arbiters: Vec::new(),
+        failures_tolerated: 0,
+        rivals: Vec::new(),
+    };
+    (0..count).map(|host| (host, status(host))).collect()
 }

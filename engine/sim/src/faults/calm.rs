@@ -1,11 +1,14 @@
 //! Ends the faults, and holds the cluster to its promises of mending.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use ringway_proto::{
-    Unready,
-    control::{Fatal, Status},
-    limits::shard::{ANSWER_TIME_MAX, QUEUE_TIME_MAX},
+    Consistency,
+    control::Fatal,
+    limits::{
+        lease::HOLD,
+        shard::{ANSWER_TIME_MAX, QUEUE_TIME_MAX},
+    },
 };
 
 use super::{
@@ -13,8 +16,8 @@ use super::{
     storm::{Storm, set_application_up},
 };
 use crate::{
-    HostId, Network, Violation, World,
-    check::{Breach, bounds, coverage, lossless},
+    Network, Violation, World,
+    check::{Breach, bounds, coverage, failover, lossless},
     world::{Handler, SYNC_TIME_DEFAULT},
 };
 
@@ -27,12 +30,9 @@ const CONVERGE_LIMIT: Duration = Duration::from_secs(400);
 /// How long seats must be missing before the operator takes them to be lost.
 const OPERATOR_PATIENCE: Duration = Duration::from_secs(12);
 
-/// Mends hosts and links, and waits for one settled ring in each cluster. Returns how long.
-pub(super) fn mend(
-    storm: &Storm,
-    world: &mut World,
-    recoveries: &mut u16,
-) -> Result<Duration, Violation> {
+/// Mends hosts and links, and waits for one settled ring. Returns how long.
+pub(super) fn mend(storm: &mut Storm, world: &mut World) -> Result<Duration, Violation> {
+    storm.take_stock(world);
     world.heal();
     world.set_network(Network::default());
     for host in world.hosts() {
@@ -41,10 +41,14 @@ pub(super) fn mend(
         world[host].crash_in_next_store = false;
         set_application_up(world, host, true);
     }
-    // Some hosts stay down for good.
+    // Some hosts stay down for good, and one that crashed takes its disk along.
     for host in world.hosts() {
-        if !world.is_running(host) && (host == storm.anchor || world.chance(0.7)) {
+        if world.is_running(host) {
+            continue;
+        } else if host == storm.anchor || world.chance(0.7) {
             storm.start(world, host);
+        } else if world[host].exit.is_none() {
+            storm.wipe(world, host);
         }
     }
     // Names resolve to live nodes again.
@@ -64,17 +68,20 @@ pub(super) fn mend(
             restart_anchor(storm, world);
             return Err(Breach::new("coverage", format!("n{} keeps exiting", storm.anchor)));
         }
-        if world.now() >= operator_due && !storm.plan.graceful {
-            for survivor in without_majority(world, &statuses) {
-                recover(world, survivor, recoveries);
-                operator_due = world.now() + OPERATOR_PATIENCE;
-            }
+        if world.now() >= operator_due
+            && !storm.plan.graceful
+            && storm.operator.recover_if_needed(world, &statuses)
+        {
+            operator_due = world.now() + OPERATOR_PATIENCE;
+        }
+        if statuses.iter().any(|(_, status)| status.cluster != statuses[0].1.cluster) {
+            return Err(Breach::new("coverage", "the nodes are not all of one cluster".into()));
         }
         coverage::check(&statuses)
     })?;
     for host in world.hosts() {
         match &world[host].exit {
-            Some(Err(Fatal::DuplicateId(_))) if storm.cloned => {}
+            Some(Err(Fatal::DuplicateId(_))) if storm.has_cloned() => {}
             Some(Err(fatal)) => {
                 return Err(
                     world.violation(Breach::new("no fatal error", format!("n{host}: {fatal}")))
@@ -88,41 +95,11 @@ pub(super) fn mend(
 
 fn restart_anchor(storm: &Storm, world: &mut World) {
     if let Some(Err(Fatal::DuplicateId(twin))) = world[storm.anchor].exit
-        && let Some(twin) = world.host_at(twin).filter(|_| storm.cloned)
+        && let Some(twin) = world.host_at(twin).filter(|_| storm.has_cloned())
     {
         world.kill(twin);
     }
     storm.start(world, storm.anchor);
-}
-
-/// A node of each cluster in which nobody has a quorum, and whose own roster truly lacks a majority.
-fn without_majority(world: &World, statuses: &[(HostId, Status)]) -> Vec<HostId> {
-    let lost = |(_, status): &&(HostId, Status)| {
-        let mut cluster = statuses.iter().filter(|(_, other)| other.cluster == status.cluster);
-        let seated = cluster.clone().filter(|&&(host, ref other)| {
-            other.arbiter && status.arbiters.contains(&world.address(host))
-        });
-        status.unready == Some(Unready::NoQuorum)
-            && seated.count() * 2 <= status.arbiters.len()
-            && cluster.all(|(_, other)| other.unready.is_some())
-    };
-    let mut clusters = BTreeSet::new();
-    let is_first =
-        |(_, status): &&(HostId, Status)| clusters.insert(status.cluster.map(|(id, _)| id.0));
-    statuses.iter().filter(lost).filter(is_first).map(|&(host, _)| host).collect()
-}
-
-/// Does what `ringway recover` asks of its operator.
-fn recover(world: &mut World, survivor: HostId, recoveries: &mut u16) {
-    for host in world.hosts() {
-        if !world.is_running(host) {
-            world.wipe(host);
-        }
-    }
-    world.note(format_args!("recover on n{survivor}"));
-    let generation = *recoveries;
-    world.call(survivor, move |node, now| node.recover(now, Some(generation)));
-    *recoveries += 1;
 }
 
 /// The checks that need a cluster at rest.
@@ -146,4 +123,33 @@ pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
     world.run_until_ok(QUEUE_TIME_MAX, |world| lossless::check(&world.messages()[first..]))?;
     let sizes = |host| bounds::check(host, world.node(host).occupancy());
     world.running().into_iter().try_for_each(sizes).map_err(|breach| world.violation(breach))
+}
+
+/// Crashes one node that the cluster can do without, and returns how long its keys went unserved.
+pub(super) fn fail_over(plan: &Plan, world: &mut World) -> Result<Duration, Violation> {
+    let mut victims = world.running();
+    if victims.len() == 1 {
+        return Ok(Duration::ZERO);
+    }
+    if plan.settings.consistency == Consistency::Exclusive {
+        let (mut last, mut since) = (Vec::new(), world.now());
+        world.run_until(SETTLE_LIMIT, "the seats are filled and at rest", |world| {
+            let statuses = world.statuses();
+            let seated = statuses.iter().filter(|(_, status)| status.arbiter);
+            let seated: Vec<_> = seated.map(|&(host, _)| host).collect();
+            let is_filled = if victims.len() == 2 { seated.len() == 1 } else { seated.len() >= 3 }
+                && statuses.iter().all(|(_, status)| status.arbiters.len() == seated.len());
+            if !is_filled || seated != last {
+                (last, since) = (seated, world.now());
+            }
+            // A seat grants nothing for a hold after its restart.
+            world.now() - since > HOLD
+        })?;
+        victims.retain(|host| last.len() > 1 || !last.contains(host));
+    }
+    world.settle(SETTLE_LIMIT)?;
+    let victim = victims[world.rng().usize(..victims.len())];
+    let orphaned = world.status(victim).intent.expect("a settled node has an intent");
+    world.kill(victim);
+    world.run_until_ok(failover::LIMIT, |world| failover::check(orphaned, &world.statuses()))
 }

@@ -6,6 +6,7 @@
 
 mod calm;
 mod plan;
+mod recovery;
 mod storm;
 
 use std::{
@@ -19,6 +20,7 @@ use std::{
 
 use serde::Serialize;
 
+pub use self::recovery::Recoveries;
 use self::{plan::Plan, storm::Storm};
 use crate::{Error, Violation, World, check::Breach, leases, parallel, require};
 
@@ -65,8 +67,14 @@ pub struct Totals {
     pub handled: u64,
     /// Clusters that lost most of their seats, and were recovered.
     pub recoveries: u64,
+    /// Those of them that still had most of their arbiters' disks.
+    pub needless_recoveries: u64,
+    /// Why they were needed.
+    pub recoveries_by_cause: Recoveries,
     /// The longest that a ring took to settle after its last fault.
     pub slowest_mend_seconds: f64,
+    /// The longest that keys went unserved after one crash in a calm cluster.
+    pub slowest_failover_seconds: f64,
 }
 
 /// A seed that broke an invariant. Its `Display` has the trace and the replay command.
@@ -136,20 +144,24 @@ pub fn run_cluster(seed: u64, tracing: bool) -> Result<Totals, Violation> {
 
 fn follow(plan: &Plan, world: &mut World) -> Result<Totals, Violation> {
     let mut storm = Storm::boot(plan, world)?;
-    let (mut recoveries, mut slowest_mend) = (0, Duration::ZERO);
+    let mut slowest_mend = Duration::ZERO;
     for _ in 0..plan.storms {
         storm.rage(world)?;
-        slowest_mend = slowest_mend.max(calm::mend(&storm, world, &mut recoveries)?);
+        slowest_mend = slowest_mend.max(calm::mend(&mut storm, world)?);
     }
     calm::audit(plan, world)?;
-    let messages = world.messages();
+    let failover = calm::fail_over(plan, world)?;
+    let (messages, recoveries) = (world.messages(), storm.operator.recoveries());
     Ok(Totals {
         simulated_seconds: world.now().as_secs() as f64,
         faults: storm.faults,
         messages: messages.len() as u64,
         handled: messages.iter().filter(|message| message.call.is_some()).count() as u64,
-        recoveries: recoveries.into(),
+        recoveries: recoveries.total(),
+        needless_recoveries: recoveries.needless(),
+        recoveries_by_cause: recoveries,
         slowest_mend_seconds: slowest_mend.as_secs_f64(),
+        slowest_failover_seconds: failover.as_secs_f64(),
     })
 }
 
@@ -160,6 +172,10 @@ impl std::ops::AddAssign for Totals {
         self.messages += other.messages;
         self.handled += other.handled;
         self.recoveries += other.recoveries;
+        self.needless_recoveries += other.needless_recoveries;
+        self.recoveries_by_cause += other.recoveries_by_cause;
         self.slowest_mend_seconds = self.slowest_mend_seconds.max(other.slowest_mend_seconds);
+        self.slowest_failover_seconds =
+            self.slowest_failover_seconds.max(other.slowest_failover_seconds);
     }
 }

@@ -35,6 +35,12 @@ pub(super) enum Fault {
     Clone,
     /// A node comes back on another address.
     Move,
+    /// A node moves, and a new one starts on its old address.
+    ReuseAddress,
+    /// Two nodes come back on each other's addresses.
+    SwapAddresses,
+    /// A node moves, and later moves back.
+    ReturnToAddress,
     /// A process, its control thread or one of its shards stops for a while.
     Pause,
     /// A node's syncs take long.
@@ -45,6 +51,8 @@ pub(super) enum Fault {
     Cut,
     /// A node cannot send to, or cannot hear, some others.
     OneWayCut,
+    /// A node's data port is cut, one way or both, while its control port works.
+    DataPortCut,
     /// The hosts split in two.
     Partition,
     /// All links lose, delay, duplicate and reorder.
@@ -63,12 +71,16 @@ const HARSH: &[Fault] = &[
     Fault::Wipe,
     Fault::Clone,
     Fault::Move,
+    Fault::ReuseAddress,
+    Fault::SwapAddresses,
+    Fault::ReturnToAddress,
     Fault::Pause,
     Fault::Pause,
     Fault::SlowDisk,
     Fault::ApplicationDown,
     Fault::Cut,
     Fault::OneWayCut,
+    Fault::DataPortCut,
     Fault::Partition,
     Fault::Partition,
     Fault::BadNetwork,
@@ -129,6 +141,8 @@ impl Plan {
         let kinds = GRACEFUL.iter().chain(if graceful { &[] } else { HARSH });
         let mut faults: Vec<Fault> = kinds.copied().filter(|_| rng.bool()).collect();
         faults.push(if graceful { Fault::Leave } else { HARSH[rng.usize(..HARSH.len())] });
+        // A node takes 7 s to count as sick.
+        let is_long = rng.u8(..8) == 0;
         Plan {
             settings,
             nodes,
@@ -138,7 +152,9 @@ impl Plan {
             all_init: rng.u8(..8) == 0,
             warm_up: (graceful || rng.u8(..8) > 0).then(|| Duration::from_millis(rng.u64(..9000))),
             storms: if rng.u8(..10) == 0 { 2 } else { 1 },
-            storm_length: Duration::from_millis(rng.u64(2000..10_000)),
+            storm_length: Duration::from_millis(
+                rng.u64(2000..10_000) * if is_long { 2 } else { 1 },
+            ),
             fault_interval: Duration::from_millis(rng.u64(300..1500)),
         }
     }

@@ -1,11 +1,14 @@
 //! Injects a plan's faults at random moments.
 //!
-//! It keeps to what ringway assumes: a copied or moved disk always gets a new address, and clocks
+//! It keeps to what ringway assumes: a disk and its copy never run at the same address, and clocks
 //! stay within their error. One host keeps its disk throughout, so that the cluster survives.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
-use super::plan::{Fault, Plan};
+use super::{
+    plan::{Fault, Plan},
+    recovery::Operator,
+};
 use crate::{
     HostId, Network, Violation, World,
     check::Breach,
@@ -27,7 +30,9 @@ enum Step {
     /// Starts the host once its process has ended, unless the storm ends first.
     Restart(HostId),
     ApplicationUp(HostId),
+    Return(HostId, SocketAddr),
     Heal,
+    MendDataPort(HostId),
     GoodNetwork,
 }
 
@@ -35,9 +40,10 @@ pub(super) struct Storm<'a> {
     pub plan: &'a Plan,
     /// The host that never loses its disk. In a graceful run it never leaves either.
     pub anchor: HostId,
-    /// Whether any disk has been copied, which entitles a node to exit as a duplicate.
-    pub cloned: bool,
     pub faults: u64,
+    pub operator: Operator,
+    /// The hosts whose disks are copies, or have been copied.
+    twins: Vec<HostId>,
     key_step: usize,
     rotated_at: Duration,
     steps: Agenda<Step>,
@@ -47,12 +53,18 @@ impl<'a> Storm<'a> {
     /// Starts the plan's nodes, all at once or spread out, and the client traffic.
     pub fn boot(plan: &'a Plan, world: &mut World) -> Result<Storm<'a>, Violation> {
         let spread = if world.rng().bool() { millis(300) } else { Duration::ZERO };
-        for _ in 0..plan.nodes {
-            let host = world.add_host();
-            world[host].behind_nat = world.chance(0.03);
+        let first: Vec<_> = (0..plan.nodes).collect();
+        if plan.all_init {
+            first.iter().for_each(|_| _ = world.add_host());
+        }
+        for &host in &first {
             if plan.all_init {
                 world[host].config.init = Some(plan.settings.consistency);
+                world.set_seeds(host, &first);
+            } else {
+                world.add_host();
             }
+            world[host].behind_nat = world.chance(0.03);
             world.start(host);
             let gap = world.up_to(spread);
             world.run_for(gap)?;
@@ -71,7 +83,13 @@ impl<'a> Storm<'a> {
             }
         }
         let (rotated_at, steps) = (Duration::ZERO, Agenda::new());
-        Ok(Storm { plan, anchor, cloned: false, faults: 0, key_step: 0, rotated_at, steps })
+        let (operator, twins) = Default::default();
+        Ok(Storm { plan, anchor, faults: 0, operator, twins, key_step: 0, rotated_at, steps })
+    }
+
+    /// Whether any disk has been copied, which entitles a node to exit as a duplicate.
+    pub fn has_cloned(&self) -> bool {
+        !self.twins.is_empty()
     }
 
     /// One storm.
@@ -82,6 +100,7 @@ impl<'a> Storm<'a> {
         self.steps.push(world.now(), Step::Strike);
         while let Some((at, step)) = self.steps.pop(end) {
             world.run_for(at - world.now())?;
+            self.take_stock(world);
             match step {
                 Step::Strike => {
                     let fault = self.plan.faults[world.rng().usize(..self.plan.faults.len())];
@@ -99,6 +118,13 @@ impl<'a> Storm<'a> {
                 }
                 Step::Restart(host) => self.start(world, host),
                 Step::ApplicationUp(host) => set_application_up(world, host, true),
+                Step::Return(host, address) => {
+                    let is_vacant = world.hosts().all(|other| world.address(other) != address);
+                    if is_vacant && !self.twins.contains(&host) {
+                        self.relocate(world, host, address);
+                    }
+                }
+                Step::MendDataPort(host) => world.cut_data_port(host, false, false),
                 Step::Heal => world.heal(),
                 Step::GoodNetwork => world.set_network(Network::default()),
             }
@@ -108,15 +134,36 @@ impl<'a> Storm<'a> {
 
     /// Starts a stopped host with the present keys, and with seeds of which one stays good.
     pub fn start(&self, world: &mut World, host: HostId) {
-        let hosts = world.hosts();
-        let seeds = [world.rng().usize(hosts), self.anchor];
-        world.set_seeds(host, &seeds);
+        self.resolve_seeds(world, host);
         world[host].config.keys = crate::world::keyring(KEY_STEPS[self.key_step]);
         if world.chance(0.3) {
             // The host has rebooted, so its clock has a new origin.
             world[host].clock = Clock::random(world.rng());
         }
         world.start(host);
+    }
+
+    fn resolve_seeds(&self, world: &mut World, host: HostId) {
+        let hosts = world.hosts();
+        let mut seeds = vec![world.rng().usize(hosts), self.anchor];
+        if self.plan.all_init && host < self.plan.nodes {
+            seeds.extend(0..self.plan.nodes);
+        }
+        world.set_seeds(host, &seeds);
+    }
+
+    /// Notes what has changed by itself, before anything is done to disks or addresses.
+    pub fn take_stock(&mut self, world: &World) {
+        self.operator.look(world);
+        // In a storm that did not wait for the founding, another host may be the first to store.
+        let has_cluster = |&host: &HostId| world[host].disk.state.is_some();
+        self.anchor =
+            [self.anchor].into_iter().chain(world.hosts()).find(has_cluster).unwrap_or(self.anchor);
+    }
+
+    pub fn wipe(&mut self, world: &mut World, host: HostId) {
+        world.wipe(host);
+        self.operator.note_lost_disk(host);
     }
 
     fn within(&mut self, world: &mut World, most: Duration, step: Step) {
@@ -137,8 +184,11 @@ impl<'a> Storm<'a> {
         let running = world.running();
         let Some(&host) = world.rng().choice(&running) else { return };
         let crowded = world.hosts().len() >= self.plan.nodes + EXTRA_HOSTS_MAX;
+        let other = running[world.rng().usize(..running.len())];
+        let has_twin = self.twins.contains(&host) || self.twins.contains(&other);
         match fault {
-            Fault::Join | Fault::Clone if crowded => return,
+            Fault::Join | Fault::Clone | Fault::ReuseAddress if crowded => return,
+            Fault::SwapAddresses if other == host || has_twin => return,
             Fault::Wipe if host == self.anchor => return,
             Fault::Leave if host == self.anchor && self.plan.graceful => return,
             Fault::RotateKey if self.key_step + 1 == KEY_STEPS.len() => return,
@@ -164,6 +214,22 @@ impl<'a> Storm<'a> {
             Fault::Crash | Fault::TornHints | Fault::Wipe | Fault::Move => {
                 self.crash(world, host, fault)
             }
+            Fault::ReuseAddress => {
+                let (address, newcomer) = (world.address(host), world.add_host());
+                self.crash(world, host, Fault::Move);
+                self.relocate(world, newcomer, address);
+            }
+            Fault::SwapAddresses => {
+                let (here, there) = (world.address(host), world.address(other));
+                world.kill(other);
+                self.relocate(world, host, there);
+                self.relocate(world, other, here);
+            }
+            Fault::ReturnToAddress => {
+                let address = world.address(host);
+                self.crash(world, host, Fault::Move);
+                self.later(world, Step::Return(host, address));
+            }
             Fault::Blackout => {
                 for host in running {
                     world.kill(host);
@@ -175,8 +241,8 @@ impl<'a> Storm<'a> {
                 self.later(world, Step::Restart(host));
             }
             Fault::Clone => {
-                self.cloned = true;
                 let clone = world.add_clone(host);
+                self.twins.extend([host, clone]);
                 self.later(world, Step::Restart(clone));
             }
             Fault::Pause => {
@@ -194,6 +260,11 @@ impl<'a> Storm<'a> {
                 self.later(world, Step::ApplicationUp(host));
             }
             Fault::Cut | Fault::OneWayCut | Fault::Partition => self.cut(world, host, fault),
+            Fault::DataPortCut => {
+                let ways = world.rng().u8(1..=3);
+                world.cut_data_port(host, ways & 1 != 0, ways & 2 != 0);
+                self.within(world, millis(20_000), Step::MendDataPort(host));
+            }
             Fault::BadNetwork => {
                 let network = bad_network(world.rng());
                 world.set_network(network);
@@ -209,8 +280,11 @@ impl<'a> Storm<'a> {
         }
         world.kill(host);
         match fault {
-            Fault::Wipe => world.wipe(host),
-            Fault::Move => world.move_host(host),
+            Fault::Wipe => self.wipe(world, host),
+            Fault::Move => {
+                world.move_host(host);
+                self.operator.note_move(host);
+            }
             Fault::TornHints => {
                 let written = world.rng().f64();
                 if let Some(hints) = &mut world[host].disk.hints {
@@ -218,6 +292,20 @@ impl<'a> Storm<'a> {
                 }
             }
             _ => {}
+        }
+        self.later(world, Step::Restart(host));
+    }
+
+    /// Restarts a host at an address that has been in use.
+    fn relocate(&mut self, world: &mut World, host: HostId, address: SocketAddr) {
+        world.kill(host);
+        world.move_host_to(host, address);
+        self.operator.note_move(host);
+        // Names follow their hosts, or a stranger's answer would let a wiped founder found again.
+        for founder in world.hosts() {
+            if world[founder].config.init.is_some() {
+                self.resolve_seeds(world, founder);
+            }
         }
         self.later(world, Step::Restart(host));
     }

@@ -268,6 +268,8 @@ impl World {
     }
 
     fn arrive(&mut self, id: HostId, packet: Packet) {
+        // The address may have changed hands on the way.
+        let id = self.host_at(packet.to).unwrap_or(id);
         let host = &mut self.hosts[id];
         let own = host.config.address;
         if host.process.is_none() || packet.to.ip() != own.ip() {

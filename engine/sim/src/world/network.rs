@@ -128,6 +128,9 @@ type Interceptor = Box<dyn FnMut(Sent) -> Fate>;
 #[derive(Default)]
 pub(super) struct Obstacles {
     cuts: BTreeSet<(HostId, HostId)>,
+    /// Hosts whose data ports hear nothing, and those whose data ports nobody hears.
+    deaf: BTreeSet<HostId>,
+    mute: BTreeSet<HostId>,
     interceptor: Option<Interceptor>,
 }
 
@@ -150,6 +153,15 @@ impl World {
         for outside in self.hosts().filter(|host| !side.contains(host)) {
             let pairs = side.iter().flat_map(|&inside| [(inside, outside), (outside, inside)]);
             self.obstacles.cuts.extend(pairs);
+        }
+    }
+
+    /// Sets which ways a host's data port is cut. Its other ports still work.
+    pub fn cut_data_port(&mut self, host: HostId, inwards: bool, outwards: bool) {
+        self.note(format_args!("the data port of n{host} is cut in: {inwards}, out: {outwards}"));
+        let Obstacles { deaf, mute, .. } = &mut self.obstacles;
+        for (hosts, is_cut) in [(deaf, inwards), (mute, outwards)] {
+            _ = if is_cut { hosts.insert(host) } else { hosts.remove(&host) };
         }
     }
 
@@ -186,6 +198,10 @@ impl World {
     fn launch(&mut self, from: HostId, packet: Packet) -> Option<()> {
         let to = self.host_at(packet.to)?;
         let sent = Sent { at: self.now, from, to, address: packet.to, layer: packet.layer };
+        let Obstacles { deaf, mute, .. } = &self.obstacles;
+        if packet.layer.is_none() && (deaf.contains(&to) || mute.contains(&from)) {
+            return None;
+        }
         let held = match self.obstacles.interceptor.as_mut().map(|judge| judge(sent)) {
             _ if self.obstacles.cuts.contains(&(from, to)) => return None,
             Some(Fate::Lose) => return None,

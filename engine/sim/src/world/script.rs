@@ -215,9 +215,15 @@ impl World {
 
     /// Gives a stopped host a new address.
     pub fn move_host(&mut self, id: HostId) {
-        assert!(!self.is_running(id), "n{id} is running");
         let address = self.new_address(id);
+        self.move_host_to(id, address);
+    }
+
+    /// Gives a stopped host an address at which no process runs. It gets what is on its way there.
+    pub fn move_host_to(&mut self, id: HostId, address: SocketAddr) {
+        assert!(!self.is_running(id), "n{id} is running");
         self.note(format_args!("move n{id} to {address}"));
+        self.addresses.insert(address.ip(), id);
         self.hosts[id].config.address = address;
     }
 

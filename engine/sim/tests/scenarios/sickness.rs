@@ -1,7 +1,7 @@
 //! Nodes that cannot do their keys' work, and calls that outlast a hand-over.
 
 use ringway_proto::{Sickness, Unready, control::Status};
-use ringway_sim::world::{Fate, Handler};
+use ringway_sim::world::Handler;
 
 use crate::*;
 
@@ -16,20 +16,13 @@ fn others_serve_all(world: &World, sick: HostId) -> bool {
     (served_share(world, &others) - 1.0).abs() < 1e-9
 }
 
-fn cut_data_port(world: &mut World, hosts: &'static [HostId], is_inbound: bool) {
-    world.intercept(move |sent| {
-        let end = if is_inbound { sent.to } else { sent.from };
-        if sent.layer.is_none() && hosts.contains(&end) { Fate::Lose } else { Fate::Pass }
-    });
-}
-
 #[test]
 fn a_sick_node_gives_its_keys_up_says_why_keeps_its_seat_and_returns() -> Outcome {
     type Fault = fn(&mut World);
     let faults: [(usize, Sickness, Fault); _] = [
-        (2, Sickness::DataPortCut, |world| cut_data_port(world, &[1], true)),
-        (3, Sickness::DataPortCut, |world| cut_data_port(world, &[1], true)),
-        (3, Sickness::DataPortCut, |world| cut_data_port(world, &[1], false)),
+        (2, Sickness::DataPortCut, |world| world.cut_data_port(1, true, false)),
+        (3, Sickness::DataPortCut, |world| world.cut_data_port(1, true, false)),
+        (3, Sickness::DataPortCut, |world| world.cut_data_port(1, false, true)),
         (3, Sickness::HandlerStuck, |world| world.stall_shard(1, seconds(12))),
         (3, Sickness::CallsHang, |world| world[1].handler = HANGING),
     ];
@@ -56,7 +49,7 @@ fn a_sick_node_gives_its_keys_up_says_why_keeps_its_seat_and_returns() -> Outcom
 #[test]
 fn a_node_whose_data_port_is_cut_from_the_start_ends_up_without_keys() -> Outcome {
     let mut world = cluster(1, 3, Settings::default())?;
-    cut_data_port(&mut world, &[3], true);
+    world.cut_data_port(3, true, false);
     world.spawn();
     world.run_for(seconds(10))?;
     for _ in 0..60 {
@@ -69,7 +62,7 @@ fn a_node_whose_data_port_is_cut_from_the_start_ends_up_without_keys() -> Outcom
 #[test]
 fn a_node_between_two_with_cut_data_ports_is_not_sick() -> Outcome {
     let mut world = cluster(1, 3, Settings::default())?;
-    cut_data_port(&mut world, &[0, 2], true);
+    [0, 2].into_iter().for_each(|host| world.cut_data_port(host, true, false));
     world.run_for(seconds(30))?;
     assert!(!world[1].events.iter().any(|(_, event)| matches!(event, Event::FellSick(_))));
     assert_eq!(owners(&world), 2);
