@@ -82,6 +82,12 @@ impl Gap {
         self.lower.boundary(self.upper)
     }
 
+    /// The edge of `range` on `side` if the boundary may lie there, or else the even split.
+    pub fn prefer(self, side: Side, range: Option<Range>) -> Id {
+        let edge = range.filter(|range| !range.is_whole()).map(|range| side.edge(range));
+        edge.filter(|&point| self.allows(point)).unwrap_or(self.middle())
+    }
+
     /// Where a lower node that ends at `end` and an upper one that starts at `start` settle: as
     /// near the middle as closing their gap or overlap allows. Both compute the same point.
     pub fn meet(self, end: Id, start: Id) -> Id {

@@ -2,87 +2,102 @@
 
 use std::net::SocketAddr;
 
-use super::{Charter, Phase, Ring, RingEvent, leaves::within};
-use crate::{
-    ClusterId, Consistency, Id, Range, Time,
-    limits::ring::{INIT_LISTEN, RESTART_ALONE, RESTART_DEFER, RESTART_LISTEN},
-};
+use super::{Body, Directory, desk::Desk};
+use crate::{Consistency, Id, Peer, Time, control::liveness::within, limits::ring::*};
 
-impl Ring {
-    /// The kind of cluster to found if the node has none and, listening from now, finds none.
-    pub fn set_init(&mut self, now: Time, init: Option<Consistency>) {
-        if std::mem::replace(&mut self.init, init) != init
-            && let Phase::Joining(join) = &mut self.phase
-        {
-            join.quiet_since = now;
-        }
+/// Whether it falls to this node, of all that find no ring, to start one.
+#[derive(Debug, Default)]
+pub struct Election {
+    /// Since when no member has answered.
+    quiet_since: Time,
+    /// Since when this node has had reason to start the ring itself.
+    entitled_since: Option<Time>,
+    /// When another node of the cluster last said that it also looks for a ring.
+    company: Option<Time>,
+    /// The lowest such node, if it is lower than this one, and when it was heard.
+    lower: Option<(Peer, Time)>,
+    /// A node of an existing cluster has answered or called, so `--init` must not found one.
+    is_called: bool,
+}
+
+impl Election {
+    /// The silence so far does not count.
+    pub fn listen_from(&mut self, now: Time) {
+        self.quiet_since = now;
     }
 
-    /// Whether a node of some cluster has answered or called this one, which is not in it yet.
+    pub fn set_called(&mut self, is_called: bool) {
+        self.is_called = is_called;
+    }
+
     pub fn is_called(&self) -> bool {
-        matches!(&self.phase, Phase::Joining(join) if join.cluster_exists)
+        self.is_called
     }
 
-    /// Forgets past calls: the cluster that made them may be gone.
-    pub fn listen_afresh(&mut self, now: Time) {
-        if let (None, Phase::Joining(join)) = (&self.charter, &mut self.phase) {
-            (join.cluster_exists, join.quiet_since) = (false, now);
+    /// Whether others would found a cluster too.
+    pub fn is_contested(&self) -> bool {
+        !self.is_called && self.company.is_some()
+    }
+
+    /// `other` looks for a ring too.
+    pub fn note_waiting(&mut self, desk: &Desk, other: Peer) {
+        self.company = Some(desk.now);
+        if other.session <= self.lower(desk.now).unwrap_or(desk.me.peer).session {
+            self.lower = Some((other, desk.now));
         }
     }
 
-    /// A node that is outside the ring becomes one that has never had a cluster, and looks for that
-    /// of `caller`.
-    pub fn forget_cluster(&mut self, now: Time, caller: SocketAddr) {
-        debug_assert!(self.intent.is_none());
-        (self.charter, self.init, self.wish, self.has_id) = (None, None, None, false);
-        self.standing = Default::default();
-        self.changes += 1;
-        self.start_joining(now);
-        self.add_contact(caller);
-        self.advance(now);
+    pub fn lower(&self, now: Time) -> Option<Peer> {
+        self.lower.filter(|&(_, heard)| within(now, heard, INIT_LISTEN)).map(|(peer, _)| peer)
     }
 
-    pub(super) fn should_start_ring(&mut self, now: Time) -> bool {
-        let has_quorum = self.standing.has_quorum;
-        let knows_nobody = self.seeds.is_empty() && self.contacts.is_empty();
-        let Phase::Joining(join) = &mut self.phase else { return false };
-        if join.unprobed {
-            return false;
-        }
-        let quiet = now - join.quiet_since;
-        let Some(charter) = &self.charter else {
-            return self.init.is_some()
-                && !join.cluster_exists
-                && quiet >= INIT_LISTEN
-                && join.lower(now).is_none();
+    pub fn is_won(&mut self, desk: &Desk, knows_nobody: bool) -> bool {
+        let (now, me, quiet) = (desk.now, desk.me, desk.now - self.quiet_since);
+        let is_lowest = self.lower(now).is_none();
+        let Some(charter) = &me.charter else {
+            return me.init.is_some() && !self.is_called && quiet >= INIT_LISTEN && is_lowest;
         };
         // Without one of these signs it is more likely cut off than the first to come back.
-        let has_company = within(now, join.company, INIT_LISTEN);
+        let has_company = within(now, self.company, INIT_LISTEN);
         let entitled = match charter.consistency {
             Consistency::Available => has_company || knows_nobody || quiet >= RESTART_ALONE,
             Consistency::Exclusive => {
-                let has_owned = self.has_id || self.standing.is_arbiter;
-                has_quorum || (has_company && has_owned && self.inability.is_none())
+                let has_owned = me.has_id || me.standing.is_arbiter;
+                me.standing.has_quorum || (has_company && has_owned && me.inability.is_none())
             }
         };
-        join.entitled_since =
-            entitled.then(|| join.entitled_since.unwrap_or(now).max(join.quiet_since));
-        let patience = if join.lower(now).is_some() { RESTART_DEFER } else { RESTART_LISTEN / 2 };
-        quiet >= RESTART_LISTEN && join.entitled_since.is_some_and(|since| now - since >= patience)
+        self.entitled_since =
+            entitled.then(|| self.entitled_since.unwrap_or(now).max(self.quiet_since));
+        let patience = if is_lowest { RESTART_LISTEN / 2 } else { RESTART_DEFER };
+        quiet >= RESTART_LISTEN && self.entitled_since.is_some_and(|since| now - since >= patience)
     }
+}
 
-    pub(super) fn start_ring(&mut self, now: Time) {
-        if let (None, Some(consistency)) = (&self.charter, self.init) {
-            let (founder, founder_address) = (self.name.clone(), self.me.address);
-            let id = ClusterId(self.rng.u64(..));
-            self.charter = Some(Charter { id, consistency, founder, founder_address });
-            self.me.id = Id::random(&mut self.rng);
-            self.events.push_back(RingEvent::Founded(id));
-        }
-        // They may be up and only out of reach.
-        for address in self.contacts.clone() {
-            self.lose(now, address);
-        }
-        self.enter(now, Range::WHOLE, None);
+/// Calls for an absent founder, lest it run `--init` on an empty disk and found a rival. Returns
+/// its address if the tables show it to be present.
+pub fn seek_founder(
+    desk: &mut Desk,
+    is_guided: bool,
+    tables: &dyn Directory,
+) -> Option<SocketAddr> {
+    let (me, charter) = (desk.me, desk.me.charter.as_ref()?);
+    let (address, has_table) = (charter.founder_address, desk.intent.is_some() || is_guided);
+    let is_caller = match desk.intent {
+        Some(intent) if !charter.is_leased() => intent.contains(Id::ZERO),
+        _ if has_table => me.standing.is_arbiter,
+        _ => me.has_id && !me.quitting,
+    };
+    // Its neighbours call as soon as it falls silent, since a verdict would come too late.
+    let mut founders = desk.leaves.iter().filter(|leaf| leaf.peer().address == address);
+    let is_silent = founders.any(|leaf| leaf.pulse.owed(desk.now) >= Some(2 * RESEND));
+    if !is_silent && (!is_caller || address == me.peer.address) {
+        return None;
     }
+    let members = if has_table && !is_silent { tables.members_and_routers() } else { Vec::new() };
+    let found = members.iter().find(|member| member.peer.address == address);
+    let found = found.or(members.iter().find(|member| member.name == charter.founder));
+    if found.is_none() {
+        desk.send_to_address(address, Body::Seek { founder: charter.founder.clone() });
+    }
+    found.map(|member| member.peer.address)
 }

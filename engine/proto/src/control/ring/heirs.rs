@@ -5,12 +5,13 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use super::{Gap, Side};
 use crate::{
     Id, Peer, Range, Route, Time,
-    limits::ring::{
-        CONTACTS_PER_ROUND, HEARTBEAT, HEIR_CANDIDATES_MAX, LEAVES_MAX, MONITOR_TTL, RESEND,
+    control::{
+        liveness::within,
+        placement::{Gap, Side},
     },
+    limits::ring::*,
 };
 
 #[derive(Debug)]
@@ -68,7 +69,7 @@ impl Heirs {
 
     /// Gives up the heirs that have fallen silent. Returns whether there were any.
     pub fn expire(&mut self, now: Time) -> bool {
-        let silent = self.live.iter().filter(|heir| now - heir.heard >= MONITOR_TTL);
+        let silent = self.live.iter().filter(|heir| !within(now, heir.heard, MONITOR_TTL));
         let silent: Vec<_> = silent.map(|heir| heir.route.peer).collect();
         silent.iter().for_each(|&peer| _ = self.hear(now, peer, None));
         !silent.is_empty()

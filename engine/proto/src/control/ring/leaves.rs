@@ -1,96 +1,52 @@
 //! The leaf set: the nearest nodes on each side, and the state of the link to each.
 
-use std::{net::SocketAddr, time::Duration};
+use std::net::SocketAddr;
 
-use super::{Hears, Side};
+use super::message::*;
 use crate::{
     Id, Member, Peer, Range, Session, Time,
-    limits::ring::{LEAVES_MAX, LEAVES_PER_SIDE, RELAY_AFTER, RESEND},
+    control::{
+        liveness::Pulse,
+        placement::{Gap, Side},
+    },
+    limits::ring::*,
 };
 
-/// One member of the leaf set.
-#[derive(Clone, Debug)]
+/// One member of the leaf set, which lends it out only to be read.
+#[derive(Debug)]
 pub struct Leaf {
     pub member: Member,
+    pub pulse: Pulse,
     /// The newest message from it; zero while it is known only by hearsay.
     pub seq: u64,
-    pub heard: Option<Time>,
-    pub heard_directly: Option<Time>,
-    /// When it last showed that it hears this node.
-    pub granted: Time,
-    /// Since when an answer is owed.
-    pub asked: Option<Time>,
-    pub attempts: u32,
-    /// When the next heartbeat or probe leaves.
-    pub due: Time,
     /// The node that relays for it while the direct link is down.
     pub via: Option<Peer>,
     pub has_quorum: bool,
     pub is_able: bool,
     /// The digest of its leaf set, as last received in full.
-    pub their_digest: u32,
+    their_digest: u32,
     /// The digest of this node's leaf set that it last confirmed.
-    pub confirmed_digest: u32,
+    confirmed_digest: u32,
     /// When it last got this node's leaf set in full.
-    pub listed: Time,
-}
-
-/// Whether `then` is less than `span` ago.
-pub fn within(now: Time, then: Option<Time>, span: Duration) -> bool {
-    then.is_some_and(|then| now - then < span)
+    listed: Time,
 }
 
 impl Leaf {
-    pub fn new(now: Time, member: Member, due: Time) -> Leaf {
-        Leaf {
-            member,
-            seq: 0,
-            heard: None,
-            heard_directly: None,
-            granted: now,
-            asked: None,
-            attempts: 0,
-            due,
-            via: None,
-            has_quorum: false,
-            is_able: true,
-            their_digest: 0,
-            confirmed_digest: 0,
-            listed: now,
-        }
-    }
-
     pub fn peer(&self) -> Peer {
         self.member.peer
     }
 
-    /// Sends the next heartbeat or probe now, and repeats it until it is answered.
-    pub fn ask(&mut self, now: Time) {
-        if self.asked.is_none() {
-            self.asked = Some(now);
-            self.due = now;
-        }
-    }
-
-    /// As [`Leaf::ask`], even if a request is under way: this node has news.
-    pub fn ask_afresh(&mut self, now: Time) {
-        self.ask(now);
-        self.due = now;
-    }
-
     pub fn hears(&self, now: Time) -> Hears {
-        if within(now, self.heard_directly, RELAY_AFTER) {
-            Hears::Direct
-        } else if within(now, self.heard, RELAY_AFTER) {
-            Hears::Relayed
-        } else {
-            Hears::Nothing
+        match self.pulse.is_heard(now, RELAY_AFTER) {
+            true if self.pulse.is_heard_directly(now, RELAY_AFTER) => Hears::Direct,
+            true => Hears::Relayed,
+            false => Hears::Nothing,
         }
     }
 }
 
 /// The leaves in clockwise order from `centre`, which is not among them.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct LeafSet {
     centre: Id,
     leaves: Vec<Leaf>,
@@ -98,14 +54,17 @@ pub struct LeafSet {
     changes: u64,
 }
 
-impl LeafSet {
-    pub fn new(centre: Id) -> LeafSet {
-        LeafSet { centre, leaves: Vec::new(), digest: 0, changes: 0 }
+impl std::ops::Deref for LeafSet {
+    type Target = [Leaf];
+    fn deref(&self) -> &[Leaf] {
+        &self.leaves
     }
+}
 
+impl LeafSet {
     /// Empties the set and moves it to `centre`.
     pub fn reset(&mut self, centre: Id) {
-        *self = LeafSet { changes: self.changes + 1, ..LeafSet::new(centre) };
+        *self = LeafSet { centre, changes: self.changes + 1, ..LeafSet::default() };
     }
 
     /// Rises whenever a leaf comes, goes, or changes its range or relay.
@@ -113,52 +72,45 @@ impl LeafSet {
         self.changes
     }
 
-    pub fn is_full(&self) -> bool {
-        self.leaves.len() == LEAVES_MAX
-    }
-
-    pub fn digest(&self) -> u32 {
-        self.digest
-    }
-
-    pub fn all(&self) -> &[Leaf] {
-        &self.leaves
-    }
-
-    /// For the link state only: ranges and relays have their own setters.
-    pub fn all_mut(&mut self) -> &mut [Leaf] {
-        &mut self.leaves
-    }
-
     pub fn members(&self) -> Vec<Member> {
-        self.leaves.iter().map(|leaf| leaf.member.clone()).collect()
+        self.iter().map(|leaf| leaf.member.clone()).collect()
     }
 
     pub fn peers(&self) -> Vec<Peer> {
-        self.leaves.iter().map(Leaf::peer).collect()
+        self.iter().map(Leaf::peer).collect()
     }
 
     pub fn get(&self, session: Session) -> Option<&Leaf> {
-        self.leaves.iter().find(|leaf| leaf.peer().session == session)
+        self.iter().find(|leaf| leaf.peer().session == session)
     }
 
-    pub fn get_mut(&mut self, session: Session) -> Option<&mut Leaf> {
+    fn get_mut(&mut self, session: Session) -> Option<&mut Leaf> {
         self.leaves.iter_mut().find(|leaf| leaf.peer().session == session)
     }
 
-    pub fn has_address(&self, address: SocketAddr) -> bool {
-        self.leaves.iter().any(|leaf| leaf.peer().address == address)
+    pub fn pulse(&mut self, of: Peer) -> Option<&mut Pulse> {
+        self.get_mut(of.session).map(|leaf| &mut leaf.pulse)
     }
 
-    pub fn with_id(&self, id: Id) -> Option<&Leaf> {
-        self.leaves.iter().find(|leaf| leaf.peer().id == id)
+    pub fn pulses(&mut self) -> impl Iterator<Item = &mut Pulse> {
+        self.leaves.iter_mut().map(|leaf| &mut leaf.pulse)
+    }
+
+    pub fn via(&self, to: Peer) -> Option<Peer> {
+        self.get(to.session)?.via
+    }
+
+    pub fn has_address(&self, address: SocketAddr) -> bool {
+        self.iter().any(|leaf| leaf.peer().address == address)
     }
 
     pub fn adjacent(&self, side: Side) -> Option<&Leaf> {
-        match side {
-            Side::Before => self.leaves.last(),
-            Side::After => self.leaves.first(),
-        }
+        if side == Side::Before { self.last() } else { self.first() }
+    }
+
+    /// The stretch between this node and the adjacent one on `side`.
+    pub fn gap(&self, side: Side) -> Option<Gap> {
+        self.adjacent(side).map(|leaf| Gap::on(side, self.centre, leaf.peer().id))
     }
 
     pub fn is_adjacent_on(&self, side: Side, session: Session) -> bool {
@@ -169,34 +121,52 @@ impl LeafSet {
         Side::BOTH.into_iter().any(|side| self.is_adjacent_on(side, session))
     }
 
-    /// Where a node at `id` would go, unless it is too far or the ID is taken.
-    fn slot(&self, id: Id) -> Option<usize> {
+    /// Whether `session` is adjacent on every side on which it takes this node to be.
+    pub fn is_paired(&self, session: Session, stamps: Stamps) -> bool {
+        Side::BOTH.into_iter().all(|side| {
+            stamps[side.opposite() as usize].is_none() || self.is_adjacent_on(side, session)
+        })
+    }
+
+    /// Where `peer` would go, unless it is too far, its ID is taken or it is there already.
+    fn slot(&self, peer: &Peer) -> Option<usize> {
         let offset = |id: Id| id - self.centre;
-        let slot = self.leaves.binary_search_by_key(&offset(id), |leaf| offset(leaf.peer().id));
-        let too_far = |slot| slot == LEAVES_PER_SIDE && self.is_full();
-        slot.err().filter(|&slot| id != self.centre && !too_far(slot))
+        let slot =
+            self.binary_search_by_key(&offset(peer.id), |leaf| offset(leaf.peer().id)).err()?;
+        let too_far = slot == LEAVES_PER_SIDE && self.len() == LEAVES_MAX;
+        (peer.id != self.centre && !too_far && self.get(peer.session).is_none()).then_some(slot)
     }
 
     /// Whether `peer` is missing from the set.
     pub fn wants(&self, peer: &Peer) -> bool {
-        self.slot(peer.id).is_some() && self.get(peer.session).is_none()
+        self.slot(peer).is_some()
     }
 
-    /// Adds a leaf if the set wants it, and returns the peer that it displaces.
-    pub fn insert(&mut self, leaf: Leaf) -> Option<Peer> {
-        let slot = self.slot(leaf.peer().id).filter(|_| self.wants(&leaf.peer()))?;
-        self.toggle(leaf.peer());
+    /// Adds a leaf if the set wants it, to be asked at `due`. Returns the peer that it displaces.
+    pub fn insert(&mut self, now: Time, member: Member, due: Time) -> Option<Peer> {
+        let slot = self.slot(&member.peer)?;
+        self.toggle(member.peer);
+        let leaf = Leaf {
+            member,
+            pulse: Pulse::new(now, due),
+            seq: 0,
+            via: None,
+            has_quorum: false,
+            is_able: true,
+            their_digest: 0,
+            confirmed_digest: 0,
+            listed: now,
+        };
         self.leaves.insert(slot, leaf);
-        let farthest =
-            (self.leaves.len() > LEAVES_MAX).then(|| self.leaves[LEAVES_PER_SIDE].peer());
-        self.remove(farthest?.session).map(|leaf| leaf.peer())
+        debug_assert!(self.is_sorted_by_key(|leaf| leaf.peer().id - self.centre));
+        let farthest = (self.len() > LEAVES_MAX).then(|| self[LEAVES_PER_SIDE].peer())?;
+        self.remove(farthest).map(|member| member.peer)
     }
 
-    pub fn remove(&mut self, session: Session) -> Option<Leaf> {
-        let index = self.leaves.iter().position(|leaf| leaf.peer().session == session)?;
-        let leaf = self.leaves.remove(index);
-        self.toggle(leaf.peer());
-        Some(leaf)
+    pub fn remove(&mut self, peer: Peer) -> Option<Member> {
+        let index = self.iter().position(|leaf| leaf.peer() == peer)?;
+        self.toggle(peer);
+        Some(self.leaves.remove(index).member)
     }
 
     fn toggle(&mut self, peer: Peer) {
@@ -204,17 +174,59 @@ impl LeafSet {
         self.changes += 1;
     }
 
-    pub fn set_range(&mut self, session: Session, range: Range) {
-        if let Some(leaf) = self.get_mut(session).filter(|leaf| leaf.member.range != range) {
-            leaf.member.range = range;
-            self.changes += 1;
+    /// Takes in what any message says of its sender. Returns whether it is the newest from a leaf.
+    pub fn hear(&mut self, now: Time, me: Session, message: &Message) -> bool {
+        let adjacent = self.is_adjacent(message.from.session);
+        let leaf = self.leaves.iter_mut().find(|leaf| leaf.peer() == message.from);
+        let (Some(leaf), Some(range)) = (leaf, message.range) else { return false };
+        // One exchange serves both ends, so the higher session probes only if the lower fails to.
+        let period = match adjacent {
+            true => HEARTBEAT,
+            false if me < message.from.session => PROBE_INTERVAL,
+            false => PROBE_INTERVAL + HEARTBEAT,
+        };
+        leaf.pulse.hear(now, message.path == Path::Direct);
+        if message.hears != Hears::Nothing {
+            leaf.pulse.grant(now, period);
         }
+        // Only a probe of this node's own shows whether its relay still works, or is still needed.
+        let is_at_ease = !adjacent && leaf.pulse.owed(now).is_none() && leaf.via.is_none();
+        if is_at_ease && matches!(message.body, Body::Probe) {
+            leaf.pulse.rest(now + period);
+        }
+        let (before, is_newest) = ((leaf.member.range, leaf.via), message.seq > leaf.seq);
+        if is_newest {
+            (leaf.seq, leaf.member.range) = (message.seq, range);
+            (leaf.has_quorum, leaf.is_able) = (message.has_quorum, message.is_able);
+        }
+        if message.hears == Hears::Direct && leaf.hears(now) == Hears::Direct {
+            leaf.via = None;
+        } else if let Path::Through(relay) = message.path {
+            leaf.via = Some(relay);
+        }
+        self.changes += u64::from(before != (leaf.member.range, leaf.via));
+        is_newest
     }
 
-    pub fn set_via(&mut self, session: Session, via: Option<Peer>) {
-        if let Some(leaf) = self.get_mut(session).filter(|leaf| leaf.via != via) {
-            leaf.via = via;
-            self.changes += 1;
+    /// A heartbeat for `to`, which lists the set unless `to` has it.
+    pub fn monitor_for(&mut self, now: Time, to: Peer, stamps: Stamps) -> Monitor {
+        let mut monitor = Monitor { stamps, digest: self.digest, seen: 0, leaves: None };
+        if let Some(leaf) = self.get_mut(to.session) {
+            monitor.seen = leaf.their_digest;
+            if leaf.confirmed_digest != monitor.digest || now - leaf.listed >= LEAF_LIST_INTERVAL {
+                leaf.listed = now;
+                monitor.leaves = Some(self.peers());
+            }
+        }
+        monitor
+    }
+
+    /// Notes what the newest heartbeat of `from` says of the two leaf sets.
+    pub fn note_digests(&mut self, from: Peer, monitor: &Monitor) {
+        let Some(leaf) = self.get_mut(from.session) else { return };
+        leaf.confirmed_digest = monitor.seen;
+        if monitor.leaves.is_some() {
+            leaf.their_digest = monitor.digest;
         }
     }
 
@@ -234,7 +246,7 @@ impl LeafSet {
             for side in Side::BOTH {
                 if side.edge(before) == side.opposite().edge(range) {
                     leaf.member.range = side.with_edge(leaf.member.range, cut);
-                    leaf.due = leaf.due.min(now + RESEND);
+                    leaf.pulse.hurry(now + RESEND);
                 }
             }
         }

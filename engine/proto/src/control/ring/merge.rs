@@ -1,20 +1,17 @@
-//! R7: probing lost nodes and seeds, so that rings that were cut apart zip together again.
+//! R7 and R8: probing lost nodes and seeds, so that rings that were cut apart zip together again.
 
 use std::net::SocketAddr;
 
-use super::{Body, Charter, Directory, Locate, Message, Ring, RingEvent, send::Topic};
-use crate::{
-    Consistency, Id, Member, Time,
-    limits::ring::{
-        DEPARTED_TTL, LEAVES_MAX, LOST_MAX, LOST_TTL, LOST_TTL_LEASED, MERGE_PROBE_DIVISOR,
-        MERGE_PROBE_MAX, MERGE_PROBE_MIN, MONITOR_TTL, RESEND, SEEDS_MAX, SEEK_INTERVAL,
-    },
+use super::{
+    desk::{Desk, RingEvent, Topic},
+    message::*,
 };
+use crate::{DropReason, Member, Time, control::liveness::within, limits::ring::*};
 
 /// An address behind which another ring of this cluster may run.
 #[derive(Clone, Copy, Debug)]
-pub struct Lead {
-    pub address: SocketAddr,
+struct Lead {
+    address: SocketAddr,
     since: Time,
     /// It has answered, so it is probed only rarely, in case the ring splits unnoticed.
     answered: bool,
@@ -29,171 +26,139 @@ impl Lead {
     }
 }
 
-impl Ring {
-    /// The addresses that the `--join` names resolve to now.
-    pub fn set_seeds(&mut self, now: Time, addresses: &[SocketAddr]) {
-        let addresses =
-            addresses.iter().filter(|&&address| address != self.me.address).take(SEEDS_MAX);
-        let known = |address| self.seeds.iter().find(|seed| seed.address == address).copied();
-        self.seeds =
-            addresses.map(|&address| known(address).unwrap_or(Lead::new(now, address))).collect();
-        self.hurry_join(now);
-        self.advance(now);
+/// The addresses that a member probes in search of other rings.
+#[derive(Debug, Default)]
+pub struct Leads {
+    lost: Vec<Lead>,
+    seeds: Vec<Lead>,
+}
+
+impl Leads {
+    pub fn lost(&self) -> impl Iterator<Item = SocketAddr> {
+        self.lost.iter().map(|lost| lost.address)
     }
 
-    pub(super) fn reset_seed_probes(&mut self, now: Time) {
-        for seed in &mut self.seeds {
-            *seed = Lead::new(now, seed.address);
-        }
+    pub fn seeds(&self) -> impl Iterator<Item = SocketAddr> {
+        self.seeds.iter().map(|seed| seed.address)
+    }
+
+    pub fn set_seeds(&mut self, now: Time, addresses: impl Iterator<Item = SocketAddr>) {
+        let known = |address| self.seeds.iter().find(|seed| seed.address == address).copied();
+        let seeds = addresses.map(|address| known(address).unwrap_or(Lead::new(now, address)));
+        self.seeds = seeds.take(SEEDS_MAX).collect();
+    }
+
+    pub fn restart_seeds(&mut self, now: Time) {
+        self.seeds.iter_mut().for_each(|seed| *seed = Lead::new(now, seed.address));
     }
 
     /// A member at `address` is out of reach.
-    pub(super) fn lose(&mut self, now: Time, address: SocketAddr) {
-        self.lost.retain(|lost| lost.address != address);
+    pub fn lose(&mut self, now: Time, address: SocketAddr) {
+        self.find(address);
         if self.lost.len() == LOST_MAX {
             self.lost.remove(0);
         }
         self.lost.push(Lead::new(now, address));
     }
 
-    /// A lost node that answers for another cluster is not given up, so that the clash stays in view.
-    pub(super) fn keep_probing(&mut self, now: Time, address: SocketAddr) {
-        for lost in self.lost.iter_mut().filter(|lost| lost.address == address) {
-            (lost.since, lost.answered) = (now, true);
-        }
+    /// A member at `address` is within reach. Returns whether it was lost.
+    pub fn find(&mut self, address: SocketAddr) -> bool {
+        self.lost.extract_if(.., |lost| lost.address == address).count() > 0
     }
 
-    /// An arbiter says that the node at `address` holds keys that this one wants.
-    pub fn note_other_holder(&mut self, now: Time, address: SocketAddr) {
-        self.other_holder_seen = Some(now);
-        // A leaver's release may simply not have reached that arbiter yet.
-        let has_left = self.departed.0.iter().any(|gone| {
-            gone.peer.address == address && !gone.crashed && now - gone.at < DEPARTED_TTL
-        });
-        if self.intent.is_none()
-            || has_left
-            || self.leaves.has_address(address)
-            || address == self.me.address
-        {
-            return;
-        }
-        if !self.lost.iter().any(|lost| lost.address == address) {
+    /// A member of another ring runs at `address`, and is to be probed soon.
+    pub fn suspect(&mut self, now: Time, address: SocketAddr) {
+        if !self.lost().any(|lost| lost == address) {
             self.lose(now, address);
         }
         for lost in self.lost.iter_mut().filter(|lost| lost.address == address) {
             lost.due = lost.due.min(lost.probed.map_or(now, |probed| probed + MERGE_PROBE_MIN));
         }
-        self.advance(now);
+    }
+
+    /// Turns away what is not of this node's cluster.
+    pub fn check_cluster(&mut self, desk: &mut Desk, message: &Message) -> Result<(), DropReason> {
+        let (from, body) = (message.from, &message.body);
+        // A node without a cluster can only be looking for one.
+        let is_looking = matches!(body, Body::Probe | Body::Locate(_) | Body::Nak { .. });
+        match (&desk.me.charter, message.cluster) {
+            (Some(charter), Some(theirs)) if charter.id != theirs => {
+                desk.post.emit(RingEvent::Stranger(from.address, theirs));
+                // A lost node that answers so is not given up, so that the clash stays in view.
+                for lost in self.lost.iter_mut().filter(|lost| lost.address == from.address) {
+                    (lost.since, lost.answered) = (desk.now, true);
+                }
+                if !matches!(body, Body::WrongCluster) {
+                    desk.send(from, Body::WrongCluster);
+                }
+                Err(DropReason::WrongCluster)
+            }
+            (_, None) if message.range.is_some() || !is_looking => Err(DropReason::WrongCluster),
+            _ => Ok(()),
+        }
     }
 
     /// Sends the probes that are due, and returns when the next one is.
-    pub(super) fn probe_leads(&mut self, now: Time) -> Time {
+    pub fn probe(&mut self, desk: &mut Desk) -> Time {
+        let now = desk.now;
         if self.lost.iter().chain(&self.seeds).any(|lead| lead.due <= now) {
-            let is_leased = self.charter.as_ref().is_some_and(Charter::is_leased);
-            let ttl = if is_leased { LOST_TTL_LEASED } else { LOST_TTL };
-            self.lost.retain(|lost| now - lost.since < ttl);
-            let spread = self.jitter(MERGE_PROBE_MIN);
-            let mut due = Vec::new();
+            let ttl = if desk.me.is_leased() { LOST_TTL_LEASED } else { LOST_TTL };
+            self.lost.retain(|lost| within(now, lost.since, ttl));
+            let (spread, mut due) = (desk.jitter(MERGE_PROBE_MIN), Vec::new());
             for lead in self.lost.iter_mut().chain(&mut self.seeds).filter(|lead| lead.due <= now) {
                 let least = if lead.answered { MERGE_PROBE_MAX } else { MERGE_PROBE_MIN };
                 let wait = ((now - lead.since) / MERGE_PROBE_DIVISOR).clamp(least, MERGE_PROBE_MAX);
                 lead.due = now + (wait - MERGE_PROBE_MIN + spread);
-                if !self.leaves.has_address(lead.address) {
+                if !desk.leaves.has_address(lead.address) {
                     lead.probed = Some(now);
                     due.push(lead.address);
                 }
             }
-            due.sort_unstable();
-            due.dedup();
-            for address in due {
-                self.send_to_address(now, address, Body::Probe);
-            }
+            desk.probe_addresses(due);
         }
-        self.lost.iter().chain(&self.seeds).map(|lead| lead.due).min().unwrap_or(Time::NEVER)
+        self.lost.iter().chain(&self.seeds).map(|lead| lead.due).fold(Time::NEVER, Time::min)
     }
 
     /// A member has spoken. If it was lost, or is a seed that was just probed, this node looks
     /// for its own ID in that member's ring. In one and the same ring, the search ends here.
-    pub(super) fn follow_lead(&mut self, now: Time, message: &Message) {
-        let address = message.from.address;
-        let was_lost = self.lost.iter().any(|lost| lost.address == address);
-        let mut answered = false;
+    pub fn follow(&mut self, desk: &mut Desk, message: &Message) {
+        let (address, mut answered) = (message.from.address, false);
         if matches!(message.body, Body::ProbeAck) {
             // A seed's name may resolve to another of its host's addresses than it advertises.
             let leads = self.seeds.iter_mut().chain(&mut self.lost);
             for lead in leads.filter(|lead| lead.address.port() == address.port()) {
-                if lead.probed.take_if(|probed| now - *probed < MONITOR_TTL).is_some() {
+                if lead.probed.take_if(|probed| within(desk.now, *probed, MONITOR_TTL)).is_some() {
                     answered = true;
                     lead.answered |= lead.address == address;
                 }
             }
         }
-        if was_lost || answered {
-            self.lost.retain(|lost| lost.address != address);
-            let locate = Locate {
-                key: self.me.id,
-                origin: self.me,
-                choose: false,
-                by_leaves: false,
-                hops: 0,
-            };
-            self.send(now, message.from, Body::Locate(locate));
+        if self.find(address) || answered {
+            let (key, origin) = (desk.id(), desk.me.peer);
+            let locate = Locate { key, origin, choose: false, by_leaves: false, hops: 0 };
+            desk.send(message.from, Body::Locate(locate));
         }
     }
+}
 
-    /// Another node owns this node's ID, so it is in another ring.
-    pub(super) fn handle_foreign_view(
-        &mut self,
-        now: Time,
-        message: &Message,
-        key: Id,
-        leaves: &[Member],
-    ) {
-        let Some(expects) = self.intent.filter(|_| key == self.me.id) else { return };
-        for peer in leaves.iter().take(LEAVES_MAX).map(|member| member.peer).chain([message.from]) {
-            if self.leaves.wants(&peer) || peer == message.from {
-                self.request(now, peer, Topic::Introduce, Body::Introduce { expects });
-            }
+/// The sender owns this node's ID, so it is in another ring.
+pub fn meet_ring(desk: &mut Desk, message: &Message, leaves: &[Member]) {
+    let Some(expects) = desk.intent else { return };
+    for peer in leaves.iter().take(LEAVES_MAX).map(|member| member.peer).chain([message.from]) {
+        if desk.leaves.wants(&peer) || peer == message.from {
+            desk.request(peer, Topic::Introduce, Body::Introduce { expects });
         }
-        self.events.push_back(RingEvent::Merged { via: message.from });
     }
+    desk.post.emit(RingEvent::Merged { via: message.from });
+}
 
-    /// Calls for an absent founder, lest it run `--init` on an empty disk and found a rival.
-    pub fn seek_founder(&mut self, now: Time, directory: &dyn Directory) -> Time {
-        let Some(charter) = &mut self.charter else { return now + SEEK_INTERVAL };
-        let is_caller = match self.intent {
-            Some(intent) if charter.consistency == Consistency::Available => {
-                intent.contains(Id::ZERO)
-            }
-            Some(_) => self.standing.is_arbiter,
-            None if !self.guides.is_empty() => self.standing.is_arbiter,
-            None => self.has_id && !self.quitting,
-        };
-        // Its neighbours call as soon as it falls silent, since a verdict would come too late.
-        let is_silent = self.leaves.all().iter().any(|leaf| {
-            leaf.peer().address == charter.founder_address
-                && leaf.asked.is_some_and(|asked| now - asked >= 2 * RESEND)
-        });
-        if is_silent || (is_caller && charter.founder_address != self.me.address) {
-            let find = |members: &[Member]| {
-                let at_address =
-                    members.iter().find(|member| member.peer.address == charter.founder_address);
-                at_address
-                    .or(members.iter().find(|member| member.name == charter.founder))
-                    .map(|member| member.peer.address)
-            };
-            let has_table = self.intent.is_some() || !self.guides.is_empty();
-            match (has_table && !is_silent)
-                .then(|| find(&directory.members_and_routers()))
-                .flatten()
-            {
-                Some(address) => charter.founder_address = address,
-                None => {
-                    let (address, founder) = (charter.founder_address, charter.founder.clone());
-                    self.send_to_address(now, address, Body::Seek { founder });
-                }
-            }
-        }
-        now + SEEK_INTERVAL
+/// Two members run under one ID, and the higher session goes.
+pub fn meet_twin(desk: &mut Desk, message: &Message) {
+    let must_go = message.from.session < desk.me.peer.session;
+    if must_go || !matches!(message.body, Body::Nak { reason: Refusal::DuplicateId, .. }) {
+        desk.refuse(message, Refusal::DuplicateId);
+    }
+    if must_go {
+        desk.post.emit(RingEvent::Twin(message.from.address));
     }
 }

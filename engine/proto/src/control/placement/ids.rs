@@ -1,18 +1,14 @@
 //! B1: the ID that a first-time joiner gets.
 
-use super::{Directory, Ring};
-use crate::{
-    Id, Peer, Session, Time,
-    limits::ring::{RESERVATION_TTL, RESERVATIONS_MAX, TAKEN_GAP_TTL},
-};
+use crate::{Id, Peer, Session, Time, limits::ring::*};
 
 /// An ID promised to a joiner, so that others who ask meanwhile get other gaps.
 #[derive(Clone, Copy, Debug)]
-pub struct Reservation {
+struct Reservation {
     /// `None` once the gap has turned out to be taken, by a node that the table has yet to show.
     joiner: Option<Session>,
     prefix: u64,
-    pub until: Time,
+    until: Time,
 }
 
 /// The middle and the half width of the gap to halve, among the sorted `prefixes` of known IDs.
@@ -50,14 +46,16 @@ fn widest_gap(prefixes: &[u64], is_ring: bool) -> (u64, u64) {
     gaps.first().map_or((0, widest), |gap| (middle(gap), gap.1))
 }
 
-impl Ring {
-    /// An ID for `joiner`, and how near another may be before its gap counts as taken.
-    pub(super) fn choose_id(
-        &mut self,
-        now: Time,
-        joiner: Peer,
-        directory: &dyn Directory,
-    ) -> (Id, Id) {
+/// Halves the widest gap for each joiner.
+#[derive(Debug, Default)]
+pub struct IdChooser {
+    reservations: Vec<Reservation>,
+}
+
+impl IdChooser {
+    /// The prefix of an ID for `joiner` among the `known` nodes, and how near another may be before
+    /// its gap counts as taken.
+    pub fn choose(&mut self, now: Time, joiner: Peer, known: &[Peer], is_ring: bool) -> (Id, Id) {
         let (refused, joiner) = (joiner.id.prefix(), Some(joiner.session));
         for reserved in self.reservations.iter_mut().filter(|reserved| reserved.joiner == joiner) {
             if reserved.prefix == refused {
@@ -65,14 +63,7 @@ impl Ring {
             }
         }
         self.reservations.retain(|reserved| now < reserved.until && reserved.joiner != joiner);
-        let is_ring = directory.is_whole_ring() || !self.leaves.is_full();
-        let known = directory
-            .members()
-            .into_iter()
-            .map(|member| member.peer)
-            .chain(self.leaves.peers())
-            .chain([self.me]);
-        let mut prefixes: Vec<_> = known.map(|peer| peer.id.prefix()).collect();
+        let mut prefixes: Vec<_> = known.iter().map(|peer| peer.id.prefix()).collect();
         prefixes.extend(self.reservations.iter().map(|reserved| reserved.prefix));
         prefixes.sort_unstable();
         prefixes.dedup();
@@ -81,11 +72,15 @@ impl Ring {
             self.reservations.remove(0);
         }
         self.reservations.push(Reservation { joiner, prefix, until: now + RESERVATION_TTL });
-        // The rotated rings place a node by its last bits, which must therefore be random.
-        (
-            Id::from_prefix(prefix) + (Id::random(&mut self.rng) >> 64),
-            Id::from_prefix(half_width / 4),
-        )
+        (Id::from_prefix(prefix), Id::from_prefix(half_width / 4))
+    }
+
+    pub fn expire(&mut self, now: Time) {
+        self.reservations.retain(|reserved| now < reserved.until);
+    }
+
+    pub fn len(&self) -> usize {
+        self.reservations.len()
     }
 }
 

@@ -1,0 +1,628 @@
+//! [`Ring`], which hands each input to the part whose job it is.
+
+use std::net::SocketAddr;
+
+use super::{
+    boundaries::Boundaries,
+    desk::{Desk, Post, RingEvent, Topic},
+    founding,
+    join::{JoinRound, JoinStep, Joiner},
+    leave::{Leaver, Withdrawal},
+    leaves::{Leaf, LeafSet},
+    locate,
+    merge::{self, Leads},
+    message::*,
+    monitor,
+    neighbours::{LeafNews, Neighbours},
+    profile::{Profile, RingConfig, Standing},
+    transfers,
+};
+use crate::{
+    ClusterId, Consistency, Contact, DropReason, Id, Member, Occupancy, Peer, Range, Route, Time,
+    Unready,
+    control::{
+        liveness::Pulse,
+        placement::{Balancer, Directory, IdChooser, Side},
+    },
+    limits::ring::*,
+    snapshot::Relay,
+};
+
+/// Lends the desk. A method could not, since it would borrow the parts too.
+macro_rules! desk {
+    ($ring:ident, $now:ident) => {
+        &mut Desk {
+            now: $now,
+            me: &$ring.me,
+            intent: $ring.bounds.intent(),
+            leaves: &mut $ring.leaves,
+            post: &mut $ring.post,
+            rng: &mut $ring.rng,
+        }
+    };
+}
+
+/// One node's part of the ring. It is a member while it has an intent, and else joins or leaves.
+#[derive(Debug)]
+pub struct Ring {
+    me: Profile,
+    leaves: LeafSet,
+    post: Post,
+    rng: fastrand::Rng,
+    joiner: Joiner,
+    leaver: Option<Leaver>,
+    bounds: Boundaries,
+    neighbours: Neighbours,
+    leads: Leads,
+    withdrawal: Withdrawal,
+    ids: IdChooser,
+    balancer: Balancer,
+    wake: Time,
+}
+
+impl Ring {
+    /// A node that starts to look for its ring.
+    pub fn new(now: Time, config: RingConfig) -> Ring {
+        let RingConfig { me: peer, has_id, name, charter, wish, seed } = config;
+        let (init, standing, quitting, inability, withdrawal) = Default::default();
+        let (leaves, post, joiner, bounds, neighbours, leads, ids, balancer) = Default::default();
+        let mut ring = Ring {
+            me: Profile {
+                peer,
+                has_id,
+                name,
+                charter,
+                wish,
+                init,
+                standing,
+                quitting,
+                inability,
+                withdrawal,
+            },
+            leaves,
+            post,
+            rng: fastrand::Rng::with_seed(seed),
+            joiner,
+            leaver: None,
+            bounds,
+            neighbours,
+            leads,
+            withdrawal: Withdrawal::default(),
+            ids,
+            balancer,
+            wake: now,
+        };
+        ring.joiner.restart(now, has_id);
+        ring
+    }
+
+    /// Takes a message.
+    pub fn handle(
+        &mut self,
+        now: Time,
+        message: Message,
+        tables: &dyn Directory,
+    ) -> Result<(), DropReason> {
+        if message.from.session == self.me.peer.session {
+            return Ok(());
+        }
+        self.leads.check_cluster(desk!(self, now), &message)?;
+        if let Path::Toward(target) = message.path {
+            desk!(self, now).pass(target, Path::Through(self.me.peer), message);
+            return Ok(());
+        }
+        self.forgive_stall(now);
+        match (&mut self.leaver, self.bounds.intent()) {
+            (Some(leaver), _) => leaver.handle(desk!(self, now), &message),
+            (None, Some(_)) => self.handle_as_member(now, &message, tables),
+            (None, None) => self.handle_as_joiner(now, &message),
+        }
+        self.advance(now);
+        Ok(())
+    }
+
+    fn handle_as_joiner(&mut self, now: Time, message: &Message) {
+        match self.joiner.handle(desk!(self, now), message) {
+            Some(JoinStep::Chosen(id)) => {
+                self.me.peer.id = id;
+                self.joiner.locate(desk!(self, now), message.from);
+            }
+            Some(JoinStep::Found(charter)) => {
+                self.me.charter.get_or_insert_with(|| charter.clone());
+                self.joiner.approach(desk!(self, now), message.from);
+            }
+            Some(JoinStep::Given(giver, transfer)) => {
+                self.enter(now, transfer.range, Some(giver.peer));
+                let desk = desk!(self, now);
+                self.neighbours.insert(desk, giver, now);
+                self.neighbours.insert_hearsay(desk, &transfer.leaves, message.from);
+                self.bounds.pair(desk);
+                self.neighbours.hear(desk, message);
+                transfers::take_first(desk, &mut self.bounds, message, transfer);
+            }
+            None => {}
+        }
+    }
+
+    fn handle_as_member(&mut self, now: Time, message: &Message, tables: &dyn Directory) {
+        let (desk, from) = (desk!(self, now), message.from);
+        let (bounds, neighbours) = (&mut self.bounds, &mut self.neighbours);
+        if message.range.is_some() {
+            if from.id == desk.id() {
+                return merge::meet_twin(desk, message);
+            } else if neighbours.departed.intercept(desk, message) {
+                return;
+            }
+            self.leads.follow(desk, message);
+        }
+        let is_newest = neighbours.hear(desk, message);
+        bounds.pair(desk);
+        match &message.body {
+            Body::Probe => desk.answer(message, Body::ProbeAck),
+            Body::Locate(_) => locate::handle(desk, &mut self.ids, tables, message),
+            Body::View { key, leaves, .. } if *key == desk.id() => {
+                merge::meet_ring(desk, message, leaves)
+            }
+            Body::TokenRequest { .. } => {
+                transfers::handle_request(desk, &mut bounds.handover, message)
+            }
+            Body::TokenTransfer(given) if is_newest => {
+                if transfers::take(desk, bounds, message, given)
+                    && let Some((intent, Onward { level, reach })) = desk.intent.zip(given.onward)
+                {
+                    self.balancer.pass_on(intent, given.range, level, reach);
+                }
+            }
+            &Body::TokenAck { number } if bounds.handover.awaited() == Some((from, number)) => {
+                desk.post.settle(from.session, Topic::Transfer);
+            }
+            Body::Establish { monitor, .. } | Body::EstablishGrant(monitor) => {
+                neighbours.overhear(desk, monitor.leaves.as_deref().unwrap_or(&[]), Some(from));
+                monitor::handle(desk, bounds, message, is_newest);
+            }
+            &Body::Introduce { expects } => {
+                transfers::handle_introduce(desk, &mut bounds.handover, message, expects)
+            }
+            Body::IntroduceAck => desk.post.settle(from.session, Topic::Introduce),
+            &Body::Terminate { between } => {
+                neighbours.overhear(desk, &[between], Some(from));
+                desk.answer(message, Body::TerminateAck);
+            }
+            Body::TerminateAck => desk.post.settle(from.session, Topic::Terminate),
+            Body::Leave(_) => neighbours.handle_leave(desk, bounds, message),
+            Body::LeaveAck { who, missed } => {
+                desk.post.settle(from.session, Topic::Leave(*who));
+                neighbours.insert_hearsay(desk, missed, from);
+            }
+            Body::Nak { .. } => neighbours.handle_nak(desk, bounds, message),
+            Body::View { .. } | Body::TokenTransfer(_) | Body::TokenAck { .. } => {}
+            Body::ProbeAck | Body::Chosen { .. } | Body::Seek { .. } | Body::WrongCluster => {}
+        }
+    }
+
+    /// Does what is due. Calling it early is harmless.
+    pub fn handle_timeout(&mut self, now: Time) {
+        if now >= self.wake {
+            self.advance(now);
+        }
+    }
+
+    /// No handler runs outside [`Ring::admitted`], and no lease is claimed there.
+    pub fn handle_drained(&mut self, now: Time) {
+        let desk = desk!(self, now);
+        match self.bounds.handover.drained(desk.post.seq()) {
+            Some(all) if all.keep.is_none() => {
+                self.bounds.reset(desk, None);
+                let leaver = self.leaver.insert(Leaver::new(desk, all.give));
+                leaver.heirs.suggest(self.neighbours.spares.peers().rev());
+                self.me.wish = Some(all.give);
+            }
+            Some(part) => transfers::send(desk, &mut self.bounds, &mut self.neighbours, part),
+            None => {}
+        }
+        self.advance(now);
+    }
+
+    /// Requests that went unanswered while this node was itself paused prove nothing.
+    fn forgive_stall(&mut self, now: Time) {
+        if now - self.wake >= STALL {
+            self.leaves.pulses().for_each(Pulse::forgive);
+        }
+    }
+
+    /// Draws the consequences of the last input, and does what is due.
+    fn advance(&mut self, now: Time) {
+        self.forgive_stall(now);
+        let desk = desk!(self, now);
+        desk.resend_requests();
+        let due = if let Some(leaver) = &mut self.leaver {
+            let due = leaver.advance(desk, &mut self.bounds.handover);
+            if leaver.is_done() && !self.me.quitting { self.start_joining(now) } else { due }
+        } else if desk.intent.is_some() {
+            self.advance_member(now)
+        } else {
+            match self.joiner.advance(desk, &self.leads) {
+                JoinRound::Next(due) => due,
+                JoinRound::StartRing => self.start_ring(now),
+                JoinRound::Quit => {
+                    self.leaver = Some(Leaver::default());
+                    Time::NEVER
+                }
+            }
+        };
+        self.wake = due.min(self.post.due());
+    }
+
+    fn advance_member(&mut self, now: Time) -> Time {
+        let (desk, bounds) = (desk!(self, now), &mut self.bounds);
+        bounds.pair(desk);
+        while let Some(peer) = monitor::poll_crashed(desk, bounds) {
+            self.neighbours.declare_crashed(desk, bounds, peer);
+        }
+        bounds.pair(desk);
+        for news in self.neighbours.drain_news() {
+            match news {
+                LeafNews::Came(peer) => {
+                    self.leads.find(peer.address);
+                    self.balancer.note_arrival(now, peer.id);
+                }
+                LeafNews::Went { peer, crashed } => {
+                    crashed.then(|| self.leads.lose(now, peer.address));
+                    self.balancer.note_departure(now, peer.id);
+                }
+            }
+        }
+        transfers::finish(desk, &mut bounds.handover);
+        if let Some(intent) = desk.intent.filter(|_| !transfers::is_busy(desk, &bounds.handover))
+            && let Some((shift, point)) = self.balancer.poll_shift(desk.id(), intent)
+        {
+            transfers::begin_shift(desk, &mut bounds.handover, shift, point);
+        }
+        self.neighbours.spares.probe(desk);
+        let due = self.leads.probe(desk).min(self.neighbours.spares.due());
+        let stay = self.withdrawal.check(desk, self.neighbours.last_granted());
+        match stay {
+            Ok(_) => self.follow_absence(),
+            Err(reason) => self.withdraw(reason),
+        }
+        due.min(monitor::due(&self.leaves)).min(stay.unwrap_or(Time::NEVER))
+    }
+
+    /// Drains the whole range for as long as the node has reason to go.
+    fn follow_absence(&mut self) {
+        self.bounds.handover.set_leaving(self.intent().filter(|_| self.absence().is_some()));
+    }
+
+    /// Forgets the ring, keeping only addresses by which to find it again. More is due at once.
+    fn start_joining(&mut self, now: Time) -> Time {
+        self.known_addresses().into_iter().for_each(|address| self.add_contact(address));
+        self.leaves.reset(self.me.peer.id);
+        (self.leaver, self.neighbours) = Default::default();
+        self.bounds.handover.release();
+        self.post.cancel(|_| true);
+        self.joiner.restart(now, self.me.has_id);
+        now
+    }
+
+    /// Takes the whole ring, in a new cluster if the node has none. More is due at once.
+    fn start_ring(&mut self, now: Time) -> Time {
+        if let (None, Some(consistency)) = (&self.me.charter, self.me.init) {
+            let (founder, founder_address) = (self.me.name.clone(), self.me.peer.address);
+            let id = ClusterId(self.rng.u64(..));
+            self.me.charter = Some(Charter { id, consistency, founder, founder_address });
+            self.me.peer.id = Id::random(&mut self.rng);
+            self.post.emit(RingEvent::Founded(id));
+        }
+        // They may be up and only out of reach.
+        self.joiner.contacts().iter().for_each(|&address| self.leads.lose(now, address));
+        self.enter(now, Range::WHOLE, None);
+        now
+    }
+
+    fn enter(&mut self, now: Time, range: Range, via: Option<Peer>) {
+        self.bounds.reset(desk!(self, now), Some(range));
+        // A node that only keeps the ring for others must not keep its gap from them.
+        self.me.has_id |= self.me.inability.is_none();
+        (self.joiner, self.withdrawal, self.me.withdrawal) = Default::default();
+        self.neighbours = Neighbours::new(now);
+        self.leaves.reset(self.me.peer.id);
+        self.balancer.note_arrival(now, self.me.peer.id);
+        self.leads.restart_seeds(now);
+        self.post.emit(RingEvent::Entered { via });
+    }
+
+    /// Sheds keys if this node has too many, and returns when to look again.
+    pub fn balance(&mut self, now: Time, tables: &dyn Directory) -> Time {
+        self.ids.expire(now);
+        let is_busy =
+            self.intent().is_some() && transfers::is_busy(desk!(self, now), &self.bounds.handover);
+        if !is_busy && self.balancer.poll_review(now, self.changes(), tables) {
+            let next = Side::BOTH.map(|side| Some(self.leaves.adjacent(side)?.peer().session));
+            self.member().inspect(|me| self.balancer.review(me.route(), next, tables));
+            self.advance(now);
+        }
+        now + desk!(self, now).jitter(BALANCE_INTERVAL)
+    }
+
+    /// Calls for an absent founder, and returns when to do so again.
+    pub fn seek_founder(&mut self, now: Time, tables: &dyn Directory) -> Time {
+        let is_guided = !self.guides().is_empty();
+        let found = founding::seek_founder(desk!(self, now), is_guided, tables);
+        if let Some((address, charter)) = found.zip(self.me.charter.as_mut()) {
+            charter.founder_address = address;
+        }
+        now + SEEK_INTERVAL
+    }
+
+    /// Updates how the node stands with the arbiters.
+    pub fn set_standing(&mut self, now: Time, standing: Standing) {
+        if std::mem::replace(&mut self.me.standing, standing) != standing {
+            self.advance(now);
+        }
+    }
+
+    /// A node that must own no keys stays outside the ring, unless the ring would end without it.
+    pub fn set_inability(&mut self, now: Time, inability: Option<Unready>) {
+        if std::mem::replace(&mut self.me.inability, inability).is_some() != inability.is_some() {
+            self.me.has_id |= self.intent().is_some() && inability.is_none();
+            self.post.note_change();
+            self.leaves.pulses().for_each(|pulse| pulse.ask_afresh(now));
+            self.joiner.guides().to_vec().iter().for_each(|guide| self.add_contact(guide.address));
+            self.joiner.start_afresh(now);
+            self.advance(now);
+        }
+    }
+
+    /// The addresses that the `--join` names resolve to now.
+    pub fn set_seeds(&mut self, now: Time, addresses: &[SocketAddr]) {
+        self.leads
+            .set_seeds(now, addresses.iter().copied().filter(|&it| it != self.me.peer.address));
+        self.joiner.hurry(now);
+        self.advance(now);
+    }
+
+    /// The members that the tables name. A router that has some has no need to look for the ring.
+    pub fn set_guides(&mut self, now: Time, guides: Vec<Peer>) {
+        if self.guides() != guides {
+            self.joiner.set_guides(now, &self.me, guides);
+            self.advance(now);
+        }
+    }
+
+    /// An address at which a member of this cluster has run.
+    pub fn add_contact(&mut self, address: SocketAddr) {
+        if self.intent().is_none() {
+            self.joiner.add_contact(&self.me, address);
+        }
+    }
+
+    /// The kind of cluster to found if the node has none and, listening from now, finds none.
+    pub fn set_init(&mut self, now: Time, init: Option<Consistency>) {
+        if std::mem::replace(&mut self.me.init, init) != init {
+            self.joiner.election.listen_from(now);
+        }
+    }
+
+    /// Forgets past calls: the cluster that made them may be gone.
+    pub fn listen_afresh(&mut self, now: Time) {
+        if self.me.charter.is_none() {
+            self.joiner.election.set_called(false);
+            self.joiner.election.listen_from(now);
+        }
+    }
+
+    /// A node that is outside the ring becomes one that has never had a cluster, and looks for that
+    /// of `caller`.
+    pub fn forget_cluster(&mut self, now: Time, caller: SocketAddr) {
+        debug_assert!(self.intent().is_none());
+        let me = &mut self.me;
+        (me.charter, me.init, me.wish, me.has_id, me.standing) = Default::default();
+        self.start_joining(now);
+        self.add_contact(caller);
+        self.advance(now);
+    }
+
+    /// Takes note of a node that `informant`, or else the routing table, says is alive.
+    pub fn overhear(&mut self, now: Time, peer: Peer, informant: Option<Peer>) {
+        if self.intent().is_some() {
+            self.neighbours.overhear(desk!(self, now), &[peer], informant);
+            self.wake = self.wake.min(self.neighbours.spares.due());
+        }
+    }
+
+    /// An arbiter says that the node at `address` holds keys that this one wants.
+    pub fn note_other_holder(&mut self, now: Time, address: SocketAddr) {
+        self.withdrawal.note_other_holder(now);
+        // A leaver's release may simply not have reached that arbiter yet.
+        let has_left = self
+            .neighbours
+            .departed
+            .recent(now)
+            .any(|it| it.peer.address == address && !it.crashed);
+        let is_known = has_left || self.leaves.has_address(address) || address == self.me().address;
+        if self.intent().is_some() && !is_known {
+            self.leads.suspect(now, address);
+            self.advance(now);
+        }
+    }
+
+    /// Hands the range over for good; [`Ring::has_left`] says when that is done.
+    pub fn leave(&mut self, now: Time) {
+        self.me.quitting = true;
+        self.post.note_change();
+        self.advance(now);
+    }
+
+    /// Gives the range up, and then looks for a ring again.
+    pub fn withdraw(&mut self, reason: Unready) {
+        if self.me.withdrawal.replace(reason).is_none() {
+            self.post.note_change();
+        }
+        self.follow_absence();
+    }
+
+    /// Names members from all over the ring, in case the neighbours are leaving too.
+    pub fn suggest_heirs(&mut self, members: &[Member]) {
+        let others = members.iter().map(|member| member.peer).filter(|&peer| peer != self.me.peer);
+        let mut sample = self.rng.choose_multiple(others, HEIR_CANDIDATES_MAX / 2);
+        self.rng.shuffle(&mut sample);
+        if let Some(leaver) = &mut self.leaver {
+            leaver.heirs.suggest(sample);
+        }
+    }
+
+    /// When [`Ring::handle_timeout`] is next due.
+    pub fn poll_timeout(&self) -> Time {
+        self.wake
+    }
+
+    /// The next message to send.
+    pub fn poll_transmit(&mut self) -> Option<(Contact, Message)> {
+        self.post.poll_transmit()
+    }
+
+    /// The next event.
+    pub fn poll_event(&mut self) -> Option<RingEvent> {
+        self.post.poll_event()
+    }
+
+    /// This node.
+    pub fn me(&self) -> Peer {
+        self.me.peer
+    }
+
+    /// Whether the node has joined under its ID, which is then its own for good.
+    pub fn has_id(&self) -> bool {
+        self.me.has_id
+    }
+
+    /// The cluster, once known.
+    pub fn charter(&self) -> Option<&Charter> {
+        self.me.charter.as_ref()
+    }
+
+    /// The keys that this node intends to own, while it is in the ring.
+    pub fn intent(&self) -> Option<Range> {
+        self.bounds.intent()
+    }
+
+    /// The range to ask for after a restart.
+    pub fn wish(&self) -> Option<Range> {
+        self.intent().or(self.me.wish)
+    }
+
+    /// This node, while it is in the ring.
+    pub fn member(&self) -> Option<Member> {
+        self.intent().map(|range| self.me.with_range(range))
+    }
+
+    /// The leaf set, clockwise from this node.
+    pub fn leaves(&self) -> Vec<Member> {
+        self.leaves.members()
+    }
+
+    /// What [`Ring::set_guides`] last said, while this node is outside the ring.
+    pub fn guides(&self) -> &[Peer] {
+        self.joiner.guides()
+    }
+
+    /// Where this node would look for the ring after a restart.
+    pub fn known_addresses(&self) -> Vec<SocketAddr> {
+        let near = self.leaves.iter().map(Leaf::peer).chain(self.neighbours.spares.peers());
+        let others = self.leads.lost().chain(self.joiner.contacts().iter().copied());
+        near.map(|peer| peer.address).chain(others).take(CONTACTS_MAX).collect()
+    }
+
+    /// Whether a node of some cluster has answered or called this one, which is not in it yet.
+    pub fn is_called(&self) -> bool {
+        self.leaver.is_none() && self.joiner.election.is_called()
+    }
+
+    /// Whether no member has answered lately, so that the node's verdicts are worth little.
+    pub fn is_isolated(&self, now: Time) -> bool {
+        // Outside the ring there are no heartbeats to miss.
+        self.intent().is_some() && self.neighbours.is_isolated(now)
+    }
+
+    /// Why the node is out of the ring or on its way out, if it is.
+    pub fn absence(&self) -> Option<Unready> {
+        self.me.absence(self.intent().is_some(), &self.leaves)
+    }
+
+    /// Whether the node has left and forwarded its last latecomer.
+    pub fn has_left(&self) -> bool {
+        self.me.quitting && self.leaver.as_ref().is_some_and(Leaver::is_done)
+    }
+
+    /// Rises whenever the intent, the leaf set, or what follows from them changes.
+    pub fn changes(&self) -> u64 {
+        self.post.changes() + self.leaves.changes() + self.bounds.handover.changes()
+    }
+
+    /// The intent, less what the node is about to give away (M1).
+    pub fn admitted(&self) -> Option<Range> {
+        self.bounds.handover.draining().map_or(self.intent(), |draining| draining.keep)
+    }
+
+    /// Whether the ring waits for [`Ring::handle_drained`].
+    pub fn awaits_drain(&self) -> bool {
+        self.bounds.handover.draining().is_some()
+    }
+
+    /// The keys whose messages wait here unless they are served.
+    pub fn held(&self) -> Vec<Range> {
+        self.bounds.held(&self.leaves)
+    }
+
+    /// The one node that takes over all of `range`, if this node knows of one.
+    pub fn heir_of(&self, range: Range) -> Option<Peer> {
+        let moving = self.bounds.handover.current().filter(|moving| moving.give.covers(range));
+        let covers = |leaf: &&Leaf| self.leaves.len() == 1 || leaf.member.range.covers(range);
+        let is_gone = self.admitted().is_none_or(|own| !own.overlaps(range));
+        let heir = self.leaves.iter().find(covers).filter(|_| is_gone).map(Leaf::peer);
+        moving.and(self.bounds.handover.taker()).or(heir)
+    }
+
+    /// The ranges of this node and its leaves, the more trusted first.
+    pub fn near(&self) -> Vec<Route> {
+        let Some(range) = self.intent() else { return Vec::new() };
+        let mut near: Vec<_> = self.leaves.iter().map(|leaf| leaf.member.route()).collect();
+        near.sort_by_key(|route| !self.leaves.is_adjacent(route.peer.session));
+        near.insert(0, Route { range, peer: self.me.peer });
+        near
+    }
+
+    /// Where a node that has left sends every message, if it knows of a member.
+    pub fn heir_routes(&self) -> Vec<Route> {
+        self.leaver.as_ref().map_or(Vec::new(), |leaver| leaver.heirs.routes())
+    }
+
+    /// The members with which to try the data port. Neighbours pick one another.
+    pub fn witnesses(&self) -> Vec<Peer> {
+        let mut witnesses = self.leaves.peers();
+        if witnesses.len() > GUIDES_MAX {
+            witnesses.drain(GUIDES_MAX / 2..witnesses.len() - GUIDES_MAX / 2);
+        }
+        if self.intent().is_some() { witnesses } else { self.guides().to_vec() }
+    }
+
+    /// The leaves that are reached through another node.
+    pub fn relays(&self) -> Vec<Relay> {
+        let relay = |leaf: &Leaf| Some(Relay { target: leaf.peer().session, via: leaf.via? });
+        self.leaves.iter().filter_map(relay).collect()
+    }
+
+    /// Every queue and table with its bound.
+    pub fn occupancy(&self) -> Vec<Occupancy> {
+        let tables = [
+            ("leaves", self.leaves.len(), LEAVES_MAX),
+            ("spares", self.neighbours.spares.peers().count(), SPARES_MAX),
+            ("lost_nodes", self.leads.lost().count(), LOST_MAX),
+            ("departed_nodes", self.neighbours.departed.len(), DEPARTED_MAX),
+            ("ring_requests", self.post.open_requests(), REQUESTS_MAX),
+            ("join_contacts", self.joiner.contacts().len(), CONTACTS_MAX),
+            ("reserved_ids", self.ids.len(), RESERVATIONS_MAX),
+        ];
+        tables.map(|(name, len, bound)| Occupancy { name, len, bound }).into()
+    }
+}

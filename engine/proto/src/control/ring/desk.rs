@@ -1,0 +1,238 @@
+//! What every part works at: it addresses messages, and resends requests until they are answered.
+
+use std::{collections::VecDeque, net::SocketAddr, time::Duration};
+
+use super::{leaves::LeafSet, message::*, profile::Profile};
+use crate::{
+    ClusterId, Contact, Id, Peer, Range, Session, Time, Unready,
+    limits::ring::{REQUEST_TTL, REQUESTS_MAX, RESEND},
+    support::{Backoff, Retry},
+};
+
+/// What the ring layer tells the rest of the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RingEvent {
+    /// This node has founded a cluster.
+    Founded(ClusterId),
+    /// This node is in the ring, which it has started unless it came `via` a member.
+    Entered {
+        /// The node that gave it its first range.
+        via: Option<Peer>,
+    },
+    /// This node stays outside the ring, and has found a member whose tables it can follow.
+    Routing {
+        /// That member.
+        via: Peer,
+    },
+    /// This node has met another ring of its cluster.
+    Merged {
+        /// A member of that ring.
+        via: Peer,
+    },
+    /// This node has left the ring: for good, or else for this reason.
+    Left(Option<Unready>),
+    /// It falls to this node to tell the tables that another has crashed.
+    Crashed(Peer),
+    /// The node at this address belongs to another cluster of the same name.
+    Stranger(SocketAddr, ClusterId),
+    /// The node at this address has the better claim to this node's ID.
+    Twin(SocketAddr),
+}
+
+/// What a request is about. A node has at most one of each outstanding with a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topic {
+    Transfer,
+    Introduce,
+    Terminate,
+    Leave(Session),
+}
+
+#[derive(Debug)]
+struct OpenRequest {
+    to: Peer,
+    topic: Topic,
+    body: Body,
+    retry: Retry,
+    deadline: Time,
+}
+
+/// What has been said and not yet collected, or not yet answered.
+#[derive(Debug, Default)]
+pub struct Post {
+    seq: u64,
+    requests: Vec<OpenRequest>,
+    messages: VecDeque<(Contact, Message)>,
+    events: VecDeque<RingEvent>,
+    changes: u64,
+}
+
+impl Post {
+    pub fn emit(&mut self, event: RingEvent) {
+        self.events.push_back(event);
+    }
+
+    /// Something has changed that the rest of the node reads from the ring.
+    pub fn note_change(&mut self) {
+        self.changes += 1;
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    /// The number of the last message.
+    pub fn seq(&self) -> u64 {
+        self.seq
+    }
+
+    pub fn settle(&mut self, with: Session, topic: Topic) {
+        self.requests.retain(|request| request.to.session != with || request.topic != topic);
+    }
+
+    /// Gives up every request to these nodes.
+    pub fn cancel(&mut self, to: impl Fn(Peer) -> bool) {
+        self.requests.retain(|request| !to(request.to));
+    }
+
+    pub fn is_requesting(&self, with: Session, topic: Topic) -> bool {
+        self.requests.iter().any(|request| request.to.session == with && request.topic == topic)
+    }
+
+    pub fn open_requests(&self) -> usize {
+        self.requests.len()
+    }
+
+    pub fn due(&self) -> Time {
+        let due = self.requests.iter().map(|request| request.retry.due().min(request.deadline));
+        due.fold(Time::NEVER, Time::min)
+    }
+
+    pub fn poll_transmit(&mut self) -> Option<(Contact, Message)> {
+        self.messages.pop_front()
+    }
+
+    pub fn poll_event(&mut self) -> Option<RingEvent> {
+        self.events.pop_front()
+    }
+}
+
+/// What a part is lent for one input. Every message tells of the node as it is at that moment.
+pub struct Desk<'a> {
+    pub now: Time,
+    pub me: &'a Profile,
+    /// A copy, which `Boundaries` keeps true.
+    pub intent: Option<Range>,
+    pub leaves: &'a mut LeafSet,
+    pub post: &'a mut Post,
+    pub rng: &'a mut fastrand::Rng,
+}
+
+impl Desk<'_> {
+    pub fn id(&self) -> Id {
+        self.me.peer.id
+    }
+
+    pub fn absence(&self) -> Option<Unready> {
+        self.me.absence(self.intent.is_some(), self.leaves)
+    }
+
+    /// Between three quarters of `span` and all of it, so that nodes do not act in step.
+    pub fn jitter(&mut self, span: Duration) -> Duration {
+        span - span / 1024 * self.rng.u32(..256)
+    }
+
+    fn message(&mut self, to: Session, body: Body) -> Message {
+        self.post.seq += 1;
+        Message {
+            cluster: self.me.charter.as_ref().map(|charter| charter.id),
+            from: self.me.peer,
+            name: self.me.name.clone(),
+            range: self.intent,
+            seq: self.post.seq,
+            hears: self.leaves.get(to).map_or(Hears::Nothing, |leaf| leaf.hears(self.now)),
+            has_quorum: self.me.standing.has_quorum,
+            is_able: self.me.inability.is_none(),
+            path: Path::Direct,
+            body,
+        }
+    }
+
+    /// Has `message` go to `next`, as one leg of `path`.
+    pub fn pass(&mut self, next: Peer, path: Path, message: Message) {
+        self.post.messages.push_back((next.contact(), Message { path, ..message }));
+    }
+
+    /// Sends directly, and through the peer's relay if it has one.
+    pub fn send(&mut self, to: Peer, body: Body) {
+        self.send_through(to, self.leaves.via(to).as_slice(), body);
+    }
+
+    /// Sends directly, and through each of `relays`.
+    pub fn send_through(&mut self, to: Peer, relays: &[Peer], body: Body) {
+        let message = self.message(to.session, body);
+        self.pass(to, Path::Direct, message.clone());
+        relays.iter().for_each(|&relay| self.pass(relay, Path::Toward(to), message.clone()));
+    }
+
+    /// Sends by one way only.
+    pub fn send_once(&mut self, to: Peer, via: Option<Peer>, body: Body) {
+        let message = self.message(to.session, body);
+        self.pass(via.unwrap_or(to), via.map_or(Path::Direct, |_| Path::Toward(to)), message);
+    }
+
+    /// Sends to whichever process runs at `address`.
+    pub fn send_to_address(&mut self, address: SocketAddr, body: Body) {
+        let message = self.message(self.me.peer.session, body);
+        self.post.messages.push_back((Contact::from(address), message));
+    }
+
+    /// Probes each of `addresses` once.
+    pub fn probe_addresses(&mut self, mut addresses: Vec<SocketAddr>) {
+        addresses.sort_unstable();
+        addresses.dedup();
+        addresses.into_iter().for_each(|address| self.send_to_address(address, Body::Probe));
+    }
+
+    /// Answers by the way that `request` came. An answer is a grant, whoever asked.
+    pub fn answer(&mut self, request: &Message, body: Body) {
+        let mut message = self.message(request.from.session, body);
+        if message.hears == Hears::Nothing {
+            message.hears =
+                if request.path == Path::Direct { Hears::Direct } else { Hears::Relayed };
+        }
+        if let Path::Through(relay) = request.path {
+            self.pass(relay, Path::Toward(request.from), message.clone());
+        }
+        self.pass(request.from, Path::Direct, message);
+    }
+
+    /// A member's refusal, which names its leaves.
+    pub fn refuse(&mut self, request: &Message, reason: Refusal) {
+        debug_assert!(self.intent.is_some());
+        self.answer(request, Body::Nak { reason, leaves: self.leaves.peers() });
+    }
+
+    /// Sends `body` now, and again until [`Post::settle`] or its time is up.
+    pub fn request(&mut self, to: Peer, topic: Topic, body: Body) {
+        self.post.settle(to.session, topic);
+        if self.post.requests.len() == REQUESTS_MAX {
+            self.post.requests.remove(0);
+        }
+        self.send(to, body.clone());
+        let retry = Retry::begun(self.now, Backoff { first: RESEND, most: REQUEST_TTL });
+        let deadline = self.now + REQUEST_TTL;
+        self.post.requests.push(OpenRequest { to, topic, body, retry, deadline });
+    }
+
+    pub fn resend_requests(&mut self) {
+        let mut requests = std::mem::take(&mut self.post.requests);
+        requests.retain(|request| self.now < request.deadline);
+        for request in &mut requests {
+            if request.retry.poll(self.now) {
+                self.send(request.to, request.body.clone());
+            }
+        }
+        self.post.requests = requests;
+    }
+}

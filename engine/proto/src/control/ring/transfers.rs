@@ -1,0 +1,154 @@
+//! R2 and M1: the messages that start a hand-over to one node, carry it, and end it.
+
+use super::{
+    boundaries::Boundaries,
+    desk::{Desk, Topic},
+    message::*,
+    neighbours::Neighbours,
+};
+use crate::{
+    Id, Member, Range,
+    control::{
+        handover::{Handover, Move, Taker},
+        placement::{Gap, Shift, Side},
+    },
+    limits::ring::HEARTBEAT,
+};
+
+/// Whether a member can start no hand-over now.
+pub fn is_busy(desk: &Desk, handover: &Handover) -> bool {
+    handover.taker().is_some() || desk.absence().is_some()
+}
+
+/// The intent without all that lies beyond `point` on `side`, if an adjacent node can take that.
+fn short_of(desk: &Desk, side: Side, point: Id) -> Option<Range> {
+    let (intent, reach) = (desk.intent?, |point| side.distance(desk.id(), point));
+    (desk.leaves.gap(side)?.allows(point) && reach(point) < reach(side.edge(intent)))
+        .then(|| side.with_edge(intent, point))
+}
+
+/// Starts to give an adjacent node the keys of `shift`, which lie beyond `point`.
+pub fn begin_shift(desk: &Desk, handover: &mut Handover, shift: Shift, point: Id) {
+    if let (Some(intent), Some(leaf)) = (desk.intent, desk.leaves.adjacent(shift.side))
+        && let keep @ Some(_) = short_of(desk, shift.side, point)
+    {
+        handover.begin(intent, keep, Taker::Neighbour(leaf.peer(), Some(shift)));
+    }
+}
+
+/// The owner of a joiner's ID starts to give it the keys around that.
+pub fn handle_request(desk: &mut Desk, handover: &mut Handover, message: &Message) {
+    let &Body::TokenRequest { clearance, wish } = &message.body else { return };
+    let (me, joiner, Some(intent)) = (desk.id(), message.from, desk.intent) else { return };
+    let is_known = handover.taker() == Some(joiner) || desk.leaves.get(joiner.session).is_some();
+    if is_known || message.range.is_some() {
+        return;
+    }
+    let ids = || desk.leaves.iter().map(|leaf| leaf.peer().id);
+    if joiner.id == me && desk.absence().is_none() {
+        return desk.refuse(message, Refusal::DuplicateId);
+    } else if !intent.contains(joiner.id) || ids().any(|id| id == joiner.id) {
+        return desk.refuse(message, Refusal::WrongOwner);
+    } else if is_busy(desk, handover) {
+        return desk.refuse(message, Refusal::Busy);
+    } else if ids().chain([me]).any(|id| id.distance(joiner.id) < clearance) {
+        return desk.refuse(message, Refusal::GapTaken);
+    }
+    let (mut keep, is_after) = (intent, Range::new(me, intent.end).contains(joiner.id));
+    for side in Side::BOTH {
+        if intent.is_whole() || is_after == (side == Side::After) {
+            keep = side.with_edge(keep, Gap::on(side, me, joiner.id).prefer(side.opposite(), wish));
+        }
+    }
+    handover.begin(intent, Some(keep), Taker::Joiner(joiner, message.name.clone()));
+}
+
+/// The joiner's other neighbour gives its part, which may be nothing.
+pub fn handle_introduce(
+    desk: &mut Desk,
+    handover: &mut Handover,
+    message: &Message,
+    expects: Range,
+) {
+    let (joiner, Some(range), Some(intent)) = (message.from, message.range, desk.intent) else {
+        return;
+    };
+    for side in Side::BOTH {
+        let point = side.opposite().edge(expects);
+        if desk.leaves.is_adjacent_on(side, joiner.session)
+            && point != side.opposite().edge(range)
+            && handover.taker() != Some(joiner)
+            && let keep @ Some(_) = short_of(desk, side, point)
+        {
+            if is_busy(desk, handover) {
+                return desk.refuse(message, Refusal::Busy);
+            }
+            handover.begin(intent, keep, Taker::Neighbour(joiner, None));
+        }
+    }
+    desk.answer(message, Body::IntroduceAck);
+}
+
+/// Gives up the keys that have drained, and tells their taker.
+pub fn send(desk: &mut Desk, bounds: &mut Boundaries, neighbours: &mut Neighbours, drained: Move) {
+    let Some((taker, number)) = bounds.handover.awaited() else { return };
+    let Some((before, keep)) = desk.intent.zip(drained.keep) else { return };
+    let (range, mut leaves, mut onward) = (drained.give, Vec::new(), None);
+    bounds.set_intent(desk, keep);
+    if let Taker::Joiner(peer, name) = drained.taker {
+        leaves = desk.leaves.members();
+        neighbours.insert(desk, Member { peer, name, range }, desk.now);
+        bounds.pair(desk);
+        if let Some(pulse) = desk.leaves.pulse(taker) {
+            // The transfer itself asks for the first grant.
+            pulse.hear(desk.now, true);
+            pulse.rest(desk.now + HEARTBEAT);
+        }
+    } else if let Taker::Neighbour(_, Some(Shift { level, reach, .. })) = drained.taker {
+        onward = Some(Onward { level, reach });
+    }
+    bounds.raise_stamps(before);
+    let stamps = bounds.stamps_for(taker);
+    let transfer = Transfer { number, to: taker.id, range, stamps, leaves, onward };
+    desk.request(taker, Topic::Transfer, Body::TokenTransfer(transfer));
+}
+
+/// A member takes keys from its neighbour. Returns whether they are new to it.
+pub fn take(desk: &mut Desk, bounds: &mut Boundaries, message: &Message, given: &Transfer) -> bool {
+    if given.to != desk.id() || bounds.handover.is_cutting() {
+        return false;
+    } else if !desk.leaves.is_paired(message.from.session, given.stamps) {
+        desk.refuse(message, Refusal::NotAdjacent);
+        return false;
+    }
+    let adopted = bounds.agree(desk, message, given.stamps);
+    desk.answer(message, Body::TokenAck { number: given.number });
+    adopted
+}
+
+/// A joiner that has met its leaves takes its first keys, and tells the leaves what it expects.
+pub fn take_first(desk: &mut Desk, bounds: &mut Boundaries, message: &Message, given: &Transfer) {
+    let mut expects = desk.intent.unwrap_or(given.range);
+    for side in Side::BOTH {
+        if !bounds.take_stamp(side, message.from, given.stamps)
+            && let Some(gap) = desk.leaves.gap(side)
+        {
+            expects = side.with_edge(expects, gap.prefer(side, desk.me.wish));
+        }
+    }
+    desk.answer(message, Body::TokenAck { number: given.number });
+    for peer in desk.leaves.peers() {
+        desk.request(peer, Topic::Introduce, Body::Introduce { expects });
+    }
+    desk.leaves.pulses().for_each(|pulse| pulse.expect_answer(desk.now));
+}
+
+/// Lets the queued messages go once the taker has answered. A taker that stays silent keeps
+/// the range all the same, until monitoring finds it crashed.
+pub fn finish(desk: &mut Desk, handover: &mut Handover) {
+    let Some(taker) = handover.awaited().map(|(taker, _)| taker.session) else { return };
+    if !desk.post.is_requesting(taker, Topic::Transfer) || !desk.leaves.is_adjacent(taker) {
+        desk.post.settle(taker, Topic::Transfer);
+        handover.release();
+    }
+}
