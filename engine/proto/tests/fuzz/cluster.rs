@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, net::SocketAddr, time::Duration};
 
 use fastrand::Rng;
+use ringway_fakenet::Network;
 use ringway_proto::{
     Consistency, Contact, Id, Incarnation, Time,
     control::{Node, NodeConfig, tables::TableConfig},
@@ -33,7 +34,7 @@ pub struct Cluster {
     template: (Consistency, TableConfig),
     /// The last few messages that got through, to show after a failure.
     trace: VecDeque<String>,
-    in_flight: VecDeque<(Time, usize, SocketAddr, Vec<u8>)>,
+    network: Network<Vec<u8>>,
 }
 
 pub fn address(index: usize) -> SocketAddr {
@@ -49,7 +50,7 @@ impl Cluster {
             damage: 0,
             template: (consistency, tables),
             trace: VecDeque::new(),
-            in_flight: VecDeque::new(),
+            network: Network::new(LATENCY),
         }
     }
 
@@ -102,18 +103,17 @@ impl Cluster {
         while self.now < end {
             (0..self.hosts.len()).for_each(|index| self.drive(rng, index));
             let running = self.hosts.iter().filter(|host| host.node.exit().is_none());
-            let arrival = self.in_flight.front().map_or(end, |(at, ..)| end.min(*at));
+            let arrival = self.network.next_arrival().min(end);
             let next = running.map(|host| host.node.poll_timeout()).fold(arrival, Time::min);
             rounds = if next > self.now { 0 } else { rounds + 1 };
             assert!(rounds < ROUNDS_MAX, "a timer spins");
-            assert!(self.in_flight.len() < ROUNDS_MAX, "messages multiply");
+            let in_flight = self.network.in_flight();
+            assert!(in_flight < ROUNDS_MAX, "messages multiply");
             self.now = self.now.max(next);
             // Copies made at every hop of a routed message would multiply by themselves.
-            let damage = if self.in_flight.len() < DAMAGED_IN_FLIGHT_MAX { self.damage } else { 0 };
-            while let Some((_, from, to, datagram)) =
-                self.in_flight.pop_front_if(|(at, ..)| *at <= self.now)
-            {
-                if let Some(to) = (0..self.hosts.len()).find(|&index| address(index) == to) {
+            let damage = if in_flight < DAMAGED_IN_FLIGHT_MAX { self.damage } else { 0 };
+            while let Some((from, to, datagram)) = self.network.receive(self.now) {
+                if to < self.hosts.len() {
                     self.intercept(rng, damage, from, to, datagram);
                 }
             }
@@ -122,6 +122,7 @@ impl Cluster {
     }
 
     fn drive(&mut self, rng: &mut Rng, index: usize) {
+        let hosts = self.hosts.len();
         let Host { node, state, .. } = &mut self.hosts[index];
         if node.exit().is_none() && node.poll_timeout() <= self.now {
             frugally(|| node.handle_timeout(self.now));
@@ -136,7 +137,8 @@ impl Cluster {
             }
         }
         while let Some(transmit) = node.poll_transmit() {
-            self.in_flight.push_back((self.now + LATENCY, index, transmit.to, transmit.datagram));
+            let to = (0..hosts).find(|&to| address(to) == transmit.to).unwrap_or(usize::MAX);
+            self.network.send(self.now, index, to, transmit.datagram);
         }
         while node.poll_event().is_some() {}
     }

@@ -1,10 +1,12 @@
 //! Several fence machines on a network with a fixed delay.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
+use ringway_fakenet::{Due, Network};
 use ringway_proto::{
-    Contact, Incarnation, Range, Time,
+    Incarnation, Range, Time,
     control::lease::{Fence, FenceState, Message},
+    wire::form,
 };
 
 use crate::desk::{address, range};
@@ -16,24 +18,29 @@ pub fn share(node: usize) -> Range {
     range(node as u8 * 16, node as u8 * 16 + 16)
 }
 
-#[derive(Default)]
 pub struct Net {
     pub now: Time,
     pub nodes: Vec<Option<Fence>>,
     pub disks: Vec<Option<FenceState>>,
-    /// Senders and receivers with nothing getting through.
-    pub cuts: Vec<(usize, usize)>,
     /// Nodes that must serve their share at every instant.
     pub steady: Vec<usize>,
     pub bytes_sent: usize,
-    wire: VecDeque<(Time, usize, Message)>,
+    pub network: Network<Message>,
     starts: u64,
 }
 
 impl Net {
     /// A cluster that node 0 has just founded.
     pub fn founded(nodes: usize) -> Net {
-        let mut net = Net { nodes: vec![None; nodes], disks: vec![None; nodes], ..Net::default() };
+        let mut net = Net {
+            now: Time::ZERO,
+            nodes: vec![None; nodes],
+            disks: vec![None; nodes],
+            steady: Vec::new(),
+            bytes_sent: 0,
+            network: Network::new(DELAY),
+            starts: 0,
+        };
         net.start(0);
         net.call(0, Fence::found);
         (1..nodes).for_each(|node| net.start(node));
@@ -100,12 +107,10 @@ impl Net {
         input(fence, self.now);
         self.disks[node] = fence.poll_store().or(self.disks[node].take());
         while let Some((to, message)) = fence.poll_transmit() {
-            let to = to.address.port().into();
-            self.bytes_sent += ringway_proto::wire::form::encode(&message).len();
-            if !self.cuts.contains(&(node, to)) {
-                self.wire.push_back((self.now + DELAY, to, message));
-            }
+            self.bytes_sent += form::encode(&message).len();
+            self.network.send(self.now, node, to.address.port().into(), message);
         }
+        self.network.set_timer(node, fence.poll_timeout());
         if fence.may_exit(self.now) {
             self.nodes[node] = None;
         }
@@ -122,19 +127,12 @@ impl Net {
     }
 
     fn step(&mut self, end: Time) -> bool {
-        let timers = self.running().into_iter().map(|node| (self.fence(node).poll_timeout(), node));
-        let (due, node) = timers.min().unwrap_or((Time::NEVER, 0));
-        let arrival = self.wire.front().map_or(Time::NEVER, |sent| sent.0);
-        self.now = self.now.max(due.min(arrival).min(end));
-        if due.min(arrival) > end {
-            return false;
-        }
-        match self.wire.pop_front_if(|_| arrival < due) {
-            Some((_, to, message)) => {
-                let from = Contact::from(message.sender.address);
-                self.call(to, |fence, now| fence.handle(now, from, message));
+        match self.network.step(&mut self.now, end) {
+            Some(Due::Timer(node)) => self.call(node, Fence::handle_timeout),
+            Some(Due::Arrival((from, to, message))) => {
+                self.call(to, |fence, now| fence.handle(now, address(from).into(), message));
             }
-            None => self.call(node, Fence::handle_timeout),
+            None => return false,
         }
         true
     }

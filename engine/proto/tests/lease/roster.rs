@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringway_proto::{
-    Epoch, Incarnation, Range,
+    Epoch, Incarnation, Range, Time,
     control::lease::{Ballot, Body, Claim, Promise, Roster},
     limits::lease::{HOLD, LEAVE_STALL},
 };
@@ -116,7 +116,8 @@ fn c5_a_seat_that_one_node_cannot_hear_keeps_its_place() {
     let mut net = Net::grown(3);
     net.steady = net.running();
     let number = net.fence(0).roster_number();
-    net.cuts = vec![(0, 1), (1, 0)];
+    net.network.link(0, 1).cut_until = Time::NEVER;
+    net.network.link(1, 0).cut_until = Time::NEVER;
     net.run(secs(30));
     assert_eq!(net.fence(2).roster_number(), number);
 }

@@ -1,7 +1,8 @@
 //! Ring machines alone, on a network that logs every message.
 
-use std::{collections::VecDeque, net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
+use ringway_fakenet::Network;
 use ringway_proto::{
     ClusterId, Consistency, Contact, Id, Member, Peer, Range, Session, Time,
     control::ring::{Body, Charter, Directory, Message, Path, Ring, RingConfig, RingEvent},
@@ -65,7 +66,7 @@ pub struct Net {
     pub loses: Filter,
     /// Nodes whose shards have not drained.
     pub stuck: Vec<usize>,
-    in_flight: VecDeque<(Time, usize, Contact, Message)>,
+    network: Network<(Contact, Message)>,
 }
 
 pub fn address(node: usize) -> SocketAddr {
@@ -82,7 +83,7 @@ impl Net {
             events: Vec::new(),
             loses: Box::new(|_, _, _| false),
             stuck: Vec::new(),
-            in_flight: VecDeque::new(),
+            network: Network::new(LATENCY),
         };
         for position in positions {
             let is_first = net.start(position, 0) == 0;
@@ -135,16 +136,13 @@ impl Net {
     pub fn run(&mut self, span: Duration) {
         let end = self.now + span;
         while self.now < end {
-            while let Some((time, from, to, message)) =
-                self.in_flight.pop_front_if(|(time, ..)| *time <= self.now)
-            {
-                let node = usize::from(to.address.port() - 1000);
+            while let Some((from, node, (to, message))) = self.network.receive(self.now) {
                 let is_addressee = |ring: &&mut Ring| {
                     to.session.is_none_or(|session| session == ring.me().session)
                 };
                 if let Some(ring) = self.nodes[node].as_mut().filter(is_addressee) {
                     ring.handle(self.now, message.clone(), &Region(Vec::new())).unwrap();
-                    self.log.push(Delivery { time, from, to: node, message });
+                    self.log.push(Delivery { time: self.now, from, to: node, message });
                 }
             }
             for (node, ring) in self.nodes.iter_mut().enumerate() {
@@ -156,8 +154,9 @@ impl Net {
                 self.events
                     .extend(std::iter::from_fn(|| ring.poll_event()).map(|event| (node, event)));
                 while let Some((to, message)) = ring.poll_transmit() {
-                    if !(self.loses)(node, usize::from(to.address.port() - 1000), &message) {
-                        self.in_flight.push_back((self.now + LATENCY, node, to, message));
+                    let receiver = usize::from(to.address.port() - 1000);
+                    if !(self.loses)(node, receiver, &message) {
+                        self.network.send(self.now, node, receiver, (to, message));
                     }
                 }
             }

@@ -1,12 +1,12 @@
 //! Many [`Tables`] on a fake network. An oracle tells each its range and leaves.
 
 use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BinaryHeap},
+    collections::BTreeMap,
     net::{Ipv4Addr, SocketAddr},
     time::Duration,
 };
 
+use ringway_fakenet::{Due, Network};
 use ringway_proto::{
     Contact, Id, Member, Peer, Range, Session, Time,
     control::tables::{MemberEvent, TableConfig, TableMessage, Tables},
@@ -40,12 +40,6 @@ pub struct Host {
     pub bytes: usize,
     pub events: Vec<MemberEvent>,
     starts: u32,
-    timer: Time,
-}
-
-enum Work {
-    Timer(usize),
-    Datagram { from: usize, to: Contact, bytes: Vec<u8> },
 }
 
 pub struct Net {
@@ -58,27 +52,14 @@ pub struct Net {
     /// The hosts that only route, by ID.
     pub routers: BTreeMap<Id, usize>,
     pub rng: fastrand::Rng,
-    agenda: BinaryHeap<Reverse<(Time, u64)>>,
-    work: BTreeMap<u64, Work>,
-    serial: u64,
+    network: Network<(Contact, Vec<u8>)>,
 }
 
 impl Net {
     pub fn new(config: TableConfig, seed: u64) -> Net {
-        let (hosts, ring, routers, agenda, work) = Default::default();
-        let rng = fastrand::Rng::with_seed(seed);
-        Net {
-            now: Time::ZERO,
-            config,
-            loss: 0.0,
-            hosts,
-            ring,
-            routers,
-            rng,
-            agenda,
-            work,
-            serial: 0,
-        }
+        let (now, loss, hosts, ring, routers) = Default::default();
+        let (rng, network) = (fastrand::Rng::with_seed(seed), Network::new(DELAY));
+        Net { now, config, loss, hosts, ring, routers, rng, network }
     }
 
     /// A ring of `nodes` nodes whose tables are right.
@@ -136,7 +117,7 @@ impl Net {
     pub fn start(&mut self) -> usize {
         let (host, me) = (self.hosts.len(), member(self.hosts.len(), Id::random(&mut self.rng)));
         let tables = Tables::new(self.now, self.config.clone(), self.rng.u64(..), None);
-        let (events, timer) = (Vec::new(), Time::NEVER);
+        let events = Vec::new();
         self.hosts.push(Host {
             tables,
             me,
@@ -145,7 +126,6 @@ impl Net {
             bytes: 0,
             events,
             starts: 1,
-            timer,
         });
         host
     }
@@ -253,45 +233,33 @@ impl Net {
             self.hosts[host].bytes += message.wire_bytes();
             let bytes = postcard::to_stdvec(&message).unwrap();
             if self.rng.f64() >= self.loss {
-                self.schedule(self.now + DELAY, Work::Datagram { from: host, to, bytes });
+                self.network.send(
+                    self.now,
+                    host,
+                    to.session.unwrap().0 as u32 as usize,
+                    (to, bytes),
+                );
             }
         }
-        let Host { tables, events, timer, .. } = &mut self.hosts[host];
+        let Host { tables, events, .. } = &mut self.hosts[host];
         events.extend(std::iter::from_fn(|| tables.poll_event()));
         let due = tables.poll_timeout();
         assert!(due > self.now, "host {host} would spin");
-        if due < *timer || *timer <= self.now {
-            *timer = due;
-            self.schedule(due, Work::Timer(host));
-        }
-    }
-
-    fn schedule(&mut self, at: Time, work: Work) {
-        self.serial += 1;
-        self.agenda.push(Reverse((at, self.serial)));
-        self.work.insert(self.serial, work);
+        self.network.set_timer(host, due);
     }
 
     pub fn run(&mut self, span: Duration) {
         let end = self.now + span;
-        while let Some(&Reverse((at, serial))) = self.agenda.peek().filter(|next| next.0.0 <= end) {
-            self.agenda.pop();
-            self.now = at;
-            match self.work.remove(&serial).unwrap() {
-                Work::Timer(host)
-                    if self.hosts[host].is_running && self.hosts[host].timer == at =>
-                {
-                    self.call(host, |tables, now| tables.handle_timeout(now));
-                }
-                Work::Timer(_) => {}
-                Work::Datagram { from, to, bytes } => self.deliver(from, to, &bytes),
+        while let Some(due) = self.network.step(&mut self.now, end) {
+            match due {
+                Due::Timer(host) if !self.hosts[host].is_running => {}
+                Due::Timer(host) => self.call(host, |tables, now| tables.handle_timeout(now)),
+                Due::Arrival((from, host, (to, bytes))) => self.deliver(from, host, to, &bytes),
             }
         }
-        self.now = end;
     }
 
-    fn deliver(&mut self, from: usize, to: Contact, bytes: &[u8]) {
-        let host = to.session.unwrap().0 as u32 as usize;
+    fn deliver(&mut self, from: usize, host: usize, to: Contact, bytes: &[u8]) {
         let (sender, side) = (self.hosts[from].me.peer.contact(), self.hosts[from].side);
         let Some(receiver) = self.hosts.get_mut(host) else { return };
         if receiver.is_running && receiver.me.peer.contact() == to && receiver.side == side {

@@ -1,9 +1,12 @@
 //! Chooses the faults and the intents.
 
-use ringway_proto::{Contact, Range, control::lease::Fence};
+use std::time::Duration;
+
+use ringway_fakenet::Weather;
+use ringway_proto::{Contact, Range, Time, control::lease::Fence};
 
 use super::{
-    arena::{Arena, MS, Weather, address},
+    arena::{Arena, DELAY, MS, Tricks, address},
     judge::{SLOTS, slot_start},
 };
 
@@ -55,11 +58,12 @@ pub(super) struct Adversary {
     moves: Vec<Move>,
     pace: u64,
     weather: Weather,
+    tricks: Tricks,
 }
 
 impl Adversary {
     pub fn new(arena: &mut Arena) -> Adversary {
-        let rng = &mut arena.rng;
+        let rng = &mut arena.network.rng;
         let mut moves = vec![Move::Want, Move::Start];
         for (kind, weight) in MOVES {
             if rng.u8(..5) < 2 {
@@ -71,38 +75,39 @@ impl Adversary {
             lost: pick([0, 0, 10, 30]) as u8,
             repeated: pick([0, 0, 5, 30]) as u8,
             late: pick([0, 2, 10, 30]) as u8,
-            delay_max: pick([1, 1, 20, 150]) * MS,
-            lateness_max: pick([100, 700, 2500, 6000]) * MS,
-            ambushed: pick([0, 0, 30, 100]) as u8,
-            replayed: pick([0, 0, 50, 100]) as u8,
+            delay: DELAY,
+            jitter: Duration::from_millis(pick([1, 1, 20, 150])),
+            lateness: Duration::from_millis(pick([100, 700, 2500, 6000])),
         };
-        Adversary { moves, pace: pick([60, 300, 1000, 2500]) * MS, weather }
+        let tricks =
+            Tricks { ambushed: pick([0, 0, 30, 100]) as u8, replayed: pick([0, 0, 50, 100]) as u8 };
+        Adversary { moves, pace: pick([60, 300, 1000, 2500]) * MS, weather, tricks }
     }
 
     pub fn run(&self, arena: &mut Arena) -> Result<(), String> {
         arena.heal();
         let hosts = arena.hosts.len();
         for host in 0..hosts {
-            if arena.rng.bool() {
+            if arena.network.rng.bool() {
                 self.play(arena, Move::Want, host)?;
             }
-            if host == 0 || arena.rng.u8(..4) > 0 {
+            if host == 0 || arena.network.rng.u8(..4) > 0 {
                 arena.start(host)?;
             }
         }
         arena.call(0, Fence::found)?;
-        let undisturbed = arena.rng.u64(0..=2) * 4000 * MS;
+        let undisturbed = arena.network.rng.u64(0..=2) * 4000 * MS;
         arena.run_for(undisturbed)?;
 
         let end = arena.now + STORM;
         while arena.now < end {
-            arena.weather = self.weather;
-            let kind = self.moves[arena.rng.usize(..self.moves.len())];
-            let host = arena.rng.usize(..hosts);
+            (arena.network.weather, arena.tricks) = (self.weather, self.tricks);
+            let kind = self.moves[arena.network.rng.usize(..self.moves.len())];
+            let host = arena.network.rng.usize(..hosts);
             self.play(arena, kind, host)?;
             // Faults come in bursts, since it takes several at once to get past a rule.
-            let longest = if arena.rng.bool() { self.pace * 2 } else { 10 * MS };
-            let rest = arena.rng.u64(..longest);
+            let longest = if arena.network.rng.bool() { self.pace * 2 } else { 10 * MS };
+            let rest = arena.network.rng.u64(..longest);
             arena.run_for(rest)?;
         }
         Ok(())
@@ -110,20 +115,20 @@ impl Adversary {
 
     fn play(&self, arena: &mut Arena, kind: Move, host: usize) -> Result<(), String> {
         let hosts = arena.hosts.len();
-        let other = (host + arena.rng.usize(1..hosts)) % hosts;
-        let longest = [300, 3000, 9000][arena.rng.usize(..3)] * MS;
-        let span = arena.rng.u64(..longest);
+        let other = (host + arena.network.rng.usize(1..hosts)) % hosts;
+        let longest = [300, 3000, 9000][arena.network.rng.usize(..3)] * MS;
+        let span = arena.network.rng.u64(..longest);
         let until = arena.now + span;
         arena.note(format!("{kind:?} host {host} (other {other}, {} ms)", span / MS));
         match kind {
             Move::Want => {
-                let [start, end] = [(); 2].map(|()| slot_start(arena.rng.usize(..SLOTS)));
+                let [start, end] = [(); 2].map(|()| slot_start(arena.network.rng.usize(..SLOTS)));
                 arena.set_intent(host, Some(Range::new(start, end)))?;
             }
             Move::Release => arena.set_intent(host, None)?,
             Move::Crash | Move::Bounce => {
                 arena.hosts[host].restart_after = matches!(kind, Move::Bounce).then_some(span / 30);
-                arena.hosts[host].intent.take_if(|_| arena.rng.bool());
+                arena.hosts[host].intent.take_if(|_| arena.network.rng.bool());
                 arena.kill(host);
             }
             Move::CrashInWrite => {
@@ -138,12 +143,12 @@ impl Adversary {
             }
             Move::Start => arena.start(host)?,
             Move::Pause => arena.hosts[host].paused_until = until,
-            Move::Cut => arena.links[host][other].cut_until = until,
-            Move::Stall => arena.links[host][other].stalled_until = until,
-            Move::Deafen => arena.links.iter_mut().for_each(|links| links[host].cut_until = until),
+            Move::Cut => arena.cut(until, |from, to| (from, to) == (host, other)),
+            Move::Stall => arena.network.link(host, other).stalled_until = Time::from_nanos(until),
+            Move::Deafen => arena.cut(until, |_, to| to == host),
             Move::Isolate => arena.split(until, |index| index == host),
             Move::Split => {
-                let sides = arena.rng.u8(..);
+                let sides = arena.network.rng.u8(..);
                 arena.split(until, |index| sides >> index & 1 == 1);
             }
             Move::Wipe | Move::Clone => {
@@ -157,7 +162,7 @@ impl Adversary {
             }
             Move::Recover if arena.fence(host).is_some() => {
                 for lost in (0..hosts).filter(|&lost| lost != host) {
-                    if arena.rng.u8(..3) == 0 {
+                    if arena.network.rng.u8(..3) == 0 {
                         arena.kill(lost);
                     }
                 }

@@ -1,20 +1,25 @@
 //! Bare fence machines on a fake clock, network and disk.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::VecDeque,
     net::{Ipv4Addr, SocketAddr},
+    time::Duration,
 };
 
+use ringway_fakenet::{Due, Network, Weather};
 use ringway_proto::{
     Contact, Incarnation, Range, Time,
-    control::lease::{Fence, FenceState, Message},
+    control::lease::{Fence, FenceState},
     limits::lease::CLOCK_ERROR_PPM,
+    wire::form,
 };
 
 use super::judge::{Judge, Lease, SLOTS, slot_start};
 
 /// True time counts nanoseconds.
 pub(super) const MS: u64 = 1_000_000;
+/// The least time that a message takes.
+pub(super) const DELAY: Duration = Duration::from_nanos(1);
 const MILLION: u64 = 1_000_000;
 const TRACE_LINES: usize = 60;
 const REPLAYED_MAX: usize = 32;
@@ -38,44 +43,30 @@ pub(super) struct Host {
     first_heard: Vec<(Contact, Vec<u8>)>,
 }
 
-/// What becomes of the messages from one host to another.
+/// What else the adversary does, in parts per hundred.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Link {
-    pub cut_until: u64,
-    /// They are kept back until then.
-    pub stalled_until: u64,
-}
-
-/// What becomes of any message, in parts per hundred.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Weather {
-    pub lost: u8,
-    pub repeated: u8,
-    pub late: u8,
-    pub delay_max: u64,
-    pub lateness_max: u64,
+pub(super) struct Tricks {
     /// New rosters at which the first host to know of them is cut off, and the rest may restart.
     pub ambushed: u8,
     /// Starts at which the new process is sent the first messages of the one before.
     pub replayed: u8,
 }
 
-enum Event {
-    Deliver { to: usize, from: Contact, bytes: Vec<u8> },
-    Start(usize),
+#[derive(Clone)]
+pub(super) enum Event {
+    Deliver { from: Contact, bytes: Vec<u8> },
+    Start,
     Gossip,
 }
 
 pub(super) struct Arena {
     pub now: u64,
-    pub rng: fastrand::Rng,
+    /// Its generator draws everything in a run.
+    pub network: Network<Event>,
     pub hosts: Vec<Host>,
-    pub links: Vec<Vec<Link>>,
-    pub weather: Weather,
+    pub tricks: Tricks,
     pub judge: Judge,
     pub trace: VecDeque<String>,
-    events: BTreeMap<(u64, u64), Event>,
-    scheduled: u64,
 }
 
 pub(super) fn address(host: usize) -> SocketAddr {
@@ -95,7 +86,9 @@ impl Host {
 
 impl Arena {
     pub fn new(seed: u64) -> Arena {
-        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut network = Network::new(DELAY);
+        let rng = &mut network.rng;
+        rng.seed(seed);
         let count = rng.usize(2..=7);
         let host = |_| Host {
             process: None,
@@ -112,15 +105,12 @@ impl Arena {
         let mut arena = Arena {
             now: 0,
             hosts: (0..count).map(host).collect(),
-            rng,
-            links: vec![vec![Link::default(); count]; count],
-            weather: Weather::default(),
+            network,
+            tricks: Tricks::default(),
             judge: Judge::default(),
             trace: VecDeque::new(),
-            events: BTreeMap::new(),
-            scheduled: 0,
         };
-        arena.schedule(0, Event::Gossip);
+        arena.schedule(0, 0, Event::Gossip);
         arena
     }
 
@@ -131,9 +121,14 @@ impl Arena {
         self.trace.push_back(format!("{:?} {line}", Time::from_nanos(self.now)));
     }
 
-    fn schedule(&mut self, at: u64, event: Event) {
-        self.scheduled += 1;
-        self.events.insert((at, self.scheduled), event);
+    fn schedule(&mut self, at: u64, host: usize, event: Event) {
+        self.network.post(Time::from_nanos(at), (host, host, event));
+    }
+
+    /// A paused host sleeps through its timer.
+    fn arm(&mut self, index: usize) {
+        let Host { wake, paused_until, .. } = self.hosts[index];
+        self.network.set_timer(index, Time::from_nanos(wake.max(paused_until)));
     }
 
     pub fn fence(&self, host: usize) -> Option<&Fence> {
@@ -146,14 +141,14 @@ impl Arena {
         if host.process.is_some() {
             return Ok(());
         }
-        let incarnation = Incarnation(self.rng.u128(..));
+        let incarnation = Incarnation(self.network.rng.u128(..));
         let (now, disk, intent) = (host.clock(self.now), host.disk.clone(), host.intent);
-        let fence = Fence::new(now, incarnation, address(index), disk, self.rng.u64(..));
+        let fence = Fence::new(now, incarnation, address(index), disk, self.network.rng.u64(..));
         host.process = Some((incarnation, fence));
         let first_heard = std::mem::take(&mut host.first_heard);
-        if self.rng.u8(..100) < self.weather.replayed {
+        if self.network.happens(self.tricks.replayed) {
             for (from, bytes) in first_heard {
-                self.schedule(self.now, Event::Deliver { to: index, from, bytes });
+                self.schedule(self.now, index, Event::Deliver { from, bytes });
             }
         }
         self.note(format!("host {index} starts"));
@@ -165,11 +160,12 @@ impl Arena {
         (host.wake, host.paused_until, host.doomed, host.leaving) = (u64::MAX, 0, false, false);
         if host.process.take().is_some() {
             if let Some(delay) = host.restart_after.take() {
-                self.schedule(self.now + delay, Event::Start(index));
+                self.schedule(self.now + delay, index, Event::Start);
             }
             (0..SLOTS).for_each(|slot| self.judge.release(slot, index));
             self.note(format!("host {index} ends"));
         }
+        self.arm(index);
     }
 
     fn restart_all_but(&mut self, spared: usize) {
@@ -181,21 +177,29 @@ impl Arena {
 
     /// Ends every fault of the network and of running processes, and calls off restarts.
     pub fn heal(&mut self) {
-        self.weather = Weather { delay_max: MS, ..Weather::default() };
-        self.links.iter_mut().for_each(|links| links.fill(Link::default()));
-        self.events.retain(|_, event| !matches!(event, Event::Start(_)));
+        let jitter = Duration::from_nanos(MS);
+        self.network.weather = Weather { delay: DELAY, jitter, ..Weather::default() };
+        self.network.mend_links();
+        self.network.lose(|event| matches!(event, Event::Start));
+        self.tricks = Tricks::default();
         for host in &mut self.hosts {
             (host.paused_until, host.doomed, host.restart_after) = (0, false, None);
         }
         self.note("all heals".into());
     }
 
+    /// Cuts the links that `picks` by their senders and receivers.
+    pub fn cut(&mut self, until: u64, picks: impl Fn(usize, usize) -> bool) {
+        for from in 0..self.hosts.len() {
+            for to in (0..self.hosts.len()).filter(|&to| picks(from, to)) {
+                self.network.link(from, to).cut_until = Time::from_nanos(until);
+            }
+        }
+    }
+
     /// Cuts the links between the hosts on one `side` and the rest.
     pub fn split(&mut self, until: u64, side: impl Fn(usize) -> bool) {
-        for (from, links) in self.links.iter_mut().enumerate() {
-            let across = links.iter_mut().enumerate().filter(|&(to, _)| side(to) != side(from));
-            across.for_each(|(_, link)| link.cut_until = until);
-        }
+        self.cut(until, |from, to| side(from) != side(to));
     }
 
     pub fn set_intent(&mut self, host: usize, intent: Option<Range>) -> Result<(), String> {
@@ -216,15 +220,15 @@ impl Arena {
         let mut ends = false;
         if let Some(state) = fence.poll_store() {
             ends = host.doomed;
-            if !ends || self.rng.bool() {
+            if !ends || self.network.rng.bool() {
                 if let Some(roster) = &state.roster
                     && self.judge.decide(roster)?
                 {
                     self.note(format!("host {index} stores {roster:?}"));
-                    if self.rng.u8(..100) < self.weather.ambushed {
-                        let until = self.now + self.rng.u64(..9000 * MS);
+                    if self.network.happens(self.tricks.ambushed) {
+                        let until = self.now + self.network.rng.u64(..9000 * MS);
                         self.split(until, |host| host == index);
-                        if self.rng.bool() {
+                        if self.network.rng.bool() {
                             self.restart_all_but(index);
                         }
                     }
@@ -236,7 +240,9 @@ impl Arena {
             self.check(index, process, &fence)?;
             let from = Contact { address: address(index), session: Some(process.session()) };
             while let Some((to, message)) = fence.poll_transmit() {
-                self.send(from, to.address.port().into(), &message)?;
+                let bytes = form::encode(&message);
+                let (sent, to) = (Time::from_nanos(self.now), to.address.port().into());
+                self.network.send(sent, index, to, Event::Deliver { from, bytes });
             }
             ends = fence.may_exit(now);
         }
@@ -246,6 +252,7 @@ impl Arena {
         }
         host.wake = host.when(fence.poll_timeout());
         host.process = Some((process, fence));
+        self.arm(index);
         if ends {
             self.kill(index);
         }
@@ -271,60 +278,41 @@ impl Arena {
         }
     }
 
-    fn send(&mut self, from: Contact, to: usize, message: &Message) -> Result<(), String> {
-        let (link, weather) = (self.links[usize::from(from.address.port())][to], self.weather);
-        if self.now < link.cut_until || self.rng.u8(..100) < weather.lost {
-            return Ok(());
+    pub fn run_for(&mut self, span: u64) -> Result<(), String> {
+        (0..self.hosts.len()).for_each(|host| self.arm(host));
+        let [mut now, end] = [self.now, self.now + span].map(Time::from_nanos);
+        while let Some(due) = self.network.step(&mut now, end) {
+            self.now = now.as_nanos();
+            match due {
+                Due::Timer(host) => self.call(host, Fence::handle_timeout)?,
+                Due::Arrival((_, host, event)) => self.happen(host, event)?,
+            }
         }
-        let bytes = ringway_proto::wire::form::encode(message);
-        for _ in 0..=u8::from(self.rng.u8(..100) < weather.repeated) {
-            let late = self.rng.u8(..100) < weather.late;
-            let delay =
-                self.rng.u64(..=if late { weather.lateness_max } else { weather.delay_max });
-            let at = self.now.max(link.stalled_until) + 1 + delay;
-            self.schedule(at, Event::Deliver { to, from, bytes: bytes.clone() });
-        }
+        self.now = end.as_nanos();
         Ok(())
     }
 
-    pub fn run_for(&mut self, span: u64) -> Result<(), String> {
-        let end = self.now + span;
-        loop {
-            let wakes = self.hosts.iter().map(|host| host.wake.max(host.paused_until));
-            let (wake, host) = wakes.zip(0..).min().unwrap_or((u64::MAX, 0));
-            let event = self.events.first_key_value().map_or(u64::MAX, |(&(at, _), _)| at);
-            self.now = self.now.max(wake.min(event).min(end));
-            if wake.min(event) > end {
-                return Ok(());
-            } else if wake <= event {
-                self.call(host, Fence::handle_timeout)?;
-            } else if let Some((_, event)) = self.events.pop_first() {
-                self.happen(event)?;
-            }
-        }
-    }
-
-    fn happen(&mut self, event: Event) -> Result<(), String> {
+    fn happen(&mut self, to: usize, event: Event) -> Result<(), String> {
         match event {
-            Event::Deliver { to, .. } if self.now < self.hosts[to].paused_until => {
-                self.schedule(self.hosts[to].paused_until, event);
+            Event::Deliver { .. } if self.now < self.hosts[to].paused_until => {
+                self.schedule(self.hosts[to].paused_until, to, event);
                 Ok(())
             }
-            Event::Deliver { to, from, bytes } => {
-                let message =
-                    ringway_proto::wire::form::decode(&bytes).ok_or("a message does not decode")?;
+            Event::Deliver { from, bytes } => {
+                let message = form::decode(&bytes).ok_or("a message does not decode")?;
                 let host = &mut self.hosts[to];
                 if host.process.is_some() && host.first_heard.len() < REPLAYED_MAX {
                     host.first_heard.push((from, bytes));
                 }
                 self.call(to, |fence, now| fence.handle(now, from, message))
             }
-            Event::Start(host) => self.start(host),
+            Event::Start => self.start(to),
             Event::Gossip => {
-                self.schedule(self.now + GOSSIP, Event::Gossip);
+                self.schedule(self.now + GOSSIP, 0, Event::Gossip);
                 for to in 0..self.hosts.len() {
-                    let from = self.rng.usize(..self.hosts.len());
-                    let open = self.links[from][to].cut_until.max(self.hosts[to].paused_until);
+                    let from = self.network.rng.usize(..self.hosts.len());
+                    let cut_until = self.network.link(from, to).cut_until.as_nanos();
+                    let open = cut_until.max(self.hosts[to].paused_until);
                     let roster = self.fence(from).and_then(Fence::roster).cloned();
                     if let Some(roster) = roster.filter(|_| self.now >= open) {
                         self.call(to, |fence, now| fence.adopt(now, roster))?;

@@ -58,7 +58,7 @@ pub(super) fn run(arena: &mut Arena) -> Result<(), String> {
     let owner = arena.judge.leases[0].map_or(0, |lease| lease.host);
     if hosts >= 3 {
         arena.note(format!("host {owner} hears nothing from now on"));
-        arena.links.iter_mut().for_each(|links| links[owner].cut_until = u64::MAX);
+        arena.cut(u64::MAX, |_, to| to == owner);
         arena.run_for(3000 * MS)?;
         await_that(arena, "a deaf owner's keys move on", all_served)?;
     }
