@@ -13,7 +13,6 @@ use super::{
 use crate::{
     DropReason, Time,
     limits::shard::{BLOCKING_CALL, HANDLER_SLICE, HOPS_MAX, SLOW_CALL},
-    support::weaken::weakened,
     wire::client::Failure,
 };
 
@@ -131,7 +130,7 @@ impl Shard {
                 self.fail(host, request, DropReason::HandlerFailed, Failure::HandlerFailed)
             }
             (None, _) => {}
-            (Some(request), Some(reply)) if self.now < until || weakened!(NoCheckBeforeReply) => {
+            (Some(request), Some(reply)) if self.now < until => {
                 self.reply(host, request, epoch, reply);
             }
             _ => self.fail(host, request, DropReason::LeaseEnded, Failure::LeaseEnded),

@@ -1,6 +1,6 @@
 //! A snapshot's ranges, in the form that is quickest to test a key against.
 
-use crate::{Epoch, Id, Range, Time, snapshot::Snapshot, support::weaken::weakened};
+use crate::{Epoch, Id, Range, Time, snapshot::Snapshot};
 
 /// The epoch of a key, and when that lease ends.
 pub(super) type Lease = (Epoch, Time);
@@ -55,7 +55,7 @@ impl Territory {
     #[inline(always)]
     pub fn live_lease(&self, key: Id, now: Time) -> Option<Lease> {
         let &(_, lease) = self.served.iter().find(|(span, _)| span.contains(key))?;
-        (now < lease.1 || weakened!(NoCheckBeforeHandler)).then_some(lease)
+        (now < lease.1).then_some(lease)
     }
 
     /// The highest epoch that has ever been served.

@@ -2,7 +2,6 @@
 
 mod retry;
 mod table;
-pub mod weaken;
 
 pub use retry::{Backoff, Retry};
 pub(crate) use table::Table;

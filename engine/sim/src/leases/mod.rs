@@ -10,11 +10,6 @@ mod judge;
 
 use std::{collections::VecDeque, fmt};
 
-#[cfg(feature = "weaken")]
-use ringway_proto::support::weaken::Weakening;
-#[cfg(feature = "weaken")]
-use ringway_proto::support::weaken::{self};
-
 use self::{adversary::Adversary, arena::Arena};
 
 /// A run that broke an invariant.
@@ -26,6 +21,13 @@ pub struct Failure {
     pub reason: String,
     /// The last faults and changes of owner.
     pub trace: VecDeque<String>,
+}
+
+impl Failure {
+    /// Whether the cluster only failed to mend itself, and broke no rule of safety.
+    pub fn is_stall(&self) -> bool {
+        self.reason.starts_with(calm::STALLED)
+    }
 }
 
 impl fmt::Display for Failure {
@@ -42,16 +44,4 @@ pub fn run(seed: u64) -> Result<(), Failure> {
     let mut arena = Arena::new(seed);
     let outcome = Adversary::new(&mut arena).run(&mut arena).and_then(|()| calm::run(&mut arena));
     outcome.map_err(|reason| Failure { seed, reason, trace: arena.trace })
-}
-
-/// The first failure among `seeds` with `weakening` in force on this thread. A stall counts only
-/// against the rules that exist to prevent one.
-#[cfg(feature = "weaken")]
-pub fn expose(weakening: Weakening, seeds: impl Iterator<Item = u64>) -> Option<Failure> {
-    let stalls = matches!(weakening, Weakening::DeafKeepsClaiming | Weakening::NoTieBreak);
-    weaken::set(Some(weakening));
-    let mut failures = seeds.filter_map(|seed| run(seed).err());
-    let failure = failures.find(|failure| failure.reason.starts_with(calm::STALLED) == stalls);
-    weaken::set(None);
-    failure
 }

@@ -1,6 +1,6 @@
 //! Checks of the fence layer alone: every schedule at small size, and random ones at larger size.
 //!
-//! With `--features weaken` they also show that they notice a broken rule.
+//! The `weakenings` example shows that they notice a broken rule.
 
 mod cluster;
 mod random;

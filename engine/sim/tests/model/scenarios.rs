@@ -133,14 +133,3 @@ fn rival_proposers_decide_one_roster() {
 fn leases_are_safe_while_the_roster_grows() {
     growth().assert_safe();
 }
-
-#[cfg(feature = "weaken")]
-#[test]
-fn each_search_finds_a_counterexample_to_a_broken_rule() {
-    use ringway_proto::support::weaken::Weakening::*;
-    one_seat().assert_exposes(&[NoSilenceAfterStart, LeaseFromReceipt, AnyGrantCovers]);
-    hand_over().assert_exposes(&[NoSeqCheck]);
-    three_seats().assert_exposes(&[NoSilenceAfterStart, AnyGrantCovers]);
-    duel().assert_exposes(&[VotesNotSynced, AcceptedIgnored]);
-    growth().assert_exposes(&[TwoSeatsInOneStep]);
-}

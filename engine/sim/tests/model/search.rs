@@ -2,10 +2,6 @@
 
 use std::time::Duration;
 
-#[cfg(feature = "weaken")]
-use ringway_proto::support::weaken::Weakening;
-#[cfg(feature = "weaken")]
-use ringway_proto::support::weaken::{self};
 use ringway_proto::{
     control::lease::{Body, Fence},
     limits::lease::HOLD,
@@ -31,7 +27,6 @@ pub struct Budget {
     pub restarts: u8,
 }
 
-#[derive(Clone)]
 pub struct Scenario {
     pub start: fn() -> Cluster,
     pub filter: Filter,
@@ -47,7 +42,7 @@ pub struct Scenario {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Action {
+pub enum Action {
     Request(u64),
     Answer(u64),
     Tick,
@@ -55,20 +50,12 @@ enum Action {
     Restart(usize),
 }
 
-struct Search {
-    scenario: Scenario,
-    #[cfg(feature = "weaken")]
-    weakening: Option<Weakening>,
-}
-
-impl Model for Search {
+impl Model for Scenario {
     type State = (Cluster, Budget);
     type Action = Action;
 
     fn init_states(&self) -> Vec<Self::State> {
-        #[cfg(feature = "weaken")]
-        weaken::set(self.weakening);
-        vec![((self.scenario.start)(), self.scenario.budget)]
+        vec![((self.start)(), self.budget)]
     }
 
     fn actions(&self, (cluster, left): &Self::State, actions: &mut Vec<Action>) {
@@ -81,16 +68,13 @@ impl Model for Search {
             }
         }
         actions.extend((left.ticks > 0).then_some(Action::Tick));
-        let Scenario { rivals, fragile, .. } = self.scenario;
+        let Scenario { rivals, fragile, .. } = self;
         actions.extend(rivals.iter().filter(|_| left.toggles > 0).copied().map(Action::Toggle));
         actions.extend(fragile.iter().filter(|_| left.restarts > 0).copied().map(Action::Restart));
     }
 
     fn next_state(&self, state: &Self::State, action: Action) -> Option<Self::State> {
-        // The search has a thread of its own.
-        #[cfg(feature = "weaken")]
-        weaken::set(self.weakening);
-        let ((mut cluster, mut left), filter) = (state.clone(), self.scenario.filter);
+        let ((mut cluster, mut left), filter) = (state.clone(), self.filter);
         match action {
             Action::Request(hash) => {
                 left.requests -= 1;
@@ -108,7 +92,7 @@ impl Model for Search {
             Action::Restart(node) => {
                 left.restarts -= 1;
                 cluster.restart(node, filter);
-                if self.scenario.clocks_jump {
+                if self.clocks_jump {
                     cluster.clocks[node] = cluster.clocks[node] + HOLD;
                     cluster.call(node, filter, Fence::handle_timeout);
                 }
@@ -124,40 +108,21 @@ impl Model for Search {
             }),
             Property::<Self>::always(EPOCHS_RISE, |_, (cluster, _)| !cluster.epoch_fell),
             Property::<Self>::always(ONE_ROSTER, |_, (cluster, _)| !cluster.rosters_differ),
-            Property::<Self>::sometimes(GOAL, |search, (cluster, _)| {
-                (search.scenario.goal)(cluster)
-            }),
+            Property::<Self>::sometimes(GOAL, |scenario, (cluster, _)| (scenario.goal)(cluster)),
         ]
-    }
-}
-
-impl Search {
-    /// The first broken invariant with its schedule, and whether the goal was reached.
-    fn run(self) -> (Option<String>, bool) {
-        let checker = self.checker().finish_when(HasDiscoveries::AnyFailures).spawn_dfs().join();
-        println!("{} states", checker.unique_state_count());
-        let broken = |name| Some(format!("{name}: {:?}", checker.discovery(name)?.into_actions()));
-        let counterexample = [ONE_OWNER, EPOCHS_RISE, ONE_ROSTER].into_iter().find_map(broken);
-        (counterexample, checker.discovery(GOAL).is_some())
     }
 }
 
 impl Scenario {
     pub fn assert_safe(self) {
-        let search = Search {
-            scenario: self,
-            #[cfg(feature = "weaken")]
-            weakening: None,
-        };
-        assert_eq!(search.run(), (None, true));
-    }
-
-    #[cfg(feature = "weaken")]
-    pub fn assert_exposes(self, weakenings: &[Weakening]) {
-        let unnoticed = |weakening: &&Weakening| {
-            Search { scenario: self.clone(), weakening: Some(**weakening) }.run().0.is_none()
-        };
-        let unnoticed: Vec<_> = weakenings.iter().filter(unnoticed).collect();
-        assert!(unnoticed.is_empty(), "no counterexample for {unnoticed:?}");
+        let checker = self.checker().finish_when(HasDiscoveries::AnyFailures).spawn_dfs().join();
+        println!("{} states", checker.unique_state_count());
+        for name in [ONE_OWNER, EPOCHS_RISE, ONE_ROSTER] {
+            if let Some(schedule) = checker.discovery(name) {
+                // The `weakenings` example looks for these words.
+                panic!("found a counterexample to \"{name}\": {:?}", schedule.into_actions());
+            }
+        }
+        assert!(checker.discovery(GOAL).is_some(), "no schedule reaches the goal");
     }
 }

@@ -2,13 +2,10 @@
 
 use std::cmp::Ordering;
 
-use super::{
-    Body, Claim, Fence, Grant, Message, Roster, RosterNumber, Seat, holds::Holds, panel::Watched,
-};
+use super::{Body, Claim, Fence, Grant, Message, Roster, RosterNumber, Seat, panel::Watched};
 use crate::{
     Contact, Epoch, Keys, Time,
     limits::lease::{HINTS_MAX, HOLD, OUTBOX_MAX},
-    support::weaken::weakened,
 };
 
 impl Fence {
@@ -84,10 +81,6 @@ impl Fence {
                 self.send(from, Body::Present { recovering: self.recovery.is_some() });
             }
             Body::Present { recovering } => self.handle_present(now, from, theirs, recovering),
-            Body::Claim(claim) if order.is_lt() && weakened!(OldRosterGranted) => {
-                self.outbox.pop_back();
-                self.answer_claim(now, from, sender, theirs, claim);
-            }
             _ if order.is_ne() => {}
             Body::Lift(floor) => self.lift(now, floor),
             Body::Claim(claim) if self.is_arbiter() => {
@@ -157,7 +150,7 @@ impl Fence {
 
     fn handle_grant(&mut self, now: Time, sender: Seat, grant: Grant) {
         let Some(place) = self.panel.position(sender) else { return };
-        let ours = grant.incarnation == self.incarnation || weakened!(OldIncarnationGrant);
+        let ours = grant.incarnation == self.incarnation;
         if !ours || !self.roster_number().admits(grant.high) {
             return;
         }
@@ -178,9 +171,6 @@ impl Fence {
         if roster.number <= self.roster_number() || !roster.is_well_formed() {
             return;
         }
-        if weakened!(AdoptionDropsHolds) {
-            self.holds = Holds::default();
-        }
         if !self.is_arbiter() {
             self.seated_since = now;
         }
@@ -188,7 +178,7 @@ impl Fence {
         self.holder.change_roster(now, self.roster().is_none());
         self.ledger.adopt(roster);
         self.roster_since = now;
-        self.votes_from = if weakened!(NoWaitOnNewRoster) { now } else { now + HOLD };
+        self.votes_from = now + HOLD;
         self.proposal = None;
         self.round = 0;
         self.next_review = self.votes_from + self.review_delay();

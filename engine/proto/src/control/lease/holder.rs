@@ -12,7 +12,6 @@ use crate::{
     limits::lease::{
         FLIGHTS_MAX, HEARD_LATELY, LEASE, RENEW, RETRY, RETRY_FIRST, SPANS_MAX, TIE_BREAK_MILLIS,
     },
-    support::weaken::weakened,
 };
 
 /// A claim that may still win something.
@@ -118,7 +117,7 @@ impl Holder {
     /// Works out what to claim, and lets go of the rest before any seat hears of it (N5).
     fn reconsider(&mut self, now: Time) {
         let wanted = match &self.tie {
-            _ if self.deaf && !weakened!(DeafKeepsClaiming) => Keys::default(),
+            _ if self.deaf => Keys::default(),
             Some(Tie::Yielded { keys, .. }) => self.intent.without(keys),
             _ => self.intent.clone(),
         };
@@ -126,13 +125,9 @@ impl Holder {
         if wanted == self.wanted {
             return;
         }
-        if !weakened!(EpochSurvivesLapse) || !self.deaf {
-            self.tenures.keep(&wanted);
-        }
-        if !weakened!(FlightsNotCut) {
-            for flight in &mut self.flights {
-                flight.keys = flight.keys.intersection(&wanted);
-            }
+        self.tenures.keep(&wanted);
+        for flight in &mut self.flights {
+            flight.keys = flight.keys.intersection(&wanted);
         }
         self.wanted = wanted;
         self.announce(now);
@@ -190,16 +185,16 @@ impl Holder {
             return;
         };
         let flight = &mut self.flights[index];
-        if flight.answers.iter().any(|answer| answer.seat == seat) && !weakened!(SeatCountsTwice) {
+        if flight.answers.iter().any(|answer| answer.seat == seat) {
             return;
         }
         flight.answers.push(Answer { seat, only: grant.only, high: grant.high });
-        let quorum = if weakened!(HalfIsMajority) { seats.div_ceil(2) } else { majority(seats) };
+        let quorum = majority(seats);
         if flight.answers.len() < quorum {
             return;
         }
 
-        let until = if weakened!(LeaseFromReceipt) { now } else { flight.sent } + LEASE;
+        let until = flight.sent + LEASE;
         let top = self.tenures.top();
         self.tenures.apply(&flight.keys, &flight.answers, quorum, until);
         let settled = self.tenures.serve(&flight.keys, until);
@@ -229,7 +224,7 @@ impl Holder {
         let Flight { keys: claimed, answers, .. } = &self.flights[flight];
         let (keys, until) = match &self.tie {
             Some(Tie::Watched { keys, until }) => (keys.clone(), *until),
-            None if answers.iter().any(|a| a.only.is_some()) && !weakened!(NoTieBreak) => {
+            None if answers.iter().any(|a| a.only.is_some()) => {
                 let granted =
                     answers.iter().flat_map(|a| a.only.as_ref().unwrap_or(claimed).spans());
                 (Keys::of(granted.copied()).intersection(claimed), now + RENEW)

@@ -5,8 +5,7 @@ use std::{collections::BTreeMap, net::SocketAddr};
 use super::{Claim, Seat};
 use crate::{
     Id, Incarnation, Keys, Session, Span, Time,
-    limits::lease::{HINTS_MAX, HOLD, HOLDERS_MAX, LEASE, RIVALS_EXAMINED_MAX, SPANS_MAX},
-    support::weaken::weakened,
+    limits::lease::{HINTS_MAX, HOLD, HOLDERS_MAX, RIVALS_EXAMINED_MAX, SPANS_MAX},
 };
 
 /// A process that has claimed lately.
@@ -23,7 +22,7 @@ pub(super) struct Claimant {
 
 impl Claimant {
     fn has_lapsed(&self, now: Time) -> bool {
-        now >= self.heard + if weakened!(HoldEqualsLease) { LEASE } else { HOLD }
+        now >= self.heard + HOLD
     }
 }
 
@@ -47,16 +46,12 @@ impl Holds {
     pub fn claim(&mut self, now: Time, seat: Seat, claim: &Claim) -> Option<Verdict> {
         self.sweep(now);
         let Claim { incarnation, seq, eligible, leaving, .. } = *claim;
-        let holder =
-            if weakened!(HolderIsNode) { Incarnation(seat.disk.into()) } else { incarnation };
         let record =
             |keys| Claimant { incarnation, seat, heard: now, eligible, leaving, seq, keys };
 
         let full = self.claimants.len() >= HOLDERS_MAX;
-        let kept = match self.claimants.get_mut(&holder) {
-            Some(last)
-                if last.incarnation == incarnation && seq <= last.seq && !weakened!(NoSeqCheck) =>
-            {
+        let kept = match self.claimants.get_mut(&incarnation) {
+            Some(last) if seq <= last.seq => {
                 return None;
             }
             Some(last) if last.keys == claim.keys => {
@@ -72,7 +67,7 @@ impl Holds {
             return None;
         }
 
-        self.forget(holder);
+        self.forget(incarnation);
         let (mut keys, mut rivals) = (kept, Vec::new());
         for &wanted in claim.keys.without(&keys).spans() {
             for free in self.free_parts(now, wanted, &mut rivals) {
@@ -82,9 +77,9 @@ impl Holds {
                 }
             }
         }
-        self.spans.extend(keys.spans().iter().map(|span| (span.last, (span.first, holder))));
+        self.spans.extend(keys.spans().iter().map(|span| (span.last, (span.first, incarnation))));
         let only = (keys != claim.keys).then(|| keys.clone());
-        self.claimants.insert(holder, record(keys));
+        self.claimants.insert(incarnation, record(keys));
         Some(Verdict { only, rivals })
     }
 

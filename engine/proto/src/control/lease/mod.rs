@@ -34,7 +34,6 @@ use crate::{
         FLIGHTS_MAX, HEARD_LATELY, HINTS_MAX, HOLD, HOLDERS_MAX, LEASE, LEAVE_MAX, LEAVE_STALL,
         OUTBOX_MAX, TENURES_MAX,
     },
-    support::weaken::weakened,
 };
 
 /// One node's part in the fence layer: always a holder of leases, and at times an arbiter.
@@ -95,7 +94,7 @@ impl Fence {
         let stored_seat = stored.as_ref().map(|state| state.seat);
         let ledger = Ledger::open(stored, address, incarnation);
         let inherited = stored_seat.is_some_and(|seat| ledger.state().seat.is(seat));
-        let wakes = (inherited && !weakened!(NoSilenceAfterStart)).then_some(now + HOLD);
+        let wakes = inherited.then_some(now + HOLD);
         let mut panel = Panel::default();
         if let Some(roster) = &ledger.state().roster {
             panel.follow(now, roster);

@@ -4,7 +4,6 @@ use super::{Roster, Seat, holds::Holds, roster::majority};
 use crate::{
     Contact, Session, Time,
     limits::lease::{HEARD_LATELY, LEASE, SEAT_SILENCE, SEATS_MAX, SEATS_TARGET_MAX},
-    support::weaken::weakened,
 };
 
 #[derive(Clone, Debug, Hash)]
@@ -121,9 +120,6 @@ impl Panel {
             let chosen = candidates.swap_remove(rng.usize(..candidates.len()));
             let mut seats: Vec<Seat> = self.0.iter().map(|watched| watched.seat).collect();
             seats.push(chosen.seat);
-            if weakened!(TwoSeatsInOneStep) {
-                seats.extend(candidates.first().map(|second| second.seat));
-            }
             let session = Some(chosen.incarnation.session());
             let newcomer = Some(Contact { address: chosen.seat.address, session });
             return Some(Step { seats, newcomer, suspect: None });
@@ -140,9 +136,6 @@ impl Panel {
     fn removal(&self, now: Time, place: usize) -> Option<Step> {
         let mut rest = self.0.clone();
         rest.remove(place);
-        if weakened!(TwoSeatsInOneStep) && rest.len() > 1 {
-            rest.pop();
-        }
         let answering = rest.iter().filter(|watched| watched.answers(now)).count();
         let seats = rest.iter().map(|watched| watched.seat).collect();
         (answering >= majority(rest.len())).then_some(Step { seats, newcomer: None, suspect: None })

@@ -6,7 +6,6 @@ use super::{Ballot, Body, Fence, Promise, Roster, Seat, panel::Step, roster::maj
 use crate::{
     Contact, Epoch, Time,
     limits::lease::{PROPOSAL, RETRY, REVIEW_MILLIS},
-    support::weaken::weakened,
 };
 
 /// This node's attempt to get a roster decided.
@@ -170,14 +169,14 @@ impl Fence {
         if promised < majority(self.panel.0.len()) {
             return;
         }
-        let next = match accepted.take().filter(|_| !weakened!(AcceptedIgnored)) {
+        let next = match accepted.take() {
             Some((_, roster)) => roster,
             // A roster whose majority is not there to answer could never be changed again.
             None if !workable => return,
             None => Roster {
                 number: self.ledger.number().next(),
                 seats: step.seats.clone(),
-                floor: if weakened!(NoFloor) { Epoch(0) } else { *floor },
+                floor: *floor,
             },
         };
         backers.clear();

@@ -9,7 +9,6 @@ use super::{Body, Fence, Roster, RosterNumber};
 use crate::{
     Contact, Epoch, Session, Time,
     limits::lease::{HOLD, HOLDERS_MAX, ROLL_CALL, ROLL_CALL_RETRY},
-    support::weaken::weakened,
 };
 
 /// Why a recovery stopped. Running it again is safe.
@@ -161,14 +160,12 @@ impl Fence {
                     Some(_) => {}
                     None => {
                         recovery.phase = Phase::Waiting(closed);
-                        recovery.deadline = now
-                            + if weakened!(RecoverWithoutWait) { ROLL_CALL_RETRY } else { HOLD };
+                        recovery.deadline = now + HOLD;
                     }
                 }
             }
             Phase::Waiting(closed) if overdue => {
-                let floor =
-                    if weakened!(RecoverInSameGeneration) { Epoch(0) } else { closed.base_epoch() };
+                let floor = closed.base_epoch();
                 let roster = Roster { number: closed.next(), seats: vec![self.seat()], floor };
                 self.install(now, roster.clone());
                 for (&address, _) in recovery.nodes.iter().filter(|(_, node)| node.has.is_some()) {

@@ -2,7 +2,7 @@
 
 use std::{fmt, net::SocketAddr};
 
-use crate::{Epoch, Incarnation, limits::lease::SEATS_MAX, support::weaken::weakened};
+use crate::{Epoch, Incarnation, limits::lease::SEATS_MAX};
 
 /// One data directory at one address: what a vote belongs to.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -16,9 +16,7 @@ pub struct Seat {
 impl Seat {
     /// Whether a process with this disk and address may speak for `seat` (A1).
     pub(super) fn is(self, seat: Seat) -> bool {
-        let same_disk = self.disk == seat.disk || weakened!(WipedDiskKeepsSeat);
-        let same_address = self.address == seat.address || weakened!(CloneKeepsSeat);
-        same_disk && same_address
+        self.disk == seat.disk && self.address == seat.address
     }
 }
 

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::{Ballot, Roster, RosterNumber, Seat};
-use crate::{Epoch, Incarnation, limits::lease::CEILING_STEP, support::weaken::weakened};
+use crate::{Epoch, Incarnation, limits::lease::CEILING_STEP};
 
 /// The fence layer's part of the state file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,18 +35,12 @@ impl Ledger {
         address: SocketAddr,
         incarnation: Incarnation,
     ) -> Ledger {
-        let mut seat = Seat { disk: (incarnation.0 >> 64) as u64 ^ incarnation.0 as u64, address };
+        let seat = Seat { disk: (incarnation.0 >> 64) as u64 ^ incarnation.0 as u64, address };
         let (roster, ceiling) = match stored {
-            Some(mut state) if state.seat.address == address || weakened!(CloneKeepsSeat) => {
-                state.seat.address = address;
+            Some(state) if state.seat.address == address => {
                 return Ledger { high: state.ceiling, state, unsynced: false };
             }
-            Some(moved) => {
-                if weakened!(HolderIsNode) {
-                    seat.disk = moved.seat.disk;
-                }
-                (moved.roster, moved.ceiling)
-            }
+            Some(moved) => (moved.roster, moved.ceiling),
             None => (None, Epoch(0)),
         };
         let state = FenceState { seat, roster, ceiling, promised: None, accepted: None };
@@ -69,7 +63,7 @@ impl Ledger {
     /// Records `epoch` (A6).
     pub fn raise(&mut self, epoch: Epoch) {
         self.high = self.high.max(epoch);
-        if self.high > self.state.ceiling && !weakened!(NoCeiling) {
+        if self.high > self.state.ceiling {
             self.state.ceiling = Epoch(self.high.0.saturating_add(CEILING_STEP));
             self.unsynced = true;
         }
@@ -99,10 +93,6 @@ impl Ledger {
     }
 
     pub fn poll_store(&mut self) -> Option<FenceState> {
-        let mut state = std::mem::take(&mut self.unsynced).then(|| self.state.clone())?;
-        if weakened!(VotesNotSynced) {
-            (state.promised, state.accepted) = (None, None);
-        }
-        Some(state)
+        std::mem::take(&mut self.unsynced).then(|| self.state.clone())
     }
 }

@@ -3,7 +3,6 @@
 use crate::{
     Epoch, Id, Keys, Served, Span, Time,
     limits::lease::{EPOCHS_MAX, TENURES_MAX},
-    support::weaken::weakened,
 };
 
 /// One seat's answer to a claim.
@@ -16,7 +15,7 @@ pub(super) struct Answer {
 
 impl Answer {
     fn covers(&self, id: Id) -> bool {
-        self.only.as_ref().is_none_or(|only| only.contains(id)) || weakened!(AnyGrantCovers)
+        self.only.as_ref().is_none_or(|only| only.contains(id))
     }
 }
 
@@ -60,8 +59,7 @@ impl Tenures {
             let covering = || answers.iter().filter(|answer| answer.covers(first));
             if keys.contains(first) && covering().count() >= quorum {
                 let tenure = tenure.get_or_insert_with(|| {
-                    let heeded = if weakened!(EpochFromOneGrant) { 1 } else { answers.len() };
-                    let high = covering().take(heeded).map(|a| a.high).fold(before, Epoch::max);
+                    let high = covering().map(|a| a.high).fold(before, Epoch::max);
                     let picked = Epoch(high.0.saturating_add(1));
                     self.top = self.top.max(picked);
                     Tenure { held_until: until, picked, serving: None }
@@ -70,10 +68,7 @@ impl Tenures {
             }
             if let Some(tenure) = tenure.as_mut().filter(|_| keys.contains(first)) {
                 tenure.confirm(until, |epoch| {
-                    let covers = |a: &&Answer| a.covers(first) || weakened!(ConfirmWithoutCover);
-                    let records =
-                        |a: &&Answer| a.high >= epoch || weakened!(ServeBeforeConfirmation);
-                    answers.iter().filter(covers).filter(records).count() >= quorum
+                    covering().filter(|answer| answer.high >= epoch).count() >= quorum
                 });
             }
             pieces.extend(tenure.map(|tenure| (Span { first, last }, tenure)));
@@ -135,9 +130,6 @@ impl Tenures {
         }
         self.pieces.retain_mut(|(_, tenure)| {
             tenure.serving.take_if(|&mut (_, until)| until <= now);
-            if weakened!(EpochSurvivesLapse) && tenure.held_until <= now {
-                tenure.held_until = Time::NEVER;
-            }
             now < tenure.held_until
         });
         self.publish();
