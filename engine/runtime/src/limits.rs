@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 pub(crate) use ringway_proto::limits::client::CALLS_MAX;
+use ringway_proto::limits::shard::{READ_BATCH, REPLY_EXPECTED_FOR};
 
 /// Unread events for each subscriber: a whole routing table of joins.
 pub(crate) const EVENTS_MAX: usize = 4096;
@@ -16,8 +17,8 @@ pub(crate) const UDP_BYTES_MAX: usize = 65_535;
 /// Asked for each socket's buffers: several milliseconds of traffic at full speed.
 pub(crate) const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 
-/// Reads in one `recvmmsg`, and buffers in one io_uring pool. More gains nothing measurable.
-pub(crate) const RECEIVE_BATCH: usize = 64;
+/// Reads in one `recvmmsg`, and buffers in one io_uring pool.
+pub(crate) const RECEIVE_BATCH: usize = READ_BATCH;
 
 /// Sends in one system call.
 pub(crate) const SEND_BATCH: usize = 128;
@@ -52,15 +53,6 @@ pub(crate) const HOST_BYTES_MAX: usize = 254 + ":65535".len();
 /// In-process messages on their way to one shard. A sender that finds it full tries again.
 pub(crate) const LOCAL_QUEUE_MAX: usize = 4096;
 
-/// Items that a shard takes from one queue before it looks at the others.
-pub(crate) const QUEUE_BATCH: usize = 256;
-
-/// Input after which a shard sends what it has, while that is still in the processor's cache.
-pub(crate) const TURN_BYTES: usize = 256 * 1024;
-
-/// How long a shard that is behind with its sockets makes no slow handler call. A socket that
-/// overflows drops all keys alike, where the queues would shed only the hot ones.
-pub(crate) const READ_SLICE: Duration = Duration::from_millis(1);
 
 /// Questions and redirects waiting for the control thread.
 pub(crate) const CONTROL_QUEUE_MAX: usize = 256;
@@ -77,11 +69,9 @@ pub(crate) const SERVER_LOOKUP_INTERVAL: Duration = Duration::from_secs(2);
 /// How long start-up waits for a seed's name, to choose among several addresses of the host.
 pub(crate) const ADVERTISE_PATIENCE: Duration = Duration::from_secs(1);
 
-/// How long a leaver's shards go on for what they still hold or expect: as long as a call may take.
-pub(crate) const FLUSH_TIME_MAX: Duration = ringway_proto::limits::shard::REPLY_EXPECTED_FOR;
-
 /// How long a stopping node waits for a shard that is stuck in its handler.
-pub(crate) const STOP_TIME_MAX: Duration = FLUSH_TIME_MAX.saturating_add(Duration::from_secs(1));
+pub(crate) const STOP_TIME_MAX: Duration =
+    REPLY_EXPECTED_FOR.saturating_add(Duration::from_secs(1));
 
 /// How long metrics wait for a busy shard before they use its last report.
 pub(crate) const REPORT_PATIENCE: Duration = Duration::from_millis(500);

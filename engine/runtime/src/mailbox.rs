@@ -101,15 +101,18 @@ impl Mailbox {
         })
     }
 
+    #[inline]
+    pub(crate) fn has_mail(&self) -> bool {
+        !(self.parcels.is_empty() && self.letters.is_empty() && self.answers.is_empty())
+    }
+
     /// Whether anything waits for the shard.
     #[inline]
     pub(crate) fn has_work(&self) -> bool {
-        !(self.parcels.is_empty()
-            && self.letters.is_empty()
-            && self.answers.is_empty()
-            && self.server_address.is_empty()
-            && self.server_refused.is_empty()
-            && self.report_wanted.is_empty())
+        self.has_mail()
+            || !(self.server_address.is_empty()
+                && self.server_refused.is_empty()
+                && self.report_wanted.is_empty())
     }
 
     /// Drops the letters that wait, which tells their callers.

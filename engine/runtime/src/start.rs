@@ -13,9 +13,7 @@ use ringway_proto::{
     Incarnation, control as node,
     control::NodeConfig,
     data::{
-        Handling, ShardConfig,
-        gateway::Gateway,
-        {self},
+        Handling, ShardConfig, {self},
     },
     limits::shard::SESSIONS_MAX,
     seal::Versions,
@@ -233,6 +231,7 @@ impl Ports {
         if busy_poll != builder.busy_poll {
             tracing::warn!("busy polling is off, since it would spend the CPU quota");
         }
+        let fill_time = 2.0 * self.data.buffer_bytes() as f64 / NAP_FILL_BYTES_PER_SECOND as f64;
         let config = ShardConfig {
             handling: builder.handling,
             datagram_bytes: builder.datagram_bytes,
@@ -246,6 +245,8 @@ impl Ports {
                 Seed::Name(_, port) => (Ipv4Addr::UNSPECIFIED, port).into(),
             }),
             linger: builder.gateway_nap,
+            nap_max: Duration::from_secs_f64(fill_time),
+            busy_poll,
             secret: random(),
             sessions: sessions(settings.shards.into()),
             ..ShardConfig::default()
@@ -254,30 +255,21 @@ impl Ports {
         let seats = settings.cores.seats(&builder.pinning, settings.shards.into(), start);
         let plan = |(index, seat)| Plan {
             config: ShardConfig { index, ..config.clone() },
-            wiring: self.wiring(builder, settings, index.into()),
+            wiring: self.wiring(builder, index.into()),
             io: builder.io,
             seat,
-            busy_poll,
             handler: builder.handler.clone(),
         };
         (0..).zip(seats).map(plan).collect()
     }
 
-    fn wiring(&self, builder: &Builder, settings: &Settings, shard: usize) -> Wiring {
+    fn wiring(&self, builder: &Builder, shard: usize) -> Wiring {
         let own = |port, group: &Group| (port, group.sockets[shard].clone());
         let mut sockets = vec![own(data::Port::Data, &self.data)];
         sockets.extend(self.client.as_ref().map(|group| own(data::Port::Client, group)));
-        let gateways = || (0..).map(data::Port::Gateway);
-        sockets.extend(gateways().zip(&self.gateways).map(|(port, group)| own(port, group)));
-        let statsd =
-            gateways().zip(&settings.gateways).filter(|(_, kind)| **kind == Gateway::Statsd);
-        let fill_time = 2.0 * self.data.buffer_bytes() as f64 / NAP_FILL_BYTES_PER_SECOND as f64;
-        Wiring {
-            sockets,
-            gso: builder.gso && self.data.has_gso(),
-            statsd: statsd.map(|(port, _)| port).collect(),
-            nap_max: Duration::from_secs_f64(fill_time),
-        }
+        let gateways = (0..).map(data::Port::Gateway).zip(&self.gateways);
+        sockets.extend(gateways.map(|(port, group)| own(port, group)));
+        Wiring { sockets, gso: builder.gso && self.data.has_gso() }
     }
 
     fn into_groups(self) -> Vec<Group> {

@@ -40,6 +40,10 @@ pub struct ShardConfig {
     pub forward_to: Option<SocketAddr>,
     /// The least time between two sends of StatsD lines.
     pub linger: Duration,
+    /// The longest that StatsD gateways may go unread, given the size of their sockets' buffers.
+    pub nap_max: Duration,
+    /// For how long after its last input the shard does not sleep.
+    pub busy_poll: Duration,
     /// Bytes that may wait for an owner or for the handler.
     pub queue_bytes: usize,
     /// Messages that the handler may leave unanswered, up to [`UNANSWERED_MAX`].
@@ -64,6 +68,8 @@ impl Default for ShardConfig {
             gateways: Vec::new(),
             forward_to: None,
             linger: LINGER,
+            nap_max: LINGER,
+            busy_poll: Duration::ZERO,
             queue_bytes: QUEUE_BYTES_MAX,
             unanswered: UNANSWERED_MAX,
             sessions: SESSIONS_MAX,

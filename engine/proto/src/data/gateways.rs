@@ -37,7 +37,7 @@ impl Shard {
     /// The server's host has refused a datagram from this shard. Say so before the next flush.
     pub fn handle_refusal(&mut self, now: Time) {
         self.receipts.refuse(&mut self.counters);
-        self.server.note_refusal(now);
+        self.server.note_own_refusal(now);
     }
 
     /// It has refused one from another shard. A host limits its refusals, so not all may get one.

@@ -25,6 +25,9 @@ pub trait Host {
 
     /// A message with this payload was dropped before any handler saw it. It is already counted.
     fn dropped(&mut self, _reason: DropReason, _payload: &[u8]) {}
+
+    /// The datagram being read, or the rest of it, was dropped unread. It is already counted.
+    fn rejected(&mut self, _reason: DropReason) {}
 }
 
 /// A message at its owner.

@@ -19,7 +19,7 @@ pub enum Port {
     /// Where StatsD lines and probes leave. Only refusals matter of what comes back.
     Forward,
     /// Where one sender's datagrams from a `bytes` gateway leave, and its replies arrive. The driver
-    /// opens the socket when a transmit first names it, and closes it on [`Event::SessionEnded`].
+    /// opens the socket when a transmit first names it, and closes it on [`ShardEvent::SessionEnded`].
     Session(u16),
 }
 
@@ -92,7 +92,7 @@ impl Parcel {
 
 /// Something that the driver must act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum ShardEvent {
     /// For [`Node::handle_redirect`](crate::control::Node::handle_redirect).
     Redirect(Route),
     /// This shard's application has attached or come back (`true`), or has detached or fallen
@@ -100,6 +100,8 @@ pub enum Event {
     Application(bool),
     /// Close the socket of this [`Port::Session`], and give the shard nothing more that it read.
     SessionEnded(u16),
+    /// The server behind `--forward-to` has begun to refuse this shard's datagrams.
+    ServerRefuses,
 }
 
 /// What a shard has done since it started.

@@ -1,13 +1,4 @@
 //! The one packet routine: bytes and time in; deliver, forward or drop out.
-//!
-//! Each turn of its loop, the driver does this, in this order:
-//!
-//! 1. gives the shard any new snapshot, then its parcels, then datagrams and local messages;
-//! 2. calls [`Shard::handle_timeout`] if [`Shard::poll_timeout`] has passed;
-//! 3. calls [`Shard::flush`], and acts on [`Shard::poll_event`];
-//! 4. sends [`Shard::transmits`], then calls [`Shard::clear_transmits`];
-//! 5. passes on [`Shard::poll_parcel`], reports [`Shard::poll_vitals`], and sleeps until input comes
-//!    or [`Shard::poll_timeout`], which may be now.
 
 mod application;
 mod attachment;
@@ -29,6 +20,7 @@ mod reply;
 mod routing;
 mod stalls;
 mod territory;
+mod turn;
 mod unanswered;
 mod waiting;
 
@@ -36,7 +28,8 @@ use std::{sync::Arc, time::Duration};
 
 pub use config::{Handling, ShardConfig};
 pub use host::{Delivery, Host, Outcome, RangeChange, Token, range_changes};
-pub use io::{Arrival, Counters, Event, Parcel, Port, Transmit};
+pub use io::{Arrival, Counters, Parcel, Port, ShardEvent, Transmit};
+pub use turn::{Backend, Read, ShardLoop, Word};
 
 use self::{
     attachment::Attachment,
@@ -230,8 +223,10 @@ impl Shard {
         loop {
             let (datagram, rest) = bytes.split_at_mut(step.min(bytes.len()));
             self.counters.datagrams_in += 1;
-            let result = self.read_datagram(host, arrival, datagram);
-            self.count_error(result);
+            if let Err(reason) = self.read_datagram(host, arrival, datagram) {
+                self.count_drops(reason, 1);
+                host.rejected(reason);
+            }
             if rest.is_empty() {
                 return;
             }
@@ -362,10 +357,11 @@ impl Shard {
     }
 
     /// The next event.
-    pub fn poll_event(&mut self) -> Option<Event> {
-        (self.redirect.take().map(Event::Redirect))
-            .or_else(|| self.application.poll_change().map(Event::Application))
-            .or_else(|| self.sessions.poll_ended().map(Event::SessionEnded))
+    pub fn poll_event(&mut self) -> Option<ShardEvent> {
+        (self.redirect.take().map(ShardEvent::Redirect))
+            .or_else(|| self.application.poll_change().map(ShardEvent::Application))
+            .or_else(|| self.sessions.poll_ended().map(ShardEvent::SessionEnded))
+            .or_else(|| self.server.poll_news().then_some(ShardEvent::ServerRefuses))
     }
 
     /// When [`Shard::handle_timeout`] is next due; never, if the shard is idle.

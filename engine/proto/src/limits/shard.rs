@@ -202,3 +202,19 @@ pub const SESSION_IDLE_MAX: Duration = Duration::from_secs(30);
 
 /// How long a silent session lasts once the table is full.
 pub const SESSION_IDLE_CROWDED: Duration = Duration::from_secs(2);
+
+/// Reads that a back end takes at once, so a turn with as many is behind. More gains nothing.
+pub const READ_BATCH: usize = 64;
+
+/// Items that a shard takes from one queue before it looks at the others.
+pub const QUEUE_BATCH: usize = 256;
+
+/// Input after which a shard sends what it has, while that is still in the processor's cache.
+pub const TURN_BYTES: usize = 256 * 1024;
+
+/// How long a shard that is behind with its sockets makes no slow handler call. A socket that
+/// overflows drops all keys alike, where the queues would shed only the hot ones.
+pub const READ_SLICE: Duration = Duration::from_millis(1);
+
+/// How often a closing shard looks whether it is done, since other shards may still pass it work.
+pub const CLOSING_POLL: Duration = Duration::from_millis(2);

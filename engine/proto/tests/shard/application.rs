@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use ringway_proto::{
     Epoch, Range, Sickness,
-    data::{Event, Handling, Port},
+    data::{Handling, Port, ShardEvent},
     wire::client::{
         Command, Failure, Notice, {self},
     },
@@ -84,7 +84,7 @@ fn an_application_serves_every_shard() {
         app.tell(&mut net, shard, ATTACH);
         assert_eq!(app.heard(&mut net), [Heard::Ranges(vec![(net.range(0), EPOCH)])]);
     }
-    assert_eq!(net.events, [(0, Event::Application(true)); 3]);
+    assert_eq!(net.events, [(0, ShardEvent::Application(true)); 3]);
     for key in net.keys(0).take(20) {
         net.command(1, &[request(0, &key, &key), Command::Send { key: &key, payload: b"one-way" }]);
         assert_eq!(app.echo(&mut net), 2);
@@ -151,19 +151,19 @@ fn silence_or_a_detach_takes_the_application_down_and_messages_wait_for_its_retu
         net.advance(4 * SECOND);
         app.tell(&mut net, 0, HEARTBEAT);
         net.advance(4999 * MS);
-        assert_eq!(net.events.pop(), Some((0, Event::Application(true))));
+        assert_eq!(net.events.pop(), Some((0, ShardEvent::Application(true))));
         if detach {
             app.tell(&mut net, 0, Command::Detach);
             assert_eq!(app.heard(&mut net).pop(), Some(Heard::Refused(Failure::NoHandler)));
         } else {
             net.advance(MS);
         }
-        assert_eq!(net.events.pop(), Some((0, Event::Application(false))));
+        assert_eq!(net.events.pop(), Some((0, ShardEvent::Application(false))));
         assert_eq!((net.ask(0, &net.key(0), b"x"), app.echo(&mut net)), (vec![], 0));
 
         app.tell(&mut net, 0, HEARTBEAT);
         assert_eq!((app.echo(&mut net), net.results()), (1, vec![ok(b"x")]));
-        assert_eq!(net.events, [(0, Event::Application(true))]);
+        assert_eq!(net.events, [(0, ShardEvent::Application(true))]);
     }
 }
 
@@ -176,7 +176,7 @@ fn answers_keep_an_application_up_when_its_heartbeats_are_lost() {
         net.ask(0, &net.key(0), b"x");
         assert_eq!(app.echo(&mut net), 1);
     }
-    assert_eq!(net.events, [(0, Event::Application(true))]);
+    assert_eq!(net.events, [(0, ShardEvent::Application(true))]);
 }
 
 /// Does what the control plane would, if the shard asks for a new epoch.

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use ringway_proto::{
     DropReason,
     data::{
-        Arrival, Event, Port, ShardConfig,
+        Arrival, Port, ShardConfig, ShardEvent,
         gateway::{Gateway, passes},
     },
     limits::shard::{LINGER, PAYLOAD_BYTES_MAX, STATSD_DATAGRAM_BYTES, UDP_BYTES_MAX},
@@ -241,7 +241,7 @@ fn sessions_are_bounded_and_expire_sooner_when_crowded() {
     net.advance(29 * SECOND);
     assert!(pass(&mut net, address(2)).is_some());
     net.advance(SECOND);
-    assert_eq!(net.events, [(1, Event::SessionEnded(0))]);
+    assert_eq!(net.events, [(1, ShardEvent::SessionEnded(0))]);
     net.inject(1, first, server(), b"late");
 
     assert_eq!(pass(&mut net, address(3)), Some(first));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ringway_proto::{
-    DropReason, Route, data::Event, limits::shard::RELEASE_BYTES, snapshot::Routes,
+    DropReason, Route, data::ShardEvent, limits::shard::RELEASE_BYTES, snapshot::Routes,
     wire::client::Failure,
 };
 
@@ -43,7 +43,7 @@ fn a_stale_route_costs_a_hop_and_earns_few_redirects() {
     net.command(0, &[request(0, &net.key(2), b"x"); 100]);
     assert!(net.answers().iter().map(|answer| answer.hops).eq([2; 100]));
     let route = Route { range: net.range(2), peer: net.peers[2] };
-    assert_eq!(net.events, [(0, Event::Redirect(route))]);
+    assert_eq!(net.events, [(0, ShardEvent::Redirect(route))]);
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::{collections::VecDeque, net::SocketAddr, sync::Arc, time::Duration};
 use ringway_proto::{
     ClusterId, DropReason, Epoch, Id, Peer, Range, Route, Served, Session, Time, Vitals,
     data::{
-        Arrival, Delivery, Event, Handling, Host, Outcome, Port, RangeChange, Shard, ShardConfig,
-        Token, Transmit,
+        Arrival, Delivery, Handling, Host, Outcome, Port, RangeChange, Shard, ShardConfig,
+        ShardEvent, Token, Transmit,
     },
     limits::shard::{SEGMENTS_MAX, UDP_BYTES_MAX},
     seal::Keyring,
@@ -114,7 +114,7 @@ pub struct Net {
     pub carried: Vec<(usize, usize, usize)>,
     /// Every other send.
     pub outside: Vec<(usize, Transmit)>,
-    pub events: Vec<(usize, Event)>,
+    pub events: Vec<(usize, ShardEvent)>,
     /// What each node's shards last said about themselves.
     pub vitals: Vec<Vitals>,
     /// Whether the kernel steers by byte 1. If not, shard 0 gets everything.

@@ -1,15 +1,15 @@
 //! A shard's sockets, by the names that the packet routine gives them.
 
-use std::{io, mem, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, mem, net::SocketAddr, sync::Arc};
 
 use ringway_proto::{
-    DropReason, Time,
-    data::{Port, Transmit, gateway::passes},
+    DropReason,
+    data::{Arrival, Port, Read, Transmit, gateway::passes},
 };
 use socket2::Socket;
 
 use crate::{
-    io::{Outgoing, Reactor, clock, hop_limit_of_lane, socket},
+    io::{Outgoing, Reactor, hop_limit_of_lane, socket},
     limits::GATEWAYS_MAX,
 };
 
@@ -20,7 +20,7 @@ const GATEWAYS: usize = 3;
 const SESSIONS: usize = GATEWAYS + GATEWAYS_MAX;
 
 #[inline]
-fn slot_of(port: Port) -> usize {
+pub(super) fn slot_of(port: Port) -> usize {
     match port {
         Port::Data => 0,
         Port::Client => 1,
@@ -31,7 +31,7 @@ fn slot_of(port: Port) -> usize {
 }
 
 #[inline]
-pub(super) fn port_of(slot: usize) -> Port {
+fn port_of(slot: usize) -> Port {
     match slot {
         0 => Port::Data,
         1 => Port::Client,
@@ -45,29 +45,11 @@ pub(super) fn port_of(slot: usize) -> Port {
 pub(crate) struct Wiring {
     pub sockets: Vec<(Port, Arc<Socket>)>,
     pub gso: bool,
-    /// The gateways that may go unread for a while.
-    pub statsd: Vec<Port>,
-    /// For how long at most, given the size of their buffers.
-    pub nap_max: Duration,
-}
-
-/// Whether datagrams at the StatsD gateways wake the shard.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Nap {
-    /// They do.
-    Off,
-    /// They wait until then.
-    Until(Time),
-    /// They are being read, and another nap may follow.
-    Over,
 }
 
 pub(super) struct Ports {
     pub reactor: Reactor,
     gso: bool,
-    statsd: Vec<usize>,
-    nap_max: Duration,
-    nap: Nap,
     connect_failed: bool,
     /// The figure last reported, which must never fall.
     lost_in_transit: u64,
@@ -78,43 +60,21 @@ impl Ports {
         for (port, socket) in wiring.sockets {
             reactor.add(slot_of(port), socket, wiring.gso)?;
         }
-        Ok(Ports {
-            reactor,
-            gso: wiring.gso,
-            statsd: wiring.statsd.into_iter().map(slot_of).collect(),
-            nap_max: wiring.nap_max,
-            nap: Nap::Off,
-            connect_failed: false,
-            lost_in_transit: 0,
+        Ok(Ports { reactor, gso: wiring.gso, connect_failed: false, lost_in_transit: 0 })
+    }
+
+    #[inline]
+    pub(super) fn read(&mut self) -> Option<Read<'_>> {
+        let incoming = self.reactor.take()?;
+        let (port, from, local) = (port_of(incoming.slot), incoming.from, incoming.local);
+        Some(Read {
+            arrival: Arrival { port, from, local },
+            segment_bytes: incoming.segment,
+            // Only gateways ask for hop limits, and their reads are never joined.
+            passes: incoming.hop_limit.map_or(0, passes::of_hop_limit),
+            truncated: if incoming.truncated { incoming.count() as u64 } else { 0 },
+            bytes: incoming.bytes,
         })
-    }
-
-    /// Leaves the StatsD gateways unread until `wanted`, if that is still to come, and says when
-    /// the shard must look at them. All other sockets wake it at once, so no request waits.
-    #[inline]
-    pub(super) fn nap(&mut self, now: Time, wanted: Time) -> io::Result<Time> {
-        let next = match self.nap {
-            Nap::Until(end) => return Ok(end),
-            _ if wanted > now && !self.statsd.is_empty() => {
-                Nap::Until(wanted.min(now + self.nap_max))
-            }
-            _ => Nap::Off,
-        };
-        if (mem::replace(&mut self.nap, next) == Nap::Off) != (next == Nap::Off) {
-            for &slot in &self.statsd {
-                self.reactor.watch(slot, next == Nap::Off)?;
-            }
-        }
-        Ok(if let Nap::Until(end) = next { end } else { Time::NEVER })
-    }
-
-    /// Has this turn read what gathered in a nap that is over.
-    #[inline]
-    pub(super) fn end_nap(&mut self) {
-        if matches!(self.nap, Nap::Until(end) if end <= clock::now()) {
-            self.nap = Nap::Over;
-            self.statsd.iter().for_each(|&slot| self.reactor.read_soon(slot));
-        }
     }
 
     /// Sends `transmits`, and looks or waits for input.

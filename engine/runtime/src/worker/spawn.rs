@@ -6,17 +6,13 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     thread,
-    time::Duration,
 };
 
 use arc_swap::Cache;
 use crossbeam::channel::{
     Receiver, RecvTimeoutError, Sender, {self},
 };
-use ringway_proto::{
-    Time,
-    data::{Shard, ShardConfig},
-};
+use ringway_proto::data::{ShardConfig, ShardLoop};
 
 use super::{Wiring, Worker, host::Process, ports::Ports};
 use crate::{
@@ -45,7 +41,6 @@ pub(crate) struct Plan {
     pub wiring: Wiring,
     pub io: Io,
     pub seat: Option<Seat>,
-    pub busy_poll: Duration,
     pub handler: Option<MakeHandler>,
 }
 
@@ -115,15 +110,9 @@ impl Drop for Workers {
 fn serve(shared: &Arc<Shared>, plan: Plan, started: Sender<Started>) {
     ON_SHARD.set(true);
     let index = plan.config.index;
-    let ended = catch_unwind(AssertUnwindSafe(move || match set_up(shared, plan) {
-        Ok((mut worker, _seat, fallback)) => {
-            _ = started.send(Ok(fallback));
-            worker.run().doing(format_args!("go on with shard {index}"))
-        }
-        Err(error) => {
-            _ = started.send(Err(error.clone()));
-            Err(error)
-        }
+    let ended = catch_unwind(AssertUnwindSafe(move || {
+        let ran = run(shared, plan, &started);
+        ran.inspect_err(|error| _ = started.try_send(Err(error.clone())))
     }));
     if let Err(error) = ended.unwrap_or_else(|_| Err(Error::Panicked(format!("shard {index}")))) {
         shared.failure.get_or_init(|| error);
@@ -135,10 +124,7 @@ fn serve(shared: &Arc<Shared>, plan: Plan, started: Sender<Started>) {
     mailbox.discard_letters();
 }
 
-fn set_up(
-    shared: &Arc<Shared>,
-    plan: Plan,
-) -> Result<(Worker, Option<Seat>, Option<io::Error>), Error> {
+fn run(shared: &Arc<Shared>, plan: Plan, started: &Sender<Started>) -> Result<(), Error> {
     let index = usize::from(plan.config.index);
     let mailbox = shared.shards[index].clone();
     // First, so that any threads that it starts do not inherit the pinning.
@@ -158,20 +144,18 @@ fn set_up(
     };
     let mut snapshots = Cache::new(shared.snapshot.clone());
     let snapshot = snapshots.load().clone();
-    let worker = Worker {
+    let process = Process { handler, calls: Calls::new(), mailbox: mailbox.clone() };
+    let mut worker = Worker {
         serial: snapshot.serial,
-        shard: Shard::new(plan.config, snapshot),
-        process: Process { handler, calls: Calls::new(), mailbox: mailbox.clone() },
         ports: Ports::new(reactor, plan.wiring).doing("watch the node's sockets")?,
         shared: shared.clone(),
         mailbox,
         snapshots,
         frame: Vec::new(),
-        busy_poll: plan.busy_poll,
-        behind_since: None,
-        last_input: Time::ZERO,
         turns: 0,
         core: seat.as_ref().map(|seat| seat.core),
     };
-    Ok((worker, seat, fallback))
+    let shard = ShardLoop::new(plan.config, snapshot);
+    _ = started.send(Ok(fallback));
+    worker.run(shard, process).doing(format_args!("go on with shard {index}"))
 }

@@ -31,7 +31,9 @@ impl World {
     pub(super) fn control(&mut self, id: HostId, input: Input) {
         let host = &mut self.hosts[id];
         let Some(process) = &mut host.process else { return };
-        if process.blocked_until > self.now {
+        if process.is_stopping() {
+            return;
+        } else if process.blocked_until > self.now {
             return self.agenda.push(process.blocked_until, Task::Control(id, host.life, input));
         }
         let now = host.clock.read(self.now);
@@ -110,9 +112,7 @@ impl World {
                 if exit.is_ok() {
                     self.save_hints(id);
                 }
-                self.shut_shards_down(id);
-                self.end_process(id);
-                self.hosts[id].exit = Some(exit);
+                self.stop_shards(id, exit);
             }
             None => self.sleep(id, now),
         }

@@ -47,6 +47,8 @@ pub(super) struct Witness<'a> {
     pub deferred: Vec<(Duration, Token, usize)>,
     /// Messages that the shard has reported as dropped.
     pub dropped: u64,
+    /// The messages in the datagram that it is reading.
+    pub reading: u64,
     pub verdict: Result<(), Breach>,
 }
 
@@ -140,6 +142,11 @@ impl data::Host for Witness<'_> {
         if let Err(breach) = self.conclude(id, result) {
             self.fail(breach);
         }
+    }
+
+    /// The datagram is counted, but its messages cannot be.
+    fn rejected(&mut self, _: DropReason) {
+        self.ledger.destroyed += self.reading;
     }
 
     fn dropped(&mut self, reason: DropReason, payload: &[u8]) {

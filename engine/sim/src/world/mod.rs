@@ -22,6 +22,7 @@ mod clock;
 mod control;
 mod handler;
 mod host;
+mod mailbox;
 mod messages;
 mod network;
 mod run;

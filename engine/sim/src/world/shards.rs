@@ -1,16 +1,19 @@
-//! The shard threads: each drives the packet routine by its contract.
+//! The shard threads: each runs the loop that the daemon runs.
 
 use std::{sync::Arc, time::Duration};
 
 use ringway_proto::{
     Consistency, DropReason, Served, Time,
-    data::{
-        Arrival, Handling, Parcel, Port, Shard, ShardConfig, Token, {self},
-    },
+    control::Fatal,
+    data::{Handling, Parcel, Port, ShardConfig, ShardEvent, ShardLoop, Token, Word},
     snapshot::Snapshot,
 };
 
-use super::{HostId, Input, Packet, Task, World, handler::Witness};
+use super::{
+    HostId, Input, Packet, Process, Task, World,
+    handler::Witness,
+    mailbox::{Mailbox, Output, Wired},
+};
 use crate::check::{bounds, epochs::Tenure, single_owner::Permit};
 
 /// The longest that a sleeping thread takes to notice a snapshot or a drain.
@@ -23,7 +26,8 @@ const PARCEL_TIME: Duration = Duration::from_micros(20);
 const TURN_TIME: Duration = Duration::from_micros(10);
 
 pub(super) struct Worker {
-    shard: Shard,
+    shard: ShardLoop,
+    pub mailbox: Mailbox,
     snapshot: Arc<Snapshot>,
     /// The thread does nothing before this.
     pub blocked_until: Duration,
@@ -35,6 +39,8 @@ pub(super) struct Worker {
     serial: u64,
     /// Messages that it has reported as dropped.
     dropped: u64,
+    /// The control thread has ended, and asked the shard to pass on what it holds.
+    is_closing: bool,
 }
 
 /// What starts a turn.
@@ -46,7 +52,6 @@ pub(super) enum Work {
     Local(Vec<u8>, u64),
     Parcel(Parcel),
     Answer(Token, usize),
-    ShutDown,
 }
 
 impl Work {
@@ -60,8 +65,11 @@ impl Work {
     }
 }
 
-fn drop_count(shard: &Shard) -> u64 {
-    shard.counters().drops.iter().map(|(_, count)| count).sum()
+impl Process {
+    /// Whether only its shards still run.
+    pub(super) fn is_stopping(&self) -> bool {
+        self.workers.iter().any(|worker| worker.is_closing)
+    }
 }
 
 impl World {
@@ -80,13 +88,15 @@ impl World {
                 ..ShardConfig::default()
             };
             process.workers.push(Worker {
-                shard: Shard::new(config, snapshot.clone()),
+                shard: ShardLoop::new(config, snapshot.clone()),
+                mailbox: Mailbox::new(),
                 snapshot: snapshot.clone(),
                 blocked_until: self.now,
                 in_turn: false,
                 timer: None,
                 serial: 0,
                 dropped: 0,
+                is_closing: false,
             });
         }
         let life = host.life;
@@ -119,31 +129,38 @@ impl World {
         }
     }
 
-    /// Gives a shard `work` now, or once it runs again.
+    /// Puts `work` where a shard finds it, and lets the shard turn unless it is held up.
     pub(super) fn turn(&mut self, id: HostId, index: u8, work: Work) {
-        let life = self.hosts[id].life;
         let now = self.now;
-        let Some(worker) = self.worker(id, index) else {
+        let Some(worker) = self.worker(id, index).filter(|worker| !worker.shard.is_over()) else {
             self.ledger.destroyed += work.messages();
             return;
         };
+        match work {
+            Work::Wake => {}
+            Work::Timer(at) if worker.timer == Some(at) => worker.timer = None,
+            Work::Timer(_) => return,
+            Work::Datagram(packet) => match worker.mailbox.receive(Port::Data, packet) {
+                Ok(true) => {}
+                Ok(false) => return,
+                Err(packet) => return self.ledger.destroyed += packet.messages,
+            },
+            Work::Local(frames, count) => worker.mailbox.letters.push_back((frames, count)),
+            Work::Parcel(parcel) => worker.mailbox.parcels.push_back(parcel),
+            Work::Answer(token, number) => worker.mailbox.answers.push_back((token, number)),
+        }
         let blocked_until = worker.blocked_until;
         if blocked_until > now {
-            return self.agenda.push(blocked_until, Task::Shard(id, life, index, work));
-        }
-        if let Work::Timer(at) = work
-            && worker.timer.take_if(|timer| *timer == at).is_none()
-        {
-            return;
+            return self.wake_by(id, index, blocked_until);
         }
         if std::mem::take(&mut worker.in_turn) {
             self.end_turn(id, index);
         }
-        let ended_at = self.take_input(id, index, work);
+        let ended_at = self.take_input(id, index);
         match self.worker(id, index) {
             Some(worker) if ended_at > now => {
                 (worker.blocked_until, worker.in_turn) = (ended_at, true);
-                self.agenda.push(ended_at, Task::Shard(id, life, index, Work::Wake));
+                self.wake_by(id, index, ended_at);
             }
             _ => self.end_turn(id, index),
         }
@@ -153,12 +170,22 @@ impl World {
         self.hosts[id].process.as_mut()?.workers.get_mut(usize::from(index))
     }
 
+    fn wake_by(&mut self, id: HostId, index: u8, at: Duration) {
+        let life = self.hosts[id].life;
+        if let Some(worker) = self.worker(id, index)
+            && worker.timer.is_none_or(|timer| at < timer)
+        {
+            worker.timer = Some(at);
+            self.agenda.push(at, Task::Shard(id, life, index, Work::Timer(at)));
+        }
+    }
+
     /// Returns the true time at which the shard is done with it.
-    fn take_input(&mut self, id: HostId, index: u8, work: Work) -> Duration {
+    fn take_input(&mut self, id: HostId, index: u8) -> Duration {
         let host = &mut self.hosts[id];
         let process = host.process.as_mut().expect("a worker has a process");
         let snapshot = process.published.as_ref().expect("a worker starts from a snapshot");
-        let Worker { shard, snapshot: held, dropped, .. } =
+        let Worker { shard, mailbox, snapshot: held, dropped, is_closing, .. } =
             &mut process.workers[usize::from(index)];
         let mut witness = Witness {
             host: id,
@@ -172,115 +199,104 @@ impl World {
             owners: &self.owners,
             deferred: Vec::new(),
             dropped: 0,
+            reading: 0,
             verdict: Ok(()),
         };
-        let incomplete = shard.counters().drops.get(DropReason::Incomplete);
+        let incomplete = |it: &ShardLoop| it.shard().counters().drops.get(DropReason::Incomplete);
+        let incomplete_before = incomplete(shard);
         if !Arc::ptr_eq(held, snapshot) {
             *held = snapshot.clone();
-            shard.set_snapshot(&mut witness, snapshot.clone());
+            mailbox.words.push_front(Word::Snapshot(snapshot.clone()));
         }
-        match work {
-            Work::Wake | Work::Timer(_) => {}
-            Work::Datagram(Packet { from, mut bytes, messages, .. }) => {
-                let before = drop_count(shard) - witness.dropped;
-                let arrival = Arrival { port: Port::Data, from, local: None };
-                shard.handle_datagrams(&mut witness, arrival, &mut bytes, 0);
-                // A datagram that cannot be opened is counted, but its messages cannot be.
-                if drop_count(shard) - witness.dropped > before {
-                    witness.ledger.destroyed += messages;
-                }
-            }
-            Work::Local(frames, _) => shard.handle_local(&mut witness, &frames),
-            Work::Parcel(parcel) => shard.handle_parcel(&mut witness, parcel),
-            Work::Answer(token, number) => {
-                let reply = witness.finish(number);
-                shard.handle_answer(&mut witness, token, Some(&reply));
-            }
-            Work::ShutDown => shard.shut_down(&mut witness),
+        if *is_closing {
+            shard.close(host.clock.read(self.now));
         }
-        if shard.poll_timeout() <= host.clock.read(witness.at) {
-            shard.handle_timeout(&mut witness);
-        }
+        shard.take_input(&mut witness, &mut Wired::new(mailbox));
         *dropped += witness.dropped;
         // These are counted, but their payloads are unknown.
-        witness.ledger.destroyed += shard.counters().drops.get(DropReason::Incomplete) - incomplete;
+        witness.ledger.destroyed += incomplete(shard) - incomplete_before;
         let Witness { at, deferred, verdict, .. } = witness;
         for (due, token, number) in deferred {
             self.agenda
                 .push(due.max(at), Task::Shard(id, host.life, index, Work::Answer(token, number)));
         }
-        let sizes = bounds::check(id, shard.occupancy());
+        let sizes = bounds::check(id, shard.shard().occupancy());
         self.judge(verdict.and(sizes));
         at
     }
 
-    /// Sends, passes parcels and events on, reports the drain and sleeps.
+    /// Carries out what the shard hands over.
     fn end_turn(&mut self, id: HostId, index: u8) {
         let (host, now) = (&mut self.hosts[id], self.now);
         let Some(process) = &mut host.process else { return };
         let (life, worker) = (host.life, &mut process.workers[usize::from(index)]);
-        let shard = &mut worker.shard;
-        shard.flush();
-        while let Some(event) = shard.poll_event() {
-            if let data::Event::Redirect(route) = event {
+        let mut wired = Wired::new(&mut worker.mailbox);
+        let Ok(()) = worker.shard.give_output(host.clock.read(now), &mut wired);
+        let Output { parcels, events, transmits, vitals, wake } = wired.output;
+        let from = worker.snapshot.me.data_address();
+        for event in events {
+            if let ShardEvent::Redirect(route) = event {
                 self.agenda.push(now, Task::Control(id, life, Input::Redirect(route)));
             }
         }
-        let from = worker.snapshot.me.data_address();
-        let packets = shard.transmits().iter().flat_map(|sent| {
-            let (to, messages) = (sent.to, sent.messages as u64);
-            sent.datagrams().map(move |bytes| Packet {
-                from,
-                to,
-                layer: None,
-                bytes: bytes.to_vec(),
-                messages,
-            })
-        });
-        let packets: Vec<Packet> = packets.collect();
-        shard.clear_transmits();
-        while let Some(parcel) = shard.poll_parcel() {
+        for parcel in parcels {
             self.agenda
                 .push(now + PARCEL_TIME, Task::Shard(id, life, parcel.to(), Work::Parcel(parcel)));
         }
-        let due = shard.poll_timeout();
-        if due != Time::NEVER {
-            let at = host.clock.when(due).max(now + TURN_TIME);
-            if worker.timer.is_none_or(|timer| at < timer) {
-                worker.timer = Some(at);
-                self.agenda.push(at, Task::Shard(id, life, index, Work::Timer(at)));
-            }
-        }
-        if let Some(vitals) = shard.poll_vitals() {
+        if let Some(vitals) = vitals {
             worker.serial = vitals.serial;
             let reached = process.workers.iter().map(|worker| worker.serial).min().unwrap_or(0);
             self.owners.retire(id, reached);
             self.agenda
                 .push(now + PARCEL_TIME, Task::Control(id, life, Input::Vitals(index, vitals)));
         }
-        for packet in packets {
-            self.transmit(id, packet);
+        let is_over = process.workers.iter().all(|worker| worker.shard.is_over());
+        if wake != Some(Time::NEVER) {
+            let at = wake.map_or(now, |wake| host.clock.when(wake));
+            self.wake_by(id, index, at.max(now + TURN_TIME));
+        }
+        for sent in &transmits {
+            for bytes in sent.datagrams().map(<[u8]>::to_vec) {
+                let (to, messages) = (sent.to, sent.messages as u64);
+                self.transmit(id, Packet { from, to, layer: None, bytes, messages });
+            }
+        }
+        if is_over {
+            self.exit(id, Ok(()));
         }
     }
 
-    /// The shards' last turn before a clean exit.
-    pub(super) fn shut_shards_down(&mut self, id: HostId) {
-        for index in 0..self.hosts[id].config.shards {
-            self.turn(id, index, Work::ShutDown);
+    /// The control thread has ended. After a clean end, the shards first pass on what they hold.
+    pub(super) fn stop_shards(&mut self, id: HostId, exit: Result<(), Fatal>) {
+        let Some(process) = &mut self.hosts[id].process else { return };
+        if exit.is_err() || process.workers.is_empty() {
+            return self.exit(id, exit);
         }
+        process.workers.iter_mut().for_each(|worker| worker.is_closing = true);
+        for index in 0..self.hosts[id].config.shards {
+            self.turn(id, index, Work::Wake);
+        }
+    }
+
+    fn exit(&mut self, id: HostId, exit: Result<(), Fatal>) {
+        self.end_process(id);
+        self.hosts[id].exit = Some(exit);
     }
 
     /// Writes off what the shards of an ending process still hold.
     pub(super) fn abandon_shards(&mut self, id: HostId) {
         self.owners.retire(id, u64::MAX);
+        let now = self.clock(id);
         let Some(process) = &mut self.hosts[id].process else { return };
         let (mut taken, mut passed_on) = (0, 0);
-        for Worker { shard, dropped, .. } in &mut process.workers {
-            shard.flush();
-            let counters = shard.counters();
-            let unsent: usize = shard.transmits().iter().map(|sent| sent.messages).sum();
+        for Worker { shard, mailbox, dropped, .. } in &mut process.workers {
+            let mut wired = Wired::new(mailbox);
+            let Ok(()) = shard.give_output(now, &mut wired);
+            let unsent: usize = wired.output.transmits.iter().map(|sent| sent.messages).sum();
+            let counters = shard.shard().counters();
             taken += counters.entered + counters.received + unsent as u64;
             passed_on += counters.forwarded + counters.handled() + *dropped;
+            self.ledger.destroyed += mailbox.messages();
         }
         self.ledger.destroyed += taken.saturating_sub(passed_on);
     }

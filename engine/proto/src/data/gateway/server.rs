@@ -25,6 +25,7 @@ pub(crate) struct Server {
     address: Option<SocketAddr>,
     outage: Option<Outage>,
     stagger: Duration,
+    has_news: bool,
 }
 
 impl Server {
@@ -34,6 +35,7 @@ impl Server {
             address: forward_to.filter(|address| !address.ip().is_unspecified()),
             outage: None,
             stagger: STAGGER * shard.into(),
+            has_news: false,
         }
     }
 
@@ -75,6 +77,16 @@ impl Server {
         if self.address.is_none() {
             self.outage.get_or_insert(Outage { since: now, next_probe: Time::NEVER, probes: 0 });
         }
+    }
+
+    pub fn note_own_refusal(&mut self, now: Time) {
+        self.has_news |= self.outage.is_none();
+        self.note_refusal(now);
+    }
+
+    /// Whether a refusal of this shard's has begun an outage since the last call.
+    pub fn poll_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_news)
     }
 
     pub fn note_refusal(&mut self, now: Time) {
