@@ -53,7 +53,6 @@ pub(crate) const HOST_BYTES_MAX: usize = 254 + ":65535".len();
 /// In-process messages on their way to one shard. A sender that finds it full tries again.
 pub(crate) const LOCAL_QUEUE_MAX: usize = 4096;
 
-
 /// Questions and redirects waiting for the control thread.
 pub(crate) const CONTROL_QUEUE_MAX: usize = 256;
 

@@ -147,18 +147,13 @@ impl Queue {
         self.occupied.set(key, true);
     }
 
-    /// Moves the first record of the next lane in turn into `record`.
-    pub fn pop(&mut self, record: &mut Vec<u8>) -> bool {
-        self.pop_among(Lanes::ALL, record)
-    }
-
     /// Whether any of `lanes` holds a record.
     #[inline]
     pub fn has_among(&self, lanes: Lanes) -> bool {
         self.occupied.0 & lanes.0 != 0
     }
 
-    /// As [`Queue::pop`], from one of `lanes`.
+    /// Moves the first record of the next of `lanes` in turn into `record`.
     pub fn pop_among(&mut self, lanes: Lanes, record: &mut Vec<u8>) -> bool {
         if !self.has_among(lanes) {
             return false;

@@ -1,16 +1,13 @@
-//! Messages that cannot move yet (M1, M2), and how they move again.
+//! Messages that cannot move yet (M1, M2).
 
 use super::{
-    Host, Shard,
     message::Message,
     queue::{Lanes, Queue},
 };
 use crate::{
     DropReason, Id, Occupancy, Time,
-    limits::shard::{
-        CHECK_PATIENCE, HANDLER_SLICE, RELEASE_BYTES, RELEASE_INTERVAL, SHEDDING_TIME_MAX,
-    },
-    wire::frame::{Context, Fields, Frames},
+    limits::shard::{CHECK_PATIENCE, RELEASE_BYTES, RELEASE_INTERVAL, SHEDDING_TIME_MAX},
+    wire::frame::{Context, Fields, Frame, Frames},
 };
 
 /// What a message waits for.
@@ -34,7 +31,7 @@ pub(super) enum Wait {
 }
 
 impl Wait {
-    const ALL: [Wait; 7] = [
+    pub const ALL: [Wait; 7] = [
         Wait::Owner,
         Wait::Rest,
         Wait::Check,
@@ -45,6 +42,14 @@ impl Wait {
     ];
 }
 
+/// Which message to take from a queue.
+#[derive(Clone, Copy)]
+pub(super) enum Pick {
+    /// The first of the next of these lanes in turn.
+    Among(Lanes),
+    DueBy(Time),
+}
+
 /// One queue for each [`Wait`], under a shared bound.
 pub(super) struct Waiting {
     queues: [Queue; Wait::ALL.len()],
@@ -53,11 +58,8 @@ pub(super) struct Waiting {
     /// Bytes that joined the release queue since the last burst. The next is larger by as much,
     /// so that the queue shrinks at any load.
     arrived: usize,
-    /// The record that is going in, and the one that has come out.
+    /// The record that is going in.
     written: Vec<u8>,
-    read: Vec<u8>,
-    /// Lanes whose last handler call was slow.
-    pub slow_lanes: Lanes,
     /// Lanes of the handler's queue that have shed a message since they were last empty.
     shedding: Lanes,
 }
@@ -78,8 +80,6 @@ impl Waiting {
             next_release: Time::ZERO,
             arrived: 0,
             written: Vec::new(),
-            read: Vec::new(),
-            slow_lanes: Lanes::default(),
             shedding: Lanes::default(),
         }
     }
@@ -95,10 +95,79 @@ impl Waiting {
     }
 
     /// Whether new traffic may wait for the server, which leaves some room for requests.
-    pub fn has_room_for_server(&self, message: Message<'_>) -> bool {
+    pub fn has_room_for_server(&self, message: Message) -> bool {
         let record_bytes = size_of::<Time>() + Context::BYTES_MAX + message.pieces().encoded_len();
         let bound = self.bound_for(message.id).min(self.bytes_max / 4 * 3);
         self.bytes() + Queue::cost(record_bytes) <= bound
+    }
+
+    /// Queues a message if there is room, and says whether that is its first wait in this shard.
+    pub fn push(&mut self, now: Time, message: Message, wait: Wait) -> Result<bool, DropReason> {
+        let (from, key) = (message.from, message.id);
+        self.written.clear();
+        self.written.extend_from_slice(&from.queued_at().unwrap_or(now).as_nanos().to_le_bytes());
+        from.context().encode(&mut self.written);
+        message.pieces().encode(&mut self.written);
+        let (cost, is_new) = (Queue::cost(self.written.len()), from.queued_at().is_none());
+        let is_refused = is_new && self.bytes() + cost > self.bound_for(key);
+        if wait == Wait::Handler && (is_refused || !self[wait].has(key)) {
+            self.shedding.set(key, is_refused);
+        }
+        let due = match wait {
+            Wait::Handler if is_refused => return Err(DropReason::Overloaded),
+            _ if is_refused => return Err(DropReason::HoldQueueFull),
+            Wait::Rest => from.rested(now),
+            Wait::Check => now + CHECK_PATIENCE,
+            _ => Time::NEVER,
+        };
+        self.queues[wait as usize].push(key, due.min(message.expiry(now)), &self.written);
+        self.arrived += if wait == Wait::Release { cost } else { 0 };
+        Ok(is_new)
+    }
+
+    /// Moves the next message that `pick` allows into `record`. Returns when it first queued, its
+    /// context and its frame.
+    pub fn pop<'a>(
+        &mut self,
+        (wait, pick): (Wait, Pick),
+        record: &'a mut Vec<u8>,
+    ) -> Option<(Time, Context, Frame<'a>)> {
+        let queue = &mut self.queues[wait as usize];
+        let found = match pick {
+            Pick::Among(lanes) => queue.pop_among(lanes, record),
+            Pick::DueBy(now) => queue.pop_due(now, record),
+        };
+        let read = |mut fields: Fields<'a>| {
+            let (since, mut frames) = (Time::from_nanos(fields.u64().ok()?), Frames(fields.0));
+            Some((since, frames.next()?.and_then(Context::decode).ok()?, frames.next()?.ok()?))
+        };
+        found.then(|| read(Fields(record)).expect("a record is what `push` wrote"))
+    }
+
+    /// Whether a message out of the handler's queue is too old to be handled. Once a lane has shed
+    /// one, far less is too old.
+    pub fn sheds(&mut self, now: Time, message: Message) -> bool {
+        let is_stale = message.from.queued_at().is_some_and(|at| now - at > SHEDDING_TIME_MAX);
+        let has_expired = now >= message.expiry(now);
+        if has_expired {
+            self.shedding.set(message.id, true);
+        }
+        has_expired || is_stale && self.shedding.has(message.id)
+    }
+
+    /// Starts a burst of released messages, and says how many bytes wait once it is spent.
+    pub fn begin_burst(&mut self) -> usize {
+        self.bytes().saturating_sub(RELEASE_BYTES + std::mem::take(&mut self.arrived))
+    }
+
+    pub fn end_burst(&mut self, now: Time) {
+        if !self[Wait::Release].is_empty() {
+            self.next_release = now + RELEASE_INTERVAL;
+        }
+    }
+
+    pub fn next_burst(&self) -> Time {
+        self.next_release
     }
 
     /// Has the messages of one queue routed again, ahead of those already released.
@@ -133,126 +202,5 @@ impl Waiting {
 
     pub fn occupancy(&self) -> Occupancy {
         Occupancy { name: "queued_bytes", len: self.bytes(), bound: self.bytes_max }
-    }
-}
-
-impl Shard {
-    /// Queues a message of the current run, or refuses it if there is no room.
-    #[cold]
-    pub(super) fn wait(&mut self, host: &mut impl Host, message: Message<'_>, wait: Wait) {
-        let waiting = &mut self.waiting;
-        let mut written = std::mem::take(&mut waiting.written);
-        written.clear();
-        written.extend_from_slice(&self.run.queued_at.unwrap_or(self.now).as_nanos().to_le_bytes());
-        self.run.context.encode(&mut written);
-        message.pieces().encode(&mut written);
-        let cost = Queue::cost(written.len());
-
-        let bound = waiting.bound_for(message.id);
-        let is_new = self.run.queued_at.is_none();
-        let is_refused = is_new && waiting.bytes() + cost > bound;
-        if wait == Wait::Handler && (is_refused || !waiting[wait].has(message.id)) {
-            waiting.shedding.set(message.id, is_refused);
-        }
-        if is_refused {
-            let reason = match wait {
-                Wait::Handler => DropReason::Overloaded,
-                _ => DropReason::HoldQueueFull,
-            };
-            self.refuse(host, message, reason);
-        } else {
-            let expiry = self.run.expiry_of(message, self.now);
-            let due = match wait {
-                Wait::Rest => expiry.min(self.run.rested(self.now)),
-                Wait::Check => expiry.min(self.now + CHECK_PATIENCE),
-                _ => expiry,
-            };
-            waiting.queues[wait as usize].push(message.id, due, &written);
-            waiting.arrived += if wait == Wait::Release { cost } else { 0 };
-            self.counters.queued += u64::from(is_new);
-        }
-        self.waiting.written = written;
-    }
-
-    /// Moves whatever is due out of the queues.
-    pub(super) fn work_queues(&mut self, host: &mut impl Host) {
-        for wait in
-            [Wait::Owner, Wait::Rest, Wait::Check, Wait::Returned, Wait::Handler, Wait::Server]
-        {
-            let now = self.now;
-            while self.take_one(host, wait, |queue, record| queue.pop_due(now, record)) {}
-        }
-        if self.now >= self.waiting.next_release {
-            self.release_burst(host);
-        }
-        while self.is_backlog_due() && self.take_one(host, Wait::Server, Queue::pop) {}
-        let slice_end = self.now + HANDLER_SLICE;
-        while self.now < slice_end && !self.was_blocked && !self.outbox.wants_flush() {
-            let open = self.open_lanes();
-            if !self.take_one(host, Wait::Handler, |queue, record| queue.pop_among(open, record)) {
-                break;
-            }
-        }
-    }
-
-    /// Routes released messages until a burst's worth has left. Those that queue again are free.
-    pub(super) fn release_burst(&mut self, host: &mut impl Host) {
-        let burst = RELEASE_BYTES + std::mem::take(&mut self.waiting.arrived);
-        let floor = self.waiting.bytes().saturating_sub(burst);
-        while self.waiting.bytes() > floor && self.take_one(host, Wait::Release, Queue::pop) {}
-        if !self.waiting[Wait::Release].is_empty() {
-            self.waiting.next_release = self.now + RELEASE_INTERVAL;
-        }
-    }
-
-    /// Refuses every queued message.
-    pub(super) fn refuse_queued(&mut self, host: &mut impl Host, reason: DropReason) {
-        let mut record = Vec::new();
-        for wait in Wait::ALL {
-            while self.waiting.queues[wait as usize].pop(&mut record) {
-                let message = self.resume(&record).expect("a record is what `wait` wrote");
-                self.refuse(host, message, reason);
-            }
-        }
-    }
-
-    fn take_one(
-        &mut self,
-        host: &mut impl Host,
-        wait: Wait,
-        pop: impl Fn(&mut Queue, &mut Vec<u8>) -> bool,
-    ) -> bool {
-        let mut record = std::mem::take(&mut self.waiting.read);
-        let found = pop(&mut self.waiting.queues[wait as usize], &mut record);
-        if found {
-            let message = self.resume(&record).expect("a record is what `wait` wrote");
-            let is_shed = wait == Wait::Handler
-                && self.waiting.shedding.has(message.id)
-                && self.run.queued_at.is_some_and(|since| self.now - since > SHEDDING_TIME_MAX);
-            if self.now < self.run.expiry_of(message, self.now) && !is_shed {
-                self.dispatch(host, message, matches!(wait, Wait::Handler | Wait::Server));
-            } else if wait == Wait::Server && self.server.open_address().is_some() {
-                self.dispatch(host, message, true);
-            } else if wait == Wait::Server {
-                self.refuse(host, message, self.server.why_closed());
-            } else if wait == Wait::Handler {
-                self.waiting.shedding.set(message.id, true);
-                self.refuse(host, message, DropReason::Overloaded);
-            } else if self.snapshot.holds(message.id) {
-                self.refuse(host, message, DropReason::HoldTimeout);
-            } else {
-                self.refuse(host, message, DropReason::NoRoute);
-            }
-        }
-        self.waiting.read = record;
-        found
-    }
-
-    fn resume<'a>(&mut self, record: &'a [u8]) -> Option<Message<'a>> {
-        let mut fields = Fields(record);
-        let queued_at = Time::from_nanos(fields.u64().ok()?);
-        let mut frames = Frames(fields.0);
-        self.run.resume(frames.next()?.and_then(Context::decode).ok()?, queued_at, self.now);
-        frames.next()?.and_then(Message::decode).ok()
     }
 }

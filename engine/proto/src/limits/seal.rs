@@ -31,7 +31,7 @@ pub const DATAGRAM_BYTES_MIN: usize = 512;
 pub const DATAGRAM_BYTES_MAX: usize = 16 * 1024;
 
 /// One control message. Longer ones would rarely cross a lossy link in one piece.
-pub const CONTROL_MESSAGE_BYTES_MAX: usize = 64 * 1024;
+pub const CONTROL_MESSAGE_BYTES_MAX: usize = u16::MAX as usize;
 
 /// Split messages being put together at once: 4 MiB at the most.
 pub const PARTIAL_MESSAGES_MAX: usize = 64;

@@ -1,5 +1,6 @@
 //! What has no protocol in it.
 
+pub(crate) mod reassembly;
 mod retry;
 mod table;
 

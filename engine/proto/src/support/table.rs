@@ -4,14 +4,14 @@ use hashbrown::HashTable;
 
 use crate::Endpoint;
 
-struct Entry<T> {
+struct Row<T> {
     endpoint: Endpoint,
     used: u64,
     value: T,
 }
 
 pub(crate) struct Table<T> {
-    entries: HashTable<Entry<T>>,
+    entries: HashTable<Row<T>>,
     bound: usize,
     /// Counts uses, in place of a clock.
     uses: u64,
@@ -55,15 +55,27 @@ impl<T> Table<T> {
         Some(found.ok()?.remove().0.value)
     }
 
+    /// Finds an entry, or adds the one that `make` gives, and marks it as used.
+    pub fn get_or(&mut self, endpoint: Endpoint, make: impl FnOnce() -> T) -> &mut T {
+        if self.peek(endpoint).is_none() {
+            self.insert(endpoint, make(), |_, _| {});
+        }
+        self.get(endpoint).expect("it is there now")
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.entries.len() >= self.bound
+    }
+
     /// Adds an endpoint that is not in the table. A full table first evicts its older half.
     pub fn insert(&mut self, endpoint: Endpoint, value: T, evict: impl FnMut(Endpoint, T)) {
-        if self.entries.len() >= self.bound {
+        if self.is_full() {
             let mut uses: Vec<u64> = self.entries.iter().map(|entry| entry.used).collect();
             let median = *uses.select_nth_unstable((self.entries.len() - 1) / 2).1;
             self.evict_through(median, evict);
         }
         self.uses += 1;
-        let entry = Entry { endpoint, used: self.uses, value };
+        let entry = Row { endpoint, used: self.uses, value };
         self.entries.insert_unique(hash(endpoint), entry, |entry| hash(entry.endpoint));
     }
 

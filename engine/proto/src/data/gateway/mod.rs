@@ -1,10 +1,6 @@
 //! Gateways, which take keys from plain datagrams.
 
-pub(crate) mod pace;
 pub mod passes;
-pub(crate) mod receipts;
-pub(crate) mod server;
-pub(crate) mod sessions;
 pub mod statsd;
 pub(crate) mod tally;
 

@@ -3,7 +3,7 @@
 //! The kernel counts one drop for a read, which may hold thousands of lines, and the network counts
 //! nothing. So a shard tells each receiver now and then how many it has sent there in all.
 
-use std::{mem, net::SocketAddr};
+use std::net::SocketAddr;
 
 use crate::{
     DropReason, Endpoint, Time,
@@ -35,45 +35,28 @@ struct Received {
     arrived: u64,
 }
 
-pub(crate) struct Tallies {
+pub(crate) struct SentTallies {
     sent: Table<Sent>,
     series: u64,
     due: Time,
-    received: Table<Received>,
-    has_forgotten: bool,
-    /// Messages so far in the datagram that is being read.
-    pub arriving: u64,
 }
 
-impl Tallies {
-    pub fn new() -> Tallies {
-        Tallies {
-            sent: Table::new(TALLIES_MAX),
-            series: 0,
-            due: Time::NEVER,
-            received: Table::new(TALLIES_MAX),
-            has_forgotten: false,
-            arriving: 0,
-        }
+impl SentTallies {
+    pub fn new() -> SentTallies {
+        SentTallies { sent: Table::new(TALLIES_MAX), series: 0, due: Time::NEVER }
     }
 
     pub fn note_sent(&mut self, now: Time, to: (Endpoint, SocketAddr), count: usize) {
-        let total = count as u64;
-        if let Some(sent) = self.sent.get(to.0) {
-            *sent = Sent { to, series: sent.series, total: sent.total + total, quiet_rounds: 0 };
-        } else {
+        let sent = self.sent.get_or(to.0, || {
             self.series += 1;
-            let sent = Sent { to, series: self.series, total, quiet_rounds: 0 };
-            self.sent.insert(to.0, sent, |_, _| {});
-        }
+            Sent { to, series: self.series, total: 0, quiet_rounds: 0 }
+        });
+        *sent = Sent { to, series: sent.series, total: sent.total + count as u64, quiet_rounds: 0 };
         self.due = self.due.min(now + TALLY_INTERVAL);
     }
 
     /// Passes each tally that is due to `send`.
     pub fn send_due(&mut self, now: Time, mut send: impl FnMut(Endpoint, SocketAddr, Body)) {
-        if now < self.due {
-            return;
-        }
         let [.., last_round] = ROUNDS;
         self.due = Time::NEVER;
         for sent in self.sent.values_mut().filter(|sent| sent.quiet_rounds < last_round) {
@@ -92,12 +75,21 @@ impl Tallies {
     pub fn due(&self) -> Time {
         self.due
     }
+}
 
-    /// Books [`Tallies::arriving`] to its sender.
+pub(crate) struct ReceivedTallies {
+    received: Table<Received>,
+    has_forgotten: bool,
+}
+
+impl ReceivedTallies {
+    pub fn new() -> ReceivedTallies {
+        ReceivedTallies { received: Table::new(TALLIES_MAX), has_forgotten: false }
+    }
+
     #[inline]
-    pub fn note_arrivals(&mut self, from: Endpoint) {
-        if self.arriving > 0 {
-            let count = mem::take(&mut self.arriving);
+    pub fn note_arrivals(&mut self, from: Endpoint, count: u64) {
+        if count > 0 {
             self.received(from).arrived += count;
         }
     }
@@ -106,7 +98,6 @@ impl Tallies {
     pub fn take(&mut self, from: Endpoint, body: &[u8]) -> Result<u64, DropReason> {
         let mut fields = Fields(body);
         let (series, total) = (fields.u64()?, fields.u64()?);
-        self.note_arrivals(from);
         let received = self.received(from);
         let told = match received.series {
             None => {
@@ -125,11 +116,10 @@ impl Tallies {
     }
 
     fn received(&mut self, from: Endpoint) -> &mut Received {
-        if self.received.peek(from).is_none() {
-            let series = (!self.has_forgotten).then_some(0);
-            let received = Received { series, told: 0, arrived: 0 };
-            self.received.insert(from, received, |_, _| self.has_forgotten = true);
-        }
-        self.received.get(from).expect("it is there now")
+        let (series, is_full) = ((!self.has_forgotten).then_some(0), self.received.is_full());
+        self.received.get_or(from, || {
+            self.has_forgotten |= is_full;
+            Received { series, told: 0, arrived: 0 }
+        })
     }
 }

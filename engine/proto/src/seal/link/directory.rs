@@ -24,7 +24,7 @@ pub(super) struct Waiting {
 }
 
 #[derive(Default)]
-struct Entry {
+struct Listing {
     session: Option<Session>,
     /// When this node last sent to the address. `None` if it was only overheard.
     used: Option<Time>,
@@ -38,7 +38,7 @@ struct Entry {
     retry: Option<(Time, Duration)>,
 }
 
-impl Entry {
+impl Listing {
     fn unsent(&self) -> u64 {
         self.waiting.iter().filter(|waiting| !waiting.sent).count() as u64
     }
@@ -57,7 +57,7 @@ impl Entry {
 }
 
 pub(super) struct Directory {
-    entries: BTreeMap<SocketAddr, Entry>,
+    entries: BTreeMap<SocketAddr, Listing>,
     /// The last challenge used. It starts at the session, so no two processes share one.
     challenges: u64,
     next_timeout: Time,
@@ -125,13 +125,14 @@ impl Directory {
     pub fn learn(&mut self, now: Time, address: SocketAddr, session: Session) -> Vec<Waiting> {
         let Some(entry) = self.entries.get_mut(&address) else {
             if self.entries.len() < ADDRESSES_MAX / 2 {
-                self.entries.insert(address, Entry { session: Some(session), ..Entry::default() });
+                self.entries
+                    .insert(address, Listing { session: Some(session), ..Listing::default() });
             }
             return Vec::new();
         };
         let old = std::mem::replace(
             entry,
-            Entry { session: Some(session), used: entry.used, ..Entry::default() },
+            Listing { session: Some(session), used: entry.used, ..Listing::default() },
         );
         if old.session == Some(session) {
             return Vec::new();

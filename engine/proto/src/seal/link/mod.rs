@@ -1,14 +1,13 @@
 //! The control socket: sealed messages of any size, to a process or just to an address.
 
 mod directory;
-mod parts;
 mod refusals;
 
 use std::{borrow::Cow, collections::VecDeque, net::SocketAddr};
 
 use zerocopy::IntoBytes;
 
-use self::{directory::Directory, parts::Reassembly, refusals::Refusals};
+use self::{directory::Directory, refusals::Refusals};
 use super::{
     HEADER_BYTES, Keyring, OVERHEAD_BYTES, Refusal, Sealer, TAG_BYTES, Versions,
     handshake::{GREETING_BYTES, Greeting, Notice, first_byte},
@@ -20,9 +19,11 @@ use crate::{
         NAME_BYTES_MAX,
         seal::{
             ADDRESSES_MAX, CONTROL_MESSAGE_BYTES_MAX, DATAGRAM_BYTES_MAX, DATAGRAM_BYTES_MIN,
-            PARTIAL_MESSAGES_MAX, REFUSALS_REPORTED_MAX, TRANSMITS_MAX, WAITING_MESSAGES_MAX,
+            PARTIAL_MESSAGE_LIFE, PARTIAL_MESSAGES_MAX, REFUSALS_REPORTED_MAX, TRANSMITS_MAX,
+            WAITING_MESSAGES_MAX,
         },
     },
+    support::reassembly::{self, Reassembly},
 };
 
 /// The name is padded, so that a `Welcome` is never larger than the `Hello` it answers.
@@ -70,7 +71,11 @@ impl Link {
             cluster_name: config.cluster_name,
             datagram_bytes: config.datagram_bytes.clamp(DATAGRAM_BYTES_MIN, DATAGRAM_BYTES_MAX),
             directory: Directory::new(config.session),
-            reassembly: Reassembly::default(),
+            reassembly: Reassembly::new(
+                PARTIAL_MESSAGES_MAX,
+                CONTROL_MESSAGE_BYTES_MAX,
+                PARTIAL_MESSAGE_LIFE,
+            ),
             refusals: Refusals::default(),
             split_messages: 0,
             transmits: VecDeque::new(),
@@ -114,8 +119,9 @@ impl Link {
             self.transmit(address, datagram, layer);
         };
         if split {
-            for (head, bytes) in parts::split(number, message, room) {
-                seal(kind::PART, &head, bytes);
+            let step = room - reassembly::HEAD_BYTES;
+            for (index, piece) in message.chunks(step).enumerate() {
+                seal(kind::PART, &reassembly::head(number, message.len(), index * step), piece);
             }
         } else {
             seal(kind::CONTROL, &[], message);
@@ -177,7 +183,7 @@ impl Link {
         mut from: SocketAddr,
         datagram: &'a mut [u8],
     ) -> Result<Received<'a>, DropReason> {
-        let Some((header, Endpoint { session, .. }, body)) =
+        let Some((header, sender @ Endpoint { session, .. }, body)) =
             self.sealer.open_with_header(datagram)?
         else {
             return Ok(None);
@@ -185,7 +191,7 @@ impl Link {
         from.set_port(u16::from_le_bytes(header.lane));
         self.learn(now, from, session);
         let message = match header.kind() {
-            kind::PART => self.reassembly.add(now, session, body, &mut self.drops)?.map(Cow::Owned),
+            kind::PART => self.reassembly.add(now, sender, body, &mut self.drops)?.map(Cow::Owned),
             _ => Some(Cow::Borrowed(&*body)),
         };
         Ok(message.map(|message| (Contact { address: from, session: Some(session) }, message)))
@@ -270,7 +276,7 @@ impl Link {
 
     /// When [`Link::handle_timeout`] is next due.
     pub fn poll_timeout(&self) -> Time {
-        self.directory.next_timeout().min(self.reassembly.next_expiry())
+        self.directory.next_timeout().min(self.reassembly.due())
     }
 
     /// The next datagram for the control socket.

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// A refusal names no datagram, so it is taken to be for the latest sends.
-pub(crate) struct Receipts {
+pub(in crate::data) struct Receipts {
     /// Messages that are not counted yet, sent or unsent, by the hops that they took.
     open: [u64; HOPS_MAX as usize + 1],
     /// How many of those left from `latest_since` on, and how many just before.

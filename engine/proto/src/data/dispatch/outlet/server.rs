@@ -20,7 +20,7 @@ struct Outage {
     probes: u8,
 }
 
-pub(crate) struct Server {
+pub(in crate::data) struct Server {
     is_wanted: bool,
     address: Option<SocketAddr>,
     outage: Option<Outage>,

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    Token,
-    message::Request,
-    queue::{LaneTotals, Lanes},
-};
 use crate::{
     Epoch, Id, Keys, Occupancy, Time,
+    data::{
+        Token,
+        message::Request,
+        queue::{LaneTotals, Lanes},
+    },
     limits::{
         lease::FINISHING_SPANS_MAX,
         shard::{ANSWER_TIME_MAX, SWEEP_INTERVAL, UNANSWERED_MAX},

@@ -1,13 +1,10 @@
 //! A snapshot's ranges, in the form that is quickest to test a key against.
 
-use crate::{Epoch, Id, Range, Time, snapshot::Snapshot};
-
-/// The epoch of a key, and when that lease ends.
-pub(super) type Lease = (Epoch, Time);
+use crate::{Id, Range, Time, data::message::Lease, snapshot::Snapshot};
 
 /// The keys of a range. A key's ID has only 128 bits, so two words decide.
 #[derive(Clone, Copy)]
-pub(super) struct Span {
+pub(in crate::data) struct Span {
     first: u128,
     /// The last key, counted from the first.
     reach: u128,
@@ -31,17 +28,15 @@ impl Span {
 }
 
 #[derive(Default)]
-pub(super) struct Territory {
+pub(in crate::data) struct Territory {
     served: Vec<(Span, Lease)>,
     /// All that is served or held.
     spans: Vec<Span>,
-    top_epoch: Epoch,
 }
 
 impl Territory {
     pub fn follow(&mut self, snapshot: &Snapshot) {
         let Snapshot { served, held, .. } = snapshot;
-        self.top_epoch = served.iter().map(|s| s.epoch).fold(self.top_epoch, Epoch::max);
         self.served.clear();
         self.served
             .extend(served.iter().filter_map(|s| Some((Span::new(s.range)?, (s.epoch, s.until)))));
@@ -56,11 +51,6 @@ impl Territory {
     pub fn live_lease(&self, key: Id, now: Time) -> Option<Lease> {
         let &(_, lease) = self.served.iter().find(|(span, _)| span.contains(key))?;
         (now < lease.1).then_some(lease)
-    }
-
-    /// The highest epoch that has ever been served.
-    pub fn top_epoch(&self) -> Epoch {
-        self.top_epoch
     }
 
     /// Whether `key` is served or held.

@@ -13,7 +13,7 @@ use crate::{
 /// The most credit that one wait earns, so that a shard that was held up sends no flood.
 const GAP_MAX: Duration = Duration::from_millis(10);
 
-pub(crate) struct Pace {
+pub(super) struct Pace {
     /// Bytes that may leave now. One message may overdraw it.
     credit: i64,
     refilled_at: Time,

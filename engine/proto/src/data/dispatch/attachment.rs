@@ -1,8 +1,8 @@
-//! Which application is a shard's handler, and what it has been told.
+//! Which application is a shard's handler.
 
-use super::outbox::Destination;
 use crate::{
-    Epoch, Time,
+    Time,
+    data::egress::Destination,
     limits::{
         lease::CLOCK_ERROR_PPM,
         shard::{ATTACH_GRACE, DISPLACED_SILENCE, HEARTBEAT_TIMEOUT},
@@ -11,7 +11,7 @@ use crate::{
 
 /// What an attach or a heartbeat says.
 #[derive(Clone, Copy)]
-pub(super) struct Beat {
+pub(in crate::data) struct Beat {
     pub window: u32,
     /// The application's clock in microseconds, if it wants to be told times.
     pub clock: Option<u64>,
@@ -39,7 +39,7 @@ impl Attached {
 }
 
 #[derive(Clone, Copy)]
-enum State {
+enum Presence {
     /// None has attached yet. One that outlived the process before attaches with its next
     /// heartbeat, so messages wait for that.
     Expected {
@@ -55,15 +55,9 @@ enum State {
     },
 }
 
-/// What to do with a message while no application is attached.
-pub(super) enum Vacancy {
-    Wait,
-    Refuse,
-}
-
 /// What an attach has changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Arrival {
+pub(super) enum Succession {
     /// The application was attached already.
     Renewal,
     /// It is the first, or the same one again.
@@ -73,45 +67,24 @@ pub(super) enum Arrival {
 }
 
 pub(super) struct Attachment {
-    state: State,
+    state: Presence,
     /// Until when an application is expected, counted from the shard's first snapshot.
     expected_until: Option<Time>,
     /// What the driver was last told.
     reported: Option<bool>,
-    round: u64,
-    /// The end of the last permit for that round.
-    permitted_until: Time,
-    /// Earlier applications may have seen any epoch up to this.
-    spent_epoch: Epoch,
     /// The application before the present one, and when it counts as dead unless it has spoken.
     displaced: Option<(Destination, Time)>,
-    /// Numbers that nobody can guess.
-    secrets: blake3::OutputReader,
-    stock: [u8; 512],
-    stock_used: usize,
 }
 
 impl Attachment {
-    pub fn new(secret: &[u8; 32], shard: u8) -> Attachment {
-        let mut attachment = Attachment {
-            state: State::Expected { has_waiters: false },
-            expected_until: None,
-            reported: None,
-            round: 0,
-            permitted_until: Time::ZERO,
-            spent_epoch: Epoch(0),
-            displaced: None,
-            secrets: blake3::Hasher::new_keyed(secret).update(&[shard]).finalize_xof(),
-            stock: [0; _],
-            stock_used: usize::MAX,
-        };
-        attachment.begin_round();
-        attachment
+    pub fn new() -> Attachment {
+        let state = Presence::Expected { has_waiters: false };
+        Attachment { state, expected_until: None, reported: None, displaced: None }
     }
 
     #[inline]
     pub fn attached(&self) -> Option<&Attached> {
-        if let State::Up(attached) = &self.state { Some(attached) } else { None }
+        if let Presence::Up(attached) = &self.state { Some(attached) } else { None }
     }
 
     pub fn is_attached(&self, at: Destination) -> bool {
@@ -127,67 +100,32 @@ impl Attachment {
         self.attached().is_some_and(|attached| attached.beat.is_stuck)
     }
 
-    pub fn round(&self) -> u64 {
-        self.round
-    }
-
-    pub fn begin_round(&mut self) {
-        (self.round, self.permitted_until) = (self.draw_secret(), Time::ZERO);
-    }
-
-    pub fn permitted_until(&self) -> Time {
-        self.permitted_until
-    }
-
-    pub fn permit(&mut self, until: Time) {
-        self.permitted_until = until;
-    }
-
-    pub fn spent_epoch(&self) -> Epoch {
-        self.spent_epoch
-    }
-
-    /// Whether the application may be given keys under `epoch`. Zero means that there are none.
-    #[inline]
-    pub fn admits(&self, epoch: Epoch) -> bool {
-        epoch > self.spent_epoch || epoch == Epoch(0)
-    }
-
-    pub fn draw_secret(&mut self) -> u64 {
-        if self.stock_used >= self.stock.len() / 8 {
-            self.secrets.fill(&mut self.stock);
-            self.stock_used = 0;
-        }
-        self.stock_used += 1;
-        u64::from_le_bytes(self.stock.as_chunks().0[self.stock_used - 1])
-    }
-
-    /// Makes the application `at` the handler. `top_epoch` is the highest that the shard has served.
-    pub fn attach(&mut self, now: Time, at: Destination, beat: Beat, top_epoch: Epoch) -> Arrival {
-        let up = State::Up(Attached { at, beat, beat_at: now, heard: now });
+    /// Makes the application `at` the handler.
+    pub fn attach(&mut self, now: Time, at: Destination, beat: Beat) -> Succession {
+        let up = Presence::Up(Attached { at, beat, beat_at: now, heard: now });
         match std::mem::replace(&mut self.state, up) {
-            State::Up(Attached { at: old, heard, .. }) | State::Down { at: old, heard }
+            Presence::Up(Attached { at: old, heard, .. }) | Presence::Down { at: old, heard }
                 if old != at =>
             {
-                self.spent_epoch = top_epoch;
                 self.displaced = Some((old, heard + DISPLACED_SILENCE));
-                Arrival::Takeover
+                Succession::Takeover
             }
-            State::Up(_) => Arrival::Renewal,
-            _ => Arrival::Return,
+            Presence::Up(_) => Succession::Renewal,
+            _ => Succession::Return,
         }
     }
 
     pub fn detach(&mut self) {
-        if let State::Up(Attached { at, heard, .. }) = self.state {
-            self.state = State::Down { at, heard };
+        if let Presence::Up(Attached { at, heard, .. }) = self.state {
+            self.state = Presence::Down { at, heard };
         }
     }
 
     /// Any frame shows life, which matters when a flood on the client port drowns heartbeats.
     pub fn hear(&mut self, now: Time, from: Destination) {
         self.displaced.take_if(|(at, _)| *at == from);
-        if let State::Up(Attached { at, heard, .. }) | State::Down { at, heard } = &mut self.state
+        if let Presence::Up(Attached { at, heard, .. }) | Presence::Down { at, heard } =
+            &mut self.state
             && *at == from
         {
             *heard = now;
@@ -198,22 +136,23 @@ impl Attachment {
         self.expected_until.get_or_insert(now + ATTACH_GRACE);
     }
 
-    pub fn vacancy(&mut self, now: Time) -> Vacancy {
+    /// Whether a message may wait for an application, rather than be refused.
+    pub fn is_worth_waiting(&mut self, now: Time) -> bool {
         match self.state {
-            State::Expected { .. } if Some(now) < self.expected_until => {
-                self.state = State::Expected { has_waiters: true };
-                Vacancy::Wait
+            Presence::Expected { .. } if Some(now) < self.expected_until => {
+                self.state = Presence::Expected { has_waiters: true };
+                true
             }
-            State::Expected { .. } | State::Absent => Vacancy::Refuse,
-            State::Up(_) | State::Down { .. } => Vacancy::Wait,
+            Presence::Expected { .. } | Presence::Absent => false,
+            Presence::Up(_) | Presence::Down { .. } => true,
         }
     }
 
     /// Whether the messages that waited for a first application have now waited long enough.
     pub fn poll_given_up(&mut self, now: Time) -> bool {
-        let is_over = matches!(self.state, State::Expected { .. }) && now >= self.state_due();
+        let is_over = matches!(self.state, Presence::Expected { .. }) && now >= self.state_due();
         if is_over {
-            self.state = State::Absent;
+            self.state = Presence::Absent;
         }
         is_over
     }
@@ -229,8 +168,8 @@ impl Attachment {
 
     fn state_due(&self) -> Time {
         match self.state {
-            State::Up(Attached { heard, .. }) => heard + HEARTBEAT_TIMEOUT,
-            State::Expected { has_waiters: true } => self.expected_until.unwrap_or(Time::ZERO),
+            Presence::Up(Attached { heard, .. }) => heard + HEARTBEAT_TIMEOUT,
+            Presence::Expected { has_waiters: true } => self.expected_until.unwrap_or(Time::ZERO),
             _ => Time::NEVER,
         }
     }
@@ -242,9 +181,9 @@ impl Attachment {
     /// Whether the application is up, if that is news.
     pub fn poll_change(&mut self) -> Option<bool> {
         let is_up = match self.state {
-            State::Expected { .. } | State::Absent => return None,
-            State::Up(_) => true,
-            State::Down { .. } => false,
+            Presence::Expected { .. } | Presence::Absent => return None,
+            Presence::Up(_) => true,
+            Presence::Down { .. } => false,
         };
         (self.reported.replace(is_up) != Some(is_up)).then_some(is_up)
     }

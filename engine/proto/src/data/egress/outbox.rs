@@ -1,40 +1,84 @@
 //! Puts frames, lines and plain datagrams into batches.
 
-use super::{Batch, Destination, Outbox};
+use super::{
+    Pushed,
+    batch::{Batch, Destination},
+    batches::Batches,
+    buffers::Buffers,
+};
 use crate::{
-    DropReason,
+    DropReason, Endpoint, Peer,
     data::{
-        message::{Leg, Run},
-        reassembly::FRAGMENT_HEAD_BYTES,
+        ShardConfig, Transmit,
+        return_address::{Leg, ReturnAddress},
     },
     limits::shard::{SEGMENTS_MAX, STATSD_DATAGRAM_BYTES, UDP_BYTES_MAX},
-    wire::frame::{
-        Caller, Frame, Frames, Pieces, kind, {self},
-    },
+    support::reassembly,
+    wire::frame::{self, Caller, Frame, Frames, Pieces, kind},
 };
+
+const FRAGMENT_HEAD_BYTES: usize = frame::HEAD_BYTES + reassembly::HEAD_BYTES;
 
 /// Less room than this is padded rather than given to a fragment.
 const FRAGMENT_BYTES_MIN: usize = 64;
 
 #[inline(always)]
-fn is_from_gateway(frame: Pieces<'_>) -> bool {
+fn is_from_gateway(frame: Pieces) -> bool {
     matches!(frame.kind, kind::LINE | kind::DATAGRAM | kind::RETURNED)
 }
 
+pub(in crate::data) struct Outbox {
+    pub buffers: Buffers,
+    batches: Batches,
+    me: Endpoint,
+    /// Whether the last flush kept lines back.
+    lingering: bool,
+    /// The context that was last written, and its stamp.
+    context: Vec<u8>,
+    context_stamp: u64,
+    /// A context and a frame, while they are being split.
+    scratch: Vec<u8>,
+    splits: u32,
+}
+
 impl Outbox {
+    pub fn new(config: &ShardConfig, node: &Peer) -> Outbox {
+        Outbox {
+            buffers: Buffers::new(config, node.shards),
+            batches: Batches::new(config.datagram_bytes),
+            me: Endpoint { session: node.session, shard: config.index },
+            lingering: false,
+            context: Vec::new(),
+            context_stamp: 0,
+            scratch: Vec::new(),
+            splits: 0,
+        }
+    }
+
+    /// Names the batch for `to`, until the next flush.
+    #[inline]
+    pub fn slot(&mut self, to: Destination) -> usize {
+        self.batches.slot(to)
+    }
+
+    #[inline(always)]
+    pub fn peer_slot(&mut self, peer: &Peer, shard: u8) -> usize {
+        self.batches.peer_slot(peer, shard)
+    }
+
     /// Appends a frame, after its context if that is needed.
     #[inline(always)]
     pub fn push_frame(
         &mut self,
         slot: usize,
-        run: &Run,
+        from: &ReturnAddress,
         leg: Leg,
-        frame: Pieces<'_>,
-    ) -> Result<(), DropReason> {
+        frame: Pieces,
+    ) -> Pushed {
         let batch = &self.batches[slot];
-        let in_context = batch.is_in_context(run.stamp(leg));
+        let in_context = batch.is_in_context(from.stamp(leg));
         if (!in_context || batch.bytes.len() + frame.encoded_len() > batch.limit)
-            && !self.prepare(slot, run, leg, frame.encoded_len())?
+            && !self.prepare(slot, from, leg, frame.encoded_len())?
         {
             return self.split(slot, frame);
         }
@@ -52,14 +96,14 @@ impl Outbox {
     pub fn push_frames<'a>(
         &mut self,
         slot: usize,
-        run: &Run,
+        from: &ReturnAddress,
         leg: Leg,
         mut frames: impl Iterator<Item = Pieces<'a>>,
     ) -> u64 {
         let mut failed = 0;
         loop {
             let batch = &mut self.batches[slot];
-            let limit = if batch.is_in_context(run.stamp(leg)) { batch.limit } else { 0 };
+            let limit = if batch.is_in_context(from.stamp(leg)) { batch.limit } else { 0 };
             let misfit = loop {
                 let Some(frame) = frames.next() else { return failed };
                 if batch.bytes.len() + frame.encoded_len() > limit {
@@ -69,7 +113,7 @@ impl Outbox {
                 batch.messages += 1;
                 batch.urgent = true;
             };
-            failed += u64::from(self.push_frame(slot, run, leg, misfit).is_err());
+            failed += u64::from(self.push_frame(slot, from, leg, misfit).is_err());
         }
     }
 
@@ -79,13 +123,13 @@ impl Outbox {
     pub fn push_fitting(
         &mut self,
         slot: usize,
-        run: &Run,
+        from: &ReturnAddress,
         leg: Leg,
         frames: &mut Frames<'_>,
         wanted: impl Fn(Frame<'_>) -> bool,
     ) -> usize {
         let batch = &mut self.batches[slot];
-        let room = if batch.is_in_context(run.stamp(leg)) { batch.room() } else { 0 };
+        let room = if batch.is_in_context(from.stamp(leg)) { batch.room() } else { 0 };
         let fitting = Frames(&frames.0[..room.min(frames.0.len())]).map_while(Result::ok);
         let (count, bytes) = (fitting.take_while(|&frame| wanted(frame)))
             .fold((0, 0), |(count, bytes), frame| {
@@ -96,7 +140,7 @@ impl Outbox {
         batch.bytes.extend_from_slice(moved);
         batch.messages += count;
         batch.from_gateways +=
-            if matches!(run.context.caller, Caller::Gateway(..)) { count } else { 0 };
+            if matches!(from.context().caller, Caller::Gateway(..)) { count } else { 0 };
         batch.urgent |= count > 0;
         count
     }
@@ -106,15 +150,15 @@ impl Outbox {
     fn prepare(
         &mut self,
         slot: usize,
-        run: &Run,
+        from: &ReturnAddress,
         leg: Leg,
         frame_bytes: usize,
     ) -> Result<bool, DropReason> {
         let batch = &self.batches[slot];
-        if batch.has_contexts && self.context_stamp != run.stamp(leg) {
-            self.context_stamp = run.stamp(leg);
+        if batch.has_contexts && self.context_stamp != from.stamp(leg) {
+            self.context_stamp = from.stamp(leg);
             self.context.clear();
-            run.outgoing(leg).encode(&mut self.context);
+            from.outgoing(leg, self.me.session).encode(&mut self.context);
         }
         let context_bytes = if batch.has_contexts { self.context.len() } else { 0 };
         let needed = context_bytes + frame_bytes;
@@ -127,16 +171,15 @@ impl Outbox {
         }
         let batch = &mut self.batches[slot];
         batch.bytes.extend_from_slice(&self.context[..context_bytes]);
-        batch.stamp = run.stamp(leg);
+        batch.stamp = from.stamp(leg);
         Ok(true)
     }
 
     /// Starts a datagram that can grow to `size`. One for a client may exceed the usual size.
-    fn make_room(&mut self, slot: usize, size: usize) -> Result<(), DropReason> {
-        let shard = self.shard;
-        let batch = &mut self.batches[slot];
+    fn make_room(&mut self, slot: usize, size: usize) -> Pushed {
+        let (batch, shard) = (&mut self.batches[slot], self.me.shard);
         if !batch.is_open() || !batch.next_datagram(size, shard) {
-            let batch = self.renew(slot)?;
+            self.buffers.renew(batch)?;
             batch.start_datagram(size.max(batch.datagram_bytes), shard);
         }
         Ok(())
@@ -144,21 +187,20 @@ impl Outbox {
 
     /// Spreads the last context and `frame` over as many datagrams as it takes.
     #[cold]
-    fn split(&mut self, slot: usize, frame: Pieces<'_>) -> Result<(), DropReason> {
+    fn split(&mut self, slot: usize, frame: Pieces) -> Pushed {
         self.scratch.clone_from(&self.context);
         frame.encode(&mut self.scratch);
         self.splits = self.splits.wrapping_add(1);
-        let (number, total) = (self.splits.to_le_bytes(), self.scratch.len());
-        let mut offset = 0;
+        let (total, mut offset) = (self.scratch.len(), 0);
         while offset < total {
             if self.batches[slot].room() < FRAGMENT_HEAD_BYTES + FRAGMENT_BYTES_MIN {
-                self.make_room(slot, self.datagram_bytes)?;
+                self.make_room(slot, self.batches[slot].datagram_bytes)?;
             }
             let batch = &mut self.batches[slot];
             let piece =
                 &self.scratch[offset..total.min(offset + batch.room() - FRAGMENT_HEAD_BYTES)];
-            let (total, at) = ((total as u16).to_le_bytes(), (offset as u16).to_le_bytes());
-            frame::put(&mut batch.bytes, kind::FRAGMENT, 0, &[&number, &total, &at, piece]);
+            let head = reassembly::head(self.splits, total, offset);
+            frame::put(&mut batch.bytes, kind::FRAGMENT, 0, &[&head, piece]);
             batch.stamp = 0;
             batch.urgent |= frame.kind != kind::LINE;
             offset += piece.len();
@@ -170,7 +212,7 @@ impl Outbox {
 
     /// Appends a StatsD line.
     #[inline(always)]
-    pub fn push_line(&mut self, slot: usize, line: &[u8]) -> Result<(), DropReason> {
+    pub fn push_line(&mut self, slot: usize, line: &[u8]) -> Pushed {
         let mut batch = &mut self.batches[slot];
         if line.len() < batch.room() {
             batch.bytes.push(b'\n');
@@ -194,28 +236,29 @@ impl Outbox {
             && used + stride <= UDP_BYTES_MAX.min(SEGMENTS_MAX * stride)
         {
             (batch.stride, batch.limit) = (stride, used + stride);
-            return Ok(&mut self.batches[slot]);
+        } else {
+            self.buffers.renew(batch)?;
+            batch.limit = STATSD_DATAGRAM_BYTES;
         }
-        let batch = self.renew(slot)?;
-        batch.limit = STATSD_DATAGRAM_BYTES;
         Ok(batch)
     }
 
     /// Sends an empty datagram, unless there is no buffer for it.
     pub fn push_empty(&mut self, to: Destination) {
         let slot = self.slot(to);
-        if let Ok(batch) = self.renew(slot) {
+        let batch = &mut self.batches[slot];
+        if self.buffers.renew(batch).is_ok() {
             batch.stride = 1;
-            self.finish(slot);
+            self.buffers.finish(batch);
         }
     }
 
     /// Appends a datagram, which must not be empty. It shares a send with others of its size.
-    pub fn push_datagram(&mut self, to: Destination, datagram: &[u8]) -> Result<(), DropReason> {
+    pub fn push_datagram(&mut self, to: Destination, datagram: &[u8]) -> Pushed {
         let slot = self.slot(to);
-        let mut batch = &mut self.batches[slot];
+        let batch = &mut self.batches[slot];
         if datagram.len() > batch.stride.min(batch.room()) {
-            batch = self.renew(slot)?;
+            self.buffers.renew(batch)?;
             batch.stride = datagram.len();
             if batch.stride <= batch.datagram_bytes {
                 batch.limit = UDP_BYTES_MAX.min(SEGMENTS_MAX * batch.stride);
@@ -227,5 +270,45 @@ impl Outbox {
         batch.messages += 1;
         batch.urgent = true;
         Ok(())
+    }
+
+    /// Finishes every batch that is due, and passes each new transmit to `seal`.
+    /// Returns whether any StatsD lines stopped lingering.
+    pub fn flush(
+        &mut self,
+        lines_due: bool,
+        seal: impl FnMut(&mut Transmit, Option<Endpoint>),
+    ) -> bool {
+        let (lines_due, mut lines_left) = (lines_due || self.buffers.is_busy(), false);
+        self.lingering = false;
+        for batch in self.batches.iter_mut() {
+            let only_lines = batch.is_open() && !batch.urgent;
+            match batch.to {
+                Destination::Shard(to) if self.buffers.is_holding_back(to) => continue,
+                Destination::Shard(_) => {}
+                _ if only_lines && !lines_due => {
+                    self.lingering = true;
+                    continue;
+                }
+                _ => lines_left |= only_lines,
+            }
+            self.buffers.finish(batch);
+        }
+        self.batches.compact();
+        self.buffers.seal(seal);
+        lines_left
+    }
+
+    #[inline]
+    pub fn wants_flush(&self) -> bool {
+        self.buffers.is_crowded(self.batches.len())
+    }
+
+    pub fn is_lingering(&self) -> bool {
+        self.lingering
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.buffers.is_idle() && !self.batches.iter().any(Batch::is_open)
     }
 }

@@ -6,14 +6,14 @@ use crate::{
 };
 
 /// Whom to ask, and whether to tell them that not even their questions come in.
-pub(super) struct Questions<'a> {
+pub(in crate::data) struct Questions<'a> {
     pub to: &'a [Peer],
     pub is_deaf: bool,
 }
 
 /// It counts trials, not time, so a shard that was held up blames nobody.
 #[derive(Default)]
-pub(super) struct Reach {
+pub(in crate::data) struct Reach {
     /// Trials since the last answer.
     unanswered: u32,
     /// Those of them that came after the last question from a neighbour.

@@ -28,7 +28,7 @@ struct Sender {
     until: Time,
 }
 
-pub(crate) struct Sessions {
+pub(super) struct Sessions {
     senders: Vec<Option<Sender>>,
     slots: HashTable<u16>,
     /// Slots whose sockets the driver has yet to close.

@@ -1,0 +1,123 @@
+//! Reads the frames of a client, of an application, or of this process.
+
+use std::time::Duration;
+
+use crate::{
+    DropReason,
+    data::{
+        Handling, Token, egress::Destination, message::Message, pipeline::Pipeline,
+        return_address::ReturnAddress, scene::ShardScene,
+    },
+    limits::{
+        KEY_BYTES_MAX,
+        shard::{PAYLOAD_BYTES_MAX, QUEUE_TIME_MAX, UDP_BYTES_MAX},
+    },
+    wire::{
+        client::{Command, Failure, Info, Notice},
+        frame::{Caller, Context, Frame, Frames, Trail, kind},
+    },
+};
+
+/// A shard that `is_closed` takes no more messages. An error ends the datagram.
+pub fn read(
+    scene: &mut ShardScene,
+    pipeline: &mut Pipeline,
+    (caller, is_closed): (Caller, bool),
+    mut frames: Frames,
+) -> Result<(), DropReason> {
+    let is_message = |kind| matches!(kind, kind::SEND..=kind::NAMED_REQUEST);
+    let mut from = scene.egress.entering(caller);
+    // Why all is turned down, once the datagram has pinned another cluster than this.
+    let mut mismatch = None;
+    loop {
+        let is_open = !is_closed && mismatch.is_none();
+        if is_open && frames.0.first().is_some_and(|&kind| is_message(kind)) {
+            scene.counters.entered += accept(scene, pipeline, &from, &mut frames, is_message).0;
+        }
+        let Some(frame) = frames.next().transpose()? else { return Ok(()) };
+        match (Command::decode(frame)?, mismatch) {
+            (Command::Pin(cluster), None) if scene.snapshot.cluster != Some(cluster) => {
+                mismatch = Some(match scene.snapshot.cluster {
+                    Some(_) => (DropReason::WrongCluster, Failure::WrongCluster),
+                    None => (DropReason::NoRoute, Failure::Retry),
+                });
+            }
+            (Command::Pin(_), _) => {}
+            (Command::Hello, _) => send_info(scene, &from),
+            // As if it had spent the rest of its time in queues already.
+            (Command::Within { millis }, _) => {
+                let spent = QUEUE_TIME_MAX.saturating_sub(Duration::from_millis(millis.into()));
+                let trail =
+                    Trail { waited: Trail::default().waited_after(spent), ..Trail::default() };
+                from = scene.egress.address(Context { trail, ..*from.context() }, None);
+            }
+            (Command::Send { .. } | Command::Request { .. }, _) => {
+                scene.counters.entered += 1;
+                let reason = mismatch.map_or(DropReason::ShuttingDown, |(reason, _)| reason);
+                scene.set_back(Message::decode(&from, frame)?, reason);
+            }
+            (Command::Answer { .. } | Command::HandBack { .. }, Some((reason, _))) => {
+                scene.counters.drops.add(reason, 1);
+            }
+            (_, Some((_, failure))) => scene.notify(&from, Notice::Refused(failure)),
+            (command, None) => obey(scene, pipeline, &from, (frame, command)),
+        }
+    }
+}
+
+/// Takes the leading `frames` that are well-formed messages of a `wanted` kind. Counts them all,
+/// and those from gateways.
+#[inline(always)]
+pub fn accept(
+    scene: &mut ShardScene,
+    pipeline: &mut Pipeline,
+    from: &ReturnAddress,
+    frames: &mut Frames,
+    wanted: impl Fn(u8) -> bool,
+) -> (u64, u64) {
+    let (mut bytes, mut from_gateways) = (frames.0, 0);
+    let count = pipeline.accept_all(scene, from, || {
+        let (frame, rest) = Frame::split(bytes).filter(|(frame, _)| wanted(frame.kind))?;
+        let message = Message::decode(from, frame).ok()?;
+        from_gateways += u64::from(message.is_from_gateway());
+        bytes = rest;
+        Some(message)
+    });
+    frames.0 = &frames.0[frames.0.len() - bytes.len()..];
+    (count, from_gateways)
+}
+
+/// Takes an application's command to the shard that it is for. The tokens of an in-process handler
+/// are no secret, so no client may use them.
+pub fn obey(
+    scene: &mut ShardScene,
+    pipeline: &mut Pipeline,
+    from: &ReturnAddress,
+    (frame, command): (Frame, Command),
+) {
+    pipeline.dispatch.hear_application(scene.now, from);
+    if let Command::Answer { token, .. } | Command::HandBack { token, .. } = command {
+        let shard = Token(token).shard();
+        if scene.config.handling != Handling::Attached || shard >= scene.snapshot.me.shards {
+            return scene.counters.drops.add(DropReason::StaleAnswer, 1);
+        } else if shard != scene.config.index {
+            let passed = scene.egress.pass(Destination::Shard(shard), from, frame.into());
+            return scene.count_error(passed);
+        }
+    }
+    pipeline.dispatch.obey(scene, from, command);
+}
+
+fn send_info(scene: &mut ShardScene, to: &ReturnAddress) {
+    let is_plain = matches!(to.context().caller, Caller::Client(_, None));
+    let info = Info {
+        shards: scene.snapshot.me.shards,
+        cluster: scene.snapshot.cluster,
+        session: scene.snapshot.me.session,
+        key_bytes_max: KEY_BYTES_MAX as u16,
+        payload_bytes_max: PAYLOAD_BYTES_MAX as u16,
+        datagram_bytes: if is_plain { UDP_BYTES_MAX } else { scene.config.datagram_bytes } as u16,
+        name: scene.snapshot.name.as_str(),
+    };
+    scene.notify(to, Notice::Info(info));
+}

@@ -1,0 +1,280 @@
+//! The way in: opens datagrams and parcels, and reads their frames.
+
+mod commands;
+pub(super) mod gateways;
+
+use std::net::SocketAddr;
+
+use super::{
+    Arrival, Port, ShardConfig,
+    egress::Destination,
+    gateway::tally::ReceivedTallies,
+    message::Message,
+    pipeline::Pipeline,
+    return_address::{Leg, ReturnAddress},
+    scene::ShardScene,
+    seals::Seals,
+};
+use crate::{
+    DropReason, Endpoint,
+    limits::{
+        NAME_BYTES_MAX,
+        shard::{PAYLOAD_BYTES_MAX, REASSEMBLIES_MAX, REASSEMBLY_TIME_MAX},
+    },
+    seal,
+    snapshot::Snapshot,
+    support::reassembly::Reassembly,
+    wire::{
+        client::{self, Command},
+        frame::{Caller, Context, Frame, Frames, Pieces, Remote, kind},
+    },
+};
+
+/// A named reply with the largest payload.
+const REPLY_BYTES_MAX: usize = 17 + NAME_BYTES_MAX + PAYLOAD_BYTES_MAX;
+
+/// Room for a context, a key and a name besides the payload.
+const SPLIT_BYTES_MAX: usize = PAYLOAD_BYTES_MAX + 512;
+
+/// An error ends the datagram.
+type Taken = Result<(), DropReason>;
+
+#[inline]
+fn is_reply(frame: Frame) -> bool {
+    matches!(frame.kind, kind::REPLY | kind::NAMED_REPLY | kind::FAILED | kind::RETURNED)
+        && frame.body.len() <= REPLY_BYTES_MAX
+}
+
+/// Who wrote some frames with contexts, which decides the kinds that they may hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Writer {
+    /// Another node, in one datagram from this address.
+    Peer(Endpoint, SocketAddr),
+    /// Another node, in fragments.
+    Fragments(Endpoint),
+    /// Another shard of this node.
+    Shard,
+}
+
+pub(super) struct Ingress {
+    pub seals: Seals,
+    pub reassembly: Reassembly,
+    tallies: ReceivedTallies,
+    is_closed: bool,
+    /// The last context frame, and what it says. A batch repeats it in each datagram.
+    context: (Vec<u8>, Option<ReturnAddress>),
+    missteered: Vec<u8>,
+}
+
+impl Ingress {
+    pub fn new(config: &ShardConfig, snapshot: &Snapshot) -> Ingress {
+        Ingress {
+            seals: Seals::new(config, snapshot),
+            reassembly: Reassembly::new(REASSEMBLIES_MAX, SPLIT_BYTES_MAX, REASSEMBLY_TIME_MAX),
+            tallies: ReceivedTallies::new(),
+            is_closed: false,
+            context: (Vec::new(), None),
+            missteered: Vec::new(),
+        }
+    }
+
+    /// Refuses callers from now on.
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    pub fn read_datagram(
+        &mut self,
+        scene: &mut ShardScene,
+        pipeline: &mut Pipeline,
+        Arrival { port, from, local }: Arrival,
+        datagram: &mut [u8],
+    ) -> Taken {
+        let remote = Remote { address: from, local };
+        match (port, &*datagram) {
+            (_, []) => Err(DropReason::Empty),
+            // Only the shard that a datagram names has its replay window.
+            (Port::Data | Port::Client, &[_, shard, ..])
+                if shard != scene.config.index && shard < scene.snapshot.me.shards =>
+            {
+                u16::try_from(datagram.len()).map_err(|_| DropReason::TooLarge)?;
+                scene.counters.missteered += 1;
+                let from = scene.egress.entering(Caller::Client(remote, None));
+                let frame = Pieces::new(kind::MISSTEERED, (port == Port::Client).into(), datagram);
+                scene.egress.pass(Destination::Shard(shard), &from, frame)
+            }
+            (Port::Data, _) => match self.seals.open(scene, (port, remote), datagram)? {
+                Some((peer, body)) => {
+                    self.read_frames(scene, pipeline, Writer::Peer(peer, from), body)
+                }
+                None => Ok(()),
+            },
+            (Port::Client, _) => {
+                let (seal, body) =
+                    if scene.config.plain_clients && !seal::is_sealed_client(datagram) {
+                        (None, datagram)
+                    } else {
+                        let opened = self.seals.open(scene, (port, remote), datagram)?;
+                        let Some((client, body)) = opened else { return Ok(()) };
+                        (Some(client), body)
+                    };
+                let frames = client::frames(body, client::TO_NODE)?;
+                if body[client::HEADER_BYTES] == kind::PADDING {
+                    return Err(DropReason::Malformed);
+                }
+                commands::read(
+                    scene,
+                    pipeline,
+                    (Caller::Client(remote, seal), self.is_closed),
+                    frames,
+                )
+            }
+            (Port::Gateway(index), _) => {
+                gateways::read(scene, pipeline, (index, remote, 0), datagram)
+            }
+            (Port::Session(slot), _) => {
+                pipeline.dispatch.outlet.take_reply(scene, (slot, from), datagram)
+            }
+            // Lines get no reply, so whatever a server sends back is no message.
+            (Port::Forward, _) => Ok(()),
+        }
+    }
+
+    pub fn read_local(
+        &self,
+        scene: &mut ShardScene,
+        pipeline: &mut Pipeline,
+        bytes: &[u8],
+    ) -> Taken {
+        commands::read(scene, pipeline, (Caller::Local, self.is_closed), Frames(bytes))
+    }
+
+    /// Reads frames that start with a context.
+    pub fn read_frames(
+        &mut self,
+        scene: &mut ShardScene,
+        pipeline: &mut Pipeline,
+        writer: Writer,
+        bytes: &[u8],
+    ) -> Taken {
+        let mut frames = Frames(bytes);
+        while let Some(frame) = frames.next().transpose()? {
+            match (frame.kind, writer) {
+                (kind::CONTEXT, _) => {
+                    let from = self.read_context(scene, frame)?;
+                    self.read_run(scene, pipeline, (writer, &from), &mut frames)?;
+                }
+                (kind::FRAGMENT, Writer::Peer(peer, _)) => {
+                    let drops = &mut scene.counters.drops;
+                    if let Some(whole) = self.reassembly.add(scene.now, peer, frame.body, drops)? {
+                        let taken =
+                            self.read_frames(scene, pipeline, Writer::Fragments(peer), &whole);
+                        self.reassembly.recycle(whole);
+                        scene.count_error(taken);
+                    }
+                }
+                _ => return Err(DropReason::Malformed),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn read_context(
+        &mut self,
+        scene: &mut ShardScene,
+        frame: Frame,
+    ) -> Result<ReturnAddress, DropReason> {
+        if let (source, Some(known)) = &self.context
+            && source.split_first() == Some((&frame.small, frame.body))
+        {
+            return Ok(*known);
+        }
+        let context = Context::decode(frame)?;
+        let (entry, me) = (context.entry.endpoint, &scene.snapshot.me);
+        if entry.session == me.session && entry.shard >= me.shards {
+            return Err(DropReason::Malformed);
+        }
+        let (source, known) = &mut self.context;
+        source.clear();
+        source.push(frame.small);
+        source.extend_from_slice(frame.body);
+        Ok(*known.insert(scene.egress.address(context, None)))
+    }
+
+    /// Reads the frames that one context applies to.
+    #[inline]
+    fn read_run(
+        &mut self,
+        scene: &mut ShardScene,
+        pipeline: &mut Pipeline,
+        (writer, from): (Writer, &ReturnAddress),
+        frames: &mut Frames,
+    ) -> Taken {
+        loop {
+            let (mut messages, mut replies, mut from_gateways) = (0, 0, 0);
+            let next = frames.0.first().copied();
+            if next.is_none_or(|kind| kind == kind::CONTEXT || kind == kind::FRAGMENT) {
+                return Ok(());
+            } else if next.is_some_and(Message::has_kind) {
+                (messages, from_gateways) =
+                    commands::accept(scene, pipeline, from, frames, Message::has_kind);
+            }
+            if messages == 0 {
+                let Some(frame) = frames.next().transpose()? else { return Ok(()) };
+                if is_reply(frame) {
+                    scene.send_back(from, frame.into());
+                    replies = 1 + scene.egress.reply_slot(scene.snapshot, from).map_or(0, |slot| {
+                        scene.egress.outbox.push_fitting(slot, from, Leg::Back, frames, is_reply)
+                    });
+                    from_gateways = if frame.kind == kind::RETURNED { replies as u64 } else { 0 };
+                } else {
+                    self.read_rare_frame(scene, pipeline, (writer, from), frame)?;
+                }
+            }
+            if let Writer::Peer(peer, _) | Writer::Fragments(peer) = writer {
+                scene.counters.received += messages;
+                pipeline.router.note_replies(replies);
+                self.tallies.note_arrivals(peer, from_gateways);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn read_rare_frame(
+        &mut self,
+        scene: &mut ShardScene,
+        pipeline: &mut Pipeline,
+        (writer, from): (Writer, &ReturnAddress),
+        frame: Frame,
+    ) -> Taken {
+        let router = &mut pipeline.router;
+        match (frame.kind, writer, from.context().caller) {
+            (kind::CHECK, Writer::Peer(peer, address), _) => {
+                router.answer_check(scene, (Destination::Peer(peer, address), from), frame)?;
+            }
+            (kind::PRESENT, Writer::Peer(peer, _), _) => {
+                router.take_presence(scene, peer.session, frame)?
+            }
+            (kind::REDIRECT, Writer::Peer(..), _) => router.take_redirect(scene, from, frame)?,
+            (kind::TALLY, Writer::Peer(peer, _), _) => {
+                let lost = self.tallies.take(peer, frame.body)?;
+                scene.counters.drops.add(DropReason::LostInTransit, lost);
+            }
+            (kind::MISSTEERED, Writer::Shard, Caller::Client(Remote { address, local }, _)) => {
+                let mut datagram = std::mem::take(&mut self.missteered);
+                frame.body.clone_into(&mut datagram);
+                let port = if frame.small == 0 { Port::Data } else { Port::Client };
+                let arrival = Arrival { port, from: address, local };
+                let taken = self.read_datagram(scene, pipeline, arrival, &mut datagram);
+                self.missteered = datagram;
+                scene.count_error(taken);
+            }
+            (kind::ANSWER | kind::HAND_BACK, Writer::Shard, _) => {
+                commands::obey(scene, pipeline, from, (frame, Command::decode(frame)?));
+            }
+            _ => return Err(DropReason::Malformed),
+        }
+        Ok(())
+    }
+}
