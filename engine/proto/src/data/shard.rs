@@ -201,7 +201,7 @@ impl Shard {
                 dispatch.outlet.note_sent(self.now, transmit.messages, &mut self.counters);
             }
         });
-        dispatch.slowness.end_turn();
+        dispatch.end_turn();
         self.ingress.seals.retire_idle(self.now);
         if self.now >= self.next_trim {
             self.next_trim = self.now + TRIM_INTERVAL;
@@ -250,7 +250,7 @@ impl Shard {
         self.egress.next_lines()
     }
 
-    /// For the control plane, if they have changed. Pass them on only once this turn's transmits
+    /// For the control plane, if they are due. Pass them on only once this turn's transmits
     /// have left.
     pub fn poll_vitals(&mut self) -> Option<Vitals> {
         let is_cut = self.pipeline.router.reach.is_cut();

@@ -65,11 +65,13 @@ fn a_flapping_node_gets_no_healthy_one_evicted() -> Outcome {
 
 #[test]
 fn a_handler_that_blocks_for_seconds_costs_no_lease() -> Outcome {
-    let mut world = cluster(1, 3, Settings::default())?;
-    let since = world.now();
-    world[1].handler = Handler { blocking: 1.0, deferring: 0.0, slowness: seconds(6) };
-    world.set_load(Some(Load::default()));
-    world.run_for(seconds(20))?;
-    assert_eq!(events_since(&world, since), []);
+    for seed in 1..=6 {
+        let mut world = cluster(seed, 3, Settings::default())?;
+        let since = world.now();
+        world[1].handler = Handler { blocking: 1.0, deferring: 0.0, slowness: seconds(6) };
+        world.set_load(Some(Load::default()));
+        world.run_for(seconds(20))?;
+        assert_eq!(events_since(&world, since), [], "seed {seed}");
+    }
     Ok(())
 }

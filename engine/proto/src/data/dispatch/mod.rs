@@ -45,6 +45,8 @@ pub(super) struct Dispatch {
     ranges: Vec<(Range, Epoch)>,
     /// What the control plane was last told.
     vitals: Vitals,
+    /// A call has held the shard up, so the control plane must hear from it, news or not.
+    owes_vitals: bool,
     /// For a reply, or a message that is handed back.
     buffer: Vec<u8>,
 }
@@ -60,6 +62,7 @@ impl Dispatch {
             stalls: Stalls::default(),
             ranges: Vec::new(),
             vitals: Vitals::default(),
+            owes_vitals: false,
             buffer: Vec::new(),
         }
     }
@@ -279,20 +282,26 @@ impl Dispatch {
         self.calls.due().min(self.application.attachment.due())
     }
 
+    pub fn end_turn(&mut self) {
+        self.owes_vitals |= self.slowness.was_blocked();
+        self.slowness.end_turn();
+    }
+
     pub fn poll_event(&mut self) -> Option<ShardEvent> {
         let change = self.application.attachment.poll_change();
         change.map(ShardEvent::Application).or_else(|| self.outlet.poll_event())
     }
 
-    /// The shard's vitals under the snapshot with that `serial`, if they have changed.
+    /// The shard's vitals under the snapshot with that `serial`, if they are due.
     pub fn poll_vitals(&mut self, now: Time, serial: u64, is_cut: bool) -> Option<Vitals> {
         let sickness = (self.application.attachment.is_stuck().then_some(Sickness::HandlerStuck))
             .or(self.outlet.is_sick(now).then_some(Sickness::ServerRefuses))
             .or(is_cut.then_some(Sickness::DataPortCut));
         let (told, finishing) = (&self.vitals, self.calls.unserved_keys());
         let (spent_epoch, stalled_keys) = (self.application.spent_epoch(), self.stalls.keys(now));
-        if (told.serial, told.spent_epoch, told.stalled_keys, told.sickness, &told.finishing)
-            == (serial, spent_epoch, stalled_keys, sickness, finishing)
+        if !std::mem::take(&mut self.owes_vitals)
+            && (told.serial, told.spent_epoch, told.stalled_keys, told.sickness, &told.finishing)
+                == (serial, spent_epoch, stalled_keys, sickness, finishing)
         {
             return None;
         }
