@@ -102,6 +102,8 @@ pub struct ShardMetrics {
     pub strays: u64,
     /// Messages that had to wait, for an owner or for the handler.
     pub queued: u64,
+    /// Calls that the attached application returned without starting them.
+    pub handed_back: u64,
     /// Datagrams that the kernel gave it in place of the shard that they name.
     pub missteered: u64,
     /// Delivered messages by the hops that they took, from 0.

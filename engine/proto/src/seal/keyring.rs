@@ -32,6 +32,7 @@ pub struct Keyring(Arc<[ClusterKey]>);
 
 /// Why there is no [`Keyring`]. No message repeats any of the input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum KeyFileError {
     /// There is no key.
     #[error("it holds no key; make one with `ringway keygen`")]

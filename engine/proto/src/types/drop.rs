@@ -6,6 +6,7 @@ macro_rules! reasons {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, thiserror::Error)]
         // In a `Result`, a narrower error splits the word that it overlays, which stalls the CPU.
         #[repr(usize)]
+        #[non_exhaustive]
         pub enum DropReason {
             $(#[doc = $meaning] #[error($meaning)] $variant,)*
         }

@@ -43,11 +43,6 @@ impl Id {
         Id::from_parts(xxhash_rust::xxh3::xxh3_128(key), 0)
     }
 
-    /// A uniformly drawn ID.
-    pub fn random(rng: &mut fastrand::Rng) -> Id {
-        Id::from_parts(rng.u128(..), rng.u32(..))
-    }
-
     /// The top 64 bits.
     #[inline]
     pub const fn prefix(self) -> u64 {
@@ -72,6 +67,20 @@ impl Id {
         bytes[..16].copy_from_slice(&self.upper().to_be_bytes());
         bytes[16..].copy_from_slice(&self.low.to_be_bytes());
         bytes
+    }
+
+    /// The ID as a share of the ring, from 0 to 1.
+    pub fn fraction(self) -> f64 {
+        self.upper() as f64 / 2f64.powi(128)
+    }
+}
+
+// The arithmetic of placing and routing. `ringway` exports `Id`, and this is no part of its API.
+#[doc(hidden)]
+impl Id {
+    /// A uniformly drawn ID.
+    pub fn random(rng: &mut fastrand::Rng) -> Id {
+        Id::from_parts(rng.u128(..), rng.u32(..))
     }
 
     /// The clockwise distance from here to `other`.
@@ -133,11 +142,6 @@ impl Id {
     /// Moves the first `bits` bits to the end.
     pub fn rotate_left(self, bits: u32) -> Id {
         self.rotate_right(Id::BITS - bits % Id::BITS)
-    }
-
-    /// The ID as a share of the ring, from 0 to 1.
-    pub fn fraction(self) -> f64 {
-        self.upper() as f64 / 2f64.powi(128)
     }
 }
 

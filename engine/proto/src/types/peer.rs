@@ -138,6 +138,7 @@ pub struct Name(Arc<str>);
 
 /// Why a text is not a [`Name`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum NameError {
     /// It is empty or too long.
     #[error("a name has 1 to {NAME_BYTES_MAX} bytes, not {0}")]

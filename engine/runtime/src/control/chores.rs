@@ -12,12 +12,14 @@ use std::{
 use crossbeam::channel::{
     Receiver, Sender, {self},
 };
-use ringway_proto::{Time, control::Node};
+use ringway_proto::{
+    Time,
+    control::{Event, Node},
+};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Handle, log::log};
 use crate::{
-    Event,
     limits::{CHORE_INTERVAL, EVENTS_MAX, REFRESH_INTERVAL},
     resolver::Resolver,
     store::Store,

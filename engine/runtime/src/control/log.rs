@@ -1,8 +1,7 @@
 //! A node's events, as log lines.
 
+use ringway_proto::control::Event;
 use tracing::{info, warn};
-
-use crate::Event;
 
 pub(super) fn log(event: &Event) {
     match event {

@@ -15,7 +15,7 @@ use std::{
 use crossbeam::channel::Receiver;
 use ringway_proto::{
     DropReason, Time,
-    control::{Fatal, Node},
+    control::{Event, Fatal, Node},
     seal::{Layer, Transmit},
 };
 
@@ -24,7 +24,7 @@ pub(crate) use self::{
     handle::{Handle, Task},
 };
 use crate::{
-    Consistency, Error, Event, Events, Metrics,
+    Consistency, Error, Events, Metrics,
     error::Doing,
     events::Subscriber,
     io::{Outgoing, Reactor, clock, socket::Group},
@@ -227,7 +227,7 @@ impl Control {
         let tally = self.reactor.tally();
         let mut metrics = Metrics {
             control_received: tally.received,
-            queues: self.node.occupancy(),
+            queues: self.node.occupancy().into_iter().map(Into::into).collect(),
             ..self.metrics.clone()
         };
         for (reason, count) in tally.dropped.iter().chain(self.node.drops().iter()) {
@@ -254,5 +254,5 @@ impl Control {
 }
 
 pub(crate) fn fatal(store: &Store, cause: Fatal) -> Error {
-    Error::State { directory: store.path.clone(), cause }
+    Error::State { directory: store.path.clone(), cause: cause.into() }
 }

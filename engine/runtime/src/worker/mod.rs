@@ -9,7 +9,7 @@ use std::{io, sync::Arc};
 
 use arc_swap::{ArcSwap, Cache};
 use ringway_proto::{
-    DropReason, Time, Vitals,
+    DropReason, Occupancy, Time, Vitals,
     data::{Backend, Parcel, Port, Read, Shard, ShardEvent, ShardLoop, Token, Transmit, Word},
     snapshot::Snapshot,
     wire::client::Command,
@@ -21,7 +21,7 @@ pub(crate) use self::{
     spawn::{Plan, Workers, on_shard_thread},
 };
 use crate::{
-    Occupancy, ShardMetrics,
+    ShardMetrics,
     io::clock,
     limits::CALLS_MAX,
     mailbox::{Letter, Mailbox, Report, Shared, Stop},
@@ -88,10 +88,11 @@ impl Worker {
             forwarded: counters.forwarded,
             strays: counters.strays,
             queued: counters.queued,
+            handed_back: counters.handed_back,
             missteered: counters.missteered,
             hops: counters.hops.to_vec(),
             gso_failures: tally.gso_failures,
-            queues,
+            queues: queues.into_iter().map(Into::into).collect(),
             core: self.core,
         };
         (metrics, dropped)

@@ -5,6 +5,7 @@ macro_rules! failures {
         /// Why a request got no reply, or why an application cannot attach.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, thiserror::Error)]
         #[repr(u8)]
+        #[non_exhaustive]
         pub enum Failure {
             $(#[doc = $meaning] #[error($meaning)] $variant = $code,)*
         }
