@@ -1,6 +1,7 @@
 //! The little of HTTP/1.1 that the admin port speaks: one `GET` or `HEAD` a connection.
 
 use percent_encoding::percent_decode;
+use prometheus_client::encoding::prometheus_text;
 use serde::Serialize;
 
 use crate::limits::{ADMIN_HEAD_BYTES_MAX, ADMIN_HEADERS_MAX};
@@ -80,8 +81,7 @@ impl Response {
 
     /// A page in Prometheus's text format.
     pub fn metrics(page: String) -> Response {
-        let content_type = "text/plain; version=0.0.4; charset=utf-8";
-        Response { code: OK, content_type, body: Some(page) }
+        Response { code: OK, content_type: prometheus_text::CONTENT_TYPE, body: Some(page) }
     }
 
     /// The start of the event stream.

@@ -3,11 +3,9 @@
 use std::{
     io,
     os::fd::{AsFd, AsRawFd},
-    ptr::{
-        NonNull, {self},
-    },
 };
 
+use memmap2::{Advice, MmapMut, MmapRaw};
 use nix::errno::Errno;
 
 /// Sets a socket option that takes an integer.
@@ -32,36 +30,20 @@ pub(super) fn kernel_drops(socket: impl AsFd) -> io::Result<u32> {
 
 /// Zeroed, page-aligned memory that is resident only once touched, and that the kernel may write
 /// to while Rust holds no reference to it.
-pub(super) struct Pages {
-    start: NonNull<u8>,
-    len: usize,
-}
+pub(super) struct Pages(MmapRaw);
 
 impl Pages {
     pub(super) fn new(len: usize) -> io::Result<Pages> {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: a new anonymous mapping at an address of the kernel's choice aliases nothing.
-        let start = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) };
-        let mapped = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED);
-        let pages = Pages { start: mapped.ok_or_else(io::Error::last_os_error)?, len };
+        let pages = MmapRaw::from(MmapMut::map_anon(len)?);
         // A huge page would make a whole pool resident for the sake of one small datagram.
-        // SAFETY: the advice covers our own mapping and leaves its contents alone.
-        unsafe { libc::madvise(start, len, libc::MADV_NOHUGEPAGE) };
-        Ok(pages)
+        _ = pages.advise(Advice::NoHugePage);
+        Ok(Pages(pages))
     }
 
     /// The address of the `len` bytes at `offset`.
     #[inline]
     pub(super) fn at(&self, offset: usize, len: usize) -> *mut u8 {
-        assert!(offset + len <= self.len);
-        self.start.as_ptr().wrapping_add(offset)
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: this is our own mapping, and every reference into it borrows from its owner.
-        unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };
+        assert!(offset + len <= self.0.len());
+        self.0.as_mut_ptr().wrapping_add(offset)
     }
 }
