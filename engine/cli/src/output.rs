@@ -2,12 +2,8 @@
 
 use std::{
     borrow::Cow,
-    fmt::{
-        Write as _, {self},
-    },
-    io::{
-        BufRead, Read, Write as _, {self},
-    },
+    fmt::{self, Write as _},
+    io::{self, BufRead, Read, Write as _},
     time::Duration,
 };
 

@@ -9,9 +9,7 @@ use std::{
     collections::HashMap,
     error::Error,
     net::Ipv4Addr,
-    sync::mpsc::{
-        RecvTimeoutError, {self},
-    },
+    sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
 };

@@ -9,6 +9,7 @@ use crate::io::{Outgoing, Reactor, bell::Bell, clock, cores::Cores, socket::Port
 
 /// One finding of [`check_host`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Check {
     /// What was checked.
     pub name: &'static str,

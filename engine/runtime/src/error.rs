@@ -2,7 +2,7 @@
 
 use std::{fmt, io, net::SocketAddr, path::PathBuf, sync::Arc};
 
-use ringway_proto::{Unready, control::Fatal};
+use crate::{Name, Unready, mirror::mirror};
 
 /// Why a node did not start, or stopped. The text of each is one complete message.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -71,6 +71,26 @@ impl Error {
 
     pub(crate) fn setting(setting: &'static str, problem: impl fmt::Display) -> Error {
         Error::Setting { setting, problem: problem.to_string() }
+    }
+}
+
+mirror! {
+    /// Why a node cannot start or go on with its data directory.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub enum Fatal: ringway_proto::control::Fatal {
+        /// The stored state is not what was written.
+        DamagedState,
+        /// A later release wrote the stored state.
+        NewerFormat(format: u32),
+        /// The stored state belongs to a cluster of another name.
+        OtherCluster {
+            /// The name on disk.
+            stored: Name,
+            /// The name in the settings.
+            given: Name,
+        },
+        /// Another live process has this node's ID.
+        DuplicateId(address: SocketAddr),
     }
 }
 

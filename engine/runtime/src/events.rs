@@ -1,11 +1,86 @@
 //! The bounded stream of member and range events.
 
-use std::time::Duration;
+use std::{
+    net::SocketAddr,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
 
 use futures_channel::mpsc;
+use futures_core::Stream;
 use futures_executor::block_on;
+use ringway_proto::control;
 
-use crate::{Event, io::clock, limits::EVENTS_MAX, timer};
+use crate::{
+    ClusterId, Epoch, Id, Member, Peer, Range, Sickness, Unready, io::clock, limits::EVENTS_MAX,
+    timer,
+};
+
+/// A change that an application may care about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// This node founded a cluster.
+    Founded(ClusterId),
+    /// This node entered the ring.
+    Joined(Id),
+    /// This node left the ring for now, and will try to join again.
+    Withdrew(Unready),
+    /// This node cannot do its keys' work. It gives them up, unless too many nodes have.
+    FellSick(Sickness),
+    /// This node is no longer sick, or tries whether it is.
+    Healed,
+    /// A node, possibly this one, came online.
+    MemberJoined(Member),
+    /// A node left or crashed.
+    MemberLeft(Member),
+    /// This node serves `range` under `epoch`. The range may already be served, under a lower one.
+    RangeGained {
+        /// The keys.
+        range: Range,
+        /// Their epoch from now on.
+        epoch: Epoch,
+    },
+    /// This node no longer serves `range`.
+    RangeLost {
+        /// The keys.
+        range: Range,
+        /// Who takes over, if known.
+        to: Option<Peer>,
+    },
+    /// A node that this one cannot work with. Reported at most once in a while for each address.
+    Refused {
+        /// Where it runs.
+        address: SocketAddr,
+        /// What is wrong, for people.
+        reason: String,
+    },
+    /// A recovery has ended: this node is now the only arbiter.
+    Recovered,
+    /// A recovery has failed, for this reason.
+    RecoveryFailed(String),
+}
+
+impl Event {
+    fn new(event: control::Event) -> Event {
+        use control::Event as Core;
+        match event {
+            Core::Founded(cluster) => Event::Founded(cluster),
+            Core::Joined(id) => Event::Joined(id),
+            Core::Withdrew(why) => Event::Withdrew(why.into()),
+            Core::FellSick(why) => Event::FellSick(why),
+            Core::Healed => Event::Healed,
+            Core::MemberJoined(member) => Event::MemberJoined(Member::new(member)),
+            Core::MemberLeft(member) => Event::MemberLeft(Member::new(member)),
+            Core::RangeGained { range, epoch } => Event::RangeGained { range, epoch },
+            Core::RangeLost { range, to } => Event::RangeLost { range, to: to.map(Peer::new) },
+            Core::Refused { address, reason } => Event::Refused { address, reason },
+            Core::Recovered => Event::Recovered,
+            Core::RecoveryFailed(why) => Event::RecoveryFailed(why),
+        }
+    }
+}
 
 /// Why [`Events`] gave no event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,7 +100,8 @@ pub enum EventError {
 /// A subscription to a node's events, from [`Node::events`](crate::Node::events).
 ///
 /// It holds 4,096 unread events. A reader that falls further behind loses events and is told so;
-/// it never holds the node up.
+/// it never holds the node up. As a [`Stream`] its only error is [`EventError::Missed`], and it ends
+/// when the node has stopped.
 #[derive(Debug)]
 pub struct Events(mpsc::Receiver<Result<Event, EventError>>);
 
@@ -56,6 +132,13 @@ impl Events {
     }
 }
 
+impl Stream for Events {
+    type Item = Result<Event, EventError>;
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        Pin::new(&mut self.0).poll_next(context)
+    }
+}
+
 /// The sending end of one [`Events`].
 pub(crate) struct Subscriber {
     sender: mpsc::Sender<Result<Event, EventError>>,
@@ -69,8 +152,8 @@ impl Subscriber {
         (Subscriber { sender, missed: 0 }, Events(receiver))
     }
 
-    pub(crate) fn offer(&mut self, event: Event) {
-        if !self.catch_up() || self.sender.try_send(Ok(event)).is_err() {
+    pub(crate) fn offer(&mut self, event: control::Event) {
+        if !self.catch_up() || self.sender.try_send(Ok(Event::new(event))).is_err() {
             self.missed += 1;
         }
     }
@@ -97,13 +180,13 @@ mod tests {
         timer::start().unwrap();
         let (mut subscriber, mut events) = Subscriber::new();
         for _ in 0..EVENTS_MAX + 7 {
-            subscriber.offer(Event::Recovered);
+            subscriber.offer(control::Event::Recovered);
         }
         for _ in 0..EVENTS_MAX {
             assert_eq!(events.try_recv(), Ok(Event::Recovered));
         }
         assert_eq!(events.recv_timeout(Duration::from_millis(1)), Err(EventError::Empty));
-        subscriber.offer(Event::Recovered);
+        subscriber.offer(control::Event::Recovered);
         drop(subscriber);
         assert_eq!(events.recv(), Err(EventError::Missed(7)));
         assert_eq!(events.recv(), Ok(Event::Recovered));

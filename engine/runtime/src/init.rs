@@ -2,9 +2,9 @@
 
 use std::{path::Path, thread, time::Duration};
 
-use ringway_proto::control::InitRefusal;
+use ringway_proto::control::{self, InitRefusal};
 
-use crate::{ClusterId, Consistency, Error, Init, control::Handle, orders};
+use crate::{ClusterId, Consistency, Error, control::Handle, orders};
 
 const KINDS: [(&str, Option<Consistency>); 3] = [
     ("default", None),
@@ -12,8 +12,9 @@ const KINDS: [(&str, Option<Consistency>); 3] = [
     ("available", Some(Consistency::Available)),
 ];
 
-/// How [`Node::init`](crate::Node::init) founds a cluster.
+/// How [`Node::init`](crate::Node::init) founds a cluster. Start from the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct InitOptions {
     /// The kind of cluster. By default it is the node's own
     /// [`Builder::consistency`](crate::Builder::consistency).
@@ -21,6 +22,15 @@ pub struct InitOptions {
     /// Go on even if a `join` peer is silent. If that peer has a cluster, there will be two, and
     /// each will serve every key.
     pub despite_silent_peers: bool,
+}
+
+/// How an order to found a cluster has ended well.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Init {
+    /// The node has founded this cluster.
+    Founded(ClusterId),
+    /// The node belongs to this cluster already, so nothing was done.
+    AlreadyIn(ClusterId),
 }
 
 /// Has the node that runs on `data_dir` do [`Node::init`](crate::Node::init), and waits for the
@@ -61,7 +71,8 @@ pub(crate) fn run(control: &Handle, options: InitOptions) -> Result<Init, Error>
     });
     loop {
         match control.ask(|control, _| control.node.init_outcome())? {
-            Some(Ok(how)) => return Ok(how),
+            Some(Ok(control::Init::Founded(id))) => return Ok(Init::Founded(id)),
+            Some(Ok(control::Init::AlreadyIn(id))) => return Ok(Init::AlreadyIn(id)),
             Some(Err(InitRefusal::Silent(peers))) => return Err(Error::SilentPeers(peers)),
             Some(Err(why)) => return Err(Error::Init(why.to_string())),
             None => thread::sleep(Duration::from_millis(10)),

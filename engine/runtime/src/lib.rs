@@ -43,7 +43,7 @@
 //!
 //! The crate runs on Linux. It needs no async runtime, installs no signal handler, and logs
 //! through [`tracing`].
-#![warn(missing_docs)]
+#![warn(missing_docs, unnameable_types)]
 
 #[cfg(test)]
 extern crate self as ringway;
@@ -61,6 +61,7 @@ mod io;
 mod keys;
 mod limits;
 mod mailbox;
+mod mirror;
 mod node;
 mod options;
 mod orders;
@@ -78,23 +79,25 @@ mod worker;
 pub use builder::Builder;
 pub use client::{Client, ClientOptions, Pending, Reply, RequestError};
 pub use doctor::{Check, check_host};
-pub use error::Error;
-pub use events::{EventError, Events};
+pub use error::{Error, Fatal};
+pub use events::{Event, EventError, Events};
 pub use handler::{Handler, Message, Responder};
-pub use init::{InitOptions, init};
+pub use init::{Init, InitOptions, init};
 #[doc(hidden)]
 pub use io::heap::Heap;
 pub use keys::{generate_key, read_keys};
 pub use node::Node;
 pub use options::{ForwardTo, Gateway, Io, Pinning};
 pub use recovery::recover;
-pub use report::{Addresses, Metrics, ShardMetrics, Status, Traffic};
+pub use report::{
+    Addresses, Member, Metrics, Occupancy, Peer, Rival, ShardMetrics, Status, Traffic, Unready,
+};
+// Only values that the client protocol, the key file or the metrics fix are shared with the core.
 pub use ringway_proto::{
-    ClusterId, Consistency, DropCounts, DropReason, Epoch, Id, Member, Name, Occupancy, Peer,
-    Range, Sickness, Unready,
-    control::{Event, Fatal, Init, Rival},
+    ClusterId, Consistency, DropCounts, DropReason, Epoch, Id, Name, NameError, ParseIdError,
+    Range, Sickness,
     limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX},
-    seal::Keyring,
+    seal::{KeyFileError, Keyring},
     wire::client::Failure,
 };
 pub use settings::default_data_dir;

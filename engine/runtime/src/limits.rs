@@ -72,6 +72,9 @@ pub(crate) const ADVERTISE_PATIENCE: Duration = Duration::from_secs(1);
 pub(crate) const STOP_TIME_MAX: Duration =
     REPLY_EXPECTED_FOR.saturating_add(Duration::from_secs(1));
 
+/// How often a caller who waits for the node to be ready, or to have left, looks again.
+pub(crate) const LOOK_INTERVAL: Duration = Duration::from_millis(10);
+
 /// How long metrics wait for a busy shard before they use its last report.
 pub(crate) const REPORT_PATIENCE: Duration = Duration::from_millis(500);
 

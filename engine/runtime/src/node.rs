@@ -8,20 +8,19 @@ use std::{
     time::Duration,
 };
 
-use crossbeam::channel::{
-    Receiver, {self},
-};
+use crossbeam::channel::{self, Receiver};
+use futures_channel::oneshot;
 use ringway_proto::Time;
 
 use crate::{
     Addresses, Builder, Client, Error, Events, Id, Init, InitOptions, Io, Keyring, Member, Metrics,
-    Name, Pending, Reply, RequestError, Status,
+    Name, Pending, Reply, RequestError, Rival, Status,
     control::Handle,
     init,
     io::clock,
-    limits::{REPORT_PATIENCE, STALL_TIME_MAX},
+    limits::{LOOK_INTERVAL, REPORT_PATIENCE, STALL_TIME_MAX},
     mailbox::{Report, Shared},
-    read_keys, recovery,
+    read_keys, recovery, timer,
 };
 
 /// What never changes about a node.
@@ -91,10 +90,39 @@ impl Node {
             match self.status().map(|status| status.unready) {
                 Ok(None) => return Ok(()),
                 Ok(Some(why)) if clock::now() >= deadline => return Err(Error::NotReady(why)),
-                Ok(Some(_)) => thread::sleep(Duration::from_millis(10)),
+                Ok(Some(_)) => thread::sleep(LOOK_INTERVAL),
                 Err(stopped) => return self.wait().and(Err(stopped)),
             }
         }
+    }
+
+    /// [`Node::wait_ready`] as a future.
+    pub fn wait_ready_async(&self, timeout: Duration) -> Pending<(), Error> {
+        let (control, deadline) = (self.control.clone(), clock::now() + timeout);
+        Pending(Box::pin(async move {
+            let mut asked = None;
+            loop {
+                if let Some(ended) = control.wait(Duration::ZERO) {
+                    return ended.and(Err(Error::Stopped));
+                }
+                let answer = asked.get_or_insert_with(|| {
+                    let (sender, answer) = oneshot::channel();
+                    control.tell(|control, now| _ = sender.send(control.node.status(now).unready));
+                    answer
+                });
+                // A node that stops leaves the question unanswered.
+                let next_look = clock::now() + LOOK_INTERVAL;
+                match timer::before(next_look, answer).await {
+                    Some(Ok(None)) => return Ok(()),
+                    Some(Ok(Some(why))) if clock::now() >= deadline => {
+                        return Err(Error::NotReady(why.into()));
+                    }
+                    Some(_) => asked = None,
+                    None => {}
+                }
+                timer::until(next_look).await;
+            }
+        }))
     }
 
     /// A handle that sends through this node with no socket in between, for other threads and for
@@ -140,6 +168,7 @@ impl Node {
         let (mut status, now) = self.control.ask(|control, now| (control.node.status(now), now))?;
         status.served.retain(|served| served.until > now);
         let first_end = status.served.iter().map(|served| served.until).min();
+        let rivals = status.rivals.iter().map(|r| Rival { address: r.address, cluster: r.cluster });
         Ok(Status {
             name: self.identity.name.clone(),
             id: status.me.id,
@@ -148,23 +177,24 @@ impl Node {
             shards: self.shared.shards.len(),
             cluster_name: self.identity.cluster_name.clone(),
             cluster: status.cluster,
-            unready: status.unready,
-            keyless: status.keyless,
+            unready: status.unready.map(Into::into),
+            keyless: status.keyless.map(Into::into),
             sickness: status.sickness,
             intent: status.intent,
             ranges: status.served.iter().map(|served| (served.range, served.epoch)).collect(),
             lease_left: first_end.filter(|&end| end != Time::NEVER).map(|end| end - now),
-            leaves: status.leaves,
+            leaves: status.leaves.into_iter().map(Member::new).collect(),
             arbiter: status.arbiter,
             arbiters: status.arbiters,
             failures_tolerated: status.failures_tolerated,
-            rivals: status.rivals,
+            rivals: rivals.collect(),
         })
     }
 
     /// The live members that this node knows, itself included, in ring order.
     pub fn members(&self) -> Result<Vec<Member>, Error> {
-        self.control.ask(|control, _| control.node.members())
+        let members = self.control.ask(|control, _| control.node.members())?;
+        Ok(members.into_iter().map(Member::new).collect())
     }
 
     /// The member that this node believes to own `key`. There is none while the key's range has no
@@ -264,6 +294,21 @@ impl Node {
     pub fn leave(&self) -> Result<(), Error> {
         self.start_leaving();
         self.wait()
+    }
+
+    /// [`Node::leave`] as a future. The leave starts at once; after it, dropping the node does not
+    /// block.
+    pub fn leave_async(&self) -> Pending<(), Error> {
+        self.start_leaving();
+        let control = self.control.clone();
+        Pending(Box::pin(async move {
+            loop {
+                match control.wait(Duration::ZERO) {
+                    Some(ended) => return ended,
+                    None => timer::until(clock::now() + LOOK_INTERVAL).await,
+                }
+            }
+        }))
     }
 
     /// Stops the node without a word to its peers, as a crash would, and blocks until it has.

@@ -8,6 +8,7 @@ use std::{
 
 /// How shards move datagrams. Both back ends run the same packet routine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Io {
     /// io_uring if it works here, and otherwise mio, with the reason logged once.
     #[default]
@@ -42,6 +43,7 @@ impl FromStr for Io {
 
 /// Which cores the shards run on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Pinning {
     /// Each shard takes an allowed core that no other ringway shard on the host has taken, and
     /// runs unpinned if there is none.
@@ -90,6 +92,7 @@ impl<I: Into<IpAddr>> From<(I, u16)> for ForwardTo {
 
 /// A port that routes plain datagrams by a key found inside them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Gateway {
     /// Routes each line by its metric.
     Statsd(SocketAddr),

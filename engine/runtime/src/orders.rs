@@ -4,12 +4,8 @@
 //! way in is a socket in the data directory, for its owner and root alone.
 
 use std::{
-    fs::{
-        File, Permissions, {self},
-    },
-    io::{
-        BufRead, BufReader, Read, Write, {self},
-    },
+    fs::{self, File, Permissions},
+    io::{self, BufRead, BufReader, Read, Write},
     net::Shutdown,
     os::{
         fd::AsRawFd,

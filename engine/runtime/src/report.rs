@@ -2,9 +2,10 @@
 
 use std::{net::SocketAddr, time::Duration};
 
+use ringway_proto as proto;
+
 use crate::{
-    ClusterId, Consistency, DropCounts, Epoch, Id, Io, Member, Name, Occupancy, Range, Rival,
-    Sickness, Unready,
+    ClusterId, Consistency, DropCounts, Epoch, Id, Io, Name, Range, Sickness, mirror::mirror,
 };
 
 /// Where a node listens, with every port 0 replaced by the port that it got.
@@ -65,8 +66,101 @@ pub struct Status {
     pub rivals: Vec<Rival>,
 }
 
+mirror! {
+    /// Why a node is not ready, or does not serve the keys at its own ID.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Unready: proto::Unready {
+        /// It has not reached the ring yet.
+        Joining,
+        /// It has `--init`, and a named peer may have a cluster for all that it knows.
+        SilentPeers,
+        /// It founded a cluster on an empty disk, and its old cluster has turned out to exist.
+        GivingWay,
+        /// It is a member, and waits for a lease.
+        NoLease,
+        /// It is cut off from the arbiters, or most of them are down.
+        NoQuorum,
+        /// It is cut off from its neighbours.
+        Isolated,
+        /// Its application has stopped sending heartbeats.
+        ApplicationDown,
+        /// It has had no handler since it started. It is ready all the same once it can route.
+        NoHandler,
+        /// It cannot do its keys' work.
+        Sick(why: Sickness),
+        /// It is handing its keys over before it exits.
+        Leaving,
+    }
+}
+
+/// One running node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Peer {
+    /// Its position on the ring.
+    pub id: Id,
+    /// Its advertised address.
+    pub address: SocketAddr,
+    /// How many event loops it runs.
+    pub shards: u8,
+}
+
+impl Peer {
+    pub(crate) fn new(proto::Peer { id, address, shards, .. }: proto::Peer) -> Peer {
+        Peer { id, address, shards }
+    }
+}
+
+/// A live node of the cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Member {
+    /// Who and where it is.
+    pub peer: Peer,
+    /// Its name.
+    pub name: Name,
+    /// The keys that it is believed to own.
+    pub range: Range,
+}
+
+impl Member {
+    pub(crate) fn new(member: proto::Member) -> Member {
+        Member { peer: Peer::new(member.peer), name: member.name, range: member.range }
+    }
+}
+
+/// A node of a cluster that was founded apart, and serves the same keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rival {
+    /// Where it runs.
+    pub address: SocketAddr,
+    /// Its cluster.
+    pub cluster: ClusterId,
+}
+
+/// The size of one queue or table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Occupancy {
+    /// A metric label.
+    pub name: &'static str,
+    /// How much it holds.
+    pub len: usize,
+    /// How much it may hold.
+    pub bound: usize,
+}
+
+#[doc(hidden)]
+impl From<proto::Occupancy> for Occupancy {
+    fn from(proto::Occupancy { name, len, bound }: proto::Occupancy) -> Occupancy {
+        Occupancy { name, len, bound }
+    }
+}
+
 /// Datagrams and their UDP payload bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Traffic {
     /// Datagrams, as they are on the wire.
     pub datagrams: u64,

@@ -7,9 +7,7 @@ use std::{
 
 use crate::{
     builder::Resolve,
-    io::socket::{
-        canonical, {self},
-    },
+    io::socket::{self, canonical},
     limits::{HOST_BYTES_MAX, PORT_DEFAULT, SEEDS_MAX},
     settings::is_unicast,
 };

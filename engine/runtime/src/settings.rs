@@ -21,9 +21,7 @@ use crate::{
     builder::KeySource,
     io::{
         cores::Cores,
-        socket::{
-            canonical, {self},
-        },
+        socket::{self, canonical},
     },
     limits::{GATEWAY_NAP_MAX, GATEWAYS_MAX, HOST_BYTES_MAX, PORT_DEFAULT, SEEDS_MAX},
     read_keys,

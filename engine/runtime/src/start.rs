@@ -12,9 +12,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use ringway_proto::{
     Incarnation, control as node,
     control::NodeConfig,
-    data::{
-        Handling, ShardConfig, {self},
-    },
+    data::{self, Handling, ShardConfig},
     limits::shard::SESSIONS_MAX,
     seal::Versions,
 };
@@ -22,16 +20,12 @@ use ringway_proto::{
 use crate::{
     Addresses, Builder, Error, Node,
     builder::KeySource,
-    control::{
-        Chores, Handle, Parts, {self},
-    },
+    control::{self, Chores, Handle, Parts},
     error::Doing,
     forward_name,
     io::{
         advertise, clock,
-        socket::{
-            Group, Port, {self},
-        },
+        socket::{self, Group, Port},
     },
     keys::random,
     limits::{ADVERTISE_PATIENCE, NAP_FILL_BYTES_PER_SECOND},

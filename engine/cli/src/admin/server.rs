@@ -2,9 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    io::{
-        ErrorKind, Read, Write, {self},
-    },
+    io::{self, ErrorKind, Read, Write},
     net::{Shutdown, SocketAddr},
     sync::{
         Arc,

@@ -154,9 +154,10 @@ pub enum Change {
     Missed { events: u64 },
 }
 
-impl From<Event> for Change {
-    fn from(event: Event) -> Change {
-        match event {
+impl Change {
+    /// `None` for an event that the stream has no form for.
+    pub fn new(event: Event) -> Option<Change> {
+        Some(match event {
             Event::Founded(cluster) => Change::Founded { cluster_id: cluster.to_string() },
             Event::Joined(id) => Change::Joined { id: id.to_string() },
             Event::Withdrew(reason) => Change::Withdrew { reason: reason.to_string() },
@@ -176,6 +177,7 @@ impl From<Event> for Change {
             Event::Refused { address, reason } => Change::Refused { address, reason },
             Event::Recovered => Change::Recovered,
             Event::RecoveryFailed(reason) => Change::RecoveryFailed { reason },
-        }
+            _ => return None,
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 use console::style;
-use ringway::{Check, Consistency, DropReason, Sickness, Unready};
+use ringway::{Consistency, DropReason, Sickness, Unready};
 use serde_json::json;
 
 use super::status::tolerance;
@@ -13,9 +13,7 @@ use crate::{
         client::Admin,
         views::{MemberView, StatusView},
     },
-    output::{
-        counted, {self},
-    },
+    output::{self, counted},
 };
 
 /// Drops that point at a fault of the set-up, each with its cure.
@@ -46,8 +44,16 @@ const CURES: [(DropReason, &str); 7] = [
 
 const RIVAL_CURE: &str = "choose one cluster; stop the nodes of the other, empty their data directories, and start them with --join";
 
+/// A finding about the host or the node, with its cure unless it is fine.
+struct Check {
+    name: &'static str,
+    finding: String,
+    advice: Option<String>,
+}
+
 pub fn run(admin: Admin, json: bool) -> Result<()> {
-    let mut checks = ringway::check_host();
+    let of_host = |ringway::Check { name, finding, advice, .. }| Check { name, finding, advice };
+    let mut checks: Vec<_> = ringway::check_host().into_iter().map(of_host).collect();
     let status = admin.status();
     match &status {
         Ok(status) => checks.extend(check_node(admin, status)?),

@@ -45,11 +45,13 @@ pub struct Args {
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
     let data_dir = args.data_dir.clone().map_or_else(ringway::default_data_dir, Ok)?;
-    let options = InitOptions { consistency: args.consistency, despite_silent_peers: args.yes };
+    let mut options = InitOptions::default();
+    (options.consistency, options.despite_silent_peers) = (args.consistency, args.yes);
     let outcome = match order(&data_dir, options) {
         Err(Error::SilentPeers(peers)) => {
             confirm(&peers.join(", "))?;
-            order(&data_dir, InitOptions { despite_silent_peers: true, ..options })?
+            options.despite_silent_peers = true;
+            order(&data_dir, options)?
         }
         outcome => outcome?,
     };

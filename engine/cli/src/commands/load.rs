@@ -14,9 +14,7 @@ use signal_hook::{
 };
 
 use crate::{
-    output::{
-        count, {self},
-    },
+    output::{self, count},
     settings::{ClientTarget, parse},
 };
 

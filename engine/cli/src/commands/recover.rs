@@ -1,9 +1,7 @@
 //! `ringway recover`.
 
 use std::{
-    io::{
-        IsTerminal, {self},
-    },
+    io::{self, IsTerminal},
     path::PathBuf,
 };
 

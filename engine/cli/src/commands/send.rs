@@ -2,9 +2,7 @@
 
 use std::{
     ffi::OsString,
-    io::{
-        BufRead, IsTerminal, Read, {self},
-    },
+    io::{self, BufRead, IsTerminal, Read},
     os::unix::ffi::OsStrExt,
     sync::mpsc,
     thread,
@@ -18,9 +16,7 @@ use serde_json::json;
 
 use crate::{
     limits::{SEND_SKIPPED_BYTES_MAX, SEND_WINDOW},
-    output::{
-        counted, {self},
-    },
+    output::{self, counted},
     settings::{ClientTarget, parse},
 };
 

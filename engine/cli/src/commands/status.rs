@@ -10,9 +10,7 @@ use ringway::Consistency;
 
 use crate::{
     admin::{client::Admin, views::StatusView},
-    output::{
-        counted, {self},
-    },
+    output::{self, counted},
     settings::{AdminTarget, parse},
 };
 

@@ -10,9 +10,7 @@ use crate::{
         views::{Change, EventView},
     },
     limits::ADMIN_ANSWER_BYTES_MAX,
-    output::{
-        percent, short_id, {self},
-    },
+    output::{self, percent, short_id},
 };
 
 pub fn run(admin: Admin, json: bool) -> Result<()> {

@@ -31,7 +31,7 @@ use crate::{
     worker::on_shard_thread,
 };
 
-/// How to talk to a client port.
+/// How to talk to a client port. It may gain fields, so end a literal with `..Default::default()`.
 #[derive(Clone, Debug, Default)]
 pub struct ClientOptions {
     /// Seals all traffic. A client port that is not bound to loopback demands it.
@@ -200,10 +200,12 @@ impl Transport {
     }
 }
 
-/// A call in progress: await it under any executor, or [`wait`](Pending::wait) for it. Dropping it
-/// gives up the answer, but does not take the message back.
-#[must_use = "a call is retried only while it is awaited"]
-pub struct Pending<T>(Pin<Box<dyn Future<Output = Result<T, RequestError>> + Send>>);
+/// A call in progress, to await under any executor. Dropping it gives up the answer, but does not
+/// take the call back.
+#[must_use = "a call is retried, and its outcome seen, only while it is awaited"]
+pub struct Pending<T, E = RequestError>(
+    pub(crate) Pin<Box<dyn Future<Output = Result<T, E>> + Send>>,
+);
 
 impl<T> Pending<T> {
     /// Blocks until the call has ended. A handler must not call this.
@@ -218,14 +220,14 @@ impl<T> Pending<T> {
     }
 }
 
-impl<T> Future for Pending<T> {
-    type Output = Result<T, RequestError>;
+impl<T, E> Future for Pending<T, E> {
+    type Output = Result<T, E>;
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         self.0.as_mut().poll(context)
     }
 }
 
-impl<T> fmt::Debug for Pending<T> {
+impl<T, E> fmt::Debug for Pending<T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pending").finish_non_exhaustive()
     }

@@ -13,9 +13,7 @@ use ringway::{
 };
 use ringway_proto::{
     Epoch, Session,
-    wire::client::{
-        Command, Info, Notice, Reply, {self},
-    },
+    wire::client::{self, Command, Info, Notice, Reply},
 };
 
 use crate::{drops, handlers::SHARED, support::*};

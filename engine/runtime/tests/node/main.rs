@@ -3,6 +3,7 @@
 mod clients;
 #[path = "../../examples/directory.rs"]
 mod directory;
+mod futures;
 mod gateways;
 mod handlers;
 mod lifecycle;

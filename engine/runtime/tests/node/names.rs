@@ -75,7 +75,9 @@ fn no_cluster_is_founded_over_a_name_without_an_address_except_by_order() {
     assert!(matches!(&refusal, Error::SilentPeers(names) if names == &["seed.test:7420"]));
     assert_eq!(node.status().unwrap().unready, Some(Unready::SilentPeers));
 
-    let outcome = node.init(InitOptions { despite_silent_peers: true, ..InitOptions::default() });
+    let mut options = InitOptions::default();
+    options.despite_silent_peers = true;
+    let outcome = node.init(options);
     let Ok(Init::Founded(id)) = outcome else { panic!("{outcome:?}") };
     assert_eq!(node.status().unwrap().cluster, Some((id, Consistency::Available)));
     assert_eq!(node.init(InitOptions::default()).unwrap(), Init::AlreadyIn(id));

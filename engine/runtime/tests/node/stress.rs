@@ -3,9 +3,7 @@
 use std::{collections::HashSet, net::UdpSocket, thread, time::Duration};
 
 use ringway::{Io, Message};
-use ringway_proto::wire::client::{
-    Command, Notice, {self},
-};
+use ringway_proto::wire::client::{self, Command, Notice};
 
 use crate::support::*;
 

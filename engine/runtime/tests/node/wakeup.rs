@@ -6,11 +6,7 @@ mod sleeper;
 use loom::{
     sync::{
         Arc,
-        atomic::{
-            AtomicUsize,
-            Ordering::Relaxed,
-            {self},
-        },
+        atomic::{self, AtomicUsize, Ordering::Relaxed},
     },
     thread,
 };

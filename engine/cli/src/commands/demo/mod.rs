@@ -25,12 +25,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::{load, members};
 use crate::{
-    output::{
-        count, {self},
-    },
-    settings::{
-        parse, {self},
-    },
+    output::{self, count},
+    settings::{self, parse},
 };
 
 /// Enough keys to reach every part of each range, and few enough to audit in a core's cache.

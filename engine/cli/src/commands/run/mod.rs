@@ -149,8 +149,9 @@ fn reload_keys(node: &Node, settings: &Settings) -> Result<String> {
 /// Passes events to `/v1/watch` until the node has stopped.
 fn broadcast(mut events: Events, streams: &Broadcast) {
     loop {
-        let change = match events.recv() {
-            Ok(event) => event.into(),
+        let change = match events.recv().map(Change::new) {
+            Ok(Some(change)) => change,
+            Ok(None) => continue,
             Err(EventError::Missed(events)) => Change::Missed { events },
             Err(EventError::Empty | EventError::Closed) => return,
         };
