@@ -56,12 +56,6 @@ pub(crate) const LOCAL_QUEUE_MAX: usize = 4096;
 /// Questions and redirects waiting for the control thread.
 pub(crate) const CONTROL_QUEUE_MAX: usize = 256;
 
-/// How often the control thread does its chores. An unjoined node looks its seeds up this often.
-pub(crate) const CHORE_INTERVAL: Duration = Duration::from_secs(1);
-
-/// How often a member looks its seeds up, and saves hints even though no member changed.
-pub(crate) const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
-
 /// How often a `forward-to` name is looked up. Traffic waits much longer for a server that moved.
 pub(crate) const SERVER_LOOKUP_INTERVAL: Duration = Duration::from_secs(2);
 

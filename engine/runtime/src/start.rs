@@ -53,10 +53,8 @@ pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
     };
 
     let mut node = protocol(&builder, &settings, addresses.advertised, &store, &resolver)?;
-    while let Some(state) = node.poll_store() {
-        store.sync_state(&state)?;
-    }
-    let snapshot = node.poll_snapshot().unwrap_or_else(|| node.snapshot());
+    let mut first = node.ready(clock::now()).store(|state| store.sync_state(state))?;
+    let snapshot = first.snapshot.take().expect("a node's first actions have a snapshot");
     let shared = Arc::new(Shared::new(snapshot).doing("make the shards' queues")?);
     timer::start().doing("start a thread")?;
     let workers = Workers::start(&shared, ports.plans(&builder, &settings))?;
@@ -71,6 +69,7 @@ pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
     let advertised = addresses.advertised.ip();
     let parts = Parts {
         node,
+        first,
         consistency: builder.consistency,
         shared: shared.clone(),
         chores: Chores::start(store.clone(), resolver, control.clone()).doing("start a thread")?,

@@ -5,6 +5,7 @@ use std::{collections::VecDeque, net::SocketAddr};
 use crate::{
     Time,
     limits::ring::{CENSUS_ANSWER_LIFE, CENSUS_INTERVAL, SEEDS_MAX},
+    support::{Backoff, Retry},
 };
 
 struct Named {
@@ -25,7 +26,7 @@ pub struct Census {
     peers: Vec<Named>,
     /// Names that have no address yet. Each may stand for a peer that has a cluster.
     unresolved: Vec<String>,
-    next_round: Time,
+    rounds: Option<Retry>,
     questions: VecDeque<SocketAddr>,
 }
 
@@ -34,7 +35,7 @@ impl Census {
         let known = |address| self.peers.iter().find(|peer| peer.address == address)?.answer;
         let named = |address| Named { address, answer: known(address) };
         self.peers = addresses.take(SEEDS_MAX).map(named).collect();
-        self.next_round = Time::ZERO;
+        self.rounds = None;
     }
 
     pub fn set_unresolved(&mut self, mut names: Vec<String>) {
@@ -44,11 +45,11 @@ impl Census {
 
     /// Asks every peer if that is due, and returns when it is due next.
     pub fn ask(&mut self, now: Time) -> Time {
-        if now >= self.next_round {
-            self.next_round = now + CENSUS_INTERVAL;
+        let rounds = self.rounds.get_or_insert(Retry::new(now, Backoff::steady(CENSUS_INTERVAL)));
+        if rounds.poll(now) {
             self.questions = self.peers.iter().map(|peer| peer.address).collect();
         }
-        self.next_round
+        rounds.due()
     }
 
     pub fn poll_question(&mut self) -> Option<SocketAddr> {

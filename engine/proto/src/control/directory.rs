@@ -2,28 +2,74 @@
 
 use std::sync::Arc;
 
-use crate::{
-    Id, Member, Peer,
-    control::{
-        ring::{Directory, Ring},
-        tables::Tables,
-    },
-    snapshot::Routes,
+use super::{
+    health::Headcount,
+    ring::{Directory, Ring},
+    tables::{Condition, Tables},
 };
+use crate::{Id, Member, Peer, Range, limits::ring::GUIDES_MAX, snapshot::Routes};
 
-/// The flat table, rebuilt only when the tables or the leaf set have changed.
+/// What is worked out from the tables and the ring, anew only when those have changed.
 #[derive(Default)]
-pub struct RoutesCache(Option<((u64, u64), Arc<Routes>)>);
+pub struct Views {
+    routes: Option<((u64, u64), Arc<Routes>)>,
+    headcount: Option<(u64, Headcount)>,
+    guides_polled: Option<(u64, u64)>,
+    intent_polled: u64,
+}
 
-impl RoutesCache {
-    pub fn get(&mut self, tables: &Tables, ring: &Ring) -> Arc<Routes> {
+impl Views {
+    /// The flat table.
+    pub fn routes(&mut self, tables: &Tables, ring: &Ring) -> Arc<Routes> {
         let serials = (tables.serial(), ring.changes());
-        self.0.take_if(|(built, _)| *built != serials);
+        self.routes.take_if(|(built, _)| *built != serials);
         let build = || match ring.heir_routes() {
             heirs if heirs.is_empty() => tables.routes(ring.me(), &ring.near()),
             heirs => Routes::new(ring.me(), heirs, []),
         };
-        self.0.get_or_insert_with(|| (serials, Arc::new(build()))).1.clone()
+        self.routes.get_or_insert_with(|| (serials, Arc::new(build()))).1.clone()
+    }
+
+    pub fn drop_routes(&mut self) {
+        self.routes = None;
+    }
+
+    /// How the other members are, if the node can tell.
+    pub fn headcount(&mut self, tables: &Tables, ring: &Ring) -> Option<Headcount> {
+        self.headcount.take_if(|(counted, _)| *counted != tables.serial());
+        let count = || (tables.serial(), Headcount::of(ring.me(), tables.conditions()));
+        let headcount = self.headcount.get_or_insert_with(count).1;
+        // One region says nothing of whether any node at all has a handler.
+        (tables.is_whole_ring() || headcount.with_handlers() > 0).then_some(headcount)
+    }
+
+    /// The silence of a neighbour that is sick itself proves nothing against a healthy node.
+    pub fn witnesses(&mut self, tables: &Tables, ring: &Ring, is_healthy: bool) -> Vec<Peer> {
+        let mut witnesses = ring.witnesses();
+        if is_healthy && self.headcount(tables, ring).is_some_and(|others| others.has_ailing()) {
+            for (peer, _) in tables.conditions().filter(|&(_, is)| is == Condition::Ailing) {
+                witnesses.retain(|&witness| witness != peer);
+            }
+        }
+        witnesses
+    }
+
+    /// The node's intent, if it has one and the ring has changed since the last call.
+    pub fn poll_intent(&mut self, ring: &Ring) -> Option<Range> {
+        let polled = std::mem::replace(&mut self.intent_polled, ring.changes());
+        ring.intent().filter(|_| polled != ring.changes())
+    }
+
+    /// The owners that follow a router's ID in its table, if those may have changed.
+    pub fn poll_guides(&mut self, tables: &Tables, ring: &Ring) -> Option<Vec<Peer>> {
+        let serials = (tables.serial(), ring.changes());
+        if ring.intent().is_some() || self.guides_polled.replace(serials) == Some(serials) {
+            return None;
+        }
+        let (me, routes) = (ring.me(), self.routes(tables, ring));
+        let owners = if tables.is_router(&me) { routes.peers() } else { &[] };
+        let (before, after) = owners.split_at(owners.partition_point(|peer| peer.id < me.id));
+        Some(after.iter().chain(before).take(GUIDES_MAX).copied().collect())
     }
 }
 

@@ -44,7 +44,6 @@ struct Order {
 
 /// The wish to found a cluster, and what holds it back.
 pub struct Founding {
-    pub census: Census,
     /// `--init`.
     standing: Option<Consistency>,
     order: Option<Order>,
@@ -54,8 +53,7 @@ pub struct Founding {
 
 impl Founding {
     pub fn new(standing: Option<Consistency>) -> Founding {
-        let census = Census::default();
-        Founding { census, standing, order: None, outcome: None, due: Time::NEVER }
+        Founding { standing, order: None, outcome: None, due: Time::NEVER }
     }
 
     /// Takes an operator's order, in place of any that is under way.
@@ -84,15 +82,20 @@ impl Founding {
 
     /// The kind of cluster that the node may found at `now`, if any. `is_called` says that the ring
     /// layer has heard from a cluster.
-    pub fn permit(&mut self, now: Time, is_called: bool) -> Option<Consistency> {
+    pub fn permit(
+        &mut self,
+        now: Time,
+        census: &mut Census,
+        is_called: bool,
+    ) -> Option<Consistency> {
         if self.standing.is_none() && self.order.is_none() {
             self.due = Time::NEVER;
             return None;
         }
-        self.due = self.census.ask(now);
-        let cluster = self.census.member(now).map(InitRefusal::PeerHasCluster);
+        self.due = census.ask(now);
+        let cluster = census.member(now).map(InitRefusal::PeerHasCluster);
         let cluster = cluster.or(is_called.then_some(InitRefusal::Called));
-        let silent = self.census.silent(now);
+        let silent = census.silent(now);
         let standing = self.standing.filter(|_| cluster.is_none() && silent.is_empty());
         let Some(order) = &mut self.order else { return standing };
 
@@ -114,13 +117,11 @@ impl Founding {
     }
 
     /// Whether `--init` waits only for peers to answer.
-    pub fn awaits_peers(&self, now: Time) -> bool {
-        self.standing.is_some()
-            && self.census.member(now).is_none()
-            && !self.census.silent(now).is_empty()
+    pub fn awaits_peers(&self, now: Time, census: &Census) -> bool {
+        self.standing.is_some() && census.member(now).is_none() && !census.silent(now).is_empty()
     }
 
-    pub fn poll_timeout(&self) -> Time {
+    pub fn due(&self) -> Time {
         self.due
     }
 }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use super::{report::Event, tables::Condition};
 use crate::{
     Peer, Sickness, Time, Unready,
-    control::tables::Condition,
     limits::ring::{SICK_BACKOFF_MAX, SICK_BACKOFF_MIN, SICK_NOTICE, SICK_SHARE, UNATTENDED_AFTER},
+    support::Backoff,
 };
 
 /// What the other members say of themselves.
@@ -72,7 +73,7 @@ enum Handler {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+enum Illness {
     Well,
     /// It keeps its keys, at least until the others have heard.
     Ailing {
@@ -89,8 +90,9 @@ enum State {
 
 pub struct Health {
     handler: Handler,
-    state: State,
-    backoff: Duration,
+    illness: Illness,
+    /// How often in a row it has been out, each time soon after the last.
+    absences: u32,
     last_return: Time,
     unattended_since: Option<Time>,
     is_unattended: bool,
@@ -100,8 +102,8 @@ impl Health {
     pub fn new(now: Time, has_handler: bool) -> Health {
         Health {
             handler: if has_handler { Handler::Up } else { Handler::Never },
-            state: State::Well,
-            backoff: SICK_BACKOFF_MIN,
+            illness: Illness::Well,
+            absences: 0,
             last_return: now,
             unattended_since: (!has_handler).then_some(now),
             is_unattended: false,
@@ -115,14 +117,14 @@ impl Health {
 
     /// A new application deserves its trial at once.
     pub fn note_new_application(&mut self) {
-        if let State::Out { until, .. } = &mut self.state {
+        if let Illness::Out { until, .. } = &mut self.illness {
             *until = None;
         }
     }
 
     /// Whether [`Health::update`] would look at the headcount.
     pub fn needs_headcount(&self, symptom: Option<Sickness>) -> bool {
-        self.handler != Handler::Up || self.state != State::Well || symptom.is_some()
+        self.handler != Handler::Up || self.illness != Illness::Well || symptom.is_some()
     }
 
     /// `others` is `None` while the node cannot tell what they are.
@@ -132,28 +134,29 @@ impl Health {
         symptom: Option<Sickness>,
         others: Option<Headcount>,
         is_in_ring: bool,
-    ) {
-        let ail = |why| State::Ailing { why, heard_by: Some(now + SICK_NOTICE) };
-        self.state = match (self.state, symptom) {
-            (State::Out { why, until }, _) => {
+    ) -> Option<Event> {
+        let was_sick = self.sickness().is_some();
+        let ail = |why| Illness::Ailing { why, heard_by: Some(now + SICK_NOTICE) };
+        self.illness = match (self.illness, symptom) {
+            (Illness::Out { why, until }, _) => {
                 let until = until.filter(|&until| now < until);
                 let is_cured = until.is_none() && symptom.is_none();
                 if is_cured || others.is_some_and(|others| others.calls_one_back()) {
                     self.last_return = now;
-                    State::Returning
+                    Illness::Returning
                 } else {
-                    State::Out { why: symptom.unwrap_or(why), until }
+                    Illness::Out { why: symptom.unwrap_or(why), until }
                 }
             }
-            (State::Returning, None) if !is_in_ring => State::Returning,
-            (_, None) => State::Well,
-            (State::Well | State::Returning, Some(why)) => ail(why),
-            (State::Ailing { heard_by, .. }, Some(why)) => {
+            (Illness::Returning, None) if !is_in_ring => Illness::Returning,
+            (_, None) => Illness::Well,
+            (Illness::Well | Illness::Returning, Some(why)) => ail(why),
+            (Illness::Ailing { heard_by, .. }, Some(why)) => {
                 let heard_by = heard_by.filter(|&heard_by| now < heard_by);
                 let may_go = self.handler == Handler::Up && heard_by.is_none();
                 match may_go && others.is_some_and(|others| others.lets_one_go()) {
-                    true => State::Out { why, until: Some(now + self.next_backoff(now)) },
-                    false => State::Ailing { why, heard_by },
+                    true => Illness::Out { why, until: Some(now + self.next_backoff(now)) },
+                    false => Illness::Ailing { why, heard_by },
                 }
             }
         };
@@ -163,46 +166,47 @@ impl Health {
         self.unattended_since = (!anyone_has).then(|| self.unattended_since.unwrap_or(now));
         self.is_unattended = others.is_some()
             && self.unattended_since.is_some_and(|since| now - since >= UNATTENDED_AFTER);
+        (self.sickness().is_some() != was_sick)
+            .then(|| self.sickness().map_or(Event::Healed, Event::FellSick))
     }
 
     fn next_backoff(&mut self, now: Time) -> Duration {
         let has_relapsed = now - self.last_return < SICK_BACKOFF_MAX;
-        let backoff = if has_relapsed { self.backoff } else { SICK_BACKOFF_MIN };
-        self.backoff = SICK_BACKOFF_MAX.min(2 * backoff);
-        backoff
+        self.absences = if has_relapsed { self.absences.saturating_add(1) } else { 1 };
+        Backoff { first: SICK_BACKOFF_MIN, most: SICK_BACKOFF_MAX }.wait(self.absences)
     }
 
     /// When [`Health::update`] must be called, if the node's regular wake-ups are too rare for it.
     pub fn due(&self) -> Time {
-        match self.state {
-            State::Ailing { heard_by: Some(due), .. } => due,
+        match self.illness {
+            Illness::Ailing { heard_by: Some(due), .. } => due,
             _ => Time::NEVER,
         }
     }
 
     /// Why the node must own no keys, if it must not.
     pub fn inability(&self) -> Option<Unready> {
-        match (self.handler, self.state) {
+        match (self.handler, self.illness) {
             (Handler::Never, _) => Some(Unready::NoHandler),
             (Handler::Down, _) => Some(Unready::ApplicationDown),
-            (Handler::Up, State::Out { why, .. }) => Some(Unready::Sick(why)),
+            (Handler::Up, Illness::Out { why, .. }) => Some(Unready::Sick(why)),
             (Handler::Up, _) => None,
         }
     }
 
     pub fn sickness(&self) -> Option<Sickness> {
-        match self.state {
-            State::Ailing { why, .. } | State::Out { why, .. } => Some(why),
-            State::Well | State::Returning => None,
+        match self.illness {
+            Illness::Ailing { why, .. } | Illness::Out { why, .. } => Some(why),
+            Illness::Well | Illness::Returning => None,
         }
     }
 
     pub fn condition(&self) -> Condition {
-        match (self.handler, self.state) {
+        match (self.handler, self.illness) {
             (Handler::Never | Handler::Down, _) => Condition::Idle,
-            (_, State::Well) => Condition::Able,
-            (_, State::Ailing { .. }) => Condition::Ailing,
-            (_, State::Out { .. } | State::Returning) => Condition::Sick,
+            (_, Illness::Well) => Condition::Able,
+            (_, Illness::Ailing { .. }) => Condition::Ailing,
+            (_, Illness::Out { .. } | Illness::Returning) => Condition::Sick,
         }
     }
 

@@ -2,14 +2,16 @@
 
 use std::net::SocketAddr;
 
-use crate::Epoch;
+use super::ring::{Body, Message};
+use crate::{ClusterId, DropReason, Epoch, Name};
 
 /// What of this must survive a restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Past {
     /// `--init` founded the node's cluster, and no other node has learnt of it.
     pub is_provisional: bool,
-    /// The highest epoch that the node may have served in a cluster that it gave up.
+    /// The highest epoch that the node may have served in a cluster that it gave up. Every
+    /// epoch from now on must be above it.
     pub floor: Epoch,
 }
 
@@ -18,31 +20,42 @@ pub struct Origin {
     past: Past,
     /// The node of the old cluster that has called, while this one winds its own up.
     caller: Option<SocketAddr>,
-    is_unstored: bool,
 }
 
 impl Origin {
     pub fn new(past: Past) -> Origin {
-        Origin { past, caller: None, is_unstored: false }
+        Origin { past, caller: None }
     }
 
     /// `--init` has founded a cluster.
     pub fn found_unasked(&mut self) {
-        (self.past.is_provisional, self.is_unstored) = (true, true);
+        self.past.is_provisional = true;
     }
 
     /// Another node or an operator counts on the cluster, which therefore stays.
     pub fn confirm(&mut self) {
-        if self.caller.is_none() {
-            self.is_unstored |= std::mem::take(&mut self.past.is_provisional);
-        }
+        self.past.is_provisional &= self.caller.is_some();
     }
 
-    /// A node of another cluster takes this one for its founder.
-    pub fn handle_call(&mut self, caller: SocketAddr) {
-        if self.past.is_provisional {
-            self.caller = Some(caller);
+    /// Takes what another node's message shows of the cluster `own`: that others know of it, or that
+    /// this node, `name`, should never have founded it.
+    pub fn weigh(
+        &mut self,
+        message: &Message,
+        own: ClusterId,
+        name: &Name,
+    ) -> Result<(), DropReason> {
+        match (message.cluster, &message.body) {
+            (Some(theirs), _) if theirs == own => self.confirm(),
+            // The answer tells a joiner of the cluster.
+            (None, Body::Locate(_)) => self.confirm(),
+            (Some(_), Body::Seek { founder }) if founder == name && self.past.is_provisional => {
+                self.caller = Some(message.from.address);
+            }
+            _ => {}
         }
+        // Nobody may join a cluster that is being wound up.
+        self.caller.map_or(Ok(()), |_| Err(DropReason::WrongCluster))
     }
 
     /// Whom the node is giving way to.
@@ -56,17 +69,7 @@ impl Origin {
         *self = Origin::new(Past { is_provisional: false, floor: self.past.floor.max(high) });
     }
 
-    /// Every epoch from now on must be above this.
-    pub fn floor(&self) -> Epoch {
-        self.past.floor
-    }
-
     pub fn past(&self) -> Past {
         self.past
-    }
-
-    /// Whether [`Origin::past`] has changed since the last call.
-    pub fn take_unstored(&mut self) -> bool {
-        std::mem::take(&mut self.is_unstored)
     }
 }

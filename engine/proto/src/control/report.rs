@@ -2,10 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::Rival;
-use crate::{
-    ClusterId, Consistency, Epoch, Id, Member, Name, Peer, Range, Served, Sickness, Unready,
-};
+use crate::{ClusterId, Epoch, Id, Member, Name, Peer, Range, Sickness, Unready};
 
 /// A change that applications and logs may care about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,33 +70,4 @@ pub enum Fatal {
         "the node at {0} has the same ID, so this data directory is a copy of its; empty it to join as a new node"
     )]
     DuplicateId(SocketAddr),
-}
-
-/// The state of a node at one instant.
-#[derive(Clone, Debug)]
-pub struct Status {
-    /// This node. Its ID is meaningless until it has joined.
-    pub me: Peer,
-    /// The cluster and its kind, once known.
-    pub cluster: Option<(ClusterId, Consistency)>,
-    /// Why the node is not ready, if it is not.
-    pub unready: Option<Unready>,
-    /// Why it does not serve the keys at its own ID, if it does not.
-    pub keyless: Option<Unready>,
-    /// Why it cannot do its keys' work, whether or not it has given them up.
-    pub sickness: Option<Sickness>,
-    /// The keys that it intends to own.
-    pub intent: Option<Range>,
-    /// The keys that it may serve.
-    pub served: Vec<Served>,
-    /// Its leaf set, clockwise from itself.
-    pub leaves: Vec<Member>,
-    /// Whether it holds a seat.
-    pub arbiter: bool,
-    /// The address of every seat.
-    pub arbiters: Vec<SocketAddr>,
-    /// How many more arbiters may fail before leases stop.
-    pub failures_tolerated: usize,
-    /// The nodes of other clusters that it has met lately.
-    pub rivals: Vec<Rival>,
 }

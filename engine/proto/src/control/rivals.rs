@@ -2,9 +2,11 @@
 
 use std::net::SocketAddr;
 
+use super::report::Event;
 use crate::{
     ClusterId, Time,
     limits::ring::{MERGE_PROBE_MAX, RIVAL_TTL, RIVALS_MAX},
+    support::{Backoff, Retry},
 };
 
 /// A node of a cluster that was founded apart, and serves the same keys.
@@ -19,7 +21,7 @@ pub struct Rival {
 struct Met {
     rival: Rival,
     last: Time,
-    reported: Time,
+    reports: Retry,
 }
 
 /// Those met lately.
@@ -27,21 +29,23 @@ struct Met {
 pub struct Rivals(Vec<Met>);
 
 impl Rivals {
-    /// Notes a meeting, and returns whether it is time to report it.
-    pub fn meet(&mut self, now: Time, rival: Rival) -> bool {
+    /// Notes a meeting, and reports it if it is time to. This node's cluster is `own`.
+    pub fn meet(&mut self, now: Time, rival: Rival, own: Option<ClusterId>) -> Option<Event> {
+        let Rival { address, cluster } = rival;
         self.0.retain(|met| now - met.last < RIVAL_TTL);
-        let has_room = self.0.len() < RIVALS_MAX;
-        match self.0.iter_mut().find(|met| met.rival.address == rival.address) {
-            Some(met) => {
-                let is_due = now - met.reported >= MERGE_PROBE_MAX;
-                *met = Met { rival, last: now, reported: if is_due { now } else { met.reported } };
-                is_due
-            }
-            None => {
-                self.0.extend(has_room.then_some(Met { rival, last: now, reported: now }));
-                has_room
-            }
+        if self.0.len() < RIVALS_MAX && self.0.iter().all(|met| met.rival.address != address) {
+            let reports = Retry::new(now, Backoff::steady(MERGE_PROBE_MAX));
+            self.0.push(Met { rival, last: now, reports });
         }
+        let met = self.0.iter_mut().find(|met| met.rival.address == address)?;
+        (met.rival, met.last) = (rival, now);
+        met.reports.poll(now).then(|| {
+            let own = own.map(|own| own.to_string()).unwrap_or_default();
+            let reason = format!(
+                "it belongs to cluster {cluster} and this node to {own}, which were founded apart and never merge"
+            );
+            Event::Refused { address, reason }
+        })
     }
 
     /// The node at `address` is of this cluster now.

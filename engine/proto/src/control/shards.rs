@@ -11,7 +11,11 @@ pub struct Shards {
     vitals: Vec<Vitals>,
     /// For each, how long it has left a snapshot untaken, if it has.
     lags: Vec<Option<Duration>>,
+    /// For each, what it last said of its attached application.
+    applications_up: Vec<Option<bool>>,
     serial: u64,
+    /// What that snapshot was made from.
+    basis: Option<[u64; 4]>,
     /// How long ago the last snapshot was made.
     quiet: Duration,
     clock: Time,
@@ -19,8 +23,15 @@ pub struct Shards {
 
 impl Shards {
     pub fn new(now: Time, count: u8) -> Shards {
-        let (vitals, lags) = (vec![Vitals::default(); count.into()], vec![None; count.into()]);
-        Shards { vitals, lags, serial: 0, quiet: Duration::ZERO, clock: now }
+        Shards {
+            vitals: vec![Vitals::default(); count.into()],
+            lags: vec![None; count.into()],
+            applications_up: vec![None; count.into()],
+            serial: 0,
+            basis: None,
+            quiet: Duration::ZERO,
+            clock: now,
+        }
     }
 
     pub fn vitals(&self) -> &[Vitals] {
@@ -32,17 +43,28 @@ impl Shards {
         self.serial
     }
 
-    pub fn next_snapshot(&mut self) {
-        self.serial += 1;
-        self.quiet = Duration::ZERO;
-        for lag in &mut self.lags {
-            lag.get_or_insert_default();
+    /// Moves on to the next serial if the `basis` of a snapshot has changed, or if the shards should
+    /// get one only to show that they still turn.
+    pub fn renew_snapshot(&mut self, basis: [u64; 4]) -> bool {
+        let is_due =
+            self.basis.replace(basis) != Some(basis) || self.quiet >= SNAPSHOT_INTERVAL_MAX;
+        if is_due {
+            (self.serial, self.quiet) = (self.serial + 1, Duration::ZERO);
+            self.lags.iter_mut().for_each(|lag| _ = lag.get_or_insert_default());
         }
+        is_due
     }
 
-    /// Whether the shards should get a snapshot only to show that they still turn.
-    pub fn wants_snapshot(&self) -> bool {
-        self.quiet >= SNAPSHOT_INTERVAL_MAX
+    pub fn outdate_snapshot(&mut self) {
+        self.basis = None;
+    }
+
+    /// Whether all applications are up, if that is news. There is none until each shard has had one.
+    pub fn report_application(&mut self, shard: u8, up: bool) -> Option<bool> {
+        let all = |each: &[Option<bool>]| each.iter().try_fold(true, |all, &one| Some(all & one?));
+        let before = all(&self.applications_up);
+        self.applications_up[usize::from(shard)] = Some(up);
+        all(&self.applications_up).filter(|&after| Some(after) != before)
     }
 
     /// Returns what that shard said before.

@@ -8,13 +8,14 @@ use std::net::SocketAddr;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Fatal, origin::Past};
+use super::{
+    lease::{Ballot, FenceState, Roster, RosterNumber, Seat},
+    origin::Past,
+    report::Fatal,
+    ring::Charter,
+};
 use crate::{
     ClusterId, Id, Name, Range,
-    control::{
-        lease::{Ballot, FenceState, Roster, RosterNumber, Seat},
-        ring::Charter,
-    },
     wire::form::{Disk, Form, decode, fields, via},
 };
 
@@ -22,7 +23,7 @@ const FORMAT: u32 = 1;
 
 /// What a node must not forget.
 #[derive(Clone, Debug)]
-pub struct State {
+pub struct StateFile {
     pub cluster_name: Name,
     pub charter: Charter,
     /// Saved once the node has joined under it.
@@ -36,7 +37,7 @@ pub struct State {
 
 /// What only makes a restart quicker.
 #[derive(Clone, Debug, Default)]
-pub struct Hints {
+pub struct HintsFile {
     pub cluster: Option<ClusterId>,
     pub neighbours: Vec<SocketAddr>,
     pub range: Option<Range>,
@@ -46,14 +47,34 @@ pub struct Hints {
 via!(Disk: Seat as ([u8; 8], SocketAddr), |seat| (seat.disk.to_le_bytes(), seat.address),
     |(disk, address)| Some(Seat { disk: u64::from_le_bytes(disk), address }));
 fields! { Disk, Fixed:
-    State { cluster_name, charter, id, start_count, fence, past = Past::default() }
+    StateFile { cluster_name, charter, id, start_count, fence, past = Past::default() }
     Charter { id, consistency, founder, founder_address }
     FenceState { seat, roster, ceiling, promised, accepted }
     Roster { number, seats, floor }
     RosterNumber { generation, version }
     Ballot { round, proposer }
     Past { is_provisional, floor }
-    Hints { cluster, neighbours, range, tables }
+    HintsFile { cluster, neighbours, range, tables }
+}
+
+/// Reads both files. Hints that are damaged, or of another cluster, count as none.
+pub fn open(
+    cluster_name: &Name,
+    state: Option<&[u8]>,
+    hints: Option<&[u8]>,
+) -> Result<(Option<StateFile>, HintsFile), Fatal> {
+    let Some(state) = state.map(StateFile::decode).transpose()? else {
+        return Ok(Default::default());
+    };
+    if state.cluster_name != *cluster_name {
+        return Err(Fatal::OtherCluster {
+            stored: state.cluster_name,
+            given: cluster_name.clone(),
+        });
+    }
+    let hints = hints.and_then(|hints| HintsFile::decode(hints).ok());
+    let hints = hints.filter(|hints| hints.cluster == Some(state.charter.id));
+    Ok((Some(state), hints.unwrap_or_default()))
 }
 
 /// A value that has a file of its own.
@@ -80,10 +101,10 @@ pub trait File: Form<Disk> {
     }
 }
 
-impl File for State {
+impl File for StateFile {
     const MAGIC: &[u8; 8] = b"RINGWAYS";
 }
 
-impl File for Hints {
+impl File for HintsFile {
     const MAGIC: &[u8; 8] = b"RINGWAYH";
 }

@@ -32,6 +32,10 @@ pub const HEIR_CANDIDATES_MAX: usize = 128;
 pub const RESERVATIONS_MAX: usize = 1024;
 /// Events and trace lines that wait for the driver.
 pub const EVENTS_MAX: usize = 16_384;
+/// How often a node looks for chores. One that is not ready looks its seeds up this often.
+pub const CHORE_INTERVAL: Duration = ms(1000);
+/// How often a member looks its seeds up, and saves hints even though no member changed.
+pub const REFRESH_INTERVAL: Duration = ms(30_000);
 /// Hops of a routed request. By leaf sets alone that goes half way round 4,096 nodes.
 pub const ROUTED_HOPS_MAX: u8 = 255;
 

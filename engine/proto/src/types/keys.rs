@@ -90,6 +90,21 @@ impl Keys {
         self.0.iter().map(|span| span.range())
     }
 
+    /// The parts of `range` that are not in the set. One that wraps stays in one piece.
+    pub fn gaps_in(&self, range: Range) -> Vec<Range> {
+        if self.is_empty() {
+            return vec![range];
+        }
+        let mut gaps: Vec<_> = Keys::from(range).without(self).ranges().collect();
+        if let [first, .., last] = gaps[..]
+            && last.end == first.start
+        {
+            gaps[0].start = last.start;
+            gaps.pop();
+        }
+        gaps
+    }
+
     pub(crate) fn of(spans: impl IntoIterator<Item = Span>) -> Keys {
         let mut spans: Vec<Span> = spans.into_iter().collect();
         spans.sort_unstable_by_key(|span| span.first);
@@ -122,6 +137,12 @@ impl From<Range> for Keys {
 impl From<Option<Range>> for Keys {
     fn from(range: Option<Range>) -> Keys {
         range.map(Keys::from).unwrap_or_default()
+    }
+}
+
+impl FromIterator<Range> for Keys {
+    fn from_iter<I: IntoIterator<Item = Range>>(ranges: I) -> Keys {
+        Keys::of(ranges.into_iter().flat_map(|range| Keys::from(range).0))
     }
 }
 

@@ -104,7 +104,7 @@ impl From<SocketAddr> for Contact {
 }
 
 /// A belief that `peer` owns `range`. It steers messages and never confers ownership.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Route {
     /// The keys.
     pub range: Range,

@@ -21,6 +21,8 @@ pub struct Host {
     pub node: Node,
     pub state: Option<Vec<u8>>,
     pub config: NodeConfig,
+    /// `None` once the node has exited.
+    wake_at: Option<Time>,
     /// Has the node's session, so it can open what the node is sent, and seal in its name.
     double: Link,
 }
@@ -89,7 +91,8 @@ impl Cluster {
             versions: Versions::CURRENT,
         });
         let replaced = index..self.hosts.len().min(index + 1);
-        self.hosts.splice(replaced, [Host { node, state, config, double }]);
+        self.hosts
+            .splice(replaced, [Host { node, state, config, wake_at: Some(self.now), double }]);
         true
     }
 
@@ -102,9 +105,8 @@ impl Cluster {
         let mut rounds = 0;
         while self.now < end {
             (0..self.hosts.len()).for_each(|index| self.drive(rng, index));
-            let running = self.hosts.iter().filter(|host| host.node.exit().is_none());
             let arrival = self.network.next_arrival().min(end);
-            let next = running.map(|host| host.node.poll_timeout()).fold(arrival, Time::min);
+            let next = self.hosts.iter().filter_map(|host| host.wake_at).fold(arrival, Time::min);
             rounds = if next > self.now { 0 } else { rounds + 1 };
             assert!(rounds < ROUNDS_MAX, "a timer spins");
             let in_flight = self.network.in_flight();
@@ -123,24 +125,25 @@ impl Cluster {
 
     fn drive(&mut self, rng: &mut Rng, index: usize) {
         let hosts = self.hosts.len();
-        let Host { node, state, .. } = &mut self.hosts[index];
-        if node.exit().is_none() && node.poll_timeout() <= self.now {
-            frugally(|| node.handle_timeout(self.now));
-        }
-        *state = node.poll_store().or(state.take());
-        while let Some(snapshot) = node.poll_snapshot() {
+        let Host { node, state, wake_at: wake_at @ Some(_), .. } = &mut self.hosts[index] else {
+            return;
+        };
+        frugally(|| node.handle_timeout(self.now));
+        let Ok(actions) = node.ready(self.now).store(|new| {
+            *state = Some(new.to_vec());
+            Ok::<_, std::convert::Infallible>(())
+        });
+        *wake_at = actions.exit.is_none().then_some(actions.wake_at);
+        if let Some(snapshot) = actions.snapshot {
             snapshot.routes.next_hop(Id::random(rng));
-            for shard in 0..snapshot.me.shards {
-                let vitals =
-                    ringway_proto::Vitals { serial: snapshot.serial, ..Default::default() };
-                node.handle_vitals(self.now, shard, vitals);
-            }
+            let vitals = ringway_proto::Vitals { serial: snapshot.serial, ..Default::default() };
+            (0..snapshot.me.shards).for_each(|at| node.handle_vitals(self.now, at, vitals.clone()));
+            *wake_at = wake_at.and(Some(self.now));
         }
-        while let Some(transmit) = node.poll_transmit() {
+        for transmit in actions.transmits {
             let to = (0..hosts).find(|&to| address(to) == transmit.to).unwrap_or(usize::MAX);
             self.network.send(self.now, index, to, transmit.datagram);
         }
-        while node.poll_event().is_some() {}
     }
 
     fn intercept(&mut self, rng: &mut Rng, damage: u8, from: usize, to: usize, datagram: Vec<u8>) {
@@ -175,8 +178,7 @@ impl Cluster {
     }
 
     fn deliver(&mut self, from: usize, to: usize, mut datagram: Vec<u8>) {
-        let node = &mut self.hosts[to].node;
-        if node.exit().is_none() {
+        if let Host { node, wake_at: Some(_), .. } = &mut self.hosts[to] {
             frugally(|| node.handle_datagram(self.now, address(from), &mut datagram));
             self.trace.extend(node.poll_trace());
             self.trace.drain(..self.trace.len().saturating_sub(12));

@@ -17,6 +17,9 @@ fn set_operations_agree_with_membership() {
         let left = Keys::from(a).without(&b.into());
         let right = Keys::from(c).intersection(&d.into());
         let either = left.union(&right);
+        let gaps = Keys::from_iter([b]).gaps_in(a);
+        assert_eq!(Keys::from_iter(gaps.clone()), left);
+        assert!(gaps.len() <= a.without(b).count(), "{gaps:?} is split at zero");
         for &id in &points {
             assert_eq!(left.contains(id), a.contains(id) && !b.contains(id));
             assert_eq!(right.contains(id), c.contains(id) && d.contains(id));

@@ -4,36 +4,20 @@
 use std::{
     io,
     sync::Arc,
-    thread::{
-        JoinHandle, {self},
-    },
+    thread::{self, JoinHandle},
 };
 
-use crossbeam::channel::{
-    Receiver, Sender, {self},
-};
-use ringway_proto::{
-    Time,
-    control::{Event, Node},
-};
+use crossbeam::channel::{self, Receiver, Sender};
+use ringway_proto::control::{Actions, Event};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Handle, log::log};
-use crate::{
-    limits::{CHORE_INTERVAL, EVENTS_MAX, REFRESH_INTERVAL},
-    resolver::Resolver,
-    store::Store,
-};
+use crate::{limits::EVENTS_MAX, resolver::Resolver, store::Store};
 
 pub(crate) struct Chores {
-    /// When [`Chores::run`] next has something to do.
-    pub due: Time,
-    refresh_due: Time,
-    members_changed: bool,
-    /// A leaver's view shrinks, and what it saved before is the better hint.
-    leaving: bool,
     lookups: Sender<()>,
     hints: Sender<Vec<u8>>,
+    unsaved: Receiver<Vec<u8>>,
     events: Sender<Event>,
     /// After the senders, whose end ends these threads.
     _joined: [Joined; 2],
@@ -58,7 +42,7 @@ impl Chores {
         control: Handle,
     ) -> io::Result<Chores> {
         let (lookups, wanted) = channel::bounded(1);
-        let (hints, unsaved) = channel::bounded(2);
+        let (hints, unsaved) = channel::bounded(1);
         let (events, unlogged) = channel::bounded::<Event>(EVENTS_MAX);
         if resolver.has_names() {
             // Nobody waits for this thread to end, since a lookup cannot be interrupted.
@@ -72,50 +56,23 @@ impl Chores {
                 }
             })?;
         }
-        let saver = spawn("hints", move || save(&store, unsaved))?;
+        let to_save = unsaved.clone();
+        let saver = spawn("hints", move || save(&store, to_save))?;
         let logger = spawn("log", move || unlogged.iter().for_each(|event| log(&event)))?;
-        Ok(Chores {
-            due: Time::ZERO,
-            refresh_due: Time::ZERO,
-            members_changed: false,
-            leaving: false,
-            lookups,
-            hints,
-            events,
-            _joined: [saver, logger].map(|thread| Joined(Some(thread))),
-        })
+        let _joined = [saver, logger].map(|thread| Joined(Some(thread)));
+        Ok(Chores { lookups, hints, unsaved, events, _joined })
     }
 
-    pub(super) fn note(&mut self, event: &Event) {
-        self.members_changed |= matches!(event, Event::MemberJoined(_) | Event::MemberLeft(_));
-        _ = self.events.try_send(event.clone());
-    }
-
-    /// Starts what is due, and says whether anything was.
-    pub(super) fn run(&mut self, now: Time, node: &Node) -> bool {
-        if now < self.due {
-            return false;
-        }
-        self.due = now + CHORE_INTERVAL;
-        let refresh = now >= self.refresh_due;
-        if refresh {
-            self.refresh_due = now + REFRESH_INTERVAL;
-        }
-        let status = node.status(now);
-        // A node that is alone may be one of several that have yet to find each other.
-        if refresh || status.unready.is_some() || status.leaves.is_empty() {
+    /// Passes on what `actions` has for these threads, and waits for none of them.
+    pub(super) fn take_on(&self, actions: &mut Actions) {
+        actions.events.iter().for_each(|event| _ = self.events.try_send(event.clone()));
+        if actions.look_up_seeds {
             _ = self.lookups.try_send(());
         }
-        // Outside the ring a node knows less than it last saved.
-        if (refresh || self.members_changed) && status.intent.is_some() && !self.leaving {
-            self.members_changed = self.hints.try_send(node.save_hints()).is_err();
-        }
-        true
-    }
-
-    pub(super) fn save_last_hints(&mut self, node: &Node) {
-        if !std::mem::replace(&mut self.leaving, true) {
-            _ = self.hints.try_send(node.save_hints());
+        if let Some(hints) = actions.hints.take() {
+            // Older ones that still wait for the disk make way.
+            _ = self.unsaved.try_recv();
+            _ = self.hints.try_send(hints);
         }
     }
 }

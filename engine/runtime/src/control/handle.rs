@@ -7,9 +7,7 @@ use std::{
     time::Duration,
 };
 
-use crossbeam::channel::{
-    Receiver, Sender, select, {self},
-};
+use crossbeam::channel::{self, Receiver, Sender, select};
 use ringway_proto::Time;
 
 use super::{Control, Parts};

@@ -15,8 +15,10 @@ use std::{
 use crossbeam::channel::Receiver;
 use ringway_proto::{
     DropReason, Time,
-    control::{Event, Fatal, Node},
+    control::{Actions, Event, Fatal, Node},
+    limits::ring::CHORE_INTERVAL,
     seal::{Layer, Transmit},
+    support::{Backoff, Retry},
 };
 
 pub(crate) use self::{
@@ -36,6 +38,8 @@ use crate::{
 /// What the control thread starts from.
 pub(crate) struct Parts {
     pub node: Node,
+    /// What the node asked for as it started.
+    pub first: Actions,
     pub consistency: Consistency,
     pub shared: Arc<Shared>,
     pub store: Arc<Store>,
@@ -60,10 +64,8 @@ pub(crate) struct Control {
     source: Option<IpAddr>,
     /// Who sent this turn's datagrams, and to which of the host's addresses.
     askers: Vec<(SocketAddr, IpAddr)>,
-    transmits: Vec<Transmit>,
     subscribers: Vec<Subscriber>,
-    /// What each shard last said of its attached application.
-    applications_up: Vec<Option<bool>>,
+    housekeeping: Retry,
     /// The counts that only this thread keeps.
     metrics: Metrics,
     chores: Chores,
@@ -72,10 +74,11 @@ pub(crate) struct Control {
 
 impl Control {
     pub(crate) fn new(parts: Parts) -> Result<Control, Error> {
-        let Parts { node, consistency, shared, store, chores, tasks, groups, source } = parts;
+        let Parts { node, first, consistency, shared, store, chores, tasks, groups, source } =
+            parts;
         let mut reactor = Reactor::mio(shared.control_bell.clone()).doing("set up epoll")?;
         reactor.add(0, groups[0].sockets[0].clone(), false).doing("watch the control socket")?;
-        Ok(Control {
+        let mut control = Control {
             node,
             consistency,
             aborted: false,
@@ -84,14 +87,15 @@ impl Control {
             groups,
             source,
             askers: Vec::new(),
-            transmits: Vec::new(),
             subscribers: Vec::new(),
-            applications_up: vec![None; shared.shards.len()],
+            housekeeping: Retry::new(Time::ZERO, Backoff::steady(CHORE_INTERVAL)),
             metrics: Metrics::default(),
             chores,
             store,
             shared,
-        })
+        };
+        control.act(first)?;
+        Ok(control)
     }
 
     /// Runs until the node ends, and says how the shards should.
@@ -107,19 +111,17 @@ impl Control {
                 return Ok(Stop::Now);
             }
             let now = clock::now();
-            if self.node.poll_timeout() <= now {
-                self.node.handle_timeout(now);
-            }
-            if self.chores.run(now, &self.node) {
+            if self.housekeeping.poll(now) {
                 self.count_kernel_drops();
                 self.subscribers.retain_mut(|subscriber| {
                     subscriber.catch_up();
                     !subscriber.is_gone()
                 });
             }
-            self.publish()?;
-            let exit = self.node.exit();
-            self.exchange(exit.is_none()).doing("use the control socket")?;
+            self.node.handle_timeout(now);
+            let actions = self.node.ready(now).store(|state| self.store.sync_state(state))?;
+            let exit = actions.exit.clone();
+            self.act(actions)?;
             if let Some(exit) = exit {
                 return exit.map(|()| Stop::Flush).map_err(|cause| fatal(&self.store, cause));
             }
@@ -148,52 +150,40 @@ impl Control {
         for route in std::iter::from_fn(|| self.shared.redirects.pop()).take(CONTROL_QUEUE_MAX) {
             self.node.handle_redirect(now, route);
         }
-        let was_up = self.is_application_up();
-        for (index, mailbox) in self.shared.shards.iter().enumerate() {
+        for (index, mailbox) in (0..).zip(self.shared.shards.iter()) {
             if let Some(vitals) = mailbox.vitals.take() {
-                self.node.handle_vitals(now, index as u8, vitals);
+                self.node.handle_vitals(now, index, vitals);
             }
-            let up = &mut self.applications_up[index];
-            *up = mailbox.application_up.take().or(*up);
-        }
-        if let Some(is_up) = self.is_application_up().filter(|&is_up| Some(is_up) != was_up) {
-            self.node.set_application_up(now, is_up);
+            if let Some(up) = mailbox.application_up.take() {
+                self.node.handle_application(now, index, up);
+            }
         }
         Ok(())
     }
 
-    /// `None` until every shard has had an application.
-    fn is_application_up(&self) -> Option<bool> {
-        self.applications_up.iter().try_fold(true, |all, &one| Some(all & one?))
-    }
-
-    /// Syncs, then publishes, and only then lets datagrams and events out.
-    fn publish(&mut self) -> Result<(), Error> {
-        while let Some(state) = self.node.poll_store() {
-            self.store.sync_state(&state)?;
-        }
-        if let Some(snapshot) = self.node.poll_snapshot() {
+    fn act(&mut self, mut actions: Actions) -> Result<(), Error> {
+        if let Some(snapshot) = actions.snapshot.take() {
             self.shared.snapshot.store(Arc::new(snapshot));
             self.shared.ring_shards();
         }
-        while let Some(transmit) = self.node.poll_transmit() {
+        for transmit in &actions.transmits {
             let traffic = match transmit.layer {
                 Layer::Ring => &mut self.metrics.ring_sent,
                 Layer::Lease => &mut self.metrics.lease_sent,
                 Layer::Table => &mut self.metrics.table_sent,
             };
             traffic.add(1, transmit.datagram.len());
-            self.transmits.push(transmit);
         }
-        while let Some(event) = self.node.poll_event() {
-            self.chores.note(&event);
+        self.chores.take_on(&mut actions);
+        for event in actions.events {
             self.subscribers.iter_mut().for_each(|subscriber| subscriber.offer(event.clone()));
         }
-        Ok(())
+        self.exchange(&actions.transmits, actions.wake_at).doing("use the control socket")
     }
 
-    fn exchange(&mut self, may_sleep: bool) -> std::io::Result<()> {
-        let (now, deadline) = (clock::now(), self.node.poll_timeout().min(self.chores.due));
+    /// Sends, and sleeps until there is work or `deadline` has come.
+    fn exchange(&mut self, transmits: &[Transmit], deadline: Time) -> std::io::Result<()> {
+        let now = clock::now();
         let Shared { control_bell, redirects, failure, shards, .. } = &*self.shared;
         let has_work = || {
             !(self.tasks.is_empty() && redirects.is_empty() && failure.get().is_none())
@@ -201,18 +191,17 @@ impl Control {
                     .iter()
                     .any(|from| !(from.vitals.is_empty() && from.application_up.is_empty()))
         };
-        let sleep = may_sleep && deadline > now && control_bell.sleeper.may_sleep(has_work);
+        let sleep = deadline > now && control_bell.sleeper.may_sleep(has_work);
         if sleep {
             self.reactor.wake_by(now, deadline)?;
         }
-        let outgoing = self.transmits.iter().map(|Transmit { to, datagram, .. }| {
+        let outgoing = transmits.iter().map(|Transmit { to, datagram, .. }| {
             let asked = self.askers.iter().find(|(from, _)| from == to).map(|&(_, local)| local);
             let usual = self.source.filter(|source| source.is_ipv4() == to.is_ipv4());
             Outgoing { source: asked.or(usual), ..Outgoing::single(0, *to, datagram) }
         });
         self.reactor.exchange(outgoing, sleep)?;
         control_bell.sleeper.awake();
-        self.transmits.clear();
         Ok(())
     }
 
@@ -239,7 +228,7 @@ impl Control {
     /// A new subscription, which starts with the ranges served at `now`.
     pub(crate) fn subscribe(&mut self, now: Time) -> Events {
         let (mut subscriber, events) = Subscriber::new();
-        for served in self.node.status(now).served.iter().filter(|served| served.until > now) {
+        for served in self.node.status(now).served {
             subscriber.offer(Event::RangeGained { range: served.range, epoch: served.epoch });
         }
         self.subscribers.push(subscriber);
@@ -248,7 +237,6 @@ impl Control {
 
     /// Starts a graceful leave.
     pub(crate) fn leave(&mut self, now: Time) {
-        self.chores.save_last_hints(&self.node);
         self.node.leave(now);
     }
 }

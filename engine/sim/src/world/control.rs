@@ -1,8 +1,11 @@
-//! The control thread: drives a `Node` by its contract.
+//! The control thread: hands a `Node` its inputs, and does what its `Ready` says.
 
 use std::time::Duration;
 
-use ringway_proto::{Route, Time, Vitals, control::Node};
+use ringway_proto::{
+    Route, Time, Vitals,
+    control::{Actions, Node},
+};
 
 use super::{HostId, Packet, Task, World};
 use crate::check::{Breach, bounds};
@@ -37,8 +40,12 @@ impl World {
             return self.agenda.push(process.blocked_until, Task::Control(id, host.life, input));
         }
         let now = host.clock.read(self.now);
-        if let Some(state) = process.syncing.take() {
-            host.disk.state = Some(state);
+        if process.syncing.is_some() {
+            if let Some(left) = host.failing_syncs.checked_sub(1) {
+                host.failing_syncs = left;
+                self.note(format_args!("a sync of n{id} fails"));
+                return self.kill(id);
+            }
             self.flush(id);
             return self.control(id, input);
         }
@@ -48,9 +55,7 @@ impl World {
             }
             Input::Timer(at) if process.timer == Some(at) => {
                 process.timer = None;
-                if process.node.poll_timeout() <= now {
-                    process.node.handle_timeout(now);
-                }
+                process.node.handle_timeout(now);
             }
             Input::Timer(_) | Input::Synced => return,
             Input::Vitals(shard, vitals) => process.node.handle_vitals(now, shard, vitals),
@@ -67,61 +72,68 @@ impl World {
         self.flush(id);
     }
 
-    /// Stores, publishes, sends and sleeps.
+    /// Takes the node's `Ready`. A sync takes time, so one that has a state is taken twice: to start
+    /// the sync, and once that has ended.
     pub(super) fn flush(&mut self, id: HostId) {
         let host = &mut self.hosts[id];
         let Some(process) = &mut host.process else { return };
         let now = host.clock.read(self.now);
-        if self.settings.light {
-            process.node.skip_snapshot(now);
-        }
         if let Some(trace) = &mut self.trace {
             while let Some(line) = process.node.poll_trace() {
                 trace.record(self.now, Some(id), line);
             }
         }
-        if let Some(state) = process.node.poll_store() {
-            process.syncing = Some(state);
-            if std::mem::take(&mut host.crash_in_next_store) {
-                return self.kill(id);
+        let ready = match self.settings.light {
+            true => process.node.ready_without_shards(now),
+            false => process.node.ready(now),
+        };
+        let stored = ready.store(|state| {
+            let synced = process.syncing.take().filter(|synced| synced == state);
+            host.disk.state = Some(synced.ok_or_else(|| state.to_vec())?);
+            Ok(())
+        });
+        match stored {
+            Ok(actions) => self.act(id, now, actions),
+            Err(state) => {
+                process.syncing = Some(state);
+                if std::mem::take(&mut host.crash_in_next_store) {
+                    return self.kill(id);
+                }
+                process.blocked_until = self.now + host.sync_time;
+                self.agenda
+                    .push(process.blocked_until, Task::Control(id, host.life, Input::Synced));
             }
-            process.blocked_until = self.now + host.sync_time;
-            return self
-                .agenda
-                .push(process.blocked_until, Task::Control(id, host.life, Input::Synced));
         }
-        if !self.settings.light
-            && let Some(snapshot) = process.node.poll_snapshot()
-        {
+    }
+
+    /// A host's seeds are addresses, so there are no names to look up.
+    fn act(&mut self, id: HostId, now: Time, actions: Actions) {
+        let Actions { snapshot, transmits, events, hints, look_up_seeds: _, exit, wake_at } =
+            actions;
+        if let Some(snapshot) = snapshot {
             self.publish(id, snapshot);
         }
         let from = self.address(id);
-        while let Some(sent) = self.node_mut(id).poll_transmit() {
-            let (to, layer) = (sent.to, Some(sent.layer));
-            self.transmit(id, Packet { from, to, layer, bytes: sent.datagram, messages: 0 });
+        for sent in transmits {
+            self.transmit(id, Packet::control(from, sent));
         }
-        while let Some(event) = self.node_mut(id).poll_event() {
+        for event in events {
             self.trace_line(Some(id), format_args!("{event:?}"));
             if !self.settings.light {
                 self.hosts[id].events.push((self.now, event));
             }
         }
-        match self.node(id).exit() {
-            Some(exit) => {
-                self.note(format_args!("n{id} exits: {exit:?}"));
-                if exit.is_ok() {
-                    self.save_hints(id);
-                }
-                self.stop_shards(id, exit);
-            }
-            None => self.sleep(id, now),
+        if hints.is_some() {
+            self.hosts[id].disk.hints = hints;
         }
+        let Some(exit) = exit else { return self.sleep(id, now, wake_at) };
+        self.note(format_args!("n{id} exits: {exit:?}"));
+        self.stop_shards(id, exit);
     }
 
-    fn sleep(&mut self, id: HostId, now: Time) {
+    fn sleep(&mut self, id: HostId, now: Time, due: Time) {
         let host = &mut self.hosts[id];
         let Some(process) = &mut host.process else { return };
-        let due = process.node.poll_timeout();
         // An earlier wake-up that is already on the agenda will look again.
         if process.timer.is_some_and(|at| host.clock.read(at) <= due) {
             return;

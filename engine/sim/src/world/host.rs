@@ -36,6 +36,8 @@ pub struct Host {
     pub disk: Disk,
     /// How long a sync blocks the control thread. A crash meanwhile keeps either version.
     pub sync_time: Duration,
+    /// This many of its next syncs fail. Each ends the process at once, and keeps either version.
+    pub failing_syncs: u32,
     /// The process dies in the middle of its next store.
     pub crash_in_next_store: bool,
     /// How its handler behaves.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
-use ringway_proto::seal::Layer;
+use ringway_proto::seal::{Layer, Transmit};
 
 use super::{HostId, Task, World};
 
@@ -117,6 +117,10 @@ pub(super) struct Packet {
 }
 
 impl Packet {
+    pub fn control(from: SocketAddr, sent: Transmit) -> Packet {
+        Packet { from, to: sent.to, layer: Some(sent.layer), bytes: sent.datagram, messages: 0 }
+    }
+
     pub fn wire_bytes(&self) -> u64 {
         self.bytes.len() as u64 + if self.to.is_ipv4() { 20 + 8 } else { 40 + 8 }
     }

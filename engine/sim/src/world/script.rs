@@ -57,6 +57,7 @@ impl World {
             },
             disk: Disk::default(),
             sync_time: SYNC_TIME_DEFAULT,
+            failing_syncs: 0,
             crash_in_next_store: false,
             handler: Handler::default(),
             behind_nat: false,

@@ -20,10 +20,13 @@ use crate::{
     DropReason, Id, Peer, Route, Session, Time,
     limits::shard::{DIRECT_HOPS_MAX, HOPS_MAX, REDIRECT_INTERVAL, REPLY_EXPECTED_FOR},
     snapshot::Hop,
-    wire::frame::{Caller, Fields, Frame, Pieces, kind},
+    wire::{
+        form::{Form, decode},
+        frame::{Caller, Fields, Frame, Pieces, kind},
+    },
 };
 
-/// More than postcard takes for a route.
+/// More than a route takes.
 const REDIRECT_BYTES_MAX: usize = 128;
 
 /// Where a message goes.
@@ -46,6 +49,7 @@ pub(super) struct Router {
     redirect: Option<Route>,
     next_redirect_in: Time,
     next_redirect_out: Time,
+    redirect_body: Vec<u8>,
 }
 
 impl Router {
@@ -59,6 +63,7 @@ impl Router {
             redirect: None,
             next_redirect_in: Time::ZERO,
             next_redirect_out: Time::ZERO,
+            redirect_body: Vec::with_capacity(REDIRECT_BYTES_MAX),
         }
     }
 
@@ -221,10 +226,11 @@ impl Router {
         }
         // A node knows its own range best.
         let route = scene.snapshot.routes.owner(key).filter(|route| route.peer.session != origin);
-        let mut buffer = [0; REDIRECT_BYTES_MAX];
-        if let Some(Ok(body)) = route.map(|route| postcard::to_slice(&route, &mut buffer)) {
+        if let Some(route) = route {
+            self.redirect_body.clear();
+            route.put(&mut self.redirect_body);
             self.next_redirect_out = scene.now + REDIRECT_INTERVAL;
-            scene.send_back(from, Pieces::new(kind::REDIRECT, 0, body));
+            scene.send_back(from, Pieces::new(kind::REDIRECT, 0, &self.redirect_body));
         }
     }
 
@@ -239,7 +245,7 @@ impl Router {
             scene.send_back(to, frame.into());
             return Ok(());
         }
-        let route = postcard::from_bytes(frame.body).map_err(|_| DropReason::Malformed)?;
+        let route = decode(frame.body).ok_or(DropReason::Malformed)?;
         if scene.now >= self.next_redirect_in {
             self.next_redirect_in = scene.now + REDIRECT_INTERVAL;
             self.redirect = Some(route);

@@ -1,0 +1,697 @@
+//! The wiring of the control plane: each input goes to its part, and each part's news to the others.
+
+use std::{collections::VecDeque, net::SocketAddr};
+
+use super::{
+    census::Census,
+    chores::Chores,
+    config::NodeConfig,
+    directory::{TableDirectory, Views},
+    founding::{Founding, Init, InitRefusal},
+    health::Health,
+    lease::Fence,
+    messages::ControlMessage,
+    origin::{Origin, Past},
+    ready::{Pending, Ready},
+    report::{Event, Fatal},
+    ring::{self, Ring, RingConfig, RingEvent, Standing},
+    rivals::{Rival, Rivals},
+    serving::Serving,
+    shards::Shards,
+    status::Status,
+    stored::{self, File, HintsFile, StateFile},
+    tables::{MemberEvent, Spread, Tables},
+};
+use crate::{
+    ClusterId, Consistency, Contact, DropCounts, DropReason, Epoch, Id, Member, Occupancy, Peer,
+    Range, Route, Time, Unready, Vitals,
+    limits::ring::EVENTS_MAX,
+    seal::{Keyring, Link, LinkConfig},
+    snapshot::Snapshot,
+    wire::form::decode,
+};
+
+/// The control plane of one node. After each input, or a batch of them, take [`Node::ready`].
+pub struct Node {
+    config: NodeConfig,
+    link: Link,
+    ring: Ring,
+    /// Present once the node belongs to an exclusive cluster.
+    fence: Option<Fence>,
+    tables: Tables,
+
+    census: Census,
+    founding: Founding,
+    origin: Origin,
+    rivals: Rivals,
+    health: Health,
+    serving: Serving,
+    shards: Shards,
+    views: Views,
+    chores: Chores,
+    pending: Pending,
+
+    fence_seed: u64,
+    start_count: u32,
+    is_leaving: bool,
+    /// All of the state file that can change, but the fence's part, as last stored.
+    stored: Option<(ClusterId, SocketAddr, bool, Past)>,
+    seek_due: Time,
+    balance_due: Time,
+    trace: Option<VecDeque<String>>,
+}
+
+/// Inputs.
+impl Node {
+    /// Starts a node from the files that it last asked for, if any.
+    pub fn new(
+        now: Time,
+        config: NodeConfig,
+        state: Option<&[u8]>,
+        hints: Option<&[u8]>,
+    ) -> Result<Node, Fatal> {
+        let (state, hints) = stored::open(&config.cluster_name, state, hints)?;
+        let NodeConfig { address, shards, incarnation, .. } = config;
+        let mut rng = fastrand::Rng::with_seed(config.seed);
+        let (session, id) = (incarnation.session(), state.as_ref().and_then(|state| state.id));
+        let me = Peer { id: id.unwrap_or_else(|| Id::random(&mut rng)), session, address, shards };
+        let ring = RingConfig {
+            me,
+            has_id: id.is_some(),
+            name: config.name.clone(),
+            charter: state.as_ref().map(|state| state.charter.clone()),
+            wish: hints.range,
+            seed: rng.u64(..),
+        };
+        let saved_tables = Some(&hints.tables[..]).filter(|saved| !saved.is_empty());
+        let fence_seed = rng.u64(..);
+        let mut node = Node {
+            link: Link::new(LinkConfig {
+                session,
+                port: address.port(),
+                cluster_name: config.cluster_name.clone(),
+                keys: config.keys.clone(),
+                datagram_bytes: config.datagram_bytes,
+                versions: config.versions,
+            }),
+            ring: Ring::new(now, ring),
+            tables: Tables::new(now, config.tables.clone(), rng.u64(..), saved_tables),
+            census: Census::default(),
+            founding: Founding::new(config.init),
+            origin: Origin::new(state.as_ref().map(|state| state.past).unwrap_or_default()),
+            rivals: Rivals::default(),
+            health: Health::new(now, config.has_handler),
+            serving: Serving::default(),
+            shards: Shards::new(now, shards),
+            views: Views::default(),
+            chores: Chores::new(now),
+            pending: Pending::default(),
+            start_count: state.as_ref().map_or(1, |state| state.start_count.saturating_add(1)),
+            fence: (state.and_then(|state| state.fence))
+                .map(|stored| Fence::new(now, incarnation, address, Some(stored), fence_seed)),
+            config,
+            fence_seed,
+            is_leaving: false,
+            stored: None,
+            seek_due: now,
+            balance_due: now,
+            trace: None,
+        };
+        hints.neighbours.into_iter().for_each(|address| node.ring.add_contact(address));
+        node.add_standing_contacts();
+        node.settle(now);
+        Ok(node)
+    }
+
+    /// Takes a datagram from the control socket.
+    pub fn handle_datagram(&mut self, now: Time, from: SocketAddr, datagram: &mut [u8]) {
+        if let Ok(Some((from, bytes))) = self.link.handle_datagram(now, from, datagram) {
+            let message = decode(&bytes).ok_or(DropReason::Malformed);
+            if let Err(reason) = message.and_then(|message| self.dispatch(now, from, message)) {
+                self.link.drops_mut().add(reason, 1);
+            }
+        }
+        self.settle(now);
+    }
+
+    /// Does what is due, if anything is.
+    pub fn handle_timeout(&mut self, now: Time) {
+        if now < self.due() {
+            return;
+        }
+        self.link.handle_timeout(now);
+        if let Some(fence) = self.fence.as_mut().filter(|fence| now >= fence.poll_timeout()) {
+            fence.handle_timeout(now);
+        }
+        self.ring.handle_timeout(now);
+        if now >= self.tables.poll_timeout() {
+            self.tables.handle_timeout(now);
+        }
+        let budget = self.config.tables.budget;
+        let directory = TableDirectory { tables: &self.tables, routes: None, budget };
+        // No timer of its own: the search for the founder wakes the node often enough.
+        if now >= self.balance_due {
+            self.balance_due = self.ring.balance(now, &directory);
+        }
+        if now >= self.seek_due {
+            self.seek_due = self.ring.seek_founder(now, &directory);
+            self.add_standing_contacts();
+        }
+        self.settle(now);
+    }
+
+    /// Takes what a shard says about itself.
+    pub fn handle_vitals(&mut self, now: Time, shard: u8, vitals: Vitals) {
+        let last = self.shards.report(shard, vitals.clone());
+        if vitals.spent_epoch != last.spent_epoch {
+            self.health.note_new_application();
+        }
+        if self.is_draining() || vitals != (Vitals { serial: vitals.serial, ..last }) {
+            self.settle(now);
+        }
+    }
+
+    /// A shard was told that it used a stale route.
+    pub fn handle_redirect(&mut self, now: Time, route: Route) {
+        self.tables.handle_redirect(now, route);
+        self.settle(now);
+    }
+
+    /// The attached application of one shard has come up or gone down.
+    pub fn handle_application(&mut self, now: Time, shard: u8, up: bool) {
+        if let Some(all_up) = self.shards.report_application(shard, up) {
+            self.set_application_up(now, all_up);
+        }
+    }
+
+    /// Whether every shard has an attached application. While it is down, the node owns no keys.
+    pub fn set_application_up(&mut self, now: Time, up: bool) {
+        self.health.set_application_up(up);
+        self.settle(now);
+    }
+
+    /// The addresses that the `--join` names resolve to now.
+    pub fn set_seeds(&mut self, now: Time, seeds: Vec<SocketAddr>) {
+        self.ring.set_seeds(now, &seeds);
+        self.census.set_peers(seeds.into_iter().filter(|&seed| seed != self.config.address));
+        self.settle(now);
+    }
+
+    /// The `--join` names that have no address. They count as silent peers, so a driver that has
+    /// found a name's addresses calls [`Node::set_seeds`] first.
+    pub fn set_unresolved(&mut self, now: Time, names: Vec<String>) {
+        self.census.set_unresolved(names);
+        self.settle(now);
+    }
+
+    /// Replaces the cluster keys.
+    pub fn set_keys(&mut self, keys: Keyring) {
+        self.link.set_keys(&keys);
+        self.config.keys = keys;
+        self.shards.outdate_snapshot();
+    }
+
+    /// Changes the budget of the routing tables, and how events travel within it.
+    pub fn set_table_budget(&mut self, now: Time, budget: u32, spread: Spread) {
+        self.config.tables.budget = budget;
+        self.tables.set_budget(now, budget, spread);
+        self.settle(now);
+    }
+
+    /// Orders the node to found a cluster, unless it has or finds one; [`Node::init_outcome`] tells
+    /// the end. A named peer that is silent stops it too, unless it is to go on `despite_silence`.
+    pub fn init(&mut self, now: Time, consistency: Consistency, despite_silence: bool) {
+        self.founding.order(now, consistency, despite_silence);
+        self.ring.listen_afresh(now);
+        self.settle(now);
+    }
+
+    /// Hands the node's keys and seat over, and then asks for the process to end.
+    pub fn leave(&mut self, now: Time) {
+        if std::mem::replace(&mut self.is_leaving, true) {
+            return;
+        }
+        // These are its last: a leaver's view only shrinks.
+        self.pending.actions.hints = Some(self.save_hints());
+        if self.ring.intent().is_none() {
+            self.tables.leave(now);
+        }
+        self.ring.leave(now);
+        if let Some(fence) = &mut self.fence {
+            fence.set_leaving(now);
+        }
+        self.settle(now);
+    }
+
+    /// Makes this node the only arbiter of a new generation. It ends with [`Event::Recovered`]
+    /// or [`Event::RecoveryFailed`].
+    pub fn recover(&mut self, now: Time, generation: Option<u16>) {
+        let members = self.members().into_iter().chain(self.ring.leaves());
+        let mut others: Vec<_> = members.map(|member| member.peer.contact()).collect();
+        others.extend(self.ring.known_addresses().into_iter().map(Contact::from));
+        others.retain(|other| other.address != self.config.address);
+        others.sort_by_key(|other| (other.address, other.session.is_none()));
+        others.dedup_by_key(|other| other.address);
+        self.origin.confirm();
+        match &mut self.fence {
+            Some(fence) => fence.recover(now, &others, generation),
+            None => self.pending.emit([Event::RecoveryFailed(
+                "this node belongs to no cluster that has arbiters".into(),
+            )]),
+        }
+        self.settle(now);
+    }
+}
+
+/// The output.
+impl Node {
+    /// What the inputs so far ask of the driver.
+    pub fn ready(&mut self, now: Time) -> Ready<'_> {
+        if self.renew_snapshot() {
+            self.pending.actions.snapshot = Some(self.snapshot());
+        }
+        if now >= self.chores.due() {
+            let due = self.chores.poll(now, &self.status(now));
+            self.pending.actions.look_up_seeds |= due.look_up_seeds;
+            if due.save_hints && !self.is_leaving {
+                self.pending.actions.hints = Some(self.save_hints());
+            }
+        }
+        self.gather(self.chores.due())
+    }
+
+    /// The same for a simulation of thousands of nodes that have no shards. It leaves out what costs
+    /// as much as a routing table: snapshots, and all hints but a leaver's.
+    pub fn ready_without_shards(&mut self, now: Time) -> Ready<'_> {
+        while self.renew_snapshot() {
+            self.views.drop_routes();
+            let vitals = Vitals { serial: self.shards.serial(), ..Vitals::default() };
+            (0..self.config.shards)
+                .for_each(|shard| self.handle_vitals(now, shard, vitals.clone()));
+        }
+        self.gather(Time::NEVER)
+    }
+
+    fn gather(&mut self, wake_by: Time) -> Ready<'_> {
+        self.pending.actions.transmits.extend(std::iter::from_fn(|| self.link.poll_transmit()));
+        let is_over = self.pending.actions.exit.is_some();
+        self.pending.actions.wake_at = if is_over { Time::ZERO } else { self.due().min(wake_by) };
+        let state = self.changed_state();
+        self.pending.ready(state.as_ref().map(File::encode))
+    }
+
+    fn changed_state(&mut self) -> Option<StateFile> {
+        let fence_changed = self.fence.as_mut().and_then(Fence::poll_store).is_some();
+        let (charter, has_id, past) =
+            (self.ring.charter()?, self.ring.has_id(), self.origin.past());
+        let rest = (charter.id, charter.founder_address, has_id, past);
+        (self.stored.replace(rest) != Some(rest) || fence_changed).then(|| StateFile {
+            cluster_name: self.config.cluster_name.clone(),
+            charter: charter.clone(),
+            id: has_id.then_some(self.ring.me().id),
+            start_count: self.start_count,
+            fence: self.fence.as_ref().map(|fence| fence.state().clone()),
+            past,
+        })
+    }
+
+    fn renew_snapshot(&mut self) -> bool {
+        let is_unattended = self.health.is_unattended().into();
+        let basis =
+            [self.ring.changes(), self.tables.serial(), self.serving.changes(), is_unattended];
+        let is_new = self.shards.renew_snapshot(basis);
+        if is_new {
+            self.serving.note_published();
+        }
+        is_new
+    }
+
+    fn due(&self) -> Time {
+        let fence = self.fence.as_ref().map_or(Time::NEVER, Fence::poll_timeout);
+        let layers =
+            [self.link.poll_timeout(), self.ring.poll_timeout(), self.tables.poll_timeout()];
+        let parts = [self.founding.due(), self.serving.due(), self.health.due(), self.seek_due];
+        layers.into_iter().chain(parts).fold(fence, Time::min)
+    }
+}
+
+/// Inspection.
+impl Node {
+    /// The node's state at `now`.
+    pub fn status(&self, now: Time) -> Status {
+        let awaits_peers = self.founding.awaits_peers(now, &self.census);
+        let Node { ring, fence, tables, health, serving, .. } = self;
+        let status = Status::of(now, ring, fence.as_ref(), tables, health, serving, awaits_peers);
+        Status { rivals: self.rivals.list(now), ..status }
+    }
+
+    /// The current state as a snapshot. Shards take only those of [`Node::ready`].
+    pub fn snapshot(&mut self) -> Snapshot {
+        let (ring, tables) = (&self.ring, &self.tables);
+        Snapshot {
+            serial: self.shards.serial(),
+            me: ring.me(),
+            name: self.config.name.clone(),
+            cluster: self.cluster(),
+            keys: self.config.keys.clone(),
+            served: self.serving.served().to_vec(),
+            finishing: self.serving.finishing().to_vec(),
+            held: ring.held(),
+            routes: self.views.routes(tables, ring),
+            relays: ring.relays(),
+            witnesses: self.views.witnesses(tables, ring, self.health.sickness().is_none()),
+            is_unattended: self.health.is_unattended(),
+        }
+    }
+
+    /// The hints file as it would be saved now: the routing table and the neighbours.
+    pub fn save_hints(&self) -> Vec<u8> {
+        let (neighbours, tables) = (self.ring.known_addresses(), self.tables.save());
+        HintsFile { cluster: self.cluster(), neighbours, range: self.ring.wish(), tables }.encode()
+    }
+
+    /// How the last [`Node::init`] ended, once it has.
+    pub fn init_outcome(&self) -> Option<Result<Init, InitRefusal>> {
+        self.founding.outcome()
+    }
+
+    /// The live members that this node knows, itself included, in ring order.
+    pub fn members(&self) -> Vec<Member> {
+        self.tables.members()
+    }
+
+    /// Control datagrams dropped so far.
+    pub fn drops(&self) -> &DropCounts {
+        self.link.drops()
+    }
+
+    /// Every queue and table with its bound.
+    pub fn occupancy(&self) -> Vec<Occupancy> {
+        let len = self.pending.actions.events.len();
+        let events = vec![Occupancy { name: "node_events", len, bound: EVENTS_MAX }];
+        let fence = self.fence.as_ref().map(Fence::occupancy).unwrap_or_default();
+        [self.link.occupancy(), self.ring.occupancy(), fence, self.tables.occupancy(), events]
+            .concat()
+    }
+
+    /// Starts or stops recording one line for each control message received.
+    pub fn set_tracing(&mut self, on: bool) {
+        self.trace = on.then(Default::default);
+    }
+
+    /// The next recorded line.
+    pub fn poll_trace(&mut self) -> Option<String> {
+        self.trace.as_mut()?.pop_front()
+    }
+
+    fn cluster(&self) -> Option<ClusterId> {
+        self.ring.charter().map(|charter| charter.id)
+    }
+
+    /// The keys for which calls may start.
+    fn admitted(&self) -> Option<Range> {
+        self.ring.admitted().filter(|_| self.health.inability().is_none())
+    }
+
+    fn is_draining(&self) -> bool {
+        self.serving.release().finishing().is_some()
+    }
+}
+
+/// Messages, in and out.
+impl Node {
+    fn dispatch(
+        &mut self,
+        now: Time,
+        from: Contact,
+        message: ControlMessage,
+    ) -> Result<(), DropReason> {
+        if let Some(trace) = self.trace.as_mut().filter(|trace| trace.len() < EVENTS_MAX) {
+            trace.push_back(message.describe(from.address));
+        }
+        let own = self.cluster();
+        let fence = self.fence.as_mut().ok_or(DropReason::Malformed);
+        match message {
+            ControlMessage::Ring(their_roster, message) => {
+                let (sender, cluster) = (message.from.contact(), message.cluster);
+                self.dispatch_to_ring(now, message)?;
+                if let Some(cluster) = cluster
+                    && let Some(roster) = self.fence.as_ref().and_then(Fence::roster)
+                    && roster.number > their_roster
+                {
+                    ControlMessage::Roster(cluster, roster.clone()).send(
+                        now,
+                        sender,
+                        &mut self.link,
+                    );
+                }
+            }
+            ControlMessage::Roster(cluster, _) | ControlMessage::Lease(cluster, _)
+                if Some(cluster) != own =>
+            {
+                return Err(DropReason::WrongCluster);
+            }
+            ControlMessage::Roster(_, roster) => fence?.adopt(now, roster),
+            ControlMessage::Lease(_, message) => fence?.handle(now, from, message),
+            ControlMessage::Table(message) => self.tables.handle(now, from, message),
+            ControlMessage::Census(asked) => {
+                ControlMessage::CensusAnswer(asked, own.is_some()).send(now, from, &mut self.link);
+            }
+            ControlMessage::CensusAnswer(asked, has) => self.census.handle_answer(now, asked, has),
+        }
+        Ok(())
+    }
+
+    fn dispatch_to_ring(&mut self, now: Time, message: ring::Message) -> Result<(), DropReason> {
+        if let Some(own) = self.cluster().filter(|_| message.from.session != self.ring.me().session)
+        {
+            if message.cluster == Some(own) {
+                self.rivals.forget(message.from.address);
+            }
+            self.origin.weigh(&message, own, &self.config.name)?;
+        }
+        let Node { ring, tables, views, config, .. } = self;
+        let is_routed = matches!(message.body, ring::Body::Locate(_));
+        let routes = (is_routed && !tables.is_whole_ring()).then(|| views.routes(tables, ring));
+        ring.handle(now, message, &TableDirectory { tables, routes, budget: config.tables.budget })
+    }
+
+    /// Seals what the layers have to say. Leases go first, so that a release reaches the
+    /// arbiters ahead of the claim that the hand-over sets off.
+    fn flush(&mut self, now: Time) {
+        while let Some((cluster, (to, message))) =
+            self.cluster().zip(self.fence.as_mut().and_then(Fence::poll_transmit))
+        {
+            ControlMessage::Lease(cluster, message).send(now, to, &mut self.link);
+        }
+        let roster = self.fence.as_ref().map(Fence::roster_number).unwrap_or_default();
+        while let Some((to, message)) = self.ring.poll_transmit() {
+            ControlMessage::Ring(roster, message).send(now, to, &mut self.link);
+        }
+        while let Some((to, message)) = self.tables.poll_transmit() {
+            ControlMessage::Table(message).send(now, to, &mut self.link);
+        }
+        while let Some(address) = self.census.poll_question() {
+            ControlMessage::Census(address).send(now, address.into(), &mut self.link);
+        }
+    }
+}
+
+/// After every input, each part hears the others' news.
+impl Node {
+    fn settle(&mut self, now: Time) {
+        self.shards.advance(now);
+        let mut settled = None;
+        while settled.replace(self.ring.changes()) != Some(self.ring.changes()) {
+            self.follow_health(now);
+            self.follow_charter(now);
+            while let Some(event) = self.ring.poll_event() {
+                self.follow_ring(now, event);
+            }
+            self.follow_founding(now);
+            self.follow_fence(now);
+            self.follow_shards(now);
+        }
+        self.follow_tables(now);
+        let heir_of = |range| self.ring.heir_of(range);
+        self.pending.emit(self.serving.update(now, self.admitted(), self.fence.as_ref(), heir_of));
+        while let Some((address, reason)) = self.link.poll_refusal() {
+            self.pending.emit([Event::Refused { address, reason: reason.to_string() }]);
+        }
+        if self.ring.has_left()
+            && !self.is_draining()
+            && self.tables.is_flushed()
+            && self.fence.as_ref().is_none_or(|fence| fence.may_exit(now))
+        {
+            self.pending.actions.exit.get_or_insert(Ok(()));
+        }
+        self.flush(now);
+    }
+
+    /// Tells the ring whether the node may own keys, and the other members how it is.
+    fn follow_health(&mut self, now: Time) {
+        let (symptom, Node { ring, tables, views, health, .. }) =
+            (self.shards.symptom(), &mut *self);
+        let others =
+            health.needs_headcount(symptom).then(|| views.headcount(tables, ring)).flatten();
+        let change = health.update(now, symptom, others, ring.intent().is_some());
+        tables.set_condition(now, health.condition());
+        ring.set_inability(now, health.inability());
+        self.pending.emit(change);
+    }
+
+    /// Starts leasing once the cluster turns out to be exclusive.
+    fn follow_charter(&mut self, now: Time) {
+        if self.fence.is_none() && self.ring.charter().is_some_and(|charter| charter.is_leased()) {
+            let NodeConfig { incarnation, address, .. } = self.config;
+            let fence =
+                self.fence.insert(Fence::new(now, incarnation, address, None, self.fence_seed));
+            if self.is_leaving {
+                fence.set_leaving(now);
+            }
+        }
+    }
+
+    fn follow_ring(&mut self, now: Time, event: RingEvent) {
+        match event {
+            RingEvent::Founded(cluster) => {
+                self.follow_charter(now);
+                if let Some(fence) = &mut self.fence {
+                    fence.found(now);
+                }
+                if !self.founding.is_ordered() {
+                    self.origin.found_unasked();
+                }
+                self.founding.finish(Init::Founded(cluster));
+                self.pending.emit([Event::Founded(cluster)]);
+            }
+            RingEvent::Entered { via } => {
+                self.join_tables(now, via);
+                self.pending.emit([Event::Joined(self.ring.me().id)]);
+            }
+            RingEvent::Routing { via } => self.start_routing(now, Some(via)),
+            RingEvent::Merged { via } => self.join_tables(now, Some(via)),
+            RingEvent::Left(reason) => {
+                self.ring.suggest_heirs(&self.tables.owners());
+                match reason.is_some() && reason == self.health.inability() {
+                    true => self.start_routing(now, None),
+                    false => self.tables.leave(now),
+                }
+                self.pending
+                    .emit(reason.filter(|&why| why != Unready::NoHandler).map(Event::Withdrew));
+            }
+            RingEvent::Crashed(peer) => {
+                self.tables.set_isolated(self.ring.is_isolated(now));
+                self.tables.announce_gone(now, peer);
+            }
+            RingEvent::Stranger(address, cluster) => {
+                self.pending.emit(self.rivals.meet(
+                    now,
+                    Rival { address, cluster },
+                    self.cluster(),
+                ));
+            }
+            RingEvent::Twin(at) => self.pending.actions.exit = Some(Err(Fatal::DuplicateId(at))),
+        }
+    }
+
+    /// Tells the ring whether it may found a cluster, or must give up the one that it founded.
+    fn follow_founding(&mut self, now: Time) {
+        if let Some(caller) = self.origin.caller().filter(|_| !self.is_leaving) {
+            self.ring.withdraw(Unready::GivingWay);
+            if self.ring.intent().is_some() || !self.serving.release().claimed().is_empty() {
+                return;
+            }
+            self.origin.gave_way(self.fence.take().map_or(Epoch(0), |fence| fence.high()));
+            self.ring.forget_cluster(now, caller);
+            self.tables = Tables::new(now, self.config.tables.clone(), self.fence_seed, None);
+            self.rivals = Rivals::default();
+        }
+        match self.cluster() {
+            Some(cluster) => self.founding.finish(Init::AlreadyIn(cluster)),
+            None => {
+                let permit = self.founding.permit(now, &mut self.census, self.ring.is_called());
+                self.ring.set_init(now, permit);
+            }
+        }
+    }
+
+    fn follow_fence(&mut self, now: Time) {
+        let Some(fence) = &mut self.fence else { return };
+        fence.lift_epochs(now, self.origin.past().floor);
+        let standing = Standing {
+            has_quorum: fence.has_quorum(now),
+            is_deaf: fence.is_deaf(),
+            is_arbiter: fence.is_arbiter(),
+        };
+        self.ring.set_standing(now, standing);
+        while let Some(holder) = fence.poll_holder_hint() {
+            self.ring.note_other_holder(now, holder.address);
+        }
+        self.pending.emit(fence.poll_recovered().map(|outcome| match outcome {
+            Ok(()) => Event::Recovered,
+            Err(error) => Event::RecoveryFailed(error.to_string()),
+        }));
+    }
+
+    /// Claims what the ring admits, and lets it give keys away once the shards are done with them.
+    fn follow_shards(&mut self, now: Time) {
+        let is_patient = self.health.sickness().is_none();
+        self.serving.claim(now, self.admitted(), &self.shards, is_patient, self.fence.as_mut());
+        if self.ring.awaits_drain() && !self.serving.release().holds_ring_back() {
+            self.ring.handle_drained(now);
+        }
+    }
+
+    fn follow_tables(&mut self, now: Time) {
+        let Node { ring, tables, views, .. } = self;
+        tables.set_isolated(ring.is_isolated(now));
+        if let Some(intent) = views.poll_intent(ring) {
+            tables.set_leaves(now, &ring.leaves());
+            tables.set_range(now, intent);
+        }
+        while let Some(event) = tables.poll_event() {
+            self.chores.note_member_change();
+            self.pending.emit([match event {
+                MemberEvent::Joined(member) => {
+                    if !tables.is_router(&member.peer) {
+                        ring.overhear(now, member.peer, None);
+                    }
+                    self.rivals.forget(member.peer.address);
+                    // A table that is still being copied overstates this node's range.
+                    let me = ring.member().filter(|me| me.peer == member.peer);
+                    Event::MemberJoined(me.unwrap_or(member))
+                }
+                MemberEvent::Left(member) => {
+                    if ring.charter().is_some_and(|its| its.founder_address == member.peer.address)
+                    {
+                        self.seek_due = now;
+                    }
+                    Event::MemberLeft(member)
+                }
+            }]);
+        }
+        if let Some(guides) = views.poll_guides(tables, ring) {
+            ring.set_guides(now, guides);
+        }
+    }
+
+    fn join_tables(&mut self, now: Time, via: Option<Peer>) {
+        if let Some(me) = self.ring.member() {
+            self.tables.set_leaves(now, &self.ring.leaves());
+            self.tables.join(now, me, self.start_count, via);
+        }
+    }
+
+    fn start_routing(&mut self, now: Time, via: Option<Peer>) {
+        let (me, name) = (self.ring.me(), self.config.name.clone());
+        self.tables.join_as_router(now, me, name, self.start_count, via);
+    }
+
+    /// The seats are members too, and their addresses are on disk.
+    fn add_standing_contacts(&mut self) {
+        let seats = self.fence.iter().filter_map(Fence::roster).flat_map(|roster| &roster.seats);
+        let founder = self.ring.charter().map(|charter| charter.founder_address);
+        seats.map(|seat| seat.address).chain(founder).for_each(|at| self.ring.add_contact(at));
+    }
+}

@@ -1,0 +1,89 @@
+//! Whether a node is ready, and if not, why.
+
+use std::net::SocketAddr;
+
+use super::{
+    health::Health, lease::Fence, ring::Ring, rivals::Rival, serving::Serving, tables::Tables,
+};
+use crate::{ClusterId, Consistency, Member, Peer, Range, Served, Sickness, Time, Unready};
+
+/// The state of a node at one instant.
+#[derive(Clone, Debug)]
+pub struct Status {
+    /// This node. Its ID is meaningless until it has joined.
+    pub me: Peer,
+    /// The cluster and its kind, once known.
+    pub cluster: Option<(ClusterId, Consistency)>,
+    /// Why the node is not ready, if it is not.
+    pub unready: Option<Unready>,
+    /// Why it does not serve the keys at its own ID, if it does not.
+    pub keyless: Option<Unready>,
+    /// Why it cannot do its keys' work, whether or not it has given them up.
+    pub sickness: Option<Sickness>,
+    /// The keys that it intends to own.
+    pub intent: Option<Range>,
+    /// The keys that it may serve.
+    pub served: Vec<Served>,
+    /// Its leaf set, clockwise from itself.
+    pub leaves: Vec<Member>,
+    /// Whether it holds a seat.
+    pub arbiter: bool,
+    /// The address of every seat.
+    pub arbiters: Vec<SocketAddr>,
+    /// How many more arbiters may fail before leases stop.
+    pub failures_tolerated: usize,
+    /// The nodes of other clusters that it has met lately.
+    pub rivals: Vec<Rival>,
+}
+
+impl Status {
+    /// All but the rivals. `awaits_peers` says that `--init` waits only for peers to answer.
+    pub(super) fn of(
+        now: Time,
+        ring: &Ring,
+        fence: Option<&Fence>,
+        tables: &Tables,
+        health: &Health,
+        serving: &Serving,
+        awaits_peers: bool,
+    ) -> Status {
+        let me = ring.me();
+        let served: Vec<_> =
+            serving.served().iter().copied().filter(|served| now < served.until).collect();
+        let absence = ring.absence();
+        let serves = absence.is_none() && served.iter().any(|served| served.range.contains(me.id));
+        let obstacle = |otherwise| match otherwise {
+            _ if fence.is_some_and(Fence::is_deaf) => Unready::NoQuorum,
+            Unready::Joining if awaits_peers => Unready::SilentPeers,
+            _ => otherwise,
+        };
+        let keyless = (!serves).then(|| match absence.or(health.inability()) {
+            None => obstacle(Unready::NoLease),
+            Some(Unready::Joining) => obstacle(Unready::Joining),
+            Some(why) => why,
+        });
+        let can_route = tables.is_whole_ring() || !ring.guides().is_empty();
+        let sickness = health.sickness();
+        let unready = match keyless {
+            None | Some(Unready::NoHandler) if sickness.is_some() => sickness.map(Unready::Sick),
+            Some(Unready::NoHandler) if can_route && !fence.is_some_and(Fence::is_deaf) => None,
+            Some(Unready::NoHandler) => Some(obstacle(Unready::Joining)),
+            _ => keyless,
+        };
+        let seats = fence.and_then(Fence::roster).into_iter().flat_map(|roster| &roster.seats);
+        Status {
+            me,
+            cluster: ring.charter().map(|charter| (charter.id, charter.consistency)),
+            unready,
+            keyless,
+            sickness,
+            intent: ring.intent(),
+            served,
+            leaves: ring.leaves(),
+            arbiter: fence.is_some_and(Fence::is_arbiter),
+            arbiters: seats.map(|seat| seat.address).collect(),
+            failures_tolerated: fence.map_or(0, |fence| fence.failures_tolerated(now)),
+            rivals: Vec::new(),
+        }
+    }
+}
