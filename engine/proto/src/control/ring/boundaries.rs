@@ -1,17 +1,7 @@
 //! R6: where this node's range meets its neighbours'.
 
-use super::{
-    desk::{Desk, Topic},
-    leaves::{Leaf, LeafSet},
-    message::*,
-};
-use crate::{
-    Id, Peer, Range,
-    control::{
-        handover::Handover,
-        placement::{Gap, Side},
-    },
-};
+use super::{Desk, Gap, Handover, Leaf, LeafSet, Side, Topic, message::*};
+use crate::{Id, Peer, Range};
 
 /// One of a node's two boundaries.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,12 +57,10 @@ impl Boundaries {
 
     /// Has this node's word count on each boundary that is no longer where it was `before`.
     pub fn raise_stamps(&mut self, before: Range) {
+        let has_moved =
+            |side: Side| self.intent.is_some_and(|now| side.edge(now) != side.edge(before));
         for (side, edge) in Side::BOTH.into_iter().zip(&mut self.edges) {
-            if before.is_whole()
-                || self.intent.is_some_and(|now| side.edge(now) != side.edge(before))
-            {
-                edge.stamp = edge.stamp.saturating_add(1);
-            }
+            edge.stamp = edge.stamp.saturating_add(u64::from(before.is_whole() || has_moved(side)));
         }
     }
 
@@ -87,9 +75,8 @@ impl Boundaries {
     /// The keys between the edge on `side` and `point`, if that lies beyond it and in the gap.
     fn up_to(&self, leaves: &LeafSet, side: Side, point: Id) -> Option<Range> {
         let (gap, mine) = (leaves.gap(side)?, side.edge(self.intent?));
-        let reach =
-            |point| side.distance(if side == Side::After { gap.lower } else { gap.upper }, point);
-        (gap.allows(point) && reach(point) > reach(mine))
+        let id = if side == Side::After { gap.lower } else { gap.upper };
+        (gap.allows(point) && side.distance(id, point) > side.distance(id, mine))
             .then(|| side.with_edge(Range::new(mine, mine), point))
     }
 
@@ -104,14 +91,11 @@ impl Boundaries {
     /// and what neither this node nor an adjacent one has yet taken.
     pub fn held(&self, leaves: &LeafSet) -> Vec<Range> {
         let moving = self.handover.current().map(|moving| moving.give);
+        let moving = moving.filter(|&give| Some(give) != self.intent);
         let unsettled = Side::BOTH.into_iter().filter_map(|side| {
             self.up_to(leaves, side, side.opposite().edge(leaves.adjacent(side)?.member.range))
         });
-        self.intent
-            .into_iter()
-            .chain(moving.filter(|_| moving != self.intent))
-            .chain(unsettled)
-            .collect()
+        self.intent.into_iter().chain(moving).chain(unsettled).collect()
     }
 
     /// Pairs up with whoever is adjacent now, and keeps the intent short of their IDs.

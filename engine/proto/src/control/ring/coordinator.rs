@@ -3,29 +3,14 @@
 use std::net::SocketAddr;
 
 use super::{
-    boundaries::Boundaries,
-    desk::{Desk, Post, RingEvent, Topic},
-    founding,
     join::{JoinRound, JoinStep, Joiner},
     leave::{Leaver, Withdrawal},
-    leaves::{Leaf, LeafSet},
-    locate,
-    merge::{self, Leads},
-    message::*,
-    monitor,
-    neighbours::{LeafNews, Neighbours},
-    profile::{Profile, RingConfig, Standing},
-    transfers,
+    neighbours::LeafNews,
+    *,
 };
 use crate::{
     ClusterId, Consistency, Contact, DropReason, Id, Member, Occupancy, Peer, Range, Route, Time,
-    Unready,
-    control::{
-        liveness::Pulse,
-        placement::{Balancer, Directory, IdChooser, Side},
-    },
-    limits::ring::*,
-    snapshot::Relay,
+    Unready, limits::ring::*, snapshot::Relay,
 };
 
 /// Lends the desk. A method could not, since it would borrow the parts too.
@@ -63,37 +48,23 @@ pub struct Ring {
 impl Ring {
     /// A node that starts to look for its ring.
     pub fn new(now: Time, config: RingConfig) -> Ring {
-        let RingConfig { me: peer, has_id, name, charter, wish, seed } = config;
-        let (init, standing, quitting, inability, withdrawal) = Default::default();
-        let (leaves, post, joiner, bounds, neighbours, leads, ids, balancer) = Default::default();
-        let mut ring = Ring {
-            me: Profile {
-                peer,
-                has_id,
-                name,
-                charter,
-                wish,
-                init,
-                standing,
-                quitting,
-                inability,
-                withdrawal,
-            },
-            leaves,
-            post,
-            rng: fastrand::Rng::with_seed(seed),
+        let mut joiner = Joiner::default();
+        joiner.restart(now, config.has_id);
+        Ring {
+            rng: fastrand::Rng::with_seed(config.seed),
+            me: Profile::new(config),
+            leaves: LeafSet::default(),
+            post: Post::default(),
             joiner,
             leaver: None,
-            bounds,
-            neighbours,
-            leads,
+            bounds: Boundaries::default(),
+            neighbours: Neighbours::new(now),
+            leads: Leads::default(),
             withdrawal: Withdrawal::default(),
-            ids,
-            balancer,
+            ids: IdChooser::default(),
+            balancer: Balancer::default(),
             wake: now,
-        };
-        ring.joiner.restart(now, has_id);
-        ring
+        }
     }
 
     /// Takes a message.
@@ -160,12 +131,8 @@ impl Ring {
         match &message.body {
             Body::Probe => desk.answer(message, Body::ProbeAck),
             Body::Locate(_) => locate::handle(desk, &mut self.ids, tables, message),
-            Body::View { key, leaves, .. } if *key == desk.id() => {
-                merge::meet_ring(desk, message, leaves)
-            }
-            Body::TokenRequest { .. } => {
-                transfers::handle_request(desk, &mut bounds.handover, message)
-            }
+            Body::View { key, leaves, .. } => merge::meet_ring(desk, from, *key, leaves),
+            Body::TokenRequest { .. } => transfers::admit(desk, &mut bounds.handover, message),
             Body::TokenTransfer(given) if is_newest => {
                 if transfers::take(desk, bounds, message, given)
                     && let Some((intent, Onward { level, reach })) = desk.intent.zip(given.onward)
@@ -180,9 +147,7 @@ impl Ring {
                 neighbours.overhear(desk, monitor.leaves.as_deref().unwrap_or(&[]), Some(from));
                 monitor::handle(desk, bounds, message, is_newest);
             }
-            &Body::Introduce { expects } => {
-                transfers::handle_introduce(desk, &mut bounds.handover, message, expects)
-            }
+            Body::Introduce { .. } => transfers::welcome(desk, &mut bounds.handover, message),
             Body::IntroduceAck => desk.post.settle(from.session, Topic::Introduce),
             &Body::Terminate { between } => {
                 neighbours.overhear(desk, &[between], Some(from));
@@ -195,7 +160,7 @@ impl Ring {
                 neighbours.insert_hearsay(desk, missed, from);
             }
             Body::Nak { .. } => neighbours.handle_nak(desk, bounds, message),
-            Body::View { .. } | Body::TokenTransfer(_) | Body::TokenAck { .. } => {}
+            Body::TokenTransfer(_) | Body::TokenAck { .. } => {}
             Body::ProbeAck | Body::Chosen { .. } | Body::Seek { .. } | Body::WrongCluster => {}
         }
     }
@@ -267,7 +232,9 @@ impl Ring {
                     self.balancer.note_arrival(now, peer.id);
                 }
                 LeafNews::Went { peer, crashed } => {
-                    crashed.then(|| self.leads.lose(now, peer.address));
+                    if crashed {
+                        self.leads.lose(now, peer.address);
+                    }
                     self.balancer.note_departure(now, peer.id);
                 }
             }
@@ -338,7 +305,9 @@ impl Ring {
             self.intent().is_some() && transfers::is_busy(desk!(self, now), &self.bounds.handover);
         if !is_busy && self.balancer.poll_review(now, self.changes(), tables) {
             let next = Side::BOTH.map(|side| Some(self.leaves.adjacent(side)?.peer().session));
-            self.member().inspect(|me| self.balancer.review(me.route(), next, tables));
+            if let Some(me) = self.member() {
+                self.balancer.review(me.route(), next, tables);
+            }
             self.advance(now);
         }
         now + desk!(self, now).jitter(BALANCE_INTERVAL)
@@ -375,8 +344,7 @@ impl Ring {
 
     /// The addresses that the `--join` names resolve to now.
     pub fn set_seeds(&mut self, now: Time, addresses: &[SocketAddr]) {
-        self.leads
-            .set_seeds(now, addresses.iter().copied().filter(|&it| it != self.me.peer.address));
+        self.leads.set_seeds(desk!(self, now), addresses);
         self.joiner.hurry(now);
         self.advance(now);
     }
@@ -434,11 +402,7 @@ impl Ring {
     pub fn note_other_holder(&mut self, now: Time, address: SocketAddr) {
         self.withdrawal.note_other_holder(now);
         // A leaver's release may simply not have reached that arbiter yet.
-        let has_left = self
-            .neighbours
-            .departed
-            .recent(now)
-            .any(|it| it.peer.address == address && !it.crashed);
+        let has_left = self.neighbours.departed.has_left(now, address);
         let is_known = has_left || self.leaves.has_address(address) || address == self.me().address;
         if self.intent().is_some() && !is_known {
             self.leads.suspect(now, address);

@@ -1,11 +1,9 @@
 //! R4: nodes known to have gone, of which hearsay and late messages are ignored for a while.
 
-use super::{Body, Message, RingEvent, desk::Desk};
-use crate::{
-    Peer, Range, Time,
-    control::{liveness::within, placement::Side},
-    limits::ring::*,
-};
+use std::net::SocketAddr;
+
+use super::{Body, Desk, Message, RingEvent, Side, within};
+use crate::{Peer, Range, Time, limits::ring::*};
 
 /// A node that has left or crashed.
 #[derive(Clone, Copy, Debug)]
@@ -41,8 +39,10 @@ impl Departed {
         self.0.len()
     }
 
-    pub fn recent(&self, now: Time) -> impl Iterator<Item = &Departure> {
-        self.0.iter().filter(move |gone| gone.is_recent(now))
+    /// Whether a node at `address` has lately left of its own accord.
+    pub fn has_left(&self, now: Time, address: SocketAddr) -> bool {
+        let mut there = self.0.iter().filter(|gone| gone.peer.address == address);
+        there.any(|gone| !gone.crashed && gone.is_recent(now))
     }
 
     pub fn get(&self, now: Time, peer: Peer) -> Option<&Departure> {

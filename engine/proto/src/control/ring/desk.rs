@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, net::SocketAddr, time::Duration};
 
-use super::{leaves::LeafSet, message::*, profile::Profile};
+use super::{LeafSet, Profile, message::*};
 use crate::{
     ClusterId, Contact, Id, Peer, Range, Session, Time, Unready,
     limits::ring::{REQUEST_TTL, REQUESTS_MAX, RESEND},

@@ -1,14 +1,7 @@
 //! R3 and R4: telling the leaf set of a node that has gone, be it this node or another.
 
-use super::{
-    Body, Leave,
-    desk::{Desk, Topic},
-};
-use crate::{
-    Id, Member, Peer, Session,
-    control::placement::{Gap, Side},
-    limits::ring::*,
-};
+use super::{Body, Desk, Gap, Leave, Side, Topic};
+use crate::{Id, Member, Peer, Session, limits::ring::*};
 
 /// The leaves, and this node if it is a member.
 fn neighbourhood(desk: &Desk) -> Vec<Member> {

@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use super::{Body, Directory, desk::Desk};
-use crate::{Consistency, Id, Peer, Time, control::liveness::within, limits::ring::*};
+use super::{Body, Desk, Directory, within};
+use crate::{Consistency, Id, Peer, Time, limits::ring::*};
 
 /// Whether it falls to this node, of all that find no ring, to start one.
 #[derive(Debug, Default)]

@@ -5,14 +5,8 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use crate::{
-    Id, Peer, Range, Route, Time,
-    control::{
-        liveness::within,
-        placement::{Gap, Side},
-    },
-    limits::ring::*,
-};
+use super::{Gap, Side, within};
+use crate::{Id, Peer, Range, Route, Time, limits::ring::*};
 
 #[derive(Debug)]
 struct Heir {

@@ -2,14 +2,8 @@
 
 use std::net::SocketAddr;
 
-use super::{
-    desk::{Desk, RingEvent},
-    founding::Election,
-    merge::Leads,
-    message::*,
-    profile::Profile,
-};
-use crate::{Id, Member, Peer, Time, control::liveness::within, limits::ring::*, support::Backoff};
+use super::{Desk, Election, Leads, Profile, RingEvent, message::*, within};
+use crate::{Id, Member, Peer, Time, limits::ring::*, support::Backoff};
 
 const ROUNDS: Backoff = Backoff { first: RESEND.saturating_mul(2), most: JOIN_ROUND_MAX };
 
@@ -142,7 +136,7 @@ impl Joiner {
     }
 
     pub fn handle<'a>(&mut self, desk: &mut Desk, message: &'a Message) -> Option<JoinStep<'a>> {
-        let (now, me, from) = (desk.now, desk.me, message.from);
+        let (now, me, id, from) = (desk.now, desk.me, desk.id(), message.from);
         let is_ours = me.charter.is_some() && message.cluster.is_some();
         let was_asked = |(owner, at): (Peer, Time)| owner == from && within(now, at, MONITOR_TTL);
         match &message.body {
@@ -157,30 +151,22 @@ impl Joiner {
                 (self.clearance, self.unanswered_locates) = (Some(clearance), 0);
                 return Some(JoinStep::Chosen(id));
             }
-            Body::View { key, charter, .. } if *key == desk.id() && !me.quitting => {
-                // R9: a deaf node would only take keys that it cannot lease.
-                let may_own =
-                    self.clearance.is_some() && !(me.standing.is_deaf && message.has_quorum);
-                let is_of_use =
-                    Some(charter.id) == message.cluster && (may_own || me.inability.is_some());
-                return is_of_use.then_some(JoinStep::Found(charter));
-            }
-            Body::TokenTransfer(given)
-                if is_ours && given.to == desk.id() && self.asked.is_some() =>
+            Body::View { key, charter, .. }
+                if *key == id && Some(charter.id) == message.cluster =>
             {
-                let is_sound = from.id != desk.id() && given.range.contains(desk.id());
-                return message
-                    .sender()
-                    .filter(|_| is_sound)
-                    .map(|giver| JoinStep::Given(giver, given));
+                // R9: a deaf node would only take keys that it cannot lease.
+                let is_outcast = me.standing.is_deaf && message.has_quorum;
+                let may_ask = me.inability.is_some() || (self.clearance.is_some() && !is_outcast);
+                return (may_ask && !me.quitting).then_some(JoinStep::Found(charter));
+            }
+            Body::TokenTransfer(given) if is_ours && given.to == id && self.asked.is_some() => {
+                let giver = message.sender().filter(|_| from.id != id && given.range.contains(id));
+                return Some(JoinStep::Given(giver?, given));
             }
             // A router shows the way to the ring.
             Body::Nak { reason: Refusal::NotMember, leaves } if !leaves.is_empty() => {
                 self.election.set_called(true);
-                leaves
-                    .iter()
-                    .take(GUIDES_MAX)
-                    .for_each(|guide| self.add_contact(me, guide.address));
+                leaves.iter().take(GUIDES_MAX).for_each(|peer| self.add_contact(me, peer.address));
             }
             &Body::Nak { reason, .. } => self.handle_refusal(desk, from, reason, is_ours),
             Body::Seek { founder } if *founder == me.name => {
@@ -205,23 +191,20 @@ impl Joiner {
 
     fn handle_refusal(&mut self, desk: &mut Desk, from: Peer, reason: Refusal, is_ours: bool) {
         let me = desk.me;
-        if let Refusal::Waiting { .. } = reason {
-            self.election.set_called(true);
-        }
-        match (reason, is_ours, &me.charter) {
-            (Refusal::DuplicateId, ..) if me.has_id && from.id == desk.id() => {
+        match reason {
+            Refusal::DuplicateId if me.has_id && from.id == desk.id() => {
                 desk.post.emit(RingEvent::Twin(from.address));
             }
-            (
-                Refusal::DuplicateId | Refusal::GapTaken | Refusal::Busy | Refusal::WrongOwner,
-                ..,
-            ) => {
+            Refusal::DuplicateId | Refusal::GapTaken | Refusal::Busy | Refusal::WrongOwner => {
                 if matches!(reason, Refusal::DuplicateId | Refusal::GapTaken) && !me.has_id {
                     self.clearance = None;
                 }
                 self.round_due = self.round_due.min(desk.now + RESEND / 16 * desk.rng.u32(1..16));
             }
-            (Refusal::Founding { lowest }, _, None) | (Refusal::Waiting { lowest }, true, _) => {
+            Refusal::Waiting { .. } if !is_ours => self.election.set_called(true),
+            Refusal::Founding { .. } if me.charter.is_some() => {}
+            Refusal::Founding { lowest } | Refusal::Waiting { lowest } => {
+                self.election.set_called(self.election.is_called() || me.charter.is_some());
                 self.election.note_waiting(desk, from);
                 self.add_contact(me, lowest);
             }

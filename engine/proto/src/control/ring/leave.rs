@@ -1,16 +1,7 @@
 //! R3 and R9: this node's own way out of the ring.
 
-use super::{
-    desk::{Desk, RingEvent, Topic},
-    farewell,
-    heirs::Heirs,
-    message::*,
-};
-use crate::{
-    Member, Range, Time, Unready,
-    control::{handover::Handover, placement::Side},
-    limits::ring::*,
-};
+use super::{Desk, Handover, Heirs, RingEvent, Side, Topic, farewell, message::*};
+use crate::{Member, Range, Time, Unready, limits::ring::*};
 
 /// R9: a node that cannot get leases gives its range to neighbours that can.
 #[derive(Debug, Default)]

@@ -3,14 +3,8 @@
 use std::net::SocketAddr;
 
 use super::message::*;
-use crate::{
-    Id, Member, Peer, Range, Session, Time,
-    control::{
-        liveness::Pulse,
-        placement::{Gap, Side},
-    },
-    limits::ring::*,
-};
+use super::{Gap, Pulse, Side};
+use crate::{Id, Member, Peer, Range, Session, Time, limits::ring::*};
 
 /// One member of the leaf set, which lends it out only to be read.
 #[derive(Debug)]

@@ -1,9 +1,8 @@
 //! Carrying a `Locate` to the owner of its key, which answers it.
 
-use super::{Directory, desk::Desk, leaves::Leaf, message::*};
+use super::{Desk, Directory, IdChooser, Leaf, message::*};
 use crate::{
     Id, Peer,
-    control::placement::IdChooser,
     limits::ring::{LEAVES_MAX, ROUTED_HOPS_MAX},
 };
 

@@ -2,11 +2,8 @@
 
 use std::net::SocketAddr;
 
-use super::{
-    desk::{Desk, RingEvent, Topic},
-    message::*,
-};
-use crate::{DropReason, Member, Time, control::liveness::within, limits::ring::*};
+use super::{Desk, RingEvent, Topic, message::*, within};
+use crate::{DropReason, Id, Member, Peer, Time, limits::ring::*};
 
 /// An address behind which another ring of this cluster may run.
 #[derive(Clone, Copy, Debug)]
@@ -42,9 +39,10 @@ impl Leads {
         self.seeds.iter().map(|seed| seed.address)
     }
 
-    pub fn set_seeds(&mut self, now: Time, addresses: impl Iterator<Item = SocketAddr>) {
+    pub fn set_seeds(&mut self, desk: &Desk, addresses: &[SocketAddr]) {
         let known = |address| self.seeds.iter().find(|seed| seed.address == address).copied();
-        let seeds = addresses.map(|address| known(address).unwrap_or(Lead::new(now, address)));
+        let others = addresses.iter().filter(|&&address| address != desk.me.peer.address);
+        let seeds = others.map(|&address| known(address).unwrap_or(Lead::new(desk.now, address)));
         self.seeds = seeds.take(SEEDS_MAX).collect();
     }
 
@@ -141,15 +139,15 @@ impl Leads {
     }
 }
 
-/// The sender owns this node's ID, so it is in another ring.
-pub fn meet_ring(desk: &mut Desk, message: &Message, leaves: &[Member]) {
-    let Some(expects) = desk.intent else { return };
-    for peer in leaves.iter().take(LEAVES_MAX).map(|member| member.peer).chain([message.from]) {
-        if desk.leaves.wants(&peer) || peer == message.from {
+/// `owner` has `key`. If that is this node's ID, it is in another ring.
+pub fn meet_ring(desk: &mut Desk, owner: Peer, key: Id, leaves: &[Member]) {
+    let Some(expects) = desk.intent.filter(|_| key == desk.id()) else { return };
+    for peer in leaves.iter().take(LEAVES_MAX).map(|member| member.peer).chain([owner]) {
+        if desk.leaves.wants(&peer) || peer == owner {
             desk.request(peer, Topic::Introduce, Body::Introduce { expects });
         }
     }
-    desk.post.emit(RingEvent::Merged { via: message.from });
+    desk.post.emit(RingEvent::Merged { via: owner });
 }
 
 /// Two members run under one ID, and the higher session goes.

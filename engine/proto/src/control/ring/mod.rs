@@ -30,4 +30,21 @@ pub use desk::RingEvent;
 pub use message::*;
 pub use profile::{RingConfig, Standing};
 
+use self::{
+    boundaries::Boundaries,
+    departed::{Departed, Departure},
+    desk::{Desk, Post, Topic},
+    founding::Election,
+    heirs::Heirs,
+    leaves::{Leaf, LeafSet},
+    merge::Leads,
+    neighbours::Neighbours,
+    profile::Profile,
+    spares::Spares,
+};
 pub use crate::control::placement::Directory;
+use crate::control::{
+    handover::{Handover, Move, Taker},
+    liveness::{Diagnosis, Pulse, within},
+    placement::{Balancer, Gap, IdChooser, Shift, Side},
+};

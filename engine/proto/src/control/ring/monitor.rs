@@ -1,12 +1,7 @@
 //! R1 and R4: the heartbeats, probes and detours that the leaves' pulses call for.
 
-use super::{
-    boundaries::Boundaries,
-    desk::Desk,
-    leaves::{Leaf, LeafSet},
-    message::*,
-};
-use crate::{Peer, Time, control::liveness::Diagnosis, limits::ring::*};
+use super::{Boundaries, Desk, Diagnosis, Leaf, LeafSet, message::*};
+use crate::{Peer, Time, limits::ring::*};
 
 /// Sends what is due, until it comes to a leaf that has stayed silent for too long.
 pub fn poll_crashed(desk: &mut Desk, bounds: &Boundaries) -> Option<Peer> {

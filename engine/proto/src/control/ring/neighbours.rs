@@ -1,19 +1,11 @@
 //! R3 to R5: who comes into a member's leaf set, and who goes.
 
 use super::{
-    boundaries::Boundaries,
-    departed::{Departed, Departure},
-    desk::{Desk, RingEvent},
-    farewell,
-    message::*,
-    spares::Spares,
+    Boundaries, Departed, Departure, Desk, Pulse, RingEvent, Side, Spares, farewell, message::*,
+    within,
 };
 use crate::{
     Id, Member, Peer, Time,
-    control::{
-        liveness::{Pulse, within},
-        placement::Side,
-    },
     limits::ring::{LEAVES_MAX, RELAY_AFTER, RESEND},
 };
 

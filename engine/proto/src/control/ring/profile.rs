@@ -1,9 +1,6 @@
 //! Who this node is, and what it has been told of itself.
 
-use super::{
-    Charter,
-    leaves::{Leaf, LeafSet},
-};
+use super::{Charter, Leaf, LeafSet};
 use crate::{Consistency, Member, Name, Peer, Range, Unready};
 
 /// How the node stands with the arbiters. All is false where keys are not leased.
@@ -53,6 +50,23 @@ pub struct Profile {
 }
 
 impl Profile {
+    pub fn new(RingConfig { me: peer, has_id, name, charter, wish, .. }: RingConfig) -> Profile {
+        let (init, inability, withdrawal) = (None, None, None);
+        let (standing, quitting) = (Standing::default(), false);
+        Profile {
+            peer,
+            has_id,
+            name,
+            charter,
+            wish,
+            init,
+            standing,
+            quitting,
+            inability,
+            withdrawal,
+        }
+    }
+
     pub fn is_leased(&self) -> bool {
         self.charter.as_ref().is_some_and(Charter::is_leased)
     }

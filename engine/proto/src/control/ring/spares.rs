@@ -1,6 +1,6 @@
 //! R5: nodes overheard but not in the leaf set.
 
-use super::{Body, desk::Desk};
+use super::{Body, Desk};
 use crate::{
     Peer, Time,
     limits::ring::*,

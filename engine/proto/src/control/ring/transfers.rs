@@ -1,19 +1,9 @@
 //! R2 and M1: the messages that start a hand-over to one node, carry it, and end it.
 
 use super::{
-    boundaries::Boundaries,
-    desk::{Desk, Topic},
-    message::*,
-    neighbours::Neighbours,
+    Boundaries, Desk, Gap, Handover, Move, Neighbours, Shift, Side, Taker, Topic, message::*,
 };
-use crate::{
-    Id, Member, Range,
-    control::{
-        handover::{Handover, Move, Taker},
-        placement::{Gap, Shift, Side},
-    },
-    limits::ring::HEARTBEAT,
-};
+use crate::{Id, Member, Range, limits::ring::HEARTBEAT};
 
 /// Whether a member can start no hand-over now.
 pub fn is_busy(desk: &Desk, handover: &Handover) -> bool {
@@ -37,7 +27,7 @@ pub fn begin_shift(desk: &Desk, handover: &mut Handover, shift: Shift, point: Id
 }
 
 /// The owner of a joiner's ID starts to give it the keys around that.
-pub fn handle_request(desk: &mut Desk, handover: &mut Handover, message: &Message) {
+pub fn admit(desk: &mut Desk, handover: &mut Handover, message: &Message) {
     let &Body::TokenRequest { clearance, wish } = &message.body else { return };
     let (me, joiner, Some(intent)) = (desk.id(), message.from, desk.intent) else { return };
     let is_known = handover.taker() == Some(joiner) || desk.leaves.get(joiner.session).is_some();
@@ -64,15 +54,9 @@ pub fn handle_request(desk: &mut Desk, handover: &mut Handover, message: &Messag
 }
 
 /// The joiner's other neighbour gives its part, which may be nothing.
-pub fn handle_introduce(
-    desk: &mut Desk,
-    handover: &mut Handover,
-    message: &Message,
-    expects: Range,
-) {
-    let (joiner, Some(range), Some(intent)) = (message.from, message.range, desk.intent) else {
-        return;
-    };
+pub fn welcome(desk: &mut Desk, handover: &mut Handover, message: &Message) {
+    let (joiner, &Body::Introduce { expects }) = (message.from, &message.body) else { return };
+    let Some((range, intent)) = message.range.zip(desk.intent) else { return };
     for side in Side::BOTH {
         let point = side.opposite().edge(expects);
         if desk.leaves.is_adjacent_on(side, joiner.session)
