@@ -280,6 +280,26 @@ fn nodes_that_all_have_init_and_each_name_the_one_before_found_one_cluster() -> 
 }
 
 #[test]
+fn nodes_that_all_have_init_found_one_cluster_although_they_split_meanwhile() -> Outcome {
+    for seed in 0..12 {
+        let mut world = World::new(seed, Settings::default());
+        let hosts = [(); 5].map(|()| world.add_host());
+        for host in hosts {
+            world[host].config.init = Some(Consistency::Exclusive);
+            world.set_seeds(host, &hosts);
+            world.start(host);
+        }
+        world.run_for(ms(300 + seed * 100))?;
+        world.partition(&[0, 1]);
+        world.run_for(ms(6000))?;
+        world.heal();
+        world.settle(ms(8000))?;
+        assert!(hosts.iter().all(|&host| cluster_of(&world, host) == cluster_of(&world, 0)));
+    }
+    Ok(())
+}
+
+#[test]
 fn a_crowd_that_waits_at_one_seed_founds_one_cluster() -> Outcome {
     for seed in 0..6 {
         let mut world = World::new(seed, Settings { light: true, ..Settings::default() });
@@ -324,6 +344,30 @@ fn a_node_whose_application_is_down_serves_nothing_until_it_is_back() -> Outcome
         assert_eq!((status.intent.is_some(), status.served), (nodes == 1, vec![]));
         world.call(0, |node, now| node.set_application_up(now, true));
         world.settle(ms(3000))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn those_who_deferred_to_a_founder_that_dies_elect_another() -> Outcome {
+    for seed in 0..8 {
+        let mut world = World::new(seed, Settings::default());
+        let hosts: Vec<_> = (0..5).map(|_| world.add_host()).collect();
+        for &host in &hosts {
+            world[host].config.init = Some(Consistency::Exclusive);
+            // Only a named peer holds the founding up by its silence.
+            world.set_seeds(host, &hosts[..if seed % 2 == 0 { 5 } else { 2 }]);
+            world.start(host);
+        }
+        world.run_for(ms(1400))?;
+        let favourite = world.hosts().min_by_key(|&host| world.status(host).me.session).unwrap();
+        world.kill(favourite);
+        world.run_for(ms(10_000))?;
+        world.start(favourite);
+        world.run_for(ms(10_000))?;
+        let first = cluster_of(&world, 0);
+        let is_one = world.hosts().all(|host| cluster_of(&world, host) == first);
+        assert!(first.is_some() && is_one, "seed {seed}");
     }
     Ok(())
 }

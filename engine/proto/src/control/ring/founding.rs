@@ -53,9 +53,10 @@ impl Election {
 
     pub fn is_won(&mut self, desk: &Desk, knows_nobody: bool) -> bool {
         let (now, me, quiet) = (desk.now, desk.me, desk.now - self.quiet_since);
-        let is_lowest = self.lower(now).is_none();
         let Some(charter) = &me.charter else {
-            return me.init.is_some() && !self.is_called && quiet >= INIT_LISTEN && is_lowest;
+            // All who deferred to a node lose it at once, and need as long again to elect the next.
+            let defers = self.lower.is_some_and(|(_, heard)| within(now, heard, 2 * INIT_LISTEN));
+            return me.init.is_some() && !self.is_called && quiet >= INIT_LISTEN && !defers;
         };
         // Without one of these signs it is more likely cut off than the first to come back.
         let has_company = within(now, self.company, INIT_LISTEN);
@@ -68,7 +69,7 @@ impl Election {
         };
         self.entitled_since =
             entitled.then(|| self.entitled_since.unwrap_or(now).max(self.quiet_since));
-        let patience = if is_lowest { RESTART_LISTEN / 2 } else { RESTART_DEFER };
+        let patience = if self.lower(now).is_some() { RESTART_DEFER } else { RESTART_LISTEN / 2 };
         quiet >= RESTART_LISTEN && self.entitled_since.is_some_and(|since| now - since >= patience)
     }
 }
