@@ -2,20 +2,11 @@
 
 use nix::sys::signal::Signal;
 
-use crate::{
-    cluster::{Cluster, Load},
-    program::wait_until,
-};
+use crate::cluster::{Cluster, Load};
 
 /// Sends SIGTERM to `leavers` adjacent nodes, while requests enter at two of the rest.
 fn scale_in(nodes: usize, leavers: usize) {
-    let mut cluster = Cluster::empty();
-    // One at a time, since they share a few cores.
-    for _ in 0..nodes {
-        let node = cluster.add(&["--echo"]);
-        node.start();
-        wait_until("a node to be ready", || node.status()["ready"] == true);
-    }
+    let mut cluster = Cluster::of(nodes);
     cluster.wait_to_tolerate(2);
     let mut ring: Vec<_> = (0..nodes).collect();
     ring.sort_by_cached_key(|&node| cluster[node].status()["id"].to_string());
