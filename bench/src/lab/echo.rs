@@ -34,7 +34,7 @@ impl Echo {
     }
 
     fn start(lab: &Lab, flags: &[&str]) -> Result<Echo> {
-        let address = free_address()?;
+        let address = free_address();
         let process = [lab.serve(myself()?.args(["echo", &address.to_string()]).args(flags))?];
         wait_until("the echo listens", &process, || process[0].log().contains("listening"))?;
         Ok(Echo { process, address })

@@ -65,7 +65,7 @@ impl Trial {
             System::SerfAgent => self.gossip(lab, SERF_EVENTS, |address, seed| {
                 let mut command = Command::new("serf");
                 command.args(["agent", "-node", address, "-bind", address]);
-                command.arg(format!("-rpc-addr={}", free_address()?));
+                command.arg(format!("-rpc-addr={}", free_address()));
                 command.args((address != seed).then(|| format!("-join={seed}")));
                 Ok(command)
             })?,
@@ -92,10 +92,10 @@ impl Trial {
         [up, down]: [&str; 2],
         command: impl Fn(&str, &str) -> Result<Command>,
     ) -> Result<([f64; 2], Duration)> {
-        let seed = free_address()?;
+        let seed = free_address();
         let mut members = Vec::new();
         for member in 0..MEMBERS {
-            let address = if member == 0 { seed } else { free_address()? };
+            let address = if member == 0 { seed } else { free_address() };
             let mut command = command(&address.to_string(), &seed.to_string())?;
             members.push(Process::start(&mut command, &lab.cores)?);
             wait_until("the members know one another", &members, || {

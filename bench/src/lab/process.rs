@@ -1,34 +1,29 @@
-//! A child process that ends with its handle.
+//! A child process on chosen cores, with all that it prints.
 
 use std::{
     fs,
-    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
-    process::{Child, Command, Stdio},
-    sync::atomic::{AtomicU16, Ordering::Relaxed},
-    thread,
-    time::{Duration, Instant},
+    net::{Ipv4Addr, SocketAddr},
+    process::{Command, Stdio},
+    time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use nix::{time::ClockId, unistd::Pid};
+use anyhow::{Context, Result, ensure};
+use ringway_testbed::{Running, free_ports, poll};
 use tempfile::NamedTempFile;
 
 use super::on_cores;
 
+/// Dropping it sends SIGKILL.
 pub struct Process {
-    child: Child,
+    running: Running,
     log: NamedTempFile,
 }
 
 impl Process {
     pub fn start(command: &mut Command, cores: &[usize]) -> Result<Process> {
-        let log = NamedTempFile::new()?;
-        let file = log.as_file();
-        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file.try_clone()?);
-        let child = on_cores(cores, || {
-            command.spawn().with_context(|| format!("cannot run {:?}", command.get_program()))
-        })?;
-        Ok(Process { child, log })
+        let log = tempfile::Builder::new().append(true).tempfile()?;
+        command.stdin(Stdio::null()).stdout(log.as_file().try_clone()?);
+        Ok(Process { running: on_cores(cores, || Running::start(command, log.path()))?, log })
     }
 
     /// All that it has printed.
@@ -38,26 +33,13 @@ impl Process {
 
     /// Waits for it to succeed, and returns what it printed.
     pub fn output(mut self) -> Result<String> {
-        ensure!(self.child.wait()?.success(), "a child process failed:\n{}", self.log());
+        ensure!(self.running.0.wait()?.success(), "a child process failed:\n{}", self.log());
         Ok(self.log())
     }
 
     /// User plus system time so far, over all their threads.
     pub fn cpu_seconds(processes: &[Process]) -> Result<f64> {
-        let of = |process: &Process| {
-            let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(process.child.id() as i32))?;
-            Ok(Duration::from(clock.now()?).as_secs_f64())
-        };
-        processes.iter().map(of).sum()
-    }
-}
-
-/// Sends SIGKILL.
-impl Drop for Process {
-    fn drop(&mut self) {
-        // Either fails only if the child has been waited for already.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        processes.iter().map(|process| Ok(process.running.cpu_time()?.as_secs_f64())).sum()
     }
 }
 
@@ -67,27 +49,14 @@ pub fn wait_until(
     processes: &[Process],
     mut condition: impl FnMut() -> bool,
 ) -> Result<()> {
-    let start = Instant::now();
-    while !condition() {
-        if start.elapsed() > Duration::from_secs(40) {
-            let logs: Vec<_> = processes.iter().map(Process::log).collect();
-            bail!("gave up waiting until {what}:\n{}", logs.join("\n"));
-        }
-        thread::sleep(Duration::from_millis(20));
-    }
-    Ok(())
+    let met =
+        poll(Duration::from_secs(40), Duration::from_millis(20), || condition().then_some(()));
+    met.with_context(|| {
+        let logs: Vec<_> = processes.iter().map(Process::log).collect();
+        format!("gave up waiting until {what}:\n{}", logs.join("\n"))
+    })
 }
 
-/// A loopback port that is free for UDP and TCP, as is the next one up, and that this process
-/// has not handed out before. It lies below the ports that the kernel gives to clients.
-pub fn free_address() -> Result<SocketAddr> {
-    static TAKEN: AtomicU16 = AtomicU16::new(0);
-    const PAIRS: u32 = 10_000;
-    let address = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-    let is_free =
-        |port| UdpSocket::bind(address(port)).is_ok() && TcpListener::bind(address(port)).is_ok();
-    let first = std::process::id() % 100 * 100;
-    let ports = (0..PAIRS).map(|_| (first + u32::from(TAKEN.fetch_add(1, Relaxed))) % PAIRS);
-    let mut ports = ports.map(|pair| 10_000 + 2 * pair as u16);
-    ports.find(|&port| is_free(port) && is_free(port + 1)).map(address).context("no port is free")
+pub fn free_address() -> SocketAddr {
+    free_ports(Ipv4Addr::LOCALHOST.into())
 }

@@ -42,12 +42,12 @@ fn measure(lab: &Lab) -> Result<Data> {
     let traffic = Traffic::new()?;
     let sinks = traffic.sinks()?;
     let directory = TempDir::new()?;
-    let gateways = [free_address()?, free_address()?, free_address()?];
+    let gateways = [free_address(), free_address(), free_address()];
     let ring = Cluster::start(lab, 3, |node, command| {
         command.arg(format!("--gateway=statsd={}", gateways[node]));
         command.arg(format!("--forward-to={}", sinks[node]));
     })?;
-    let (nginx_port, proxy_port) = ([free_address()?], [free_address()?]);
+    let (nginx_port, proxy_port) = ([free_address()], [free_address()]);
     let nginx = [start_nginx(lab, directory.path(), nginx_port[0], &sinks)?];
     let proxy = [start_proxy(lab, directory.path(), proxy_port[0], &sinks)?];
     let systems: [(_, &[Process], &[SocketAddr]); _] = [
@@ -119,7 +119,7 @@ fn start_proxy(lab: &Lab, home: &Path, port: SocketAddr, sinks: &[SocketAddr]) -
         "address": port.ip(),
         "port": port.port(),
         "mgmt_address": port.ip(),
-        "mgmt_port": free_address()?.port(),
+        "mgmt_port": free_address().port(),
         "cacheSize": 2 * traffic::METRICS,
     });
     let path = home.join("proxy.json");

@@ -8,19 +8,17 @@ use std::{
     },
     io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
-    process::{Child, Stdio},
+    process::Stdio,
     sync::{Arc, Mutex},
     thread,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::Signal;
 use ringway::{Epoch, Range};
 use ringway_proto::Keys;
+use ringway_testbed::{Running, poll};
 
 use crate::{
     history::{
@@ -60,7 +58,7 @@ pub struct Cluster {
     setup: Setup,
     dir: PathBuf,
     diary: File,
-    children: Vec<Option<Child>>,
+    children: Vec<Option<Running>>,
     heard: Vec<Arc<Mutex<Heard>>>,
     processes: u64,
 }
@@ -119,19 +117,17 @@ impl Cluster {
     pub fn start(&mut self, host: usize) -> Result<()> {
         self.processes += 1;
         self.note(&format!("host {host} starts process {}", self.processes))?;
-        let log =
-            File::options().create(true).append(true).open(self.dir.join(format!("{host}.log")))?;
         let numbers = [host as u64, self.all.len() as u64, self.processes, self.setup.work_micros];
-        let mut child = on_host(host, env::current_exe()?)
+        let mut command = on_host(host, env::current_exe()?);
+        command
             .arg("node")
             .args(numbers.map(|number| number.to_string()))
             .arg(&self.dir)
             .args(self.setup.available.then_some("--available"))
             .envs(self.setup.founder_env.iter().filter(|_| host == 0).cloned())
-            .stdout(Stdio::piped())
-            .stderr(log)
-            .spawn()?;
-        let lines = BufReader::new(child.stdout.take().context("no pipe")?).lines();
+            .stdout(Stdio::piped());
+        let mut child = Running::start(&mut command, &self.dir.join(format!("{host}.log")))?;
+        let lines = BufReader::new(child.0.stdout.take().context("no pipe")?).lines();
         self.heard[host] = Arc::default();
         let heard = self.heard[host].clone();
         thread::spawn(move || {
@@ -148,18 +144,18 @@ impl Cluster {
         Ok(())
     }
 
-    fn pid(&self, host: usize) -> Result<Pid> {
-        Ok(Pid::from_raw(self.children[host].as_ref().context("not running")?.id() as i32))
+    fn process(&self, host: usize) -> Result<&Running> {
+        self.children[host].as_ref().context("not running")
     }
 
     pub fn signal(&self, host: usize, signal: Signal) -> Result<()> {
         self.note(&format!("host {host} gets {signal}"))?;
-        Ok(kill(self.pid(host)?, signal)?)
+        self.process(host)?.signal(signal)
     }
 
     pub fn kill(&mut self, host: usize) -> Result<()> {
         self.signal(host, Signal::SIGKILL)?;
-        self.children[host].take().context("not running")?.wait()?;
+        self.children[host] = None;
         Ok(())
     }
 
@@ -167,8 +163,8 @@ impl Cluster {
     pub fn stop(&mut self, host: usize) -> Result<()> {
         self.signal(host, Signal::SIGTERM)?;
         let mut child = self.children[host].take().context("not running")?;
-        self.wait("a node exits", PATIENCE, |_| !matches!(child.try_wait(), Ok(None)))?;
-        ensure!(child.wait()?.success(), "host {host} failed to leave");
+        self.wait("a node exits", PATIENCE, |_| !matches!(child.0.try_wait(), Ok(None)))?;
+        ensure!(child.0.wait()?.success(), "host {host} failed to leave");
         Ok(())
     }
 
@@ -180,20 +176,24 @@ impl Cluster {
         mut met: impl FnMut(&Cluster) -> bool,
     ) -> Result<Duration> {
         let start = now();
-        while !met(self) {
-            for (host, child) in self.children.iter_mut().enumerate() {
-                if let Some(status) = child.as_mut().map(Child::try_wait).transpose()?.flatten() {
-                    bail!("host {host} ended by itself with {status}");
-                }
+        let outcome = poll(limit, POLL, || match met(self) {
+            true => Some(Ok(now() - start)),
+            false => self.ensure_none_ended().err().map(Err),
+        });
+        outcome.unwrap_or_else(|| {
+            let reports =
+                self.all.iter().map(|&host| format!("\n  {host}: {:?}", self.report(host)));
+            bail!("waited {limit:.1?} in vain until {what}:{}", reports.collect::<String>())
+        })
+    }
+
+    fn ensure_none_ended(&mut self) -> Result<()> {
+        for (host, child) in self.children.iter_mut().enumerate() {
+            if let Some(status) = child.as_mut().map_or(Ok(None), |child| child.0.try_wait())? {
+                bail!("host {host} ended by itself with {status}");
             }
-            if now() > start + limit {
-                let reports =
-                    self.all.iter().map(|&host| format!("\n  {host}: {:?}", self.report(host)));
-                bail!("waited {limit:.1?} in vain until {what}:{}", reports.collect::<String>());
-            }
-            thread::sleep(POLL);
         }
-        Ok(now() - start)
+        Ok(())
     }
 
     pub fn run_for(&mut self, span: Duration) -> Result<()> {
@@ -276,14 +276,11 @@ impl Cluster {
 
     /// A node's heap and resident memory in KiB, and its open descriptors.
     pub fn footprint(&self, host: usize) -> Result<[usize; 3]> {
-        let process = PathBuf::from(format!("/proc/{}", self.pid(host)?));
-        let status = fs::read_to_string(process.join("status"))?;
-        let resident =
-            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+        let process = self.process(host)?;
         Ok([
             self.report(host).heap_bytes / 1024,
-            resident.context("no VmRSS")?.trim().parse()?,
-            fs::read_dir(process.join("fd"))?.count(),
+            process.resident_kibibytes()? as usize,
+            fs::read_dir(process.proc("fd"))?.count(),
         ])
     }
 

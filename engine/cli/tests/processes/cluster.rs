@@ -1,19 +1,14 @@
 //! Nodes as child processes. A test that fails prints their logs.
 
 use std::{
-    fs::{
-        File, {self},
-    },
-    io::{
-        Read, Write, {self},
-    },
-    net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket},
-    ops::{Index, IndexMut},
+    fs,
+    net::IpAddr,
+    ops::{Deref, DerefMut, Index, IndexMut},
     path::PathBuf,
     process::Command,
     sync::{
-        Arc, LazyLock,
-        atomic::{AtomicBool, AtomicU16, Ordering},
+        Arc,
+        atomic::{AtomicBool, Ordering},
     },
     thread::{
         JoinHandle, {self},
@@ -24,39 +19,14 @@ use std::{
 use nix::sys::signal::Signal;
 use ringway::{Client, Id, Range};
 use ringway_loadgen::{Hooks, Plan, Rate, Report};
+use ringway_testbed::Site;
+pub use ringway_testbed::{above, free_ports, private_loopback, random};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::program::{Finish, PATIENCE, Running, read, ringway, wait_for, wait_until};
-
-/// The ports that one node takes: control, data, client and admin, and one to spare.
-const PORTS: u16 = 5;
-
-pub fn random() -> u32 {
-    getrandom::u32().unwrap()
-}
-
-/// A loopback address that nothing else on this machine is likely to use.
-pub fn private_loopback() -> Ipv4Addr {
-    let [a, b, c, _] = random().to_le_bytes();
-    Ipv4Addr::new(127, a.max(1), b, c.clamp(1, 254))
-}
-
-/// The first of some free ports. They lie below the range that the kernel hands out, so they stay
-/// free while a node restarts.
-pub fn free_ports(host: IpAddr) -> SocketAddr {
-    static NEXT: LazyLock<AtomicU16> =
-        LazyLock::new(|| AtomicU16::new(10_000 + (random() % 12_000) as u16));
-    let is_free =
-        |port| UdpSocket::bind((host, port)).is_ok() && TcpListener::bind((host, port)).is_ok();
-    let mut blocks = (0..100).map(|_| NEXT.fetch_add(PORTS, Ordering::Relaxed));
-    let first = blocks.find(|&first| (first..first + PORTS).all(is_free));
-    SocketAddr::new(host, first.unwrap_or_else(|| panic!("cannot bind any port on {host}")))
-}
-
-pub fn above(address: SocketAddr, ports: u16) -> SocketAddr {
-    SocketAddr::new(address.ip(), address.port() + ports)
-}
+use crate::program::{
+    Finish, PATIENCE, PROGRAM, Running, exit_of, read, ringway, wait_for, wait_until,
+};
 
 pub struct Cluster {
     pub nodes: Vec<Node>,
@@ -66,14 +36,7 @@ pub struct Cluster {
 }
 
 pub struct Node {
-    pub name: String,
-    pub listen: SocketAddr,
-    pub client: SocketAddr,
-    pub admin: SocketAddr,
-    pub data_dir: PathBuf,
-    pub key_file: PathBuf,
-    /// Flags beyond the addresses and paths.
-    pub flags: Vec<String>,
+    site: Site,
     pub process: Option<Running>,
     log: PathBuf,
 }
@@ -95,25 +58,11 @@ impl Cluster {
     /// Prepares a node. The first founds the cluster, and the others join through it.
     pub fn add(&mut self, flags: &[&str]) -> &mut Node {
         let name = format!("n{}", self.nodes.len());
-        let path = |suffix| self.dir.path().join(format!("{name}{suffix}"));
-        let (data_dir, key_file, log) = (path(""), path(".key"), path(".log"));
-        fs::write(&key_file, &self.key).unwrap();
-        let entry =
-            self.nodes.first().map_or("--init".into(), |first| format!("--join={}", first.listen));
-        let flags = flags.iter().map(|&flag| flag.into()).chain([entry]).collect();
-        let listen = free_ports(self.host);
-        let (client, admin) = (above(listen, 2), above(listen, 3));
-        self.nodes.push(Node {
-            name,
-            listen,
-            client,
-            admin,
-            data_dir,
-            key_file,
-            flags,
-            process: None,
-            log,
-        });
+        let log = self.dir.path().join(format!("{name}.log"));
+        let founder = self.nodes.first().map(|first| &first.site);
+        let mut site = Site::new(name, self.host, self.dir.path(), &self.key, founder).unwrap();
+        site.flags.splice(..0, flags.iter().map(|&flag| flag.into()));
+        self.nodes.push(Node { site, process: None, log });
         self.nodes.last_mut().unwrap()
     }
 
@@ -191,18 +140,25 @@ impl IndexMut<usize> for Cluster {
     }
 }
 
+impl Deref for Node {
+    type Target = Site;
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
+
+impl DerefMut for Node {
+    fn deref_mut(&mut self) -> &mut Site {
+        &mut self.site
+    }
+}
+
 impl Node {
     /// The node's `ringway run`.
     pub fn command(&self) -> Command {
-        let mut command = ringway(&["run", "--name", &self.name]);
-        for (flag, address) in
-            [("listen", self.listen), ("client", self.client), ("admin", self.admin)]
-        {
-            command.arg(format!("--{flag}={address}"));
-        }
-        command.arg("--data-dir").arg(&self.data_dir).arg("--key-file").arg(&self.key_file);
+        let mut command = self.run_by(PROGRAM);
         // As variables these yield to a test's own flags.
-        command.env("RINGWAY_SHARDS", "1").env("RINGWAY_PINNING", "off").args(&self.flags);
+        command.env("RINGWAY_SHARDS", "1").env("RINGWAY_PINNING", "off");
         command
     }
 
@@ -211,12 +167,15 @@ impl Node {
     }
 
     pub fn spawn(&mut self, mut command: Command) {
-        let log = File::options().create(true).append(true).open(&self.log).unwrap();
-        self.process = Some(Running(command.stderr(log).spawn().unwrap()));
+        self.process = Some(Running::start(&mut command, &self.log).unwrap());
+    }
+
+    fn running(&self) -> &Running {
+        self.process.as_ref().expect("a running node")
     }
 
     pub fn signal(&self, signal: Signal) {
-        self.process.as_ref().unwrap().signal(signal);
+        self.running().signal(signal).unwrap();
     }
 
     pub fn kill(&mut self) {
@@ -232,31 +191,23 @@ impl Node {
 
     #[track_caller]
     pub fn exits_cleanly(&mut self) {
-        assert_eq!(self.process.take().unwrap().exit().code(), Some(0));
+        assert_eq!(exit_of(&mut self.process.take().unwrap()).code(), Some(0));
     }
 
     pub fn log(&self) -> String {
         read(&self.log)
     }
 
-    /// One of the process's files under `/proc`.
-    pub fn proc(&self, file: &str) -> String {
-        format!("/proc/{}/{file}", self.process.as_ref().unwrap().0.id())
+    pub fn proc(&self, file: &str) -> PathBuf {
+        self.running().proc(file)
     }
 
     pub fn resident_kibibytes(&self) -> u64 {
-        let status = read(self.proc("status"));
-        let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-        resident.trim_end_matches("kB").trim().parse().unwrap()
+        self.running().resident_kibibytes().unwrap()
     }
 
-    /// The time that the scheduler has given to all of its threads.
     pub fn cpu_time(&self) -> Duration {
-        let threads = fs::read_dir(self.proc("task")).unwrap();
-        let stats = threads.map(|thread| read(thread.unwrap().path().join("schedstat")));
-        stats
-            .map(|stat| Duration::from_nanos(stat.split(' ').next().unwrap().parse().unwrap()))
-            .sum()
+        self.running().cpu_time().unwrap()
     }
 
     /// Another command of the program, aimed at this node.
@@ -270,28 +221,6 @@ impl Node {
 
     pub fn connect(&self) -> Client {
         Client::connect(self.client).unwrap().with_timeout(PATIENCE)
-    }
-
-    /// The whole answer of the admin port to some bytes.
-    pub fn exchange(&self, request: &[u8]) -> io::Result<String> {
-        let mut stream = TcpStream::connect(self.admin)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.write_all(request)?;
-        let mut answer = String::new();
-        stream.read_to_string(&mut answer).map(|_| answer)
-    }
-
-    /// The status code and body of a path, if the admin port answers.
-    pub fn get(&self, path: &str) -> Option<(u16, String)> {
-        let answer = self.exchange(format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes()).ok()?;
-        let (head, body) = answer.split_once("\r\n\r\n")?;
-        Some((head.split(' ').nth(1)?.parse().ok()?, body.into()))
-    }
-
-    pub fn try_json(&self, path: &str) -> Option<Value> {
-        self.get(path)
-            .filter(|&(code, _)| code == 200)
-            .map(|(_, body)| serde_json::from_str(&body).unwrap())
     }
 
     #[track_caller]

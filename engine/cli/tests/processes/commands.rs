@@ -20,7 +20,7 @@ use tempfile::TempDir;
 
 use crate::{
     cluster::{Cluster, Node, free_ports},
-    program::{Finish, PATIENCE, Running, ringway, wait_until},
+    program::{Finish, PATIENCE, Running, exit_of, ringway, wait_until},
 };
 
 #[track_caller]
@@ -150,7 +150,7 @@ fn watch_and_the_logs_follow_a_join_and_a_leave() {
     cluster[0].stop();
 
     let [seen, json] = watches.map(|mut watch| {
-        assert_eq!(watch.exit().code(), Some(1));
+        assert_eq!(exit_of(&mut watch).code(), Some(1));
         io::read_to_string(watch.0.stdout.take().unwrap()).unwrap()
     });
     let mut events = json.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
@@ -282,8 +282,8 @@ fn the_demo_cleans_up_when_interrupted_or_killed() {
         let mut demo =
             Running(demo.env("TMPDIR", scratch.path()).stderr(Stdio::null()).spawn().unwrap());
         wait_until("a node to start", || processes_in(scratch.path()) > 0);
-        demo.signal(signal);
-        assert!(!demo.exit().success());
+        demo.signal(signal).unwrap();
+        assert!(!exit_of(&mut demo).success());
         wait_until("the nodes and their files to go", || is_clean(scratch.path()));
     }
 }

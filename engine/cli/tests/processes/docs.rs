@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use crate::{
     cluster::{Cluster, private_loopback},
     gateways::collect,
-    program::{Finish, PROGRAM, Running, clean, read, repository, ringway, wait_for},
+    program::{Finish, PROGRAM, Running, clean, exit_of, read, repository, ringway},
 };
 
 fn page(name: &str) -> String {
@@ -64,7 +64,7 @@ fn run(site: Ipv4Addr, blocks: &[String]) -> String {
         .env("RINGWAY_ADMIN", relocate("127.0.0.1:7411"));
     let mut script =
         Script(Running(shell.stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap()));
-    let status = wait_for("the script to end", || script.0.0.try_wait().unwrap());
+    let status = exit_of(&mut script.0);
     let output = read(dir.path().join("output"));
     assert!(status.success(), "{output}");
     output

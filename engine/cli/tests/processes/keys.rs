@@ -66,7 +66,7 @@ fn a_client_port_that_is_not_on_loopback_needs_the_key() {
     // The wildcard is not a loopback address, and yet can be reached without leaving loopback.
     node.client = free_ports(Ipv4Addr::UNSPECIFIED.into());
     node.start();
-    node.client.set_ip(node.listen.ip());
+    node.client = (node.listen.ip(), node.client.port()).into();
     cluster.settle();
     let node = &cluster[0];
 

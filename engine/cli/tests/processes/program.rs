@@ -1,33 +1,18 @@
 //! Running the program, and waiting for things.
 
 use std::{
-    env, fs,
+    fs,
     io::Write,
     path::{Path, PathBuf},
-    process::{Child, Command, ExitStatus, Output, Stdio},
-    thread,
-    time::{Duration, Instant},
+    process::{Command, ExitStatus, Output},
+    time::Duration,
 };
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use ringway_testbed::poll;
+pub use ringway_testbed::{PATIENCE, Running, clean};
 use serde_json::Value;
 
-/// Only a fault takes this long, however busy the machine is.
-pub const PATIENCE: Duration = Duration::from_secs(90);
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_ringway");
-
-/// A command that none of the developer's own `RINGWAY_*` variables reach.
-pub fn clean(program: &str) -> Command {
-    let mut command = Command::new(program);
-    for (name, _) in env::vars().filter(|(name, _)| name.starts_with("RINGWAY_")) {
-        command.env_remove(name);
-    }
-    command.env_remove("NOTIFY_SOCKET").stdin(Stdio::null());
-    command
-}
 
 pub fn ringway(args: &[&str]) -> Command {
     let mut command = clean(PROGRAM);
@@ -45,19 +30,12 @@ pub fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_else(|error| panic!("{path:?}: {error}"))
 }
 
-/// Polls until `check` gives a value. It slows down as it goes, to leave the cores to the nodes.
 #[track_caller]
-pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(value) = check() {
-            return value;
-        }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
-        thread::sleep(
-            (start.elapsed() / 8).clamp(Duration::from_millis(5), Duration::from_millis(500)),
-        );
-    }
+pub fn wait_for<T>(what: &str, check: impl FnMut() -> Option<T>) -> T {
+    let Some(value) = poll(PATIENCE, Duration::from_millis(500), check) else {
+        panic!("gave up waiting for {what}");
+    };
+    value
 }
 
 #[track_caller]
@@ -65,25 +43,9 @@ pub fn wait_until(what: &str, mut check: impl FnMut() -> bool) {
     wait_for(what, || check().then_some(()));
 }
 
-/// A child that is killed when dropped.
-pub struct Running(pub Child);
-
-impl Running {
-    pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.0.id() as i32), signal).unwrap();
-    }
-
-    #[track_caller]
-    pub fn exit(&mut self) -> ExitStatus {
-        wait_for("a process to exit", || self.0.try_wait().unwrap())
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
+#[track_caller]
+pub fn exit_of(process: &mut Running) -> ExitStatus {
+    wait_for("a process to exit", || process.0.try_wait().unwrap())
 }
 
 /// Ways to run a command to its end.
@@ -125,7 +87,7 @@ impl Finish for Command {
         self.stdin(stdin.reopen().unwrap())
             .stdout(stdout.reopen().unwrap())
             .stderr(stderr.reopen().unwrap());
-        let status = Running(self.spawn().unwrap()).exit();
+        let status = exit_of(&mut Running(self.spawn().unwrap()));
         Output { status, stdout: fs::read(stdout).unwrap(), stderr: fs::read(stderr).unwrap() }
     }
 }

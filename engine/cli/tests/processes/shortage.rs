@@ -12,7 +12,7 @@ use std::{
 
 use crate::{
     cluster::{Cluster, Node, free_ports, random},
-    program::{Finish, PROGRAM, Running, clean, wait_for},
+    program::{Finish, PROGRAM, Running, clean, exit_of, wait_for},
 };
 
 /// An address that comes up after the node has first tried to start.
@@ -147,7 +147,7 @@ fn input_without_end_is_refused() {
         let mut command = launched("ulimit -d 500000; exec \"$0\"", &node.cli(args));
         command.stdin(File::open("/dev/zero").unwrap()).stderr(Stdio::piped());
         let mut process = Running(command.spawn().unwrap());
-        assert!(matches!(process.exit().code(), Some(1 | 2)), "{args:?}");
+        assert!(matches!(exit_of(&mut process).code(), Some(1 | 2)), "{args:?}");
         let said = io::read_to_string(process.0.stderr.take().unwrap()).unwrap();
         assert!(said.contains(words) && said.len() < 2000, "{args:?}: {said:.2000}");
     }
