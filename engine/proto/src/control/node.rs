@@ -12,7 +12,7 @@ use super::{
     lease::Fence,
     messages::ControlMessage,
     origin::{Origin, Past},
-    ready::{Pending, Ready},
+    ready::{NextReady, Ready},
     report::{Event, Fatal},
     ring::{self, Ring, RingConfig, RingEvent, Standing},
     rivals::{Rival, Rivals},
@@ -49,7 +49,7 @@ pub struct Node {
     shards: Shards,
     views: Views,
     chores: Chores,
-    pending: Pending,
+    pending: NextReady,
 
     fence_seed: u64,
     start_count: u32,
@@ -105,7 +105,7 @@ impl Node {
             shards: Shards::new(now, shards),
             views: Views::default(),
             chores: Chores::new(now),
-            pending: Pending::default(),
+            pending: NextReady::default(),
             start_count: state.as_ref().map_or(1, |state| state.start_count.saturating_add(1)),
             fence: (state.and_then(|state| state.fence))
                 .map(|stored| Fence::new(now, incarnation, address, Some(stored), fence_seed)),

@@ -8,7 +8,7 @@ use crate::{Time, limits::ring::EVENTS_MAX, seal::Transmit, snapshot::Snapshot};
 /// All that has come of a node's inputs. A vote or a grant must be on disk before anyone hears of
 /// it, so the only way to the rest is through [`Ready::store`].
 #[must_use]
-pub struct Ready<'a>(&'a mut Pending);
+pub struct Ready<'a>(&'a mut NextReady);
 
 impl Ready<'_> {
     /// Has `sync` make the state file durable, if that has changed. Unless it succeeds the node
@@ -16,7 +16,7 @@ impl Ready<'_> {
     pub fn store<E>(self, sync: impl FnOnce(&[u8]) -> Result<(), E>) -> Result<Actions, E> {
         self.0.state.as_deref().map_or(Ok(()), sync)?;
         let actions = Actions { exit: self.0.actions.exit.clone(), ..Actions::default() };
-        Ok(std::mem::replace(self.0, Pending { state: None, actions }).actions)
+        Ok(std::mem::replace(self.0, NextReady { state: None, actions }).actions)
     }
 }
 
@@ -42,12 +42,12 @@ pub struct Actions {
 
 /// Gathers the next [`Ready`].
 #[derive(Default)]
-pub(super) struct Pending {
+pub(super) struct NextReady {
     state: Option<Vec<u8>>,
     pub actions: Actions,
 }
 
-impl Pending {
+impl NextReady {
     pub fn emit(&mut self, events: impl IntoIterator<Item = Event>) {
         let queue = &mut self.actions.events;
         queue.extend(events);
@@ -66,7 +66,7 @@ mod tests {
 
     #[test]
     fn nothing_comes_out_until_the_state_has_been_synced() {
-        let mut pending = Pending::default();
+        let mut pending = NextReady::default();
         pending.emit([Event::Healed]);
         drop(pending.ready(Some(vec![1])));
         assert_eq!(pending.ready(None).store(|state| Err(state[0])).unwrap_err(), 1);

@@ -113,7 +113,7 @@ pub struct Route {
 }
 
 /// A live node, as shown to people.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Member {
     /// Who and where it is.
     pub peer: Peer,

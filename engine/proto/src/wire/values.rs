@@ -1,9 +1,9 @@
 //! The bytes of the values that every layer speaks of.
 
-use super::form::{Disk, Wire, fields, via};
+use super::form::{Disk, Form, Wire, fields, via};
 use crate::{
-    ClusterId, Consistency, Epoch, Id, Incarnation, Keys, Member, Peer, Point, Range, Route,
-    Session, Span, limits::lease::SPANS_MAX,
+    ClusterId, Consistency, Epoch, Id, Incarnation, Keys, Member, Peer, Range, Route, Session,
+    Span, limits::lease::SPANS_MAX,
 };
 
 via!(Wire, Disk: Id as [u8; Id::BYTES], |id| id.to_bytes(), |bytes| Some(Id::from_bytes(bytes)));
@@ -17,8 +17,25 @@ via!(Wire, Disk: Incarnation as [u8; 16], |incarnation| incarnation.0.to_le_byte
 via!(Wire, Disk: Consistency as bool, |&kind| kind == Consistency::Available,
     |is| Some(if is { Consistency::Available } else { Consistency::Exclusive }));
 
-via!(Wire: Range as (Point, Point), |range| (Point(range.start), Point(range.end)),
-    |(start, end)| Some(Range::new(start.0, end.0)));
+/// A length, and that many bytes of each end. The rest are zero, as twelve mostly are.
+impl Form<Wire> for Range {
+    fn put(&self, out: &mut Vec<u8>) {
+        let [start, end] = [self.start, self.end].map(Id::to_bytes);
+        let length = (0..Id::BYTES).rposition(|at| start[at] | end[at] != 0).map_or(0, |at| at + 1);
+        out.push(length as u8);
+        out.extend(start[..length].iter().chain(&end[..length]));
+    }
+    fn take(input: &mut &[u8]) -> Option<Range> {
+        let length = usize::from(*input.split_off_first()?);
+        let mut end = || {
+            let mut bytes = [0; Id::BYTES];
+            bytes.get_mut(..length)?.copy_from_slice(input.split_off(..length)?);
+            Some(Id::from_bytes(bytes))
+        };
+        Some(Range::new(end()?, end()?))
+    }
+}
+
 via!(Wire: Keys as Vec<Range>, |keys| keys.ranges().collect(), |ranges| {
     let spans = ranges.iter().map(|range| Span { first: range.start, last: range.last() });
     let is_sound = ranges.len() <= SPANS_MAX && spans.clone().all(|span| span.first <= span.last);
