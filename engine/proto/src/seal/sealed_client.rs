@@ -34,7 +34,7 @@ pub struct ClientPort {
 impl ClientPort {
     /// The port of shard `me`, in a node of `shards`. Make only one for an endpoint.
     pub fn new(me: Endpoint, shards: u8, keys: &Keyring) -> ClientPort {
-        ClientPort { sealer: Sealer::on_channel(kind::CLIENT, me, keys), shards }
+        ClientPort { sealer: Sealer::for_client_port(me, keys), shards }
     }
 
     /// As [`Sealer::set_keys`].

@@ -31,6 +31,8 @@ pub struct Sealer {
     port: Option<u16>,
     versions: Versions,
     keys: Keyring,
+    /// Seals under the key that the receiver last used. If both ends did, neither would move on.
+    answers_in_kind: bool,
     inbound: Inbound,
     outbound: Outbound,
     answer: [u8; ANSWER_BYTES_MAX],
@@ -51,12 +53,17 @@ impl Sealer {
             port: None,
             versions: if channel == kind::CLIENT { Versions::CLIENT } else { Versions::CURRENT },
             keys: keys.clone(),
+            answers_in_kind: false,
             inbound: Inbound::new(),
             outbound: Outbound::new(),
             answer: [0; ANSWER_BYTES_MAX],
             answer_len: 0,
             next_sweep: Time::ZERO,
         }
+    }
+
+    pub(super) fn for_client_port(me: Endpoint, keys: &Keyring) -> Sealer {
+        Sealer { answers_in_kind: true, ..Sealer::on_channel(kind::CLIENT, me, keys) }
     }
 
     pub(super) fn for_control(session: Session, port: u16, keys: &Keyring) -> Sealer {
@@ -91,7 +98,7 @@ impl Sealer {
     #[inline]
     pub(super) fn seal_kind(&mut self, kind: u8, to: Endpoint, datagram: &mut [u8]) {
         // A client may hold just one of the keys, so it is answered under the one it used.
-        let theirs = (self.channel == kind::CLIENT && self.keys.count() > 1)
+        let theirs = (self.answers_in_kind && self.keys.count() > 1)
             .then(|| self.keys.find(self.inbound.key_of(to)?));
         let key = theirs.flatten().unwrap_or(self.keys.first());
         let header = Header {
