@@ -301,8 +301,8 @@ impl Ring {
     /// Sheds keys if this node has too many, and returns when to look again.
     pub fn balance(&mut self, now: Time, tables: &dyn Directory) -> Time {
         self.ids.expire(now);
-        let is_busy =
-            self.intent().is_some() && transfers::is_busy(desk!(self, now), &self.bounds.handover);
+        let desk = desk!(self, now);
+        let is_busy = desk.intent.is_some() && transfers::is_busy(desk, &self.bounds.handover);
         if !is_busy && self.balancer.poll_review(now, self.changes(), tables) {
             let next = Side::BOTH.map(|side| Some(self.leaves.adjacent(side)?.peer().session));
             if let Some(me) = self.member() {
@@ -344,7 +344,8 @@ impl Ring {
 
     /// The addresses that the `--join` names resolve to now.
     pub fn set_seeds(&mut self, now: Time, addresses: &[SocketAddr]) {
-        self.leads.set_seeds(desk!(self, now), addresses);
+        let desk = desk!(self, now);
+        self.leads.set_seeds(desk, addresses);
         self.joiner.hurry(now);
         self.advance(now);
     }
@@ -392,8 +393,9 @@ impl Ring {
 
     /// Takes note of a node that `informant`, or else the routing table, says is alive.
     pub fn overhear(&mut self, now: Time, peer: Peer, informant: Option<Peer>) {
-        if self.intent().is_some() {
-            self.neighbours.overhear(desk!(self, now), &[peer], informant);
+        let desk = desk!(self, now);
+        if desk.intent.is_some() {
+            self.neighbours.overhear(desk, &[peer], informant);
             self.wake = self.wake.min(self.neighbours.spares.due());
         }
     }
