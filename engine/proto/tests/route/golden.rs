@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use ringway_proto::{Id, Point, control::tables::*};
+use ringway_proto::{
+    Id, Point,
+    control::tables::*,
+    wire::form::{Wire, decode, encode},
+};
 
 use crate::net::member;
 
@@ -60,10 +64,10 @@ fn every_kind_of_message_has_its_golden_bytes() {
     let golden: Vec<&str> = include_str!("golden.hex").lines().collect();
     assert_eq!(messages.len(), golden.len());
     for (message, golden) in messages.iter().zip(golden) {
-        let bytes = postcard::to_stdvec(message).unwrap();
+        let bytes = encode::<Wire>(message);
         let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
         assert_eq!(hex, golden, "{message:?}");
-        let read: TableMessage = postcard::from_bytes(&bytes).unwrap();
+        let read: TableMessage = decode::<Wire, _>(&bytes).unwrap();
         assert_eq!(format!("{read:?}"), format!("{message:?}"));
     }
 }

@@ -8,6 +8,7 @@ use ringway_proto::{
         Digest, Life, Listing, News, Query, Region, Response, Role, Scope, Stage, TableConfig,
         TableMessage, Tables, Wave,
     },
+    wire::form::{Wire, decode, encode},
 };
 
 use crate::net::{Net, member, millis, seconds};
@@ -122,13 +123,13 @@ fn damaged_bytes_decode_to_something_small_or_not_at_all() {
     let mut rng = fastrand::Rng::with_seed(5);
     let mut refused = 0;
     for _ in 0..5000 {
-        let mut bytes = postcard::to_stdvec(&wild_message(&mut rng, &[Id::ONE])).unwrap();
+        let mut bytes = encode::<Wire>(&wild_message(&mut rng, &[Id::ONE]));
         // 0xff makes lengths huge.
         let at = rng.usize(..bytes.len().min(12));
         bytes.splice(at..=at, vec![0xff; rng.usize(1..9)]);
-        match postcard::from_bytes::<TableMessage>(&bytes) {
-            Ok(message) => assert!(postcard::to_stdvec(&message).unwrap().len() <= bytes.len()),
-            Err(_) => refused += 1,
+        match decode::<Wire, TableMessage>(&bytes) {
+            Some(message) => assert!(encode::<Wire>(&message).len() <= bytes.len()),
+            None => refused += 1,
         }
     }
     assert!(refused > 1000);

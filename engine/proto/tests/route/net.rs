@@ -11,6 +11,7 @@ use ringway_proto::{
     Contact, Id, Member, Peer, Range, Session, Time,
     control::tables::{MemberEvent, TableConfig, TableMessage, Tables},
     snapshot::{Hop, Routes},
+    wire::form::{Wire, decode, encode},
 };
 
 const DELAY: Duration = Duration::from_micros(300);
@@ -231,7 +232,7 @@ impl Net {
         input(&mut self.hosts[host].tables, self.now);
         while let Some((to, message)) = self.hosts[host].tables.poll_transmit() {
             self.hosts[host].bytes += message.wire_bytes();
-            let bytes = postcard::to_stdvec(&message).unwrap();
+            let bytes = encode::<Wire>(&message);
             if self.rng.f64() >= self.loss {
                 self.network.send(
                     self.now,
@@ -263,7 +264,7 @@ impl Net {
         let (sender, side) = (self.hosts[from].me.peer.contact(), self.hosts[from].side);
         let Some(receiver) = self.hosts.get_mut(host) else { return };
         if receiver.is_running && receiver.me.peer.contact() == to && receiver.side == side {
-            let message: TableMessage = postcard::from_bytes(bytes).unwrap();
+            let message: TableMessage = decode::<Wire, _>(bytes).unwrap();
             receiver.bytes += message.wire_bytes();
             self.call(host, |tables, now| tables.handle(now, sender, message));
         }

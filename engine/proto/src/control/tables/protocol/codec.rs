@@ -1,42 +1,39 @@
-//! The wire forms of what the tables both keep and send. A new field in one of those types changes
-//! no message until it is added here.
+//! The bytes of table messages, and of the entries in a saved table.
 
-use std::sync::Arc;
+use super::*;
+use crate::{
+    Id,
+    wire::form::{Disk, Wire, fields, kinds, via},
+};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
-
-use super::{Digest, Life, Listing, News, Region, Role};
-use crate::{Id, Name, Peer, Point};
-
-/// Sends `$type` as the `$form` that `$encode` makes, and takes it back unless `$decode` refuses.
-macro_rules! travels_as {
-    ($type:ty, $form:ty, $encode:expr, $decode:expr) => {
-        impl Serialize for $type {
-            fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-                let encode: fn(&$type) -> $form = $encode;
-                encode(self).serialize(to)
-            }
-        }
-
-        impl<'de> Deserialize<'de> for $type {
-            fn deserialize<D: Deserializer<'de>>(from: D) -> Result<$type, D::Error> {
-                let decode: fn($form) -> Option<$type> = $decode;
-                decode(<$form>::deserialize(from)?).ok_or_else(|| Error::custom("no such value"))
-            }
-        }
-    };
+// Every byte counts against the budget, so only what may grow inside a message has a length.
+kinds! { Fixed:
+    TableMessage {
+        0 Report(events), 1 Wave(wave), 2 Digests { scope, digests }, 3 Bucket { scope, digests },
+        4 Corrections { scope, events, wanted }, 5 Request(ticket, query), 6 Reply(ticket, response),
+    }
+    Query {
+        0 Probe(rumour), 1 Watch(tag), 2 Collect(ring, stage, events), 3 Span(wave, start, end),
+        4 Shape, 5 Recall(scope), 6 Fetch(scope, start, saved),
+        7 Find { ring, target, count, neighbour },
+    }
+    Response {
+        0 Accepted, 1 Refused, 2 Busy, 3 State(event), 4 Shape { nodes, churn, turn, wave_debt },
+        5 Recalled { filter, digests }, 6 Page { entries, confirmed, next }, 7 Found(owners),
+        8 Referred(owners),
+    }
+    News { 0 Gone { id, life }, 1 Online(entry), 2 Moved { tag, start, moves } }
+    Stage { 0 Gatherer, 1 Root }
 }
-
-travels_as!(Digest, [u8; 4], |it| it.0.to_le_bytes(), |it| Some(Digest(u32::from_le_bytes(it))));
-
-travels_as!(Life, [u32; 2], |it| [it.starts, it.returns], |[starts, returns]| {
-    Some(Life { starts, returns })
-});
-
+fields! { Wire, Open:
+    Listing { peer, name, start, life, moves, role }
+    Wave { ring, turn, is_of_a_storm, events }
+}
+fields!(Wire, Fixed: Life { starts, returns } Scope { ring, region });
+via!(Wire: Role as u8, |role| role.code(), Role::from_code);
+via!(Wire: Digest as [u8; 4], |it| it.0.to_le_bytes(), |it| Some(Digest(u32::from_le_bytes(it))));
 // The prefix after a leading one, so that a wide region is a small number.
-travels_as!(
-    Region,
-    u64,
+via!(Wire: Region as u64,
     |it| 1 << it.bits() | it.range().start.prefix().unbounded_shr(u64::BITS - it.bits()),
     |code| {
         let bits = code.checked_ilog2().filter(|&bits| bits <= Region::BITS_MAX)?;
@@ -44,33 +41,5 @@ travels_as!(
     }
 );
 
-travels_as!(
-    Listing,
-    (Peer, Name, Point, Life, u32, u8),
-    |it| (it.peer, it.name.clone(), it.start, it.life, it.moves, it.role.code()),
-    |(peer, name, start, life, moves, role)| {
-        Some(Listing { peer, name, start, life, moves, role: Role::from_code(role)? })
-    }
-);
-
-#[derive(Serialize, Deserialize)]
-enum NewsForm {
-    Gone(Id, Life),
-    Online(Arc<Listing>),
-    Moved(Digest, Point, u32),
-}
-
-travels_as!(
-    News,
-    NewsForm,
-    |it| match *it {
-        News::Gone { id, life } => NewsForm::Gone(id, life),
-        News::Online(ref entry) => NewsForm::Online(entry.clone()),
-        News::Moved { tag, start, moves } => NewsForm::Moved(tag, start, moves),
-    },
-    |form| Some(match form {
-        NewsForm::Gone(id, life) => News::Gone { id, life },
-        NewsForm::Online(entry) => News::Online(entry),
-        NewsForm::Moved(tag, start, moves) => News::Moved { tag, start, moves },
-    })
-);
+// Format 1 has no role. One that was not the default fails its digest (F3), and is fetched again.
+fields!(Disk, Fixed: Life { starts, returns } Listing { peer, name, start, life, moves } - role);

@@ -1,14 +1,12 @@
-//! What tables say to each other. These types exist only to be sent, and their order is the wire's.
+//! What tables say to each other.
 
 use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
 
 use super::{Digest, Listing, News, Region, datagram_bytes};
 use crate::{Peer, Point};
 
 /// A region of one ring.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scope {
     /// The ring; 0 is the base ring.
     pub ring: u8,
@@ -17,7 +15,7 @@ pub struct Scope {
 }
 
 /// Events on their way down a tree (E4).
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Wave {
     /// The ring whose region they are for.
     pub ring: u8,
@@ -30,7 +28,7 @@ pub struct Wave {
 }
 
 /// The two stops of an event on its way into a wave.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// A node near the announcer, which passes on what it has gathered.
     Gatherer,
@@ -39,7 +37,7 @@ pub enum Stage {
 }
 
 /// A message between the tables of two nodes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum TableMessage {
     /// Events to flood on (E3).
     Report(Arc<[News]>),
@@ -75,7 +73,7 @@ pub enum TableMessage {
 }
 
 /// A message that is sent again until it is answered.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Query {
     /// Asks a node for its own state, and tells it what is said of it.
     Probe(Option<News>),
@@ -106,7 +104,7 @@ pub enum Query {
 }
 
 /// The answer to a [`Query`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Response {
     /// The sender takes the events on, or is as its watcher believes.
     Accepted,
@@ -167,7 +165,3 @@ impl TableMessage {
         datagram_bytes(self)
     }
 }
-
-crate::wire::form::via!(crate::wire::form::Wire: TableMessage as Vec<u8>,
-    |message| postcard::to_stdvec(message).expect("a vector takes any length"),
-    |bytes| postcard::from_bytes(&bytes).ok());

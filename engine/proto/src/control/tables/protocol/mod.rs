@@ -9,7 +9,10 @@ pub mod news;
 use std::ops::{Index, IndexMut};
 
 pub use self::{config::*, geometry::*, message::*, news::*};
-use crate::limits::route::{HEADER_BYTES, RINGS_MAX};
+use crate::{
+    limits::route::{HEADER_BYTES, RINGS_MAX},
+    wire::form::{Form, Wire, encode},
+};
 
 /// One `T` for the base ring, and one for each rotated ring.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,12 +39,11 @@ impl<T> IndexMut<u8> for PerRing<T> {
 }
 
 /// The length of `value` on the wire.
-pub fn encoded_bytes(value: &(impl serde::Serialize + ?Sized)) -> usize {
-    let size = postcard::ser_flavors::Size::default();
-    postcard::serialize_with_flavor(value, size).expect("counting cannot fail")
+pub fn encoded_bytes(value: &impl Form<Wire>) -> usize {
+    encode(value).len()
 }
 
 /// The same in a datagram of its own.
-pub fn datagram_bytes(value: &(impl serde::Serialize + ?Sized)) -> usize {
+pub fn datagram_bytes(value: &impl Form<Wire>) -> usize {
     HEADER_BYTES + encoded_bytes(value)
 }

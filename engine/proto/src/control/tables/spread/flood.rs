@@ -126,7 +126,7 @@ impl Flood {
     }
 
     /// Events count however they came, so that a node on the tree knows when a flood would do.
-    pub fn count(&mut self, scene: &Scene, ring: u8, events: &[News]) {
+    pub fn count(&mut self, scene: &Scene, ring: u8, events: &Arc<[News]>) {
         self.load.spend(scene.now, cost(scene, ring, events), 2 * burst(scene));
     }
 
@@ -141,7 +141,7 @@ impl Flood {
     }
 
     /// Whether each node of the region could afford to flood `events`, on top of recent ones.
-    fn affords(&self, scene: &Scene, ring: u8, events: &[News]) -> bool {
+    fn affords(&self, scene: &Scene, ring: u8, events: &Arc<[News]>) -> bool {
         // A budget that a few floods would use up is better kept for waves.
         let is_cheap = cost(scene, ring, events) <= scene.budget.rate() as usize
             && self.load.wait(scene.now, burst(scene)).is_zero();
@@ -154,7 +154,7 @@ fn burst(scene: &Scene) -> usize {
 }
 
 /// A node sends to all of its targets, and hears from as many.
-fn cost(scene: &Scene, ring: u8, events: &[News]) -> usize {
+fn cost(scene: &Scene, ring: u8, events: &Arc<[News]>) -> usize {
     2 * (scene.store.ring_len(ring).max(1).ilog2() as usize + 1) * datagram_bytes(events)
 }
 
