@@ -1,6 +1,9 @@
 //! Member lists stay right through joins, leaves, crashes, loss and partitions.
 
-use ringway_proto::control::tables::{MemberEvent, Spread, TableConfig, burst_bytes};
+use ringway_proto::{
+    Id,
+    control::tables::{MemberEvent, Spread, TableConfig, burst_bytes},
+};
 
 use crate::net::{Net, millis, seconds};
 
@@ -218,4 +221,22 @@ fn a_storm_stays_within_a_lean_budget() {
     let spent = net.total_bytes() - before.iter().sum::<usize>();
     let allowed = burst + 129 * (net.now - start).as_secs() as usize;
     assert!(spent / 150 <= allowed);
+}
+
+#[test]
+fn boundaries_that_keep_moving_take_no_node_past_its_budget() {
+    let mut net = Net::grown(TableConfig { budget: 400, ..TableConfig::default() }, 11, 100);
+    net.run(seconds(600));
+    let before: Vec<_> = net.hosts.iter().map(|host| host.bytes).collect();
+    for step in (0..60).rev() {
+        for host in net.members().into_iter().take(20) {
+            let mut range = net.hosts[host].me.range;
+            range.start = range.start + Id::from_prefix(step);
+            net.call(host, |tables, now| tables.set_range(now, range));
+        }
+        net.run(millis(500));
+    }
+    let busiest = net.hosts.iter().zip(before).map(|(host, before)| host.bytes - before).max();
+    assert!(busiest <= Some(burst_bytes(400, 100) + 400 * 30), "{busiest:?}");
+    net.converge(seconds(120));
 }

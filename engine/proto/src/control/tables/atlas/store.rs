@@ -125,7 +125,7 @@ impl Store {
 
     /// The rings in which `event`, about `id`, is news.
     pub fn rings_for(&self, id: Id, event: &News) -> impl Iterator<Item = u8> {
-        self.rings_of(id).filter(move |&ring| ring == 0 || !matches!(event, News::Moved { .. }))
+        self.rings_of(id).filter(move |&ring| ring == 0 || !event.is_move())
     }
 
     pub fn covers(&self, id: Id) -> bool {

@@ -151,3 +151,9 @@ pub enum News {
         moves: u32,
     },
 }
+
+impl News {
+    pub(crate) fn is_move(&self) -> bool {
+        matches!(self, News::Moved { .. })
+    }
+}

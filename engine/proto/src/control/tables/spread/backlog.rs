@@ -43,6 +43,10 @@ impl Backlog {
         self.len() == 0
     }
 
+    pub fn holds_only_moves(&self) -> bool {
+        self.leaves.is_empty() && self.others.values().all(|queued| queued.event.is_move())
+    }
+
     pub fn fits_one_message(&self) -> bool {
         let all = self.leaves.values().chain(self.others.values());
         all.map(|queued| encoded_bytes(&queued.event)).sum::<usize>() <= EVENT_BYTES_MAX

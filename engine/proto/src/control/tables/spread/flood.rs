@@ -27,6 +27,8 @@ struct Reports {
     source: Option<Contact>,
     /// The end of the report interval.
     next_at: Time,
+    /// Until then, a further move of this node waits, and is folded into the next.
+    moves_at: Time,
 }
 
 #[derive(Debug)]
@@ -98,13 +100,22 @@ impl Flood {
             return announce_by;
         } else if scene.atlas.member().is_some() && scene.now < reports.next_at {
             return reports.next_at;
+        } else if scene.now < reports.moves_at && reports.announcements.holds_only_moves() {
+            return reports.moves_at;
         }
         reports.next_at = scene.now + REPORT_INTERVAL;
         for events in mem::take(&mut reports.announcements).batches(scene.now) {
-            match self.affords(scene, ring, &events) {
-                true => self.flood(scene, ring, events, None),
-                false => scene.order(Errand::Gather(ring, events)),
+            if self.affords(scene, ring, &events) {
+                self.flood(scene, ring, events, None);
+                continue;
             }
+            if events.iter().any(News::is_move) {
+                // A gatherer cannot refuse them. It receives, answers and passes on each.
+                let announcers = scene.store.ring_len(ring).isqrt();
+                let bytes = 4 * announcers * datagram_bytes(&events);
+                self.rings[ring].moves_at = scene.now + scene.budget.time_for(bytes, 1.0);
+            }
+            scene.order(Errand::Gather(ring, events));
         }
         Time::NEVER
     }
