@@ -31,18 +31,20 @@ pub(super) struct ReturnAddress {
 }
 
 impl ReturnAddress {
-    /// Each later address must be the [`ReturnAddress::next`] of the one before.
+    /// Each later address must be a copy of this one after [`ReturnAddress::advance`].
     pub fn first(context: Context) -> ReturnAddress {
         ReturnAddress { context, queued_at: None, waited: context.trail.waited, serial: 1 }
     }
 
-    /// For a message that has just arrived, or that has `queued` here from then until now.
+    /// Becomes that of a message that has just arrived, or has `queued` here from then until now.
     #[inline]
-    pub fn next(&self, context: Context, queued: Option<(Time, Time)>) -> ReturnAddress {
+    pub fn advance(&mut self, context: Context, queued: Option<(Time, Time)>) {
         let trail = context.trail;
         let waited = queued.map_or(trail.waited, |(since, now)| trail.waited_after(now - since));
-        let serial = self.serial + u64::from(self.context != context || self.waited != waited);
-        ReturnAddress { context, queued_at: queued.map(|(since, _)| since), waited, serial }
+        if self.context != context || self.waited != waited {
+            (self.context, self.waited, self.serial) = (context, waited, self.serial + 1);
+        }
+        self.queued_at = queued.map(|(since, _)| since);
     }
 
     #[inline]

@@ -14,7 +14,7 @@ use crate::{
     DropReason, Occupancy, Time, Vitals,
     limits::shard::{REASSEMBLIES_MAX, TRIM_INTERVAL},
     snapshot::Snapshot,
-    wire::frame::Remote,
+    wire::frame::{Caller, Frames, Remote},
 };
 
 /// One event loop's share of a node. [`ShardLoop`](super::ShardLoop) shows how to drive it.
@@ -65,7 +65,7 @@ impl Shard {
     /// Takes a newer snapshot, and routes again whatever waited.
     pub fn set_snapshot(&mut self, host: &mut dyn Host, snapshot: Arc<Snapshot>) {
         self.egress.follow(&snapshot.me);
-        self.ingress.seals.set_keys(&snapshot.keys);
+        self.ingress.follow(&snapshot);
         self.snapshot = snapshot;
         self.take(host, |scene, _, pipeline| pipeline.follow(scene));
     }
@@ -111,7 +111,7 @@ impl Shard {
     /// `Command::Request`, with no header. Requests end in [`Host::complete`].
     pub fn handle_local(&mut self, host: &mut dyn Host, frames: &[u8]) {
         self.take(host, |scene, ingress, pipeline| {
-            let read = ingress.read_local(scene, pipeline, frames);
+            let read = ingress.read_commands(scene, pipeline, Caller::Local, Frames(frames));
             scene.count_error(read);
         });
     }

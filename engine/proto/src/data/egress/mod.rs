@@ -58,7 +58,7 @@ impl Egress {
     /// The address of messages that have come with `context`, and perhaps `queued` since.
     #[inline]
     pub fn address(&mut self, context: Context, queued: Option<(Time, Time)>) -> ReturnAddress {
-        self.last_address = self.last_address.next(context, queued);
+        self.last_address.advance(context, queued);
         self.last_address
     }
 
@@ -113,8 +113,10 @@ impl Egress {
 
     /// Sends a notice to a client of this shard. Their datagrams hold no contexts.
     pub fn tell(&mut self, client: Destination, notice: Notice) -> Pushed {
-        let (slot, any) = (self.outbox.slot(client), self.last_address);
-        self.push_notice(slot, &any, notice)
+        self.notice.clear();
+        notice.encode(&mut self.notice);
+        let (slot, frame) = (self.outbox.slot(client), Pieces::of_encoded(&self.notice));
+        self.outbox.push_frame(slot, &self.last_address, Leg::Back, frame)
     }
 
     pub fn send_tallies(&mut self, now: Time) {

@@ -22,17 +22,17 @@ use crate::{
 pub fn read(
     scene: &mut ShardScene,
     pipeline: &mut Pipeline,
-    (caller, is_closed): (Caller, bool),
+    (from, is_closed): (&ReturnAddress, bool),
     mut frames: Frames,
 ) -> Result<(), DropReason> {
     let is_message = |kind| matches!(kind, kind::SEND..=kind::NAMED_REQUEST);
-    let mut from = scene.egress.entering(caller);
+    let (mut from, mut hurried) = (from, None);
     // Why all is turned down, once the datagram has pinned another cluster than this.
     let mut mismatch = None;
     loop {
         let is_open = !is_closed && mismatch.is_none();
         if is_open && frames.0.first().is_some_and(|&kind| is_message(kind)) {
-            scene.counters.entered += accept(scene, pipeline, &from, &mut frames, is_message).0;
+            scene.counters.entered += accept(scene, pipeline, from, &mut frames, is_message).0;
         }
         let Some(frame) = frames.next().transpose()? else { return Ok(()) };
         match (Command::decode(frame)?, mismatch) {
@@ -43,24 +43,25 @@ pub fn read(
                 });
             }
             (Command::Pin(_), _) => {}
-            (Command::Hello, _) => send_info(scene, &from),
+            (Command::Hello, _) => send_info(scene, from),
             // As if it had spent the rest of its time in queues already.
             (Command::Within { millis }, _) => {
                 let spent = QUEUE_TIME_MAX.saturating_sub(Duration::from_millis(millis.into()));
                 let trail =
                     Trail { waited: Trail::default().waited_after(spent), ..Trail::default() };
-                from = scene.egress.address(Context { trail, ..*from.context() }, None);
+                let context = Context { trail, ..*from.context() };
+                from = hurried.insert(scene.egress.address(context, None));
             }
             (Command::Send { .. } | Command::Request { .. }, _) => {
                 scene.counters.entered += 1;
                 let reason = mismatch.map_or(DropReason::ShuttingDown, |(reason, _)| reason);
-                scene.set_back(Message::decode(&from, frame)?, reason);
+                scene.set_back(Message::decode(from, frame)?, reason);
             }
             (Command::Answer { .. } | Command::HandBack { .. }, Some((reason, _))) => {
                 scene.counters.drops.add(reason, 1);
             }
-            (_, Some((_, failure))) => scene.notify(&from, Notice::Refused(failure)),
-            (command, None) => obey(scene, pipeline, &from, (frame, command)),
+            (_, Some((_, failure))) => scene.notify(from, Notice::Refused(failure)),
+            (command, None) => obey(scene, pipeline, from, (frame, command)),
         }
     }
 }

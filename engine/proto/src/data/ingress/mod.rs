@@ -61,6 +61,8 @@ pub(super) struct Ingress {
     pub reassembly: Reassembly,
     tallies: ReceivedTallies,
     is_closed: bool,
+    /// The last caller's address, since one read may hold many of its datagrams.
+    caller: Option<ReturnAddress>,
     /// The last context frame, and what it says. A batch repeats it in each datagram.
     context: (Vec<u8>, Option<ReturnAddress>),
     missteered: Vec<u8>,
@@ -73,9 +75,15 @@ impl Ingress {
             reassembly: Reassembly::new(REASSEMBLIES_MAX, SPLIT_BYTES_MAX, REASSEMBLY_TIME_MAX),
             tallies: ReceivedTallies::new(),
             is_closed: false,
+            caller: None,
             context: (Vec::new(), None),
             missteered: Vec::new(),
         }
+    }
+
+    pub fn follow(&mut self, snapshot: &Snapshot) {
+        self.seals.set_keys(&snapshot.keys);
+        self.caller = None;
     }
 
     /// Refuses callers from now on.
@@ -122,12 +130,7 @@ impl Ingress {
                 if body[client::HEADER_BYTES] == kind::PADDING {
                     return Err(DropReason::Malformed);
                 }
-                commands::read(
-                    scene,
-                    pipeline,
-                    (Caller::Client(remote, seal), self.is_closed),
-                    frames,
-                )
+                self.read_commands(scene, pipeline, Caller::Client(remote, seal), frames)
             }
             (Port::Gateway(index), _) => {
                 gateways::read(scene, pipeline, (index, remote, 0), datagram)
@@ -140,13 +143,19 @@ impl Ingress {
         }
     }
 
-    pub fn read_local(
-        &self,
+    #[inline]
+    pub fn read_commands(
+        &mut self,
         scene: &mut ShardScene,
         pipeline: &mut Pipeline,
-        bytes: &[u8],
+        caller: Caller,
+        frames: Frames,
     ) -> Taken {
-        commands::read(scene, pipeline, (Caller::Local, self.is_closed), Frames(bytes))
+        let from = match &mut self.caller {
+            Some(last) if last.context().caller == caller => last,
+            other => other.insert(scene.egress.entering(caller)),
+        };
+        commands::read(scene, pipeline, (from, self.is_closed), frames)
     }
 
     /// Reads frames that start with a context.
