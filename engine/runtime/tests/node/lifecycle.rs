@@ -207,6 +207,7 @@ fn an_idle_shard_sleeps_unless_it_polls_and_is_pinned_where_it_was_told() {
     if ringway::check_host().iter().all(|check| !check.finding.contains("quota")) {
         let node = TestNode::start(builder("a").init(true).busy_poll(Duration::from_millis(20)));
         eventually("a polling shard is seen to spin", || {
+            node.send("key", "").unwrap();
             let before = turns(&node);
             thread::sleep(Duration::from_millis(20));
             turns(&node) - before > 100
