@@ -1,4 +1,7 @@
 //! A connected UDP socket that moves many datagrams in each call.
+//!
+//! quinn-udp will not do: it cannot count what the receive buffer drops, and it forbids the IP
+//! fragmentation that a large payload needs.
 
 use std::{
     io::{

@@ -1,6 +1,8 @@
 //! Logs on standard error, one line an event.
 //!
 //! A thread of its own writes them, so a reader that stalls cannot stall lease renewal.
+//! tracing-appender will not do: it panics if it gets no thread, and when its queue is full at exit
+//! it writes to standard output, which may be the same stalled pipe.
 
 use std::{
     io,
