@@ -130,7 +130,7 @@ fn a_closed_pipe_ends_a_command_quietly() {
 #[test]
 fn watch_and_the_logs_follow_a_join_and_a_leave() {
     let mut cluster = Cluster::empty();
-    cluster.add(&["--log-format", "json"]).start();
+    cluster.add(&["--echo", "--log-format", "json"]).start();
     cluster.settle();
     let watch = |flags: &[&str]| {
         let mut command = cluster[0].cli(&["watch"]);
@@ -141,9 +141,8 @@ fn watch_and_the_logs_follow_a_join_and_a_leave() {
         watch
     };
     let watches = [watch(&[]), watch(&["--json"])];
-    cluster.add(&[]).start();
+    cluster.add(&["--echo"]).start();
     cluster.settle();
-    cluster[1].cli(&["send", "k", "v"]).fails(1, &["no_handler", "--echo"]);
     cluster[1].signal(Signal::SIGINT);
     cluster[1].exits_cleanly();
     cluster.settle();

@@ -2,7 +2,7 @@
 
 use crate::{
     cluster::{Cluster, Load},
-    program::Finish,
+    program::{Finish, wait_until},
 };
 
 #[test]
@@ -30,4 +30,15 @@ fn a_node_without_an_application_is_ready_but_fails_the_wait_for_a_handler() {
     cluster[1].stop();
     cluster.settle();
     load.lost_nothing();
+}
+
+#[test]
+fn a_request_says_what_to_do_when_no_node_has_a_handler() {
+    let mut cluster = Cluster::empty();
+    for _ in 0..2 {
+        let node = cluster.add(&[]);
+        node.start();
+        wait_until("a node to be ready", || node.status()["ready"] == true);
+    }
+    cluster[1].cli(&["send", "k", "v"]).fails(1, &["no_handler", "--echo"]);
 }
