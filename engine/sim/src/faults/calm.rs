@@ -132,12 +132,17 @@ pub(super) fn fail_over(plan: &Plan, world: &mut World) -> Result<Duration, Viol
         return Ok(Duration::ZERO);
     }
     if plan.settings.consistency == Consistency::Exclusive {
+        let seats = match victims.len() {
+            2 => 1,
+            3 | 4 => 3,
+            _ => 5,
+        };
         let (mut last, mut since) = (Vec::new(), world.now());
         world.run_until(SETTLE_LIMIT, "the seats are filled and at rest", |world| {
             let statuses = world.statuses();
             let seated = statuses.iter().filter(|(_, status)| status.arbiter);
             let seated: Vec<_> = seated.map(|&(host, _)| host).collect();
-            let is_filled = if victims.len() == 2 { seated.len() == 1 } else { seated.len() >= 3 }
+            let is_filled = seated.len() == seats
                 && statuses.iter().all(|(_, status)| status.arbiters.len() == seated.len());
             if !is_filled || seated != last {
                 (last, since) = (seated, world.now());
@@ -145,7 +150,7 @@ pub(super) fn fail_over(plan: &Plan, world: &mut World) -> Result<Duration, Viol
             // A seat grants nothing for a hold after its restart.
             world.now() - since > HOLD
         })?;
-        victims.retain(|host| last.len() > 1 || !last.contains(host));
+        victims.retain(|host| seats > 1 || !last.contains(host));
     }
     world.settle(SETTLE_LIMIT)?;
     let victim = victims[world.rng().usize(..victims.len())];
