@@ -3,19 +3,15 @@
 use super::Breach;
 use crate::world::Message;
 
-/// Checks messages that have had time to come to rest. Datagrams are sealed, so those that the
-/// network or a crash destroyed are known only by number: `destroyed` is the most there can be.
-pub fn check(messages: &[Message], destroyed: u64) -> Result<(), Breach> {
-    let vanished =
-        messages.iter().filter(|message| message.call.is_none() && message.dropped.is_none());
-    let vanished: Vec<&Message> = vanished.collect();
-    if vanished.len() as u64 <= destroyed {
-        return Ok(());
-    }
-    let (count, last) = (vanished.len(), vanished[vanished.len() - 1]);
-    let detail = format!(
-        "{count} messages vanished, but faults explain only {destroyed}; the last is {last:?}"
-    );
+/// Checks messages that have had time to come to rest. Each must have been handled, counted as
+/// dropped, or been inside something that a fault destroyed.
+pub fn check(messages: &[Message]) -> Result<(), Breach> {
+    let mut vanished = messages.iter().enumerate().filter(|(_, message)| {
+        message.call.is_none() && message.dropped.is_none() && message.lost.is_none()
+    });
+    let Some((number, first)) = vanished.next() else { return Ok(()) };
+    let count = vanished.count() + 1;
+    let detail = format!("{count} messages vanished; the first is {number}, {first:?}");
     Err(Breach::new("accounted for", detail))
 }
 
@@ -24,12 +20,14 @@ mod tests {
     use ringway_proto::DropReason;
 
     use super::{super::samples::*, *};
+    use crate::world::Loss;
 
     #[test]
-    fn a_message_that_vanishes_with_no_fault_fails() {
+    fn the_loss_of_one_message_excuses_no_other() {
+        let dropped = Message { dropped: Some(DropReason::HopLimit), ..sent() };
         let messages =
-            [handled(), Message { dropped: Some(DropReason::HopLimit), ..sent() }, sent()];
-        assert!(check(&messages, 1).is_ok());
-        assert!(check(&messages, 0).is_err());
+            [handled(), dropped, Message { lost: Some(Loss::Network), ..sent() }, sent()];
+        assert!(check(&messages[..3]).is_ok());
+        assert!(check(&messages).is_err());
     }
 }

@@ -2,12 +2,12 @@
 
 use ringway_proto::{ClusterId, Epoch, Range, Session};
 
-use super::Breach;
+use super::{Breach, clusters::Clusters};
 
 /// One process serving some keys under one epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tenure {
-    /// Epochs of separate clusters are not comparable.
+    /// Its cluster.
     pub cluster: Option<ClusterId>,
     /// The process.
     pub holder: Session,
@@ -23,12 +23,13 @@ pub struct Epochs(Vec<Tenure>);
 
 impl Epochs {
     /// Checks that `new` may follow what came before, and remembers it.
-    pub fn observe(&mut self, new: Tenure) -> Result<(), Breach> {
+    pub fn observe(&mut self, new: Tenure, clusters: &Clusters) -> Result<(), Breach> {
         if self.0.contains(&new) {
             return Ok(());
         }
-        let replaced =
-            |old: &mut Tenure| old.cluster == new.cluster && old.range.overlaps(new.range);
+        let replaced = |old: &mut Tenure| {
+            old.range.overlaps(new.range) && clusters.share_keys(old.cluster, new.cluster)
+        };
         for old in self.0.extract_if(.., replaced).collect::<Vec<_>>() {
             if new.epoch < old.epoch || (new.epoch == old.epoch && new.holder != old.holder) {
                 let detail = format!(
@@ -48,7 +49,7 @@ impl Epochs {
 mod tests {
     use ringway_proto::Id;
 
-    use super::*;
+    use super::{super::samples::two_clusters, *};
 
     /// Whether the last of some (holder, start, end, epoch) is the only one to fail.
     fn last_fails(history: &[(u64, u64, u64, u64)]) -> bool {
@@ -57,9 +58,24 @@ mod tests {
             let range = Range::new(Id::from_prefix(start), Id::from_prefix(end));
             let tenure =
                 Tenure { cluster: None, holder: Session(holder), range, epoch: Epoch(epoch) };
-            epochs.observe(tenure).is_err()
+            epochs.observe(tenure, &Clusters::default()).is_err()
         });
         failure == Some(history.len() - 1)
+    }
+
+    #[test]
+    fn a_second_cluster_may_start_its_epochs_afresh_only_while_its_founder_is_alone() {
+        for is_joined in [false, true] {
+            let (mut epochs, clusters) = (Epochs::default(), two_clusters(is_joined));
+            let tenure = |id, epoch| Tenure {
+                cluster: Some(ClusterId(id)),
+                holder: Session(id),
+                range: Range::WHOLE,
+                epoch: Epoch(epoch),
+            };
+            assert!(epochs.observe(tenure(1, 9), &clusters).is_ok());
+            assert_eq!(epochs.observe(tenure(2, 1), &clusters).is_err(), is_joined);
+        }
     }
 
     #[test]

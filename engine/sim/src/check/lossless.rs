@@ -4,14 +4,11 @@ use super::Breach;
 use crate::world::Message;
 
 /// Checks that every message was handled, and that every request got its reply.
-pub fn check(messages: &[Message]) -> Result<(), Breach> {
-    let mut lost = messages.iter().filter(|message| !message.succeeded());
+pub fn check<'a>(messages: impl IntoIterator<Item = &'a Message>) -> Result<(), Breach> {
+    let mut lost = messages.into_iter().filter(|message| !message.succeeded());
     let Some(first) = lost.next() else { return Ok(()) };
-    let (count, all) = (lost.count() + 1, messages.len());
-    Err(Breach::new(
-        "lossless",
-        format!("{count} of {all} messages failed; the first is {first:?}"),
-    ))
+    let count = lost.count() + 1;
+    Err(Breach::new("lossless", format!("{count} messages failed; the first is {first:?}")))
 }
 
 #[cfg(test)]

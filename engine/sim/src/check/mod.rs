@@ -3,6 +3,7 @@
 pub mod accounted;
 pub mod at_most_once;
 pub mod bounds;
+pub mod clusters;
 pub mod coverage;
 pub mod epochs;
 pub mod failover;
@@ -11,6 +12,7 @@ pub mod lossless;
 mod samples;
 pub mod single_owner;
 pub mod tables;
+pub mod writes;
 
 use std::{fmt, time::Duration};
 

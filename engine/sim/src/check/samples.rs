@@ -2,14 +2,23 @@
 
 use std::time::Duration;
 
-use ringway_proto::{Epoch, Id, Member, Peer, Range, Served, Session, Time, control::Status};
+use ringway_proto::{
+    ClusterId, Epoch, Id, Member, Peer, Range, Served, Session, Time, control::Status,
+};
 
-use crate::world::{Call, HostId, Message, Reply};
+use super::clusters::Clusters;
+use crate::world::{Call, HostId, Message, Reply, Way};
 
 pub const REPLY: Reply = Reply { epoch: Epoch(1), hops: 1 };
 
 pub fn call() -> Call {
-    Call { host: 1, at: Duration::ZERO, epoch: REPLY.epoch, unfit_to_reply: None }
+    Call {
+        host: 1,
+        at: Duration::ZERO,
+        epoch: REPLY.epoch,
+        is_outside: false,
+        unfit_to_reply: None,
+    }
 }
 
 pub fn sent() -> Message {
@@ -18,9 +27,12 @@ pub fn sent() -> Message {
         is_request: true,
         payload_bytes: 8,
         entry: 0,
+        way: Way::Embedded,
         sent_at: Duration::ZERO,
+        delivered: None,
         call: None,
         dropped: None,
+        lost: None,
         outcome: None,
     }
 }
@@ -70,4 +82,13 @@ pub fn statuses(count: usize) -> Vec<(HostId, Status)> {
         rivals: Vec::new(),
     };
     (0..count).map(|host| (host, status(host))).collect()
+}
+
+/// Cluster 1 has been joined, and cluster 2 is its lone founder's until `is_joined`.
+pub fn two_clusters(is_joined: bool) -> Clusters {
+    let mut clusters = Clusters::default();
+    for (cluster, host) in [(1, 0), (1, 5), (2, 1), (2, 1 + usize::from(is_joined))] {
+        clusters.observe(ClusterId(cluster), host, true);
+    }
+    clusters
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ringway_proto::{ClusterId, Epoch, Id, Range};
 
-use super::Breach;
+use super::{Breach, clusters::Clusters};
 use crate::HostId;
 
 const NAME: &str = "single owner";
@@ -18,7 +18,7 @@ const NAME: &str = "single owner";
 pub struct Permit {
     /// The host.
     pub host: HostId,
-    /// Its cluster. Separate clusters have separate keys.
+    /// Its cluster.
     pub cluster: Option<ClusterId>,
     /// The snapshot.
     pub serial: u64,
@@ -42,10 +42,12 @@ pub struct Owners {
 
 impl Owners {
     /// Checks a permit that starts at `now` against those of other hosts.
-    pub fn check(&self, now: Duration, new: &Permit) -> Result<(), Breach> {
+    pub fn check(&self, now: Duration, new: &Permit, clusters: &Clusters) -> Result<(), Breach> {
         let rival = self.serving.iter().find(|old| {
-            let rivals = old.host != new.host && old.cluster == new.cluster;
-            rivals && old.until.min(new.until) > now && old.range.overlaps(new.range)
+            old.host != new.host
+                && old.until.min(new.until) > now
+                && old.range.overlaps(new.range)
+                && clusters.share_keys(old.cluster, new.cluster)
         });
         let Some(old) = rival else { return Ok(()) };
         let detail = format!(
@@ -82,21 +84,40 @@ impl Owners {
         }
     }
 
-    /// Checks that `host` may start a call for `key` under `epoch` at true time `at`.
+    /// Checks that `host` may start a call for `key` at true time `at`, under `epoch` if given.
     pub fn check_call(
         &self,
         host: HostId,
         key: Id,
-        epoch: Epoch,
+        epoch: Option<Epoch>,
         at: Duration,
     ) -> Result<(), Breach> {
-        let permits = |permit: &Permit| permit.covers(host, key, at) && permit.epoch == epoch;
-        let detail = || {
-            format!(
-                "n{host} called its handler for {key:?} under epoch {epoch} at {at:?}, with no lease"
-            )
+        let permits = |permit: &Permit| {
+            permit.covers(host, key, at) && epoch.is_none_or(|epoch| permit.epoch == epoch)
         };
+        let detail =
+            || format!("n{host} delivered {key:?} under {epoch:?} at {at:?}, with no lease");
         self.serving.iter().any(permits).then_some(()).ok_or_else(|| Breach::new(NAME, detail()))
+    }
+
+    /// Checks that no other node may serve a key at true time `at`, when an application on `host`
+    /// starts a call for it.
+    pub fn check_start(
+        &self,
+        host: HostId,
+        (cluster, key): (Option<ClusterId>, Id),
+        at: Duration,
+        clusters: &Clusters,
+    ) -> Result<(), Breach> {
+        let rival = self.serving.iter().find(|permit| {
+            permit.host != host
+                && permit.covers(permit.host, key, at)
+                && clusters.share_keys(permit.cluster, cluster)
+        });
+        let Some(Permit { host: rival, .. }) = rival else { return Ok(()) };
+        let detail =
+            format!("the application of n{host} started on {key:?}, which n{rival} serves");
+        Err(Breach::new(NAME, detail))
     }
 
     /// Checks that `host` may reply at true time `at` to a call for `key` that `began` earlier.
@@ -106,6 +127,7 @@ impl Owners {
         key: Id,
         began: Duration,
         at: Duration,
+        clusters: &Clusters,
     ) -> Result<(), Breach> {
         let breach =
             |why| Breach::new(NAME, format!("n{host} replied for {key:?} at {at:?}, {why}"));
@@ -115,8 +137,8 @@ impl Owners {
         let since = self.grants.iter().rev().take_while(|(granted, _)| *granted >= began);
         let mut rivals = since.filter(|(granted, permit)| {
             permit.host != host
-                && permit.cluster == cluster
                 && permit.covers(permit.host, key, *granted)
+                && clusters.share_keys(permit.cluster, cluster)
         });
         rivals
             .next()
@@ -132,7 +154,7 @@ impl Permit {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::samples::two_clusters, *};
 
     const SECOND: Duration = Duration::from_secs(1);
 
@@ -140,7 +162,7 @@ mod tests {
         let range = Range::new(Id::from_prefix(start), Id::from_prefix(end));
         Permit {
             host,
-            cluster: None,
+            cluster: Some(ClusterId(1)),
             serial: 1,
             range,
             epoch: Epoch(1),
@@ -157,34 +179,49 @@ mod tests {
     #[test]
     fn a_reply_needs_a_lease_and_no_other_owner_since_its_call() {
         let (mut owners, key, tick) = (owned(), Id::from_prefix(10), SECOND / 10);
+        let clusters = &two_clusters(true);
         owners.retire(0, 2);
-        assert!(owners.check_reply(0, key, tick, 3 * tick).is_err());
+        assert!(owners.check_reply(0, key, tick, 3 * tick, clusters).is_err());
         owners.insert_finishing(permit(0, 10, 20));
         owners.insert(2 * tick, permit(1, 11, 20));
-        assert!(owners.check_reply(0, key, tick, 3 * tick).is_ok());
-        assert!(owners.check_reply(0, key, tick, SECOND).is_err());
+        assert!(owners.check_reply(0, key, tick, 3 * tick, clusters).is_ok());
+        assert!(owners.check_reply(0, key, tick, SECOND, clusters).is_err());
         owners.insert(2 * tick, permit(1, 10, 11));
-        assert!(owners.check_reply(0, key, tick, 3 * tick).is_err());
+        assert!(owners.check_reply(0, key, tick, 3 * tick, clusters).is_err());
     }
 
     #[test]
     fn an_overlap_fails_until_the_lease_ends_or_its_snapshot_is_drained() {
         let mut owners = owned();
+        let clusters = &two_clusters(true);
         let just_before = SECOND - Duration::from_nanos(1);
-        assert!(owners.check(just_before, &permit(1, 19, 5)).is_err());
-        assert!(owners.check(just_before, &permit(1, 20, 10)).is_ok());
-        assert!(owners.check(SECOND, &permit(1, 19, 5)).is_ok());
+        assert!(owners.check(just_before, &permit(1, 19, 5), clusters).is_err());
+        assert!(owners.check(just_before, &permit(1, 20, 10), clusters).is_ok());
+        assert!(owners.check(SECOND, &permit(1, 19, 5), clusters).is_ok());
         owners.retire(0, 1);
-        assert!(owners.check(just_before, &permit(1, 19, 5)).is_err());
+        assert!(owners.check(just_before, &permit(1, 19, 5), clusters).is_err());
         owners.retire(0, 2);
-        assert!(owners.check(just_before, &permit(1, 19, 5)).is_ok());
+        assert!(owners.check(just_before, &permit(1, 19, 5), clusters).is_ok());
+    }
+
+    #[test]
+    fn a_second_cluster_is_a_second_owner_unless_its_founder_is_alone() {
+        let (rival, key) = (Some(ClusterId(2)), Id::from_prefix(10));
+        for is_joined in [false, true] {
+            let (now, clusters) = (Duration::ZERO, &two_clusters(is_joined));
+            let permit = Permit { cluster: rival, ..permit(1, 10, 20) };
+            assert_eq!(owned().check(now, &permit, clusters).is_err(), is_joined);
+            assert_eq!(owned().check_start(1, (rival, key), now, clusters).is_err(), is_joined);
+            assert!(owned().check_start(1, (rival, key), SECOND, clusters).is_ok());
+        }
     }
 
     #[test]
     fn a_call_needs_the_key_the_epoch_and_the_time() {
         let owners = owned();
-        let act =
-            |host, key, epoch, at| owners.check_call(host, Id::from_prefix(key), Epoch(epoch), at);
+        let act = |host, key, epoch, at| {
+            owners.check_call(host, Id::from_prefix(key), Some(Epoch(epoch)), at)
+        };
         assert!(act(0, 10, 1, Duration::ZERO).is_ok());
         assert!(act(1, 10, 1, Duration::ZERO).is_err());
         assert!(act(0, 20, 1, Duration::ZERO).is_err());

@@ -6,6 +6,7 @@ use ringway_proto::{
     Consistency,
     control::Fatal,
     limits::{
+        client::QUIET_TIME,
         lease::HOLD,
         shard::{ANSWER_TIME_MAX, QUEUE_TIME_MAX},
     },
@@ -17,8 +18,8 @@ use super::{
 };
 use crate::{
     Network, Violation, World,
-    check::{Breach, bounds, coverage, failover, lossless},
-    world::{Handler, SYNC_TIME_DEFAULT},
+    check::{Breach, accounted, bounds, coverage, failover, lossless},
+    world::{Handler, Loss, SOCKET_BYTES_DEFAULT, SYNC_TIME_DEFAULT},
 };
 
 /// A leaving arbiter may wait 25 s for a successor, and a restarted node 30 s for company.
@@ -39,7 +40,11 @@ pub(super) fn mend(storm: &mut Storm, world: &mut World) -> Result<Duration, Vio
         world[host].handler = Handler::default();
         world[host].sync_time = SYNC_TIME_DEFAULT;
         world[host].crash_in_next_store = false;
-        set_application_up(world, host, true);
+        world[host].failing_syncs = 0;
+        world.set_socket_bytes(host, SOCKET_BYTES_DEFAULT);
+        if !storm.users.is_attached(host) {
+            set_application_up(world, host, true);
+        }
     }
     // Some hosts stay down for good, and one that crashed takes its disk along.
     for host in world.hosts() {
@@ -51,13 +56,14 @@ pub(super) fn mend(storm: &mut Storm, world: &mut World) -> Result<Duration, Vio
             storm.wipe(world, host);
         }
     }
+    storm.users.mend(world);
     // Names resolve to live nodes again.
     let live = world.running();
     live.iter().for_each(|&host| world.set_seeds(host, &live));
     world.run_for(Duration::from_millis(500))?;
     world.set_load(None);
     world.run_until(SETTLE_LIMIT, "the last pause is over", |world| {
-        !world.hosts().any(|host| world.is_blocked(host))
+        world.now() >= storm.users.hung_until() && !world.hosts().any(|host| world.is_blocked(host))
     })?;
 
     let mut operator_due = world.now() + OPERATOR_PATIENCE;
@@ -93,7 +99,7 @@ pub(super) fn mend(storm: &mut Storm, world: &mut World) -> Result<Duration, Vio
     Ok(took)
 }
 
-fn restart_anchor(storm: &Storm, world: &mut World) {
+fn restart_anchor(storm: &mut Storm, world: &mut World) {
     if let Some(Err(Fatal::DuplicateId(twin))) = world[storm.anchor].exit
         && let Some(twin) = world.host_at(twin).filter(|_| storm.has_cloned())
     {
@@ -106,19 +112,25 @@ fn restart_anchor(storm: &Storm, world: &mut World) {
 pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
     world.converge(CONVERGE_LIMIT, !plan.tight_tables)?;
     world.run_until_ok(QUEUE_TIME_MAX + ANSWER_TIME_MAX, |world| {
-        world.check_accounts()?;
-        if plan.graceful { lossless::check(world.messages()) } else { Ok(()) }
+        accounted::check(world.messages())?;
+        // Those that a stale client lost are counted in the report instead.
+        let judged = world.messages().iter().filter(|it| it.lost != Some(Loss::StaleClient));
+        if plan.graceful { lossless::check(judged) } else { Ok(()) }
     })?;
 
     world.run_until(SETTLE_LIMIT, "no link is relayed", |world| {
         world.running().into_iter().all(|host| world.snapshot(host).relays.is_empty())
     })?;
 
-    // A ring that looks right must also work.
+    // A ring that looks right must also work. Until a sealed client has been quiet for a while, it
+    // takes a crashed process for alive.
+    world.run_for(if plan.clients { 2 * QUIET_TIME } else { Duration::ZERO })?;
     let first = world.messages().len();
     let keys = [*b"a", *b"b", *b"c", *b"d", *b"e", *b"f", *b"g", *b"h"];
     for entry in world.running() {
-        world.enter(entry, &keys.each_ref().map(|key| (&key[..], true, 8)));
+        for way in world.ways(entry) {
+            world.enter_by(way, entry, &keys.each_ref().map(|key| (&key[..], true, 8)));
+        }
     }
     world.run_until_ok(QUEUE_TIME_MAX, |world| lossless::check(&world.messages()[first..]))?;
     let sizes = |host| bounds::check(host, world.node(host).occupancy());

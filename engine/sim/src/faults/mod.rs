@@ -8,6 +8,7 @@ mod calm;
 mod plan;
 mod recovery;
 mod storm;
+mod users;
 
 use std::{
     fmt,
@@ -22,7 +23,12 @@ use serde::Serialize;
 
 pub use self::recovery::Recoveries;
 use self::{plan::Plan, storm::Storm};
-use crate::{Error, Violation, World, check::Breach, leases, parallel, require};
+use crate::{
+    Error, Violation, World,
+    check::Breach,
+    leases, parallel, require,
+    world::{Loss, Message, Way},
+};
 
 /// Only the first failures are replayed for a trace: they usually share a cause.
 const TRACES_MAX: usize = 3;
@@ -65,6 +71,10 @@ pub struct Totals {
     pub messages: u64,
     /// Those that reached a handler.
     pub handled: u64,
+    /// The way that those took.
+    pub messages_by_way: Ways,
+    /// Messages that sealed clients sent to a node just after its planned restart, and so lost.
+    pub lost_to_planned_restarts: u64,
     /// Clusters that lost most of their seats, and were recovered.
     pub recoveries: u64,
     /// Those of them that still had most of their arbiters' disks.
@@ -75,6 +85,35 @@ pub struct Totals {
     pub slowest_mend_seconds: f64,
     /// The longest that keys went unserved after one crash in a calm cluster.
     pub slowest_failover_seconds: f64,
+}
+
+/// Handled messages, each counted once: under its client or gateway, or else under what handled it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Ways {
+    /// A handler in the node's process.
+    pub handler: u64,
+    /// An attached application.
+    pub attached: u64,
+    /// A client.
+    pub client: u64,
+    /// A gateway and a server.
+    pub gateway: u64,
+}
+
+impl Ways {
+    fn of(messages: &[Message]) -> Ways {
+        let mut ways = Ways::default();
+        for Message { way, call, .. } in messages {
+            let Some(call) = call else { continue };
+            *match way {
+                Way::Embedded if call.is_outside => &mut ways.attached,
+                Way::Embedded => &mut ways.handler,
+                Way::Client => &mut ways.client,
+                Way::Gateway => &mut ways.gateway,
+            } += 1;
+        }
+        ways
+    }
 }
 
 /// A seed that broke an invariant. Its `Display` has the trace and the replay command.
@@ -152,11 +191,14 @@ fn follow(plan: &Plan, world: &mut World) -> Result<Totals, Violation> {
     calm::audit(plan, world)?;
     let failover = calm::fail_over(plan, world)?;
     let (messages, recoveries) = (world.messages(), storm.operator.recoveries());
+    let stale = messages.iter().filter(|message| message.lost == Some(Loss::StaleClient));
     Ok(Totals {
         simulated_seconds: world.now().as_secs() as f64,
         faults: storm.faults,
         messages: messages.len() as u64,
         handled: messages.iter().filter(|message| message.call.is_some()).count() as u64,
+        messages_by_way: Ways::of(messages),
+        lost_to_planned_restarts: if plan.graceful { stale.count() as u64 } else { 0 },
         recoveries: recoveries.total(),
         needless_recoveries: recoveries.needless(),
         recoveries_by_cause: recoveries,
@@ -171,6 +213,11 @@ impl std::ops::AddAssign for Totals {
         self.faults += other.faults;
         self.messages += other.messages;
         self.handled += other.handled;
+        self.messages_by_way.handler += other.messages_by_way.handler;
+        self.messages_by_way.attached += other.messages_by_way.attached;
+        self.messages_by_way.client += other.messages_by_way.client;
+        self.messages_by_way.gateway += other.messages_by_way.gateway;
+        self.lost_to_planned_restarts += other.lost_to_planned_restarts;
         self.recoveries += other.recoveries;
         self.needless_recoveries += other.needless_recoveries;
         self.recoveries_by_cause += other.recoveries_by_cause;

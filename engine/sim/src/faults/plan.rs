@@ -21,6 +21,10 @@ pub(super) enum Fault {
     RotateKey,
     /// A node's handler blocks and defers.
     SlowHandler,
+    /// A new application displaces a node's, which is then stopped.
+    Takeover,
+    /// A new node starts some time before its application.
+    LateApplication,
     /// A node is killed, and may come back.
     Crash,
     /// Every node is killed at once, and comes back.
@@ -45,8 +49,16 @@ pub(super) enum Fault {
     Pause,
     /// A node's syncs take long.
     SlowDisk,
-    /// A node's application goes down for a while.
+    /// A node's next sync fails.
+    FailingSync,
+    /// A node's application is killed or stopped, and another starts later.
     ApplicationDown,
+    /// A node's application is paused for a while, or only its calls are.
+    HungApplication,
+    /// The server behind a node's `--forward-to` is killed, and comes back.
+    ServerDown,
+    /// A node's sockets get small buffers, and a flood comes while one of its shards stalls.
+    FullBuffers,
     /// Some links fail both ways.
     Cut,
     /// A node cannot send to, or cannot hear, some others.
@@ -59,8 +71,15 @@ pub(super) enum Fault {
     BadNetwork,
 }
 
-const GRACEFUL: &[Fault] =
-    &[Fault::Join, Fault::Leave, Fault::Leave, Fault::RotateKey, Fault::SlowHandler];
+const GRACEFUL: &[Fault] = &[
+    Fault::Join,
+    Fault::Leave,
+    Fault::Leave,
+    Fault::RotateKey,
+    Fault::SlowHandler,
+    Fault::Takeover,
+    Fault::LateApplication,
+];
 
 const HARSH: &[Fault] = &[
     Fault::Crash,
@@ -77,7 +96,11 @@ const HARSH: &[Fault] = &[
     Fault::Pause,
     Fault::Pause,
     Fault::SlowDisk,
+    Fault::FailingSync,
     Fault::ApplicationDown,
+    Fault::HungApplication,
+    Fault::ServerDown,
+    Fault::FullBuffers,
     Fault::Cut,
     Fault::OneWayCut,
     Fault::DataPortCut,
@@ -91,6 +114,10 @@ pub(super) struct Plan {
     pub settings: Settings,
     /// How many nodes start.
     pub nodes: usize,
+    /// The share of nodes whose handler is an attached application.
+    pub attached_share: f64,
+    /// Each node has a client, on its host or on another.
+    pub clients: bool,
     /// Tables too small or too poor for the cluster, so that regions, trees and rotated rings run.
     pub tight_tables: bool,
     /// Only changes that must lose nothing.
@@ -136,6 +163,7 @@ impl Plan {
                 DATAGRAM_BYTES_DEFAULT
             },
             tables: if tight_tables { draw_tight_tables(rng) } else { TableConfig::default() },
+            gateways: rng.u8(..3) == 0,
             ..Settings::default()
         };
         let kinds = GRACEFUL.iter().chain(if graceful { &[] } else { HARSH });
@@ -146,6 +174,8 @@ impl Plan {
         Plan {
             settings,
             nodes,
+            attached_share: [0.0, 0.5, 1.0][rng.usize(..3)],
+            clients: rng.bool(),
             tight_tables,
             graceful,
             faults,
@@ -176,6 +206,9 @@ impl fmt::Display for Plan {
         let Settings { consistency, shards_max, datagram_bytes, tables, .. } = &self.settings;
         write!(f, "{} nodes, {consistency:?}, up to {shards_max} shards, ", self.nodes)?;
         write!(f, "datagrams of {datagram_bytes} bytes, {:?}", self.faults)?;
+        if self.settings.gateways {
+            write!(f, ", with gateways")?;
+        }
         if self.all_init {
             write!(f, ", all with --init")?;
         }

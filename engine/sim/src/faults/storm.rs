@@ -8,6 +8,7 @@ use std::{net::SocketAddr, time::Duration};
 use super::{
     plan::{Fault, Plan},
     recovery::Operator,
+    users::{Sequel, Users},
 };
 use crate::{
     HostId, Network, Violation, World,
@@ -30,6 +31,8 @@ enum Step {
     /// Starts the host once its process has ended, unless the storm ends first.
     Restart(HostId),
     ApplicationUp(HostId),
+    Users(Sequel),
+    ClientKeys,
     Return(HostId, SocketAddr),
     Heal,
     MendDataPort(HostId),
@@ -42,6 +45,7 @@ pub(super) struct Storm<'a> {
     pub anchor: HostId,
     pub faults: u64,
     pub operator: Operator,
+    pub users: Users<'a>,
     /// The hosts whose disks are copies, or have been copied.
     twins: Vec<HostId>,
     key_step: usize,
@@ -53,6 +57,7 @@ impl<'a> Storm<'a> {
     /// Starts the plan's nodes, all at once or spread out, and the client traffic.
     pub fn boot(plan: &'a Plan, world: &mut World) -> Result<Storm<'a>, Violation> {
         let spread = if world.rng().bool() { millis(300) } else { Duration::ZERO };
+        let mut users = Users::new(plan);
         let first: Vec<_> = (0..plan.nodes).collect();
         if plan.all_init {
             first.iter().for_each(|_| _ = world.add_host());
@@ -65,6 +70,7 @@ impl<'a> Storm<'a> {
                 world.add_host();
             }
             world[host].behind_nat = world.chance(0.03);
+            users.start(world, host);
             world.start(host);
             let gap = world.up_to(spread);
             world.run_for(gap)?;
@@ -84,7 +90,17 @@ impl<'a> Storm<'a> {
         }
         let (rotated_at, steps) = (Duration::ZERO, Agenda::new());
         let (operator, twins) = Default::default();
-        Ok(Storm { plan, anchor, faults: 0, operator, twins, key_step: 0, rotated_at, steps })
+        Ok(Storm {
+            plan,
+            anchor,
+            faults: 0,
+            operator,
+            users,
+            twins,
+            key_step: 0,
+            rotated_at,
+            steps,
+        })
     }
 
     /// Whether any disk has been copied, which entitles a node to exit as a duplicate.
@@ -118,6 +134,8 @@ impl<'a> Storm<'a> {
                 }
                 Step::Restart(host) => self.start(world, host),
                 Step::ApplicationUp(host) => set_application_up(world, host, true),
+                Step::ClientKeys => world.set_client_keys(KEY_STEPS[self.key_step]),
+                Step::Users(sequel) => self.users.follow_up(world, sequel),
                 Step::Return(host, address) => {
                     let is_vacant = world.hosts().all(|other| world.address(other) != address);
                     if is_vacant && !self.twins.contains(&host) {
@@ -129,17 +147,20 @@ impl<'a> Storm<'a> {
                 Step::GoodNetwork => world.set_network(Network::default()),
             }
         }
-        world.run_for(end - world.now())
+        world.run_for(end - world.now())?;
+        world.set_client_keys(KEY_STEPS[self.key_step]);
+        Ok(())
     }
 
     /// Starts a stopped host with the present keys, and with seeds of which one stays good.
-    pub fn start(&self, world: &mut World, host: HostId) {
+    pub fn start(&mut self, world: &mut World, host: HostId) {
         self.resolve_seeds(world, host);
         world[host].config.keys = crate::world::keyring(KEY_STEPS[self.key_step]);
         if world.chance(0.3) {
             // The host has rebooted, so its clock has a new origin.
             world[host].clock = Clock::random(world.rng());
         }
+        self.users.start(world, host);
         world.start(host);
     }
 
@@ -187,7 +208,13 @@ impl<'a> Storm<'a> {
         let other = running[world.rng().usize(..running.len())];
         let has_twin = self.twins.contains(&host) || self.twins.contains(&other);
         match fault {
-            Fault::Join | Fault::Clone | Fault::ReuseAddress if crowded => return,
+            Fault::Join | Fault::Clone | Fault::ReuseAddress | Fault::LateApplication
+                if crowded =>
+            {
+                return;
+            }
+            // A node with a server takes keys at once, and fails their requests meanwhile.
+            Fault::LateApplication if self.plan.graceful && self.plan.settings.gateways => return,
             Fault::SwapAddresses if other == host || has_twin => return,
             Fault::Wipe if host == self.anchor => return,
             Fault::Leave if host == self.anchor && self.plan.graceful => return,
@@ -198,6 +225,12 @@ impl<'a> Storm<'a> {
                 let joiner = world.add_host();
                 self.start(world, joiner);
             }
+            Fault::LateApplication => {
+                let joiner = world.add_host();
+                let sequel = self.users.delay_application(world, joiner);
+                self.start(world, joiner);
+                self.later(world, Step::Users(sequel));
+            }
             Fault::Leave => {
                 world.leave(host);
                 self.later(world, Step::Restart(host));
@@ -205,6 +238,7 @@ impl<'a> Storm<'a> {
             Fault::RotateKey => {
                 (self.key_step, self.rotated_at) = (self.key_step + 1, world.now());
                 running.iter().for_each(|&host| world.set_keys(host, KEY_STEPS[self.key_step]));
+                self.within(world, millis(500), Step::ClientKeys);
             }
             Fault::SlowHandler => {
                 let slowness = if self.plan.graceful { millis(100) } else { Storm::span(world) };
@@ -255,9 +289,25 @@ impl<'a> Storm<'a> {
                 world[host].sync_time = sync_time;
                 world.note(format_args!("the syncs of n{host} take {sync_time:?}"));
             }
-            Fault::ApplicationDown => {
+            Fault::FailingSync => {
+                world[host].failing_syncs = 1;
+                world.note(format_args!("the next sync of n{host} fails"));
+                self.later(world, Step::Restart(host));
+            }
+            Fault::FullBuffers => flood(world, host),
+            Fault::ApplicationDown if !self.users.is_attached(host) => {
                 set_application_up(world, host, false);
                 self.later(world, Step::ApplicationUp(host));
+            }
+            Fault::ApplicationDown
+            | Fault::Takeover
+            | Fault::HungApplication
+            | Fault::ServerDown => {
+                let span = Storm::span(world);
+                let Some(sequel) = self.users.strike(world, host, fault, span) else { return };
+                sequel
+                    .into_iter()
+                    .for_each(|it| self.steps.push(world.now() + span, Step::Users(it)));
             }
             Fault::Cut | Fault::OneWayCut | Fault::Partition => self.cut(world, host, fault),
             Fault::DataPortCut => {
@@ -336,6 +386,17 @@ pub(super) fn set_application_up(world: &mut World, host: HostId, up: bool) {
         world.note(format_args!("the application of n{host} goes down"));
     }
     world.call(host, move |node, now| node.set_application_up(now, up));
+}
+
+/// Fills the sockets of a node, and leaves their buffers small.
+fn flood(world: &mut World, host: HostId) {
+    let (bytes, stall) = (world.rng().usize(2000..20_000), world.up_to(millis(300)));
+    world.set_socket_bytes(host, bytes);
+    world.note(format_args!("the sockets of n{host} hold {bytes} bytes"));
+    world.stall_shard(host, stall);
+    for _ in 0..8 {
+        world.offer_burst(&Load { burst: 16, ready_only: false, ..Load::default() });
+    }
 }
 
 fn bad_network(rng: &mut fastrand::Rng) -> Network {

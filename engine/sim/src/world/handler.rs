@@ -1,23 +1,15 @@
 //! The application around a shard: a handler that echoes, and a witness of all that it sees.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use ringway_proto::{
-    DropReason, Id, Range, Time,
-    data::{
-        Delivery, Outcome, Token, {self},
-    },
-    snapshot::Snapshot,
-    wire::client::{
-        Failure, {self},
-    },
+    DropReason, Time,
+    data::{self, Delivery, Outcome, Port, Token},
+    wire::client::{self, Failure},
 };
 
-use super::{
-    Call, Clock, HostId, Reply,
-    messages::{Ledger, number, payload},
-};
-use crate::check::{Breach, at_most_once, epochs::Tenure, single_owner::Owners};
+use super::{Call, Cargo, Clock, Ledger, Loss, ledger::Receiver};
+use crate::check::Breach;
 
 /// How a host's handler behaves. By default it answers at once.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,77 +25,79 @@ pub struct Handler {
 /// One turn of one shard. A blocking call moves the turn's clock ahead of the world's. That is
 /// faithful, since a shard learns nothing new during a turn, and its output waits for the end.
 pub(super) struct Witness<'a> {
-    pub host: HostId,
+    pub node: Receiver,
     pub clock: Clock,
     pub handler: Handler,
-    pub snapshot: &'a Snapshot,
-    pub exclusive: bool,
     /// True time, as the shard has lived it.
     pub at: Duration,
     pub rng: &'a mut fastrand::Rng,
     pub ledger: &'a mut Ledger,
-    pub owners: &'a Owners,
     /// Answers to give later: when, for which delivery, and to which message.
     pub deferred: Vec<(Duration, Token, usize)>,
-    /// Messages that the shard has reported as dropped.
-    pub dropped: u64,
-    /// The messages in the datagram that it is reading.
-    pub reading: u64,
     pub verdict: Result<(), Breach>,
+    /// What the shard's application has handed back.
+    pub handed_back: Vec<usize>,
+    /// The process has ended, and the shard turns only to show what it held.
+    pub is_post_mortem: bool,
+    /// Of the datagram that the shard is reading.
+    reading: Cargo,
+    port: Port,
 }
 
-impl Witness<'_> {
+impl<'a> Witness<'a> {
+    pub fn new(
+        node: Receiver,
+        (clock, handler): (Clock, Handler),
+        at: Duration,
+        rng: &'a mut fastrand::Rng,
+        ledger: &'a mut Ledger,
+    ) -> Witness<'a> {
+        let (deferred, handed_back, is_post_mortem, reading) = Default::default();
+        let (verdict, port) = (Ok(()), Port::Data);
+        Witness {
+            node,
+            clock,
+            handler,
+            at,
+            rng,
+            ledger,
+            deferred,
+            verdict,
+            handed_back,
+            is_post_mortem,
+            reading,
+            port,
+        }
+    }
+
+    /// The shard takes a datagram with this cargo.
+    pub fn read(&mut self, port: Port, cargo: Cargo) {
+        self.end_read();
+        match cargo {
+            Cargo::HandBack(number) => self.handed_back.push(number),
+            Cargo::Answer(number) => self.ledger.finish(number, self.node.host, self.at),
+            _ => {}
+        }
+        (self.port, self.reading) = (port, cargo);
+    }
+
+    /// The shard is done with a datagram, which it has opened unless it has rejected it.
+    pub fn end_read(&mut self) {
+        mem::take(&mut self.reading).note_read(self.ledger, self.at);
+    }
+
     /// Ends the handling of a message, and returns its reply.
     pub fn finish(&mut self, number: usize) -> Vec<u8> {
-        let message = &mut self.ledger.messages[number];
-        if let Some(call) = &mut message.call {
-            let fit = self.owners.check_reply(self.host, message.key, call.at, self.at);
-            call.unfit_to_reply = fit.err().filter(|_| self.exclusive);
-        }
-        payload(number, message.payload_bytes)
+        self.ledger.finish(number, self.node.host, self.at);
+        self.ledger.payload(number)
     }
 
     fn begin(&mut self, delivery: &Delivery) -> Result<usize, Breach> {
-        let (key, epoch) = (Id::of_key(delivery.key), delivery.epoch);
-        let number = self.intact(delivery.payload)?;
-        let call = Call { host: self.host, at: self.at, epoch, unfit_to_reply: None };
-        let message = &mut self.ledger.messages[number];
-        if (message.key, message.is_request) != (key, delivery.is_request) {
-            return Err(Breach::new("intact", format!("{message:?} arrived as {delivery:?}")));
-        }
-        at_most_once::check_call(message, &call)?;
-        message.call = Some(call);
-        self.owners.check_call(self.host, key, epoch, self.at)?;
-        if self.exclusive {
-            let (cluster, holder) = (self.snapshot.cluster, self.snapshot.me.session);
-            let range = Range::new(key, key + Id::ONE);
-            self.ledger.epochs.observe(Tenure { cluster, holder, range, epoch })?;
-        }
-        Ok(number)
-    }
-
-    fn conclude(&mut self, id: u64, result: Result<client::Reply, Failure>) -> Result<(), Breach> {
-        if let Ok(reply) = result
-            && self.intact(reply.payload)? as u64 != id
-        {
-            return Err(Breach::new("intact", format!("request {id} got another's reply")));
-        }
-        let message = &mut self.ledger.messages[id as usize];
-        let outcome = result.map(|reply| Reply { epoch: reply.epoch, hops: reply.hops });
-        at_most_once::check_outcome(message, outcome)?;
-        message.outcome = Some((self.at, outcome));
-        let unfit = message.call.as_ref().and_then(|call| call.unfit_to_reply.clone());
-        unfit.filter(|_| outcome.is_ok()).map_or(Ok(()), Err)
-    }
-
-    /// The number of the message whose payload this is, byte for byte.
-    fn intact(&self, bytes: &[u8]) -> Result<usize, Breach> {
-        let sent = |&number: &usize| {
-            let message = self.ledger.messages.get(number);
-            message.is_some_and(|message| bytes == payload(number, message.payload_bytes))
-        };
-        let detail = || format!("n{} saw {} bytes that nobody sent", self.host, bytes.len());
-        number(bytes).filter(sent).ok_or_else(|| Breach::new("intact", detail()))
+        let (&Delivery { key, is_request, payload, epoch, .. }, at) = (delivery, self.at);
+        let number = self.ledger.deliver(at, self.node, epoch, (key, is_request, payload))?;
+        let call =
+            Call { host: self.node.host, at, epoch, is_outside: false, unfit_to_reply: None };
+        self.ledger.begin(number, call).map(|()| number)
     }
 
     fn fail(&mut self, breach: Breach) {
@@ -119,6 +113,10 @@ impl data::Host for Witness<'_> {
     }
 
     fn handle(&mut self, delivery: Delivery<'_>, reply: &mut Vec<u8>) -> Outcome {
+        if self.is_post_mortem {
+            self.dropped(DropReason::ShuttingDown, delivery.payload);
+            return Outcome::Later;
+        }
         let number = match self.begin(&delivery) {
             Ok(number) => number,
             Err(breach) => {
@@ -139,19 +137,22 @@ impl data::Host for Witness<'_> {
     }
 
     fn complete(&mut self, id: u64, result: Result<client::Reply<'_>, Failure>) {
-        if let Err(breach) = self.conclude(id, result) {
+        if !self.is_post_mortem
+            && let Err(breach) = self.ledger.conclude(id as usize, self.at, result)
+        {
             self.fail(breach);
         }
     }
 
-    /// The datagram is counted, but its messages cannot be.
-    fn rejected(&mut self, _: DropReason) {
-        self.ledger.destroyed += self.reading;
+    fn rejected(&mut self, reason: DropReason) {
+        let is_stale_client = reason == DropReason::StaleSession && self.port == Port::Client;
+        let loss = if is_stale_client { Loss::StaleClient } else { Loss::Unreadable(reason) };
+        mem::take(&mut self.reading).lose(self.ledger, loss);
     }
 
     fn dropped(&mut self, reason: DropReason, payload: &[u8]) {
-        self.dropped += 1;
-        match self.intact(payload) {
+        match self.ledger.identify(payload) {
+            Ok(number) if self.is_post_mortem => self.ledger.lose([number], Loss::ProcessEnded),
             Ok(number) => self.ledger.messages[number].dropped = Some(reason),
             Err(breach) => self.fail(breach),
         }

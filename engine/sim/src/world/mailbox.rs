@@ -7,13 +7,13 @@ use ringway_proto::{
     data::{Arrival, Backend, Parcel, Port, Read, ShardEvent, Token, Transmit, Word},
 };
 
-use super::{Packet, handler::Witness};
+use super::{Cargo, Packet, handler::Witness};
 
 /// What the daemon gets for each socket, in the kernel's accounting.
-const SOCKET_BYTES_DEFAULT: usize = 8 << 20;
+pub const SOCKET_BYTES_DEFAULT: usize = 8 << 20;
 
 /// What the kernel charges for a datagram besides its bytes.
-const DATAGRAM_OVERHEAD_BYTES: usize = 768;
+pub(super) const DATAGRAM_OVERHEAD_BYTES: usize = 768;
 
 struct Socket {
     port: Port,
@@ -30,8 +30,8 @@ pub(super) struct Mailbox {
     pub parcels: VecDeque<Parcel>,
     /// Each with the number of its message.
     pub answers: VecDeque<(Token, usize)>,
-    /// Encoded commands, and their number.
-    pub letters: VecDeque<(Vec<u8>, u64)>,
+    /// Encoded commands, and the messages among them.
+    pub letters: VecDeque<(Vec<u8>, Cargo)>,
     /// The size of each socket's buffer.
     pub socket_bytes: usize,
     /// The one that is read next comes first.
@@ -55,11 +55,12 @@ impl Mailbox {
         &mut self.sockets[index]
     }
 
-    /// Says whether the packet wakes the shard, or gives it back if its socket is full.
-    pub fn receive(&mut self, port: Port, packet: Packet) -> Result<bool, Packet> {
+    /// Says whether the packet wakes the shard, or gives its cargo back if its socket is full.
+    pub fn receive(&mut self, packet: Packet) -> Result<bool, Cargo> {
+        let port = packet.port().expect("it is for a shard");
         let (bound, socket) = (self.socket_bytes, self.socket(port));
         if socket.bytes >= bound {
-            return Err(packet);
+            return Err(packet.cargo);
         }
         socket.bytes += packet.bytes.len() + DATAGRAM_OVERHEAD_BYTES;
         socket.packets.push_back(packet);
@@ -80,10 +81,11 @@ impl Mailbox {
         self.has_mail() || !self.words.is_empty() || self.readable().is_some()
     }
 
-    /// How many messages are lost if the shard never runs again.
-    pub fn messages(&self) -> u64 {
-        let packets = self.sockets.iter().flat_map(|socket| &socket.packets);
-        packets.map(|packet| packet.messages).chain(self.letters.iter().map(|it| it.1)).sum()
+    /// Empties the sockets, and takes the letters and answers away. The parcels stay.
+    pub fn take_unread(&mut self) -> impl Iterator<Item = Cargo> {
+        self.answers.clear();
+        let packets = self.sockets.drain(..).flat_map(|socket| socket.packets);
+        packets.map(|packet| packet.cargo).chain(self.letters.drain(..).map(|(_, cargo)| cargo))
     }
 }
 
@@ -143,10 +145,11 @@ impl<'w> Backend for Wired<'_, 'w> {
         let index = self.mailbox.readable()?;
         self.mailbox.sockets.rotate_left(index + 1);
         let socket = self.mailbox.sockets.back_mut()?;
-        let Packet { from, bytes, messages, .. } = socket.packets.pop_front()?;
+        let Packet { from, bytes, cargo, .. } = socket.packets.pop_front()?;
         socket.bytes -= bytes.len() + DATAGRAM_OVERHEAD_BYTES;
         socket.is_wanted &= !socket.packets.is_empty();
-        (self.buffer, witness.reading) = (bytes, messages);
+        self.buffer = bytes;
+        witness.read(socket.port, cargo);
         let arrival = Arrival { port: socket.port, from, local: None };
         Some(Read { arrival, bytes: &mut self.buffer, segment_bytes: 0, passes: 0, truncated: 0 })
     }

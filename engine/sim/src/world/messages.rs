@@ -1,70 +1,17 @@
-//! Client traffic, and the record of what became of each message.
+//! Traffic, by each way into the ring.
 
 use std::time::Duration;
 
-use ringway_proto::{
-    DropReason, Epoch, Id,
-    limits::shard::PAYLOAD_BYTES_MAX,
-    wire::client::{Command, Failure},
+use ringway_proto::{limits::shard::PAYLOAD_BYTES_MAX, wire::client::Command};
+
+use super::{
+    Cargo, HostId, Message, Packet, Task, Way, Work, World,
+    ledger::{NUMBER_BYTES, line},
+    network::{GATEWAY_PORT, loopback},
 };
 
-use super::{HostId, Task, Work, World};
-use crate::check::{Breach, accounted, epochs::Epochs};
-
-/// A payload starts with its message's number.
-const NUMBER_BYTES: usize = size_of::<u64>();
-
-/// One message, and what has become of it so far.
-#[derive(Clone, Debug)]
-pub struct Message {
-    /// Where its key lives.
-    pub key: Id,
-    /// Whether its sender waits for a reply.
-    pub is_request: bool,
-    /// The size of its payload, and of its reply.
-    pub payload_bytes: usize,
-    /// Where it entered the ring.
-    pub entry: HostId,
-    /// When it entered.
-    pub sent_at: Duration,
-    /// The handler call that took it.
-    pub call: Option<Call>,
-    /// Why a node dropped it.
-    pub dropped: Option<DropReason>,
-    /// When the sender heard of it, and what.
-    pub outcome: Option<(Duration, Result<Reply, Failure>)>,
-}
-
-impl Message {
-    /// Whether it was handled and, if it is a request, answered.
-    pub fn succeeded(&self) -> bool {
-        self.call.is_some() && (!self.is_request || matches!(self.outcome, Some((_, Ok(_)))))
-    }
-}
-
-/// A handler call.
-#[derive(Clone, Debug)]
-pub struct Call {
-    /// Where it ran.
-    pub host: HostId,
-    /// When it began.
-    pub at: Duration,
-    /// The epoch that it was given.
-    pub epoch: Epoch,
-    /// Set if its lease was over when it ended, so that its reply must never leave.
-    pub(crate) unfit_to_reply: Option<Breach>,
-}
-
-/// What came with a reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reply {
-    /// The key's epoch at the owner.
-    pub epoch: Epoch,
-    /// Hops from the entry node to the owner.
-    pub hops: u8,
-}
-
-/// Steady traffic: bursts of requests and one-way messages, mostly small.
+/// Steady traffic: bursts of requests and one-way messages, mostly small. It takes each way that
+/// the entry node has.
 #[derive(Clone, Debug)]
 pub struct Load {
     /// The mean time between bursts.
@@ -83,29 +30,6 @@ impl Default for Load {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Ledger {
-    pub messages: Vec<Message>,
-    /// At most this many went down with a lost or refused datagram, or with a killed process.
-    pub destroyed: u64,
-    /// The epochs that handlers were given.
-    pub epochs: Epochs,
-    load: Option<Load>,
-    load_round: u32,
-}
-
-/// The payload of message `number`, which its handler echoes.
-pub(super) fn payload(number: usize, bytes: usize) -> Vec<u8> {
-    let mut payload = (number as u64).to_le_bytes().to_vec();
-    payload.resize(bytes, number as u8);
-    payload
-}
-
-/// The number of the message with this payload.
-pub(super) fn number(payload: &[u8]) -> Option<usize> {
-    payload.first_chunk().map(|&number| u64::from_le_bytes(number) as usize)
-}
-
 impl World {
     /// Enters a request at a random shard of `entry`. Returns its index in [`World::messages`].
     pub fn request(&mut self, entry: HostId, key: &[u8]) -> usize {
@@ -113,39 +37,62 @@ impl World {
         self.ledger.messages.len() - 1
     }
 
-    /// Enters messages in one batch. Each is a key, whether it is a request, and a payload size
-    /// from 8 bytes to the limit.
+    /// Enters messages in one batch, from the node's own process. Each is a key, whether it is a
+    /// request, and a payload size from 8 bytes to the limit.
     pub fn enter(&mut self, entry: HostId, batch: &[(&[u8], bool, usize)]) {
-        let mut frames = Vec::new();
-        for &(key, is_request, payload_bytes) in batch {
-            assert!(payload_bytes >= NUMBER_BYTES, "a payload must hold its message's number");
-            let number = self.ledger.messages.len();
-            let payload = &payload(number, payload_bytes);
-            let command = match is_request {
-                true => Command::Request { id: number as u64, key, payload, named: false },
-                false => Command::Send { key, payload },
-            };
-            command.encode(&mut frames).expect("the key and the payload are within their limits");
-            self.ledger.messages.push(Message {
-                key: Id::of_key(key),
-                is_request,
-                payload_bytes,
-                entry,
-                sent_at: self.now,
-                call: None,
-                dropped: None,
-                outcome: None,
-            });
+        self.enter_by(Way::Embedded, entry, batch);
+    }
+
+    /// The ways in that the host's node has.
+    pub fn ways(&self, entry: HostId) -> Vec<Way> {
+        let client = self.programs.client_of(entry).map(|_| Way::Client);
+        let gateway = self.settings.gateways.then_some(Way::Gateway);
+        [Way::Embedded].into_iter().chain(client).chain(gateway).collect()
+    }
+
+    /// As [`World::enter`], by one of [`World::ways`]. For a gateway each becomes a line, whose
+    /// metric is the key.
+    pub fn enter_by(&mut self, way: Way, entry: HostId, batch: &[(&[u8], bool, usize)]) {
+        let open = |&(key, is_request, bytes): &(&[u8], bool, usize)| {
+            self.ledger.open(self.now, entry, way, (key, is_request && way != Way::Gateway, bytes))
+        };
+        let numbers: Vec<_> = batch.iter().map(open).collect();
+        let messages = numbers.iter().copied().zip(batch);
+        match way {
+            Way::Embedded => {
+                let mut frames = Vec::new();
+                for (number, &(key, is_request, _)) in messages {
+                    let payload = &self.ledger.payload(number);
+                    let command = match is_request {
+                        true => Command::Request { id: number as u64, key, payload, named: false },
+                        false => Command::Send { key, payload },
+                    };
+                    command.encode(&mut frames).expect("a key and a payload are within limits");
+                }
+                let shard = self.rng.u8(..self.hosts[entry].config.shards);
+                self.turn(entry, shard, Work::Local(frames, Cargo::of(numbers)));
+            }
+            Way::Client => {
+                let client = self.programs.client_of(entry).expect("the node has a client");
+                for (number, (key, ..)) in messages {
+                    self.programs.call(client, self.now, number, key);
+                }
+                self.run_program(client);
+            }
+            Way::Gateway => {
+                let lines: Vec<_> = messages.map(|(number, (key, ..))| line(key, number)).collect();
+                let (from, to) = (loopback(self.rng.u16(1..1000)), loopback(GATEWAY_PORT));
+                let (bytes, cargo) = (lines.join(&b'\n'), Cargo::of(numbers));
+                self.transmit(entry, Packet { from, to, layer: None, bytes, cargo });
+            }
         }
-        let shard = self.rng.u8(..self.hosts[entry].config.shards);
-        self.turn(entry, shard, Work::Local(frames, batch.len() as u64));
     }
 
     /// Starts, replaces or stops steady traffic.
     pub fn set_load(&mut self, load: Option<Load>) {
-        self.ledger.load = load;
-        self.ledger.load_round += 1;
-        self.agenda.push(self.now, Task::Load(self.ledger.load_round));
+        self.load = load;
+        self.load_round += 1;
+        self.agenda.push(self.now, Task::Load(self.load_round));
     }
 
     /// Every message so far, in the order sent.
@@ -153,30 +100,29 @@ impl World {
         &self.ledger.messages
     }
 
-    /// Whether every message so far is handled, counted as dropped, or explained by a fault.
-    pub fn check_accounts(&self) -> Result<(), Breach> {
-        accounted::check(&self.ledger.messages, self.ledger.destroyed)
-    }
-
     pub(super) fn offer_load(&mut self, round: u32) {
-        let Some(load) = self.ledger.load.clone().filter(|_| round == self.ledger.load_round)
-        else {
-            return;
-        };
+        let Some(load) = self.load.clone().filter(|_| round == self.load_round) else { return };
         let next = self.now + self.up_to(2 * load.interval);
         self.agenda.push(next, Task::Load(round));
+        self.offer_burst(&load);
+    }
+
+    /// Enters one burst of a load now.
+    pub fn offer_burst(&mut self, load: &Load) {
         let running = self.running();
         let Some(entry) = self.rng.choice(running) else { return };
         if load.ready_only && (self.is_leaving(entry) || !self.is_ready(entry)) {
             return;
         }
         let count = self.rng.usize(1..=load.burst);
-        let keys: Vec<_> = (0..count).map(|_| self.rng.u32(..load.keys).to_le_bytes()).collect();
+        let keys: Vec<_> = (0..count).map(|_| format!("k{}", self.rng.u32(..load.keys))).collect();
         let batch = keys.iter().map(|key| {
             let most = if self.rng.u8(..100) == 0 { PAYLOAD_BYTES_MAX } else { 64 };
-            (&key[..], self.rng.u8(..4) > 0, self.rng.usize(NUMBER_BYTES..=most))
+            (key.as_bytes(), self.rng.u8(..4) > 0, self.rng.usize(NUMBER_BYTES..=most))
         });
         let batch: Vec<_> = batch.collect();
-        self.enter(entry, &batch);
+        let ways = self.ways(entry);
+        let way = ways[self.rng.usize(..ways.len())];
+        self.enter_by(way, entry, &batch);
     }
 }

@@ -18,20 +18,24 @@
 //! ```
 
 mod agenda;
+mod cargo;
 mod clock;
 mod control;
 mod handler;
 mod host;
+mod inspector;
+mod ledger;
 mod mailbox;
 mod messages;
 mod network;
+mod programs;
 mod run;
 mod script;
 mod shards;
 mod trace;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     net::{IpAddr, SocketAddr},
     ops,
     time::Duration,
@@ -47,23 +51,28 @@ use ringway_proto::{
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 pub(crate) use self::agenda::Agenda;
+use self::{
+    cargo::{Cargo, Wiretap},
+    control::Input,
+    host::Process,
+    ledger::Ledger,
+    network::{Obstacles, Packet},
+    programs::Programs,
+    shards::Work,
+    trace::Trace,
+};
 pub use self::{
     clock::{CLOCK_ERROR_PPM_MAX, Clock},
     handler::Handler,
     host::{Disk, Host, HostId, SYNC_TIME_DEFAULT},
-    messages::{Call, Load, Message, Reply},
+    ledger::{Call, Loss, Message, Reply, Way},
+    mailbox::SOCKET_BYTES_DEFAULT,
+    messages::Load,
     network::{Bytes, Fate, Network, Sent, Traffic},
+    programs::ProgramId,
     trace::Line,
 };
-use self::{
-    control::Input,
-    host::Process,
-    messages::Ledger,
-    network::{NAT_PORT_SHIFT, Obstacles, Packet},
-    shards::Work,
-    trace::Trace,
-};
-use crate::check::{Breach, epochs::Epochs, single_owner::Owners};
+use crate::check::{Breach, epochs::Epochs};
 
 /// What all hosts of a world have in common.
 #[derive(Clone, Debug)]
@@ -87,6 +96,10 @@ pub struct Settings {
     pub tables: TableConfig,
     /// The largest UDP payload between nodes.
     pub datagram_bytes: usize,
+    /// Give every node a StatsD gateway, and a `--forward-to` on its own host.
+    pub gateways: bool,
+    /// Whether the applications' store refuses old epochs, as the epoch recipe demands.
+    pub store_checks_epochs: bool,
 }
 
 impl Default for Settings {
@@ -101,6 +114,8 @@ impl Default for Settings {
             network: Network::default(),
             tables: TableConfig::default(),
             datagram_bytes: DATAGRAM_BYTES_DEFAULT,
+            gateways: false,
+            store_checks_epochs: true,
         }
     }
 }
@@ -115,6 +130,7 @@ enum Task {
     /// For the process of that life.
     Control(HostId, u32, Input),
     Shard(HostId, u32, u8, Work),
+    Program(ProgramId),
     /// The next messages of the load that was set in that round.
     Load(u32),
 }
@@ -130,7 +146,12 @@ pub struct World {
     addresses: HashMap<IpAddr, HostId, Xxh3DefaultBuilder>,
     obstacles: Obstacles,
     ledger: Ledger,
-    owners: Owners,
+    wiretap: Wiretap,
+    programs: Programs,
+    /// The hosts whose nodes take applications.
+    attached: BTreeSet<HostId>,
+    load: Option<Load>,
+    load_round: u32,
     epochs: Epochs,
     trace: Option<Trace>,
     breach: Option<Breach>,
@@ -141,18 +162,22 @@ impl World {
     pub fn new(seed: u64, settings: Settings) -> World {
         World {
             seed,
-            settings,
             now: Duration::ZERO,
             rng: fastrand::Rng::with_seed(seed),
             agenda: Agenda::new(),
             hosts: Vec::new(),
             addresses: HashMap::default(),
             obstacles: Obstacles::default(),
-            ledger: Ledger::default(),
-            owners: Owners::default(),
+            ledger: Ledger::new(settings.consistency == Consistency::Exclusive),
+            wiretap: Wiretap::default(),
+            programs: Programs::new(settings.store_checks_epochs),
+            attached: BTreeSet::new(),
+            load: None,
+            load_round: 0,
             epochs: Epochs::default(),
             trace: None,
             breach: None,
+            settings,
         }
     }
 
@@ -247,6 +272,12 @@ impl World {
         self.node_mut(id).snapshot()
     }
 
+    /// Lets clusters be founded apart from now on, against the assumption of the guarantees. Each
+    /// then has keys of its own.
+    pub fn allow_second_cluster(&mut self) {
+        self.ledger.clusters.excuse_all();
+    }
+
     fn judge(&mut self, verdict: Result<(), Breach>) {
         if let Err(breach) = verdict {
             self.breach.get_or_insert(breach);
@@ -263,27 +294,9 @@ impl World {
                 self.turn(id, index, work);
             }
             Task::Control(..) => {}
-            Task::Shard(.., work) => self.ledger.destroyed += work.messages(),
+            Task::Shard(.., work) => work.lose(&mut self.ledger),
+            Task::Program(id) => self.run_program(id),
             Task::Load(round) => self.offer_load(round),
-        }
-    }
-
-    fn arrive(&mut self, id: HostId, packet: Packet) {
-        // The address may have changed hands on the way.
-        let id = self.host_at(packet.to).unwrap_or(id);
-        let host = &mut self.hosts[id];
-        let own = host.config.address;
-        if host.process.is_none() || packet.to.ip() != own.ip() {
-            self.ledger.destroyed += packet.messages;
-            return;
-        }
-        host.traffic.of(packet.layer).received += packet.wire_bytes();
-        if packet.to.port() % NAT_PORT_SHIFT == own.port() {
-            self.control(id, Input::Datagram(packet));
-        } else {
-            // The kernel steers by the second byte.
-            let index = packet.bytes[1] % host.config.shards;
-            self.turn(id, index, Work::Datagram(packet));
         }
     }
 }

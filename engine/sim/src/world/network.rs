@@ -1,13 +1,35 @@
 //! Datagrams between hosts, and what can go wrong with them.
 
-use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
+use std::{
+    collections::BTreeSet,
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
 
-use ringway_proto::seal::{Layer, Transmit};
+use ringway_proto::{
+    data::{Port, Word},
+    seal::{Layer, Transmit},
+};
 
-use super::{HostId, Task, World};
+use super::{Cargo, HostId, Input, Loss, ProgramId, Task, Work, World};
 
 /// What a NAT adds to the source ports of the host behind it.
-pub(super) const NAT_PORT_SHIFT: u16 = 30_000;
+const NAT_PORT_SHIFT: u16 = 30_000;
+
+pub(super) const CONTROL_PORT: u16 = 7420;
+const DATA_PORT: u16 = CONTROL_PORT + 1;
+pub(super) const CLIENT_PORT: u16 = 7410;
+pub(super) const GATEWAY_PORT: u16 = 8125;
+pub(super) const SERVER_PORT: u16 = 8126;
+/// Shard 0 sends lines to the server from here, and the others from the next ports.
+pub(super) const FORWARD_PORT: u16 = 9000;
+
+/// The same for every datagram between the programs of one host, so that they keep their order.
+const LOOPBACK_TIME: Duration = Duration::from_micros(20);
+
+pub(super) fn loopback(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
 
 /// How every link treats datagrams.
 #[derive(Clone, Copy, Debug)]
@@ -112,13 +134,32 @@ pub(super) struct Packet {
     pub to: SocketAddr,
     pub layer: Option<Layer>,
     pub bytes: Vec<u8>,
-    /// At most this many messages and replies are lost with it.
-    pub messages: u64,
+    pub cargo: Cargo,
 }
 
 impl Packet {
     pub fn control(from: SocketAddr, sent: Transmit) -> Packet {
-        Packet { from, to: sent.to, layer: Some(sent.layer), bytes: sent.datagram, messages: 0 }
+        Packet {
+            from,
+            to: sent.to,
+            layer: Some(sent.layer),
+            bytes: sent.datagram,
+            cargo: Cargo::None,
+        }
+    }
+
+    /// The socket of a shard that it is for, if any.
+    pub fn port(&self) -> Option<Port> {
+        match self.to.port() % NAT_PORT_SHIFT {
+            DATA_PORT => Some(Port::Data),
+            CLIENT_PORT => Some(Port::Client),
+            GATEWAY_PORT => Some(Port::Gateway(0)),
+            _ => None,
+        }
+    }
+
+    fn is_between_nodes(&self) -> bool {
+        self.layer.is_some() || self.port() == Some(Port::Data)
     }
 
     pub fn wire_bytes(&self) -> u64 {
@@ -187,14 +228,19 @@ impl World {
     }
 
     pub(super) fn transmit(&mut self, from: HostId, mut packet: Packet) {
+        if packet.to.ip().is_loopback() {
+            return self.agenda.push(self.now + LOOPBACK_TIME, Task::Arrive(from, packet));
+        }
         let sender = &mut self.hosts[from];
-        sender.traffic.of(packet.layer).sent += packet.wire_bytes();
+        if packet.is_between_nodes() {
+            sender.traffic.of(packet.layer).sent += packet.wire_bytes();
+        }
         if sender.behind_nat {
             packet.from.set_port(packet.from.port() + NAT_PORT_SHIFT);
         }
-        let messages = packet.messages;
+        let cargo = packet.cargo.clone();
         if self.launch(from, packet).is_none() {
-            self.ledger.destroyed += messages;
+            cargo.lose(&mut self.ledger, Loss::Network);
         }
     }
 
@@ -203,10 +249,11 @@ impl World {
         let to = self.host_at(packet.to)?;
         let sent = Sent { at: self.now, from, to, address: packet.to, layer: packet.layer };
         let Obstacles { deaf, mute, .. } = &self.obstacles;
-        if packet.layer.is_none() && (deaf.contains(&to) || mute.contains(&from)) {
+        if packet.port() == Some(Port::Data) && (deaf.contains(&to) || mute.contains(&from)) {
             return None;
         }
-        let held = match self.obstacles.interceptor.as_mut().map(|judge| judge(sent)) {
+        let interceptor = self.obstacles.interceptor.as_mut().filter(|_| packet.is_between_nodes());
+        let held = match interceptor.map(|judge| judge(sent)) {
             _ if self.obstacles.cuts.contains(&(from, to)) => return None,
             Some(Fate::Lose) => return None,
             Some(Fate::Delay(held)) => held,
@@ -218,6 +265,7 @@ impl World {
             return None;
         }
         if self.chance(network.duplication) {
+            packet.cargo.note_copy();
             self.carry(to, packet.clone(), network, held);
         }
         self.carry(to, packet, network, held);
@@ -230,5 +278,44 @@ impl World {
             delay += self.up_to(network.straggle);
         }
         self.agenda.push(self.now + delay, Task::Arrive(to, packet));
+    }
+
+    /// Gives a datagram to the socket that it names.
+    pub(super) fn arrive(&mut self, id: HostId, packet: Packet) {
+        // The address may have changed hands on the way.
+        let id = self.host_at(packet.to).unwrap_or(id);
+        let (host, is_local) = (&mut self.hosts[id], packet.to.ip().is_loopback());
+        let is_here = is_local || packet.to.ip() == host.config.address.ip();
+        let program = ProgramId { host: id, port: packet.to.port() % NAT_PORT_SHIFT };
+        let is_for_node = packet.layer.is_some() || packet.port().is_some();
+        if is_here && is_for_node && host.process.is_some() {
+            if packet.is_between_nodes() {
+                host.traffic.of(packet.layer).received += packet.wire_bytes();
+            }
+            // The kernel steers by the second byte, and spreads a gateway's senders by their ports.
+            let steer = match packet.port() {
+                None => return self.control(id, Input::Datagram(packet)),
+                Some(Port::Gateway(_)) => packet.from.port() as u8,
+                Some(_) => packet.bytes[1],
+            };
+            let shard = steer % host.config.shards;
+            self.turn(id, shard, Work::Datagram(packet));
+        } else if is_here && self.programs.is_running(program) {
+            self.programs.enqueue(program, packet, &mut self.ledger);
+            self.run_program(program);
+        } else {
+            packet.cargo.lose(&mut self.ledger, Loss::NoListener);
+            match packet.from.port() {
+                _ if !is_local => {}
+                port if program.port == SERVER_PORT => {
+                    for shard in 0..host.config.shards {
+                        let is_sender = port == FORWARD_PORT + u16::from(shard);
+                        let word = if is_sender { Word::Refused } else { Word::RefusedNearby };
+                        self.turn(id, shard, Work::Word(word));
+                    }
+                }
+                port => self.programs.refuse(ProgramId { host: id, port }),
+            }
+        }
     }
 }

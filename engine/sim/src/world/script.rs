@@ -13,10 +13,9 @@ use ringway_proto::{
 
 use super::{
     Clock, Disk, Handler, Host, HostId, Input, Process, SYNC_TIME_DEFAULT, Traffic, World, keyring,
+    network::CONTROL_PORT,
 };
 use crate::Violation;
-
-const CONTROL_PORT: u16 = 7420;
 
 /// Far longer than a join takes, even with a few datagrams lost.
 const JOIN_LIMIT: Duration = Duration::from_secs(30);
@@ -97,6 +96,7 @@ impl World {
         host.config.seed = self.rng.u64(..);
         let (config, now) = (host.config.clone(), host.clock.read(self.now));
         let (address, session) = (config.address, config.incarnation);
+        self.wiretap.note_start(address.ip(), session.session());
         match Node::new(now, config, host.disk.state.as_deref(), host.disk.hints.as_deref()) {
             Ok(mut node) => {
                 node.set_tracing(self.trace.is_some());
@@ -169,6 +169,12 @@ impl World {
         let Some(process) = &mut self.hosts[id].process else { return };
         process.blocked_until = process.blocked_until.max(self.now + span);
         self.note(format_args!("stall the control thread of n{id} for {span:?}"));
+    }
+
+    /// Sets the size of each receive buffer of the host's shards, until its process ends.
+    pub fn set_socket_bytes(&mut self, id: HostId, bytes: usize) {
+        let workers = self.hosts[id].process.iter_mut().flat_map(|process| &mut process.workers);
+        workers.for_each(|worker| worker.mailbox.socket_bytes = bytes);
     }
 
     /// Runs `call` on the control thread with the host's clock reading, as soon as that can run:

@@ -4,22 +4,26 @@ use std::{sync::Arc, time::Duration};
 
 use ringway_proto::{
     Consistency, DropReason, Served, Time,
-    control::Fatal,
-    data::{Handling, Parcel, Port, ShardConfig, ShardEvent, ShardLoop, Token, Word},
+    control::{Fatal, Node},
+    data::{Handling, ShardConfig, ShardEvent, ShardLoop, Token, Word, gateway::Gateway},
+    limits::shard::GATEWAY_QUEUE_TIME_MAX,
     snapshot::Snapshot,
 };
 
 use super::{
-    HostId, Input, Packet, Process, Task, World,
+    Cargo, HostId, Input, Ledger, Loss, Packet, Process, Task, World,
     handler::Witness,
+    inspector::Inspector,
+    ledger::Receiver,
     mailbox::{Mailbox, Output, Wired},
+    network::{SERVER_PORT, loopback},
 };
 use crate::check::{bounds, epochs::Tenure, single_owner::Permit};
 
 /// The longest that a sleeping thread takes to notice a snapshot or a drain.
 const WAKE_TIME_MAX: Duration = Duration::from_micros(300);
 
-/// The same for every parcel, so that they keep their order.
+/// How long a parcel or a report takes to wake its thread.
 const PARCEL_TIME: Duration = Duration::from_micros(20);
 
 /// What a turn takes if it leaves work for the next.
@@ -37,8 +41,7 @@ pub(super) struct Worker {
     timer: Option<Duration>,
     /// The snapshot that it last reported.
     serial: u64,
-    /// Messages that it has reported as dropped.
-    dropped: u64,
+    inspector: Inspector,
     /// The control thread has ended, and asked the shard to pass on what it holds.
     is_closing: bool,
 }
@@ -48,19 +51,17 @@ pub(super) enum Work {
     Wake,
     Timer(Duration),
     Datagram(Packet),
-    /// Encoded commands, and their number.
-    Local(Vec<u8>, u64),
-    Parcel(Parcel),
+    /// Encoded commands, and the messages among them.
+    Local(Vec<u8>, Cargo),
+    Word(Word),
     Answer(Token, usize),
 }
 
 impl Work {
-    /// How many messages are lost if the process never sees this.
-    pub fn messages(&self) -> u64 {
-        match self {
-            Work::Datagram(packet) => packet.messages,
-            Work::Local(_, count) => *count,
-            _ => 0,
+    /// The process will never see this.
+    pub fn lose(&self, ledger: &mut Ledger) {
+        if let Work::Datagram(Packet { cargo, .. }) | Work::Local(_, cargo) = self {
+            cargo.lose(ledger, Loss::ProcessEnded);
         }
     }
 }
@@ -80,9 +81,14 @@ impl World {
         let Some(process) = &mut host.process else { return };
         let snapshot = process.published.insert(Arc::new(snapshot));
         for index in process.workers.len() as u8..host.config.shards {
+            let (is_attached, has_gateway) = (self.attached.contains(&id), self.settings.gateways);
             let config = ShardConfig {
                 index,
-                handling: Handling::InProcess,
+                handling: if is_attached { Handling::Attached } else { Handling::InProcess },
+                plain_clients: true,
+                gateways: Vec::from_iter(has_gateway.then_some(Gateway::Statsd)),
+                forward_to: has_gateway.then_some(loopback(SERVER_PORT)),
+                secret: std::array::from_fn(|byte| (host.config.seed >> (byte % 8 * 8)) as u8),
                 datagram_bytes: host.config.datagram_bytes,
                 versions: host.config.versions,
                 ..ShardConfig::default()
@@ -95,7 +101,7 @@ impl World {
                 in_turn: false,
                 timer: None,
                 serial: 0,
-                dropped: 0,
+                inspector: Inspector::new(id, index, host.config.versions),
                 is_closing: false,
             });
         }
@@ -109,23 +115,35 @@ impl World {
     fn judge_leases(&mut self, host: HostId, snapshot: &Snapshot) {
         let Snapshot { serial, cluster, me, .. } = *snapshot;
         let exclusive = self.settings.consistency == Consistency::Exclusive;
+        if let Some(cluster) = cluster {
+            self.ledger.clusters.observe(cluster, host, self.hosts[host].config.init.is_some());
+        }
         for served in &snapshot.served {
             let (range, epoch) = (served.range, served.epoch);
             let until = self.hosts[host].clock.when(served.until);
             let permit = Permit { host, cluster, serial, range, epoch, until };
             if exclusive || self.settings.demand_single_owner {
-                self.judge(self.owners.check(self.now, &permit));
+                self.judge(self.ledger.owners.check(self.now, &permit, &self.ledger.clusters));
             }
             if exclusive && until > self.now {
-                let verdict =
-                    self.epochs.observe(Tenure { cluster, holder: me.session, range, epoch });
+                let verdict = self.epochs.observe(
+                    Tenure { cluster, holder: me.session, range, epoch },
+                    &self.ledger.clusters,
+                );
                 self.judge(verdict);
             }
-            self.owners.insert(self.now, permit);
+            self.ledger.owners.insert(self.now, permit);
         }
         for &Served { range, epoch, until } in &snapshot.finishing {
             let until = self.hosts[host].clock.when(until);
-            self.owners.insert_finishing(Permit { host, cluster, serial, range, epoch, until });
+            self.ledger.owners.insert_finishing(Permit {
+                host,
+                cluster,
+                serial,
+                range,
+                epoch,
+                until,
+            });
         }
     }
 
@@ -133,20 +151,19 @@ impl World {
     pub(super) fn turn(&mut self, id: HostId, index: u8, work: Work) {
         let now = self.now;
         let Some(worker) = self.worker(id, index).filter(|worker| !worker.shard.is_over()) else {
-            self.ledger.destroyed += work.messages();
-            return;
+            return work.lose(&mut self.ledger);
         };
         match work {
             Work::Wake => {}
             Work::Timer(at) if worker.timer == Some(at) => worker.timer = None,
             Work::Timer(_) => return,
-            Work::Datagram(packet) => match worker.mailbox.receive(Port::Data, packet) {
+            Work::Datagram(packet) => match worker.mailbox.receive(packet) {
                 Ok(true) => {}
                 Ok(false) => return,
-                Err(packet) => return self.ledger.destroyed += packet.messages,
+                Err(cargo) => return cargo.lose(&mut self.ledger, Loss::FullBuffer),
             },
-            Work::Local(frames, count) => worker.mailbox.letters.push_back((frames, count)),
-            Work::Parcel(parcel) => worker.mailbox.parcels.push_back(parcel),
+            Work::Local(frames, cargo) => worker.mailbox.letters.push_back((frames, cargo)),
+            Work::Word(word) => worker.mailbox.words.push_back(word),
             Work::Answer(token, number) => worker.mailbox.answers.push_back((token, number)),
         }
         let blocked_until = worker.blocked_until;
@@ -185,25 +202,13 @@ impl World {
         let host = &mut self.hosts[id];
         let process = host.process.as_mut().expect("a worker has a process");
         let snapshot = process.published.as_ref().expect("a worker starts from a snapshot");
-        let Worker { shard, mailbox, snapshot: held, dropped, is_closing, .. } =
+        let Worker { shard, mailbox, snapshot: held, is_closing, .. } =
             &mut process.workers[usize::from(index)];
-        let mut witness = Witness {
-            host: id,
-            clock: host.clock,
-            handler: host.handler,
-            snapshot,
-            exclusive: self.settings.consistency == Consistency::Exclusive,
-            at: self.now,
-            rng: &mut self.rng,
-            ledger: &mut self.ledger,
-            owners: &self.owners,
-            deferred: Vec::new(),
-            dropped: 0,
-            reading: 0,
-            verdict: Ok(()),
-        };
-        let incomplete = |it: &ShardLoop| it.shard().counters().drops.get(DropReason::Incomplete);
-        let incomplete_before = incomplete(shard);
+        let node = Receiver::of(id, snapshot);
+        let (rng, ledger) = (&mut self.rng, &mut self.ledger);
+        let mut witness = Witness::new(node, (host.clock, host.handler), self.now, rng, ledger);
+        let stale = |it: &ShardLoop| it.shard().counters().drops.get(DropReason::StaleAnswer);
+        let stale_before = stale(shard);
         if !Arc::ptr_eq(held, snapshot) {
             *held = snapshot.clone();
             mailbox.words.push_front(Word::Snapshot(snapshot.clone()));
@@ -212,9 +217,10 @@ impl World {
             shard.close(host.clock.read(self.now));
         }
         shard.take_input(&mut witness, &mut Wired::new(mailbox));
-        *dropped += witness.dropped;
-        // These are counted, but their payloads are unknown.
-        witness.ledger.destroyed += incomplete(shard) - incomplete_before;
+        witness.end_read();
+        if stale(shard) > stale_before {
+            witness.ledger.lose(witness.handed_back.iter().copied(), Loss::HandedBackLate);
+        }
         let Witness { at, deferred, verdict, .. } = witness;
         for (due, token, number) in deferred {
             self.agenda
@@ -233,20 +239,31 @@ impl World {
         let mut wired = Wired::new(&mut worker.mailbox);
         let Ok(()) = worker.shard.give_output(host.clock.read(now), &mut wired);
         let Output { parcels, events, transmits, vitals, wake } = wired.output;
-        let from = worker.snapshot.me.data_address();
+        let Worker { inspector, snapshot, .. } = worker;
+        let packets =
+            (inspector.judge_turn(&transmits, snapshot, &mut self.ledger, now)).and_then(|()| {
+                inspector.packets(&transmits, snapshot, (&self.wiretap, &self.ledger), now)
+            });
         for event in events {
-            if let ShardEvent::Redirect(route) = event {
-                self.agenda.push(now, Task::Control(id, life, Input::Redirect(route)));
-            }
+            let input = match event {
+                ShardEvent::Redirect(route) => Input::Redirect(route),
+                ShardEvent::Application(up) => {
+                    let call = move |node: &mut Node, now| node.handle_application(now, index, up);
+                    process.calls.push_back(Box::new(call));
+                    Input::Call
+                }
+                ShardEvent::SessionEnded(_) | ShardEvent::ServerRefuses => continue,
+            };
+            self.agenda.push(now, Task::Control(id, life, input));
         }
         for parcel in parcels {
-            self.agenda
-                .push(now + PARCEL_TIME, Task::Shard(id, life, parcel.to(), Work::Parcel(parcel)));
+            self.agenda.push(now + PARCEL_TIME, Task::Shard(id, life, parcel.to(), Work::Wake));
+            process.workers[usize::from(parcel.to())].mailbox.parcels.push_back(parcel);
         }
         if let Some(vitals) = vitals {
-            worker.serial = vitals.serial;
+            process.workers[usize::from(index)].serial = vitals.serial;
             let reached = process.workers.iter().map(|worker| worker.serial).min().unwrap_or(0);
-            self.owners.retire(id, reached);
+            self.ledger.owners.retire(id, reached);
             self.agenda
                 .push(now + PARCEL_TIME, Task::Control(id, life, Input::Vitals(index, vitals)));
         }
@@ -255,11 +272,9 @@ impl World {
             let at = wake.map_or(now, |wake| host.clock.when(wake));
             self.wake_by(id, index, at.max(now + TURN_TIME));
         }
-        for sent in &transmits {
-            for bytes in sent.datagrams().map(<[u8]>::to_vec) {
-                let (to, messages) = (sent.to, sent.messages as u64);
-                self.transmit(id, Packet { from, to, layer: None, bytes, messages });
-            }
+        match packets {
+            Ok(packets) => packets.into_iter().for_each(|packet| self.transmit(id, packet)),
+            Err(breach) => self.judge(Err(breach)),
         }
         if is_over {
             self.exit(id, Ok(()));
@@ -283,21 +298,35 @@ impl World {
         self.hosts[id].exit = Some(exit);
     }
 
-    /// Writes off what the shards of an ending process still hold.
+    /// Writes off what the shards of an ending process still hold. To name each message, they turn
+    /// on with nobody listening, and with so long between turns that no queue keeps anything.
     pub(super) fn abandon_shards(&mut self, id: HostId) {
-        self.owners.retire(id, u64::MAX);
-        let now = self.clock(id);
-        let Some(process) = &mut self.hosts[id].process else { return };
-        let (mut taken, mut passed_on) = (0, 0);
-        for Worker { shard, mailbox, dropped, .. } in &mut process.workers {
+        self.ledger.owners.retire(id, u64::MAX);
+        let (host, mut at) = (&mut self.hosts[id], self.now);
+        let Some(Process { workers, .. }) = host.process.as_deref_mut() else { return };
+        let mut lost: Vec<_> = workers.iter_mut().flat_map(|it| it.mailbox.take_unread()).collect();
+        while let Some(index) = (workers
+            .iter()
+            .position(|worker| !worker.mailbox.parcels.is_empty()))
+        .or_else(|| workers.iter().position(|worker| !worker.shard.shard().is_idle(Time::NEVER)))
+        {
+            let Worker { shard, mailbox, inspector, snapshot, .. } = &mut workers[index];
+            at += GATEWAY_QUEUE_TIME_MAX;
+            let (node, rng) = (Receiver::of(id, snapshot), &mut self.rng);
+            let mut witness =
+                Witness::new(node, (host.clock, host.handler), at, rng, &mut self.ledger);
+            witness.is_post_mortem = true;
             let mut wired = Wired::new(mailbox);
-            let Ok(()) = shard.give_output(now, &mut wired);
-            let unsent: usize = wired.output.transmits.iter().map(|sent| sent.messages).sum();
-            let counters = shard.shard().counters();
-            taken += counters.entered + counters.received + unsent as u64;
-            passed_on += counters.forwarded + counters.handled() + *dropped;
-            self.ledger.destroyed += mailbox.messages();
+            shard.take_input(&mut witness, &mut wired);
+            let Ok(()) = shard.give_output(host.clock.read(at), &mut wired);
+            let Output { parcels, transmits, .. } = wired.output;
+            let packets =
+                inspector.packets(&transmits, snapshot, (&self.wiretap, &self.ledger), at);
+            lost.extend(packets.into_iter().flatten().map(|packet| packet.cargo));
+            for parcel in parcels {
+                workers[usize::from(parcel.to())].mailbox.parcels.push_back(parcel);
+            }
         }
-        self.ledger.destroyed += taken.saturating_sub(passed_on);
+        lost.iter().for_each(|cargo| cargo.lose(&mut self.ledger, Loss::ProcessEnded));
     }
 }

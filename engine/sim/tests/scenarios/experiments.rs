@@ -10,6 +10,8 @@ fn random_faults_break_no_invariant() {
     let report = faults::run(&options, |_, _| ()).unwrap();
     assert!(report.failures.is_empty(), "{}", report.failures[0]);
     assert!(report.totals.faults > 100 && report.totals.handled > 1000, "{report:?}");
+    let faults::Ways { handler, attached, client, gateway } = report.totals.messages_by_way;
+    assert!([handler, attached, client, gateway].iter().all(|&count| count > 100), "{report:?}");
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod scaling_in;
 mod secrets_and_sizes;
 mod sickness;
 mod stale_tables;
+mod ways;
 
 use std::time::Duration;
 

@@ -1,0 +1,274 @@
+//! The record of what became of each message, judged entry by entry.
+
+use std::time::Duration;
+
+use ringway_proto::{
+    ClusterId, DropReason, Epoch, Id, Range, Session,
+    snapshot::Snapshot,
+    wire::client::{self, Failure},
+};
+
+use super::HostId;
+use crate::check::{
+    Breach, at_most_once,
+    clusters::Clusters,
+    epochs::{Epochs, Tenure},
+    single_owner::Owners,
+};
+
+/// A payload starts with its message's number.
+pub(super) const NUMBER_BYTES: usize = size_of::<u64>();
+
+/// One message, and what has become of it so far.
+#[derive(Clone, Debug)]
+pub struct Message {
+    /// Where its key lives.
+    pub key: Id,
+    /// Whether its sender waits for a reply.
+    pub is_request: bool,
+    /// The size of its payload, and of its reply.
+    pub payload_bytes: usize,
+    /// The node that it was meant to enter the ring at.
+    pub entry: HostId,
+    /// How it got there.
+    pub way: Way,
+    /// When it was sent.
+    pub sent_at: Duration,
+    /// When a node last gave it to a handler, an application or a server, and in which cluster.
+    pub delivered: Option<(Duration, Option<ClusterId>)>,
+    /// The call that took it.
+    pub call: Option<Call>,
+    /// Why a node dropped it, unless its client has sent it again since.
+    pub dropped: Option<DropReason>,
+    /// What destroyed it.
+    pub lost: Option<Loss>,
+    /// When the sender heard of it, and what.
+    pub outcome: Option<(Duration, Result<Reply, Failure>)>,
+}
+
+impl Message {
+    /// Whether it was handled and, if it is a request, answered.
+    pub fn succeeded(&self) -> bool {
+        self.call.is_some() && (!self.is_request || matches!(self.outcome, Some((_, Ok(_)))))
+    }
+}
+
+/// A way into the ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    /// From the node's own process.
+    Embedded,
+    /// From a client, at the client port.
+    Client,
+    /// As a StatsD line, at the gateway.
+    Gateway,
+}
+
+/// What destroyed a message before any handler saw it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// The network lost every copy of a datagram with all or part of it.
+    Network,
+    /// That datagram came to a port where nothing listened.
+    NoListener,
+    /// It came to a full socket.
+    FullBuffer,
+    /// Its receiver could not open it, and counted it under this reason.
+    Unreadable(DropReason),
+    /// A client sealed it for the node's last process, and the next one got it. The product does
+    /// not prevent this when a node restarts within 2 s of the client's last answer.
+    StaleClient,
+    /// Part of it came after the receiver may have given up on the rest.
+    LatePart,
+    /// A process ended while it held the message.
+    ProcessEnded,
+    /// Its application handed it back after the node had counted it as unanswered, or had ended.
+    HandedBackLate,
+    /// Its client found no node, and said so.
+    Unsent,
+}
+
+/// A call of a handler or an application, or a line's arrival at a server.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// Where it ran.
+    pub host: HostId,
+    /// When it began.
+    pub at: Duration,
+    /// The epoch that it was given; zero at a server.
+    pub epoch: Epoch,
+    /// Whether it ran outside the node's process.
+    pub is_outside: bool,
+    /// Set if its lease was over when it ended, so that its reply must never leave.
+    pub(crate) unfit_to_reply: Option<Breach>,
+}
+
+/// What came with a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reply {
+    /// The key's epoch at the owner.
+    pub epoch: Epoch,
+    /// Hops from the entry node to the owner.
+    pub hops: u8,
+}
+
+/// Who is given a message: a node's handler, or one of its applications.
+#[derive(Clone, Copy)]
+pub(super) struct Receiver {
+    pub host: HostId,
+    pub cluster: Option<ClusterId>,
+    pub holder: Session,
+}
+
+impl Receiver {
+    /// The node's own handler.
+    pub fn of(host: HostId, snapshot: &Snapshot) -> Receiver {
+        Receiver { host, cluster: snapshot.cluster, holder: snapshot.me.session }
+    }
+}
+
+pub(super) struct Ledger {
+    pub messages: Vec<Message>,
+    pub owners: Owners,
+    pub clusters: Clusters,
+    /// Whether keys have one owner and epochs.
+    pub is_exclusive: bool,
+    /// The epochs that handlers and applications were given.
+    epochs: Epochs,
+}
+
+/// The StatsD line of message `number`.
+pub(super) fn line(metric: &[u8], number: usize) -> Vec<u8> {
+    [metric, format!(":{number}|c").as_bytes()].concat()
+}
+
+impl Ledger {
+    pub fn new(is_exclusive: bool) -> Ledger {
+        let (messages, owners, clusters, epochs) = Default::default();
+        Ledger { messages, owners, clusters, is_exclusive, epochs }
+    }
+
+    /// Records a new message, and returns its number.
+    pub fn open(
+        &mut self,
+        sent_at: Duration,
+        entry: HostId,
+        way: Way,
+        (key, is_request, payload_bytes): (&[u8], bool, usize),
+    ) -> usize {
+        assert!(payload_bytes >= NUMBER_BYTES, "a payload must hold its message's number");
+        self.messages.push(Message {
+            key: Id::of_key(key),
+            is_request,
+            payload_bytes,
+            entry,
+            way,
+            sent_at,
+            delivered: None,
+            call: None,
+            dropped: None,
+            lost: None,
+            outcome: None,
+        });
+        self.messages.len() - 1
+    }
+
+    /// The payload of a message that is no line, and of its reply.
+    pub fn payload(&self, number: usize) -> Vec<u8> {
+        let mut payload = (number as u64).to_le_bytes().to_vec();
+        payload.resize(self.messages[number].payload_bytes, number as u8);
+        payload
+    }
+
+    /// The number of the message whose payload or line this is, byte for byte.
+    pub fn identify(&self, bytes: &[u8]) -> Result<usize, Breach> {
+        let as_payload = || {
+            let number = u64::from_le_bytes(*bytes.first_chunk()?) as usize;
+            (self.messages.get(number)?.way != Way::Gateway && bytes == self.payload(number))
+                .then_some(number)
+        };
+        let as_line = || {
+            let (metric, value) = str::from_utf8(bytes).ok()?.split_once(':')?;
+            let number: usize = value.strip_suffix("|c")?.parse().ok()?;
+            let Message { way, key, .. } = *self.messages.get(number)?;
+            (way == Way::Gateway && key == Id::of_key(metric.as_bytes())).then_some(number)
+        };
+        let detail = || format!("{} bytes turned up that nobody sent", bytes.len());
+        as_payload().or_else(as_line).ok_or_else(|| Breach::new("intact", detail()))
+    }
+
+    /// A node gives a message, as key, whether it is a request, and payload, to its handler or its
+    /// application. Returns its number.
+    pub fn deliver(
+        &mut self,
+        at: Duration,
+        Receiver { host, cluster, holder }: Receiver,
+        epoch: Epoch,
+        (key, is_request, payload): (&[u8], bool, &[u8]),
+    ) -> Result<usize, Breach> {
+        let (number, key) = (self.identify(payload)?, Id::of_key(key));
+        let message = &mut self.messages[number];
+        if (message.key, message.is_request) != (key, is_request) {
+            let detail = format!("{message:?} arrived for {key:?}, as a request: {is_request}");
+            return Err(Breach::new("intact", detail));
+        }
+        message.delivered = Some((at, cluster));
+        self.owners.check_call(host, key, Some(epoch), at)?;
+        if self.is_exclusive {
+            let range = Range::new(key, key + Id::ONE);
+            self.epochs.observe(Tenure { cluster, holder, range, epoch }, &self.clusters)?;
+        }
+        Ok(number)
+    }
+
+    /// A call begins.
+    pub fn begin(&mut self, number: usize, call: Call) -> Result<(), Breach> {
+        let message = &mut self.messages[number];
+        at_most_once::check_call(message, &call)?;
+        message.call = Some(call);
+        Ok(())
+    }
+
+    /// An application starts a call under a permit, which promises that the key has not moved.
+    pub fn check_permit(&self, number: usize, host: HostId, at: Duration) -> Result<(), Breach> {
+        match self.messages[number] {
+            Message { key, delivered: Some((_, cluster)), .. } if self.is_exclusive => {
+                self.owners.check_start(host, (cluster, key), at, &self.clusters)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The node on `host` takes the answer to a call.
+    pub fn finish(&mut self, number: usize, host: HostId, at: Duration) {
+        let Message { key, delivered, call, .. } = &mut self.messages[number];
+        if let (Some(call), Some((began, _)), true) = (call, *delivered, self.is_exclusive) {
+            call.unfit_to_reply =
+                self.owners.check_reply(host, *key, began, at, &self.clusters).err();
+        }
+    }
+
+    /// The sender of a request hears how it has ended.
+    pub fn conclude(
+        &mut self,
+        number: usize,
+        at: Duration,
+        result: Result<client::Reply, Failure>,
+    ) -> Result<(), Breach> {
+        if let Ok(reply) = result
+            && self.identify(reply.payload)? != number
+        {
+            return Err(Breach::new("intact", format!("request {number} got another's reply")));
+        }
+        let message = &mut self.messages[number];
+        let outcome = result.map(|reply| Reply { epoch: reply.epoch, hops: reply.hops });
+        at_most_once::check_outcome(message, outcome)?;
+        message.outcome = Some((at, outcome));
+        let unfit = message.call.as_ref().and_then(|call| call.unfit_to_reply.clone());
+        unfit.filter(|_| outcome.is_ok()).map_or(Ok(()), Err)
+    }
+
+    pub fn lose(&mut self, numbers: impl IntoIterator<Item = usize>, loss: Loss) {
+        numbers.into_iter().for_each(|number| self.messages[number].lost = Some(loss));
+    }
+}

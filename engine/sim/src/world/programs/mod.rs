@@ -1,0 +1,216 @@
+//! The programs around the nodes: attached applications, clients and StatsD servers.
+
+mod application;
+mod client;
+mod script;
+mod server;
+mod store;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fmt,
+    net::SocketAddr,
+    time::Duration,
+};
+
+use ringway_proto::{Epoch, Time, seal::Keyring};
+
+use self::{application::Application, client::Client, store::Store};
+use super::{
+    Call, Cargo, Clock, Handler, HostId, Ledger, Loss, Packet, keyring,
+    mailbox::DATAGRAM_OVERHEAD_BYTES,
+    network::{CLIENT_PORT, SERVER_PORT, loopback},
+};
+use crate::check::Breach;
+
+/// Linux's default receive buffer.
+const SOCKET_BYTES: usize = 212_992;
+
+/// Applications and clients count their ports on from here, so that no two share one.
+const FIRST_PORT: u16 = 10_000;
+
+/// Names a program by where it listens. Traces show it as `n3:10001`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ProgramId {
+    pub(super) host: HostId,
+    pub(super) port: u16,
+}
+
+impl fmt::Display for ProgramId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "n{}:{}", self.host, self.port)
+    }
+}
+
+enum Program {
+    Application(Box<Application>),
+    /// With the host whose node it was told to use.
+    Client(Box<Client>, HostId),
+    Server,
+}
+
+struct Process {
+    program: Program,
+    clock: Clock,
+    socket: VecDeque<Packet>,
+    frozen_until: Duration,
+    /// The earliest wake-up on the agenda.
+    timer: Option<Duration>,
+}
+
+/// What a program's turn needs of the world.
+pub(super) struct Surroundings<'a> {
+    pub now: Duration,
+    pub address: SocketAddr,
+    pub handler: Handler,
+    pub rng: &'a mut fastrand::Rng,
+    pub ledger: &'a mut Ledger,
+    pub sent: &'a mut Vec<Packet>,
+}
+
+/// All that a program sees during one turn.
+struct Scene<'a> {
+    host: HostId,
+    address: SocketAddr,
+    now: Duration,
+    clock: Clock,
+    handler: Handler,
+    rng: &'a mut fastrand::Rng,
+    ledger: &'a mut Ledger,
+    store: &'a mut Store,
+    sent: &'a mut Vec<Packet>,
+}
+
+impl Scene<'_> {
+    fn time(&self) -> Time {
+        self.clock.read(self.now)
+    }
+
+    fn send(&mut self, to: SocketAddr, bytes: Vec<u8>, cargo: Cargo) {
+        let from = if to.ip().is_loopback() { loopback(self.address.port()) } else { self.address };
+        self.sent.push(Packet { from, to, layer: None, bytes, cargo });
+    }
+
+    fn begin(&mut self, number: usize, epoch: Epoch) -> Result<(), Breach> {
+        let (host, at) = (self.host, self.now);
+        self.ledger.begin(number, Call { host, at, epoch, is_outside: true, unfit_to_reply: None })
+    }
+}
+
+/// Those that run, on all hosts.
+pub(super) struct Programs {
+    running: BTreeMap<ProgramId, Process>,
+    next_port: u16,
+    store: Store,
+    client_keys: Keyring,
+}
+
+impl Programs {
+    pub fn new(store_checks_epochs: bool) -> Programs {
+        let store = Store::new(store_checks_epochs);
+        Programs {
+            running: BTreeMap::new(),
+            next_port: FIRST_PORT,
+            store,
+            client_keys: keyring(&[0]),
+        }
+    }
+
+    fn start(&mut self, host: HostId, clock: Clock, program: Program) -> ProgramId {
+        self.next_port += 1;
+        let port = if matches!(program, Program::Server) { SERVER_PORT } else { self.next_port };
+        let (id, (socket, frozen_until, timer)) = (ProgramId { host, port }, Default::default());
+        self.running.entry(id).or_insert(Process { program, clock, socket, frozen_until, timer });
+        id
+    }
+
+    fn end(&mut self, id: ProgramId, ledger: &mut Ledger) {
+        let Some(Process { program, socket, .. }) = self.running.remove(&id) else { return };
+        socket.iter().for_each(|packet| packet.cargo.lose(ledger, Loss::ProcessEnded));
+        let held = match program {
+            Program::Application(application) => application.held(),
+            Program::Client(client, _) => client.held(),
+            Program::Server => Vec::new(),
+        };
+        ledger.lose(held, Loss::ProcessEnded);
+    }
+
+    pub fn is_running(&self, id: ProgramId) -> bool {
+        self.running.contains_key(&id)
+    }
+
+    /// The newest client of the node on `host`.
+    pub fn client_of(&self, host: HostId) -> Option<ProgramId> {
+        let clients = self.running.iter().filter_map(|(&id, process)| {
+            matches!(process.program, Program::Client(_, node) if node == host).then_some(id)
+        });
+        clients.max_by_key(|id| id.port)
+    }
+
+    /// Has a client send message `number` in its next turn.
+    pub fn call(&mut self, id: ProgramId, now: Duration, number: usize, key: &[u8]) {
+        if let Some(Process { program: Program::Client(client, _), clock, .. }) =
+            self.running.get_mut(&id)
+        {
+            client.call(clock.read(now), number, key);
+        }
+    }
+
+    /// Puts a datagram into the socket of a running program, if there is room.
+    pub fn enqueue(&mut self, id: ProgramId, packet: Packet, ledger: &mut Ledger) {
+        let socket = &mut self.running.get_mut(&id).expect("the program runs").socket;
+        let used = socket.iter().map(|packet| packet.bytes.len() + DATAGRAM_OVERHEAD_BYTES);
+        match used.sum::<usize>() < SOCKET_BYTES {
+            true => socket.push_back(packet),
+            false => packet.cargo.lose(ledger, Loss::FullBuffer),
+        }
+    }
+
+    /// A datagram from the program has found nobody listening.
+    pub fn refuse(&mut self, id: ProgramId) {
+        if let Some(Process { program: Program::Client(client, _), .. }) = self.running.get_mut(&id)
+        {
+            client.receive_refusal();
+        }
+    }
+
+    /// Lets a program read its socket and work. Returns when to call again, unless that is on the
+    /// agenda already.
+    pub fn turn(
+        &mut self,
+        id: ProgramId,
+        around: Surroundings,
+    ) -> Result<Option<Duration>, Breach> {
+        let Some(process) = self.running.get_mut(&id) else { return Ok(None) };
+        let Surroundings { now, mut address, handler, rng, ledger, sent } = around;
+        address.set_port(id.port);
+        let (host, clock, store) = (id.host, process.clock, &mut self.store);
+        let scene = &mut Scene { host, address, now, clock, handler, rng, ledger, store, sent };
+        let is_frozen = now < process.frozen_until;
+        let due = if is_frozen { Some(process.frozen_until) } else { process.run(scene)? };
+        process.timer.take_if(|timer| *timer <= now);
+        let due = due.filter(|&due| process.timer.is_none_or(|timer| due < timer));
+        process.timer = due.or(process.timer);
+        if !is_frozen && matches!(&process.program, Program::Application(it) if it.has_ended(now)) {
+            self.end(id, ledger);
+        }
+        Ok(due)
+    }
+}
+
+impl Process {
+    fn run(&mut self, scene: &mut Scene) -> Result<Option<Duration>, Breach> {
+        while let Some(Packet { mut bytes, .. }) = self.socket.pop_front() {
+            match &mut self.program {
+                Program::Application(application) => application.receive(scene, &bytes)?,
+                Program::Client(client, _) => client.receive(scene, &mut bytes)?,
+                Program::Server => server::receive(scene, &bytes)?,
+            }
+        }
+        match &mut self.program {
+            Program::Application(application) => application.work(scene),
+            Program::Client(client, _) => client.work(scene),
+            Program::Server => Ok(None),
+        }
+    }
+}
