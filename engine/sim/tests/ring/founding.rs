@@ -194,6 +194,7 @@ fn a_lone_founder_gives_way_to_its_old_cluster_and_all_epochs_rise_above_its_own
 fn a_founder_that_anyone_has_joined_stays_and_both_sides_show_the_clash() -> Outcome {
     for has_joiner_gone in [false, true] {
         let mut world = founded_twice(2, Consistency::Exclusive)?;
+        world.allow_second_cluster();
         let joiner = world.add_host();
         world.heal();
         world.partition(&[0, joiner]);
@@ -219,6 +220,7 @@ fn a_founder_that_anyone_has_joined_stays_and_both_sides_show_the_clash() -> Out
 #[test]
 fn a_clash_stays_in_view_for_as_long_as_it_lasts() -> Outcome {
     let mut world = cluster(1, 4, Settings::default())?;
+    world.allow_second_cluster();
     world.hosts().for_each(|host| world.set_seeds(host, &[]));
     world.wipe(3);
     world.run_for(ms(5000))?;
