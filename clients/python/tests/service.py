@@ -10,6 +10,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from harness import DOCS, PROGRAMS, eventually
@@ -141,15 +142,31 @@ class Service:
             thread.join()
 
 
+@contextlib.contextmanager
+def serving(handler, node, **options):
+    server = ringway.Server(handler, node.client, **options)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(server.run)
+        try:
+            eventually(lambda: server.ranges or running.done(), "the handler to attach")
+            yield running
+        finally:
+            server.stop()
+
+
 def outcome(result):
     """The name of the application that answered, or of the error."""
     return result.payload.decode() if isinstance(result, ringway.Reply) else type(result).__name__
 
 
+def ranges_of(node):
+    parts = node.json("/v1/status")["ranges"]
+    return [ringway.Range(int(part["start"], 16), int(part["end"], 16)) for part in parts]
+
+
 def keys_of(node, count):
     """Keys that the node serves now."""
-    parts = node.json("/v1/status")["ranges"]
-    ranges = [ringway.Range(int(part["start"], 16), int(part["end"], 16)) for part in parts]
+    ranges = ranges_of(node)
     assert ranges
     keys = (f"key-{number}" for number in itertools.count())
     return list(itertools.islice((key for key in keys if any(key in r for r in ranges)), count))

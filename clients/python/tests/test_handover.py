@@ -8,7 +8,7 @@ import time
 
 import pytest
 from harness import eventually, udp
-from service import FOR_EVER, keys_of, outcome
+from service import FOR_EVER, keys_of, outcome, ranges_of
 
 import ringway
 
@@ -50,10 +50,17 @@ def test_a_successor_takes_over_from_a_killed_application(service, kind):
 @both_servers
 def test_queued_calls_go_on_to_the_next_owner(service, kind, leaver):
     heir, old = service.start(2, kind)
-    [key] = keys_of(old, 1)
+    key, idle = keys_of(old, 2)
     process = old.process if leaver == "node" else service.applications[old.name]
-    ends = service.burst(heir, key, 50, 0.05, then=process.terminate)
-    assert set(ends) == {old.name, heir.name}
+    service.stall_file(old).touch()
+
+    def leave():
+        """The first call lasts until the leave has begun, so the others are queued behind it."""
+        process.terminate()
+        eventually(lambda: any(idle in part for part in ranges_of(heir)), "other keys to move")
+        service.stall_file(old).unlink()
+
+    assert service.burst(heir, key, 50, 0.002, then=leave) == [old.name] + [heir.name] * 49
     assert [int(call.label) for call in service.calls(key)] == list(range(50))
     service.assert_calls_took_turns()
     assert process.wait(60) == 0

@@ -1,26 +1,13 @@
 """Both kinds of handler behind a real node."""
 
 import asyncio
-import contextlib
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import eventually
+from service import serving
 
 import ringway
-
-
-@contextlib.contextmanager
-def serving(handler, node, **options):
-    server = ringway.Server(handler, node.client, **options)
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(server.run)
-        try:
-            eventually(lambda: server.ranges or running.done(), "the handler to attach")
-            yield running
-        finally:
-            server.stop()
 
 
 def test_a_handler_gets_messages_in_order_and_its_faults_reach_the_caller(node, key_of, caplog):
