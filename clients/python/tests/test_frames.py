@@ -14,6 +14,12 @@ ROWS = re.findall(r"^\| `([A-Z_]+)` \|.*\| `(1[89]00 [0-9a-f ]+)` \|$", PAGE, re
 VECTORS = [(name, bytes.fromhex(digits)) for name, digits in ROWS]
 
 
+def frames(datagram):
+    """A datagram's outcomes, each with its ID, and then its notices."""
+    notices = _frames.read(datagram, outcomes := {})
+    return [*outcomes.items(), *notices]
+
+
 def test_every_command_is_written_as_documented():
     call = _frames.Delivery(0, 0x100, 5, 0x4000, ringway.Message(b"k1", b"hi", 9, True))
     documented = [(name, data[2:]) for name, data in VECTORS if data[0] == _frames.TO_NODE]
@@ -36,16 +42,16 @@ def test_every_command_is_written_as_documented():
 
 
 def test_every_notice_is_read_as_documented():
-    read = {name: notice for name, data in VECTORS for notice in _frames.notices(data)}
-    failed = read.pop("FAILED")
-    assert (failed.id, type(failed.result)) == (7, ringway.Busy)
+    read = {name: notice for name, data in VECTORS for notice in frames(data)}
+    request_id, error = read.pop("FAILED")
+    assert (request_id, type(error)) == (7, ringway.Busy)
     assert isinstance(read.pop("REFUSED").error, ringway.HandlerTaken)
     for name, is_request in [("TIMED_SEND", False), ("TIMED_REQUEST", True)]:
         message = (b"k1", b"hi", 9, is_request)
         assert dataclasses.astuple(read.pop(name)) == (0, 0x100, 5, 0x4000, message)
     assert read == {
-        "REPLY": _frames.Outcome(7, ringway.Reply(b"hi", 9, 1, None)),
-        "NAMED_REPLY": _frames.Outcome(7, ringway.Reply(b"hi", 9, 1, "n1")),
+        "REPLY": (7, ringway.Reply(b"hi", 9, 1, None)),
+        "NAMED_REPLY": (7, ringway.Reply(b"hi", 9, 1, "n1")),
         "INFO": ringway.Info("n1", "1122334455667788", 2, 0xAA, 255, 16_384, 1200),
         "PERMIT": _frames.Permit(0, 5, 0x3000),
         "RANGES": _frames.Ranges(0, 0xAA, 3, {ringway.Range(1 << 158, 1 << 159): 9}),
@@ -53,9 +59,9 @@ def test_every_notice_is_read_as_documented():
 
 
 def test_unknown_frames_and_padding_are_skipped():
-    reply = dict(VECTORS)["REPLY"]
-    datagram = reply[:2] + bytes.fromhex("ff000100 55") + reply[2:] + bytes(9) + reply[2:]
-    assert list(_frames.notices(datagram)) == list(_frames.notices(reply))
+    reply, info = dict(VECTORS)["REPLY"], dict(VECTORS)["INFO"]
+    datagram = reply[:2] + bytes.fromhex("ff000100 55") + reply[2:] + bytes(8) + info[2:]
+    assert frames(datagram) == frames(reply) != []
 
 
 def test_a_damaged_datagram_raises_nothing():
@@ -65,7 +71,7 @@ def test_a_damaged_datagram_raises_nothing():
     for _ in range(20_000):
         datagram = bytearray(rng.choice(samples))
         datagram[rng.randrange(len(datagram))] = rng.choice([rng.randrange(256), rng.randrange(20)])
-        read += len(list(_frames.notices(bytes(datagram[: rng.randrange(100)]))))
+        read += len(frames(bytes(datagram[: rng.randrange(100)])))
     assert 0 < read < 20_000
 
 

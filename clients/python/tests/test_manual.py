@@ -45,7 +45,13 @@ def attach(name, node):
 
 def test_every_program_on_the_page_is_run_here():
     assert len(PROGRAMS) == PAGE.count("```python")
-    assert set(PROGRAMS) == {"ask.py", "counter.py", "async_counter.py", "async_ask.py"}
+    assert set(PROGRAMS) == {
+        "ask.py",
+        "ask_many.py",
+        "counter.py",
+        "async_counter.py",
+        "async_ask.py",
+    }
 
 
 @pytest.mark.parametrize("handler", ["counter.py", "async_counter.py"])
@@ -53,6 +59,7 @@ def test_the_programs_work_together(node, handler):
     attach(handler, node)
     assert run("ask.py", node).startswith("2 ")
     assert run("async_ask.py", node) == "1 1 1\n"
+    assert run("ask_many.py", node) == "1\n1\n1\n"
 
 
 def test_the_bare_client_of_the_protocol_page_works(echo):

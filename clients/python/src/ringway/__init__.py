@@ -4,6 +4,7 @@ from ._async_client import AsyncClient
 from ._async_server import AsyncServer
 from ._client import Client
 from ._errors import (
+    BadPair,
     Busy,
     HandlerFailed,
     HandlerTaken,
@@ -28,6 +29,7 @@ from ._server import Server
 __all__ = [
     "AsyncClient",
     "AsyncServer",
+    "BadPair",
     "Busy",
     "Client",
     "HandlerFailed",

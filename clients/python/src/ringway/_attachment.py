@@ -140,7 +140,7 @@ class Attachment:
                 self._exchange()
 
     def _exchange(self) -> None:
-        for notice in self._connection.receive():
+        for notice in self._connection.receive({}):
             self._take(notice)
         now = self._exchanged = _now()
         if self._is_stopping():

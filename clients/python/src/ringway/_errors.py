@@ -23,6 +23,10 @@ class TooLarge(RingwayError, ValueError):
     """The key or the payload is over the size limit."""
 
 
+class BadPair(RingwayError, ValueError):
+    """An item given to `request_many` is not a key and a payload, each bytes or text."""
+
+
 class NoHandler(RingwayError):
     """The key's owner has no handler."""
 

@@ -1,11 +1,12 @@
 """The bytes of the client protocol."""
 
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
 
+from xxhash import xxh3_128_intdigest
+
 from ._errors import RingwayError, from_code
-from ._ranges import Range, key_id
+from ._ranges import Range
 
 TO_NODE = 0x18
 FROM_NODE = 0x19
@@ -17,9 +18,12 @@ _FOUR_WORDS = struct.Struct("<QQQQ")
 _BEAT = struct.Struct("<IQ")
 _INFO = struct.Struct("<QQHHH")
 _RANGE = struct.Struct("<20s20sQ")
+_pack_request = struct.Struct("<BBHQ").pack
+_unpack_reply = struct.Struct("<xBHQQ").unpack_from
 
 
-@dataclass(frozen=True, slots=True)
+# A frozen one takes four times as long to make.
+@dataclass(slots=True, unsafe_hash=True)
 class Reply:
     """The owner's answer to a request."""
 
@@ -57,14 +61,6 @@ class Info:
     key_bytes_max: int
     payload_bytes_max: int
     datagram_bytes: int
-
-
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """The end of the request with this ID."""
-
-    id: int
-    result: Reply | RingwayError
 
 
 @dataclass(slots=True, eq=False)
@@ -105,12 +101,15 @@ class NotAttached:
     error: RingwayError
 
 
-Notice = Outcome | Info | Delivery | Permit | Ranges | NotAttached
+Notice = Info | Delivery | Permit | Ranges | NotAttached
+Result = Reply | RingwayError
+Outcomes = dict[int, Result]
+"""How requests have ended, by their IDs."""
 
 
 def shard_of(key: bytes, shards: int) -> int:
     """Which of a node's shards takes a key with the least work."""
-    return (key_id(key) >> 32 & 0xFFFF_FFFF) * shards >> 32
+    return (xxh3_128_intdigest(key) & 0xFFFF_FFFF) * shards >> 32
 
 
 def _frame(kind: int, small: int = 0, body: bytes = b"") -> bytes:
@@ -122,7 +121,8 @@ def send(key: bytes, payload: bytes) -> bytes:
 
 
 def request(request_id: int, key: bytes, payload: bytes, named: bool) -> bytes:
-    return _frame(0x03 if named else 0x02, len(key), _WORD.pack(request_id) + key + payload)
+    body = key + payload
+    return _pack_request(0x03 if named else 0x02, len(key), 8 + len(body), request_id) + body
 
 
 def hello() -> bytes:
@@ -159,36 +159,47 @@ def within(milliseconds: int) -> bytes:
     return _frame(0x0B, 0, milliseconds.to_bytes(4, "little"))
 
 
-def notices(datagram: bytes) -> Iterator[Notice]:
-    """The notices in a datagram, up to its padding or the first broken frame."""
-    if len(datagram) < 2 or datagram[0] != FROM_NODE:
-        return
-    end = 2
-    while end + _HEAD.size <= len(datagram):
-        kind, small, size = _HEAD.unpack_from(datagram, end)
-        start = end + _HEAD.size
-        end = start + size
-        if kind == 0 or end > len(datagram):
-            return
-        try:
-            notice = _notice(datagram[1], kind, small, datagram[start:end])
-        except (struct.error, IndexError, UnicodeDecodeError):
-            return
-        if notice is not None:
-            yield notice
+def read(datagram: bytes, outcomes: Outcomes) -> list[Notice]:
+    """Adds to `outcomes`, and returns the other frames, up to padding or the first broken one."""
+    notices: list[Notice] = []
+    end, length = 2, len(datagram)
+    if length < 2 or datagram[0] != FROM_NODE:
+        return notices
+    try:
+        while end < length and (kind := datagram[end]):
+            start = end
+            # Nearly every frame is a reply, so it is read in one step.
+            if kind == 0x81:
+                hops, size, request_id, epoch = _unpack_reply(datagram, start)
+                end += 4 + size
+                if size < 16 or end > length:
+                    break
+                outcomes[request_id] = Reply(datagram[start + 20 : end], epoch, hops, None)
+                continue
+            _, small, size = _HEAD.unpack_from(datagram, start)
+            end += 4 + size
+            if end > length:
+                break
+            body = datagram[start + 4 : end]
+            if kind in (0x82, 0x83):
+                outcomes[_WORD.unpack_from(body)[0]] = _result(kind, small, body)
+            elif notice := _notice(datagram[1], kind, small, body):
+                notices.append(notice)
+    except (struct.error, IndexError, UnicodeDecodeError):
+        pass
+    return notices
+
+
+def _result(kind: int, small: int, body: bytes) -> Result:
+    if kind == 0x83:
+        return from_code(small)
+    _, epoch = _TWO_WORDS.unpack_from(body)
+    end = 17 + body[16]
+    return Reply(body[end:], epoch, small, body[17:end].decode())
 
 
 def _notice(shard: int, kind: int, small: int, body: bytes) -> Notice | None:
     match kind:
-        case 0x81:
-            request_id, epoch = _TWO_WORDS.unpack_from(body)
-            return Outcome(request_id, Reply(body[16:], epoch, small, None))
-        case 0x82:
-            request_id, epoch = _TWO_WORDS.unpack_from(body)
-            end = 17 + body[16]
-            return Outcome(request_id, Reply(body[end:], epoch, small, body[17:end].decode()))
-        case 0x83:
-            return Outcome(_WORD.unpack_from(body)[0], from_code(small))
         case 0x84:
             cluster, session, *limits = _INFO.unpack_from(body)
             cluster_id = f"{cluster:016x}" if cluster else None

@@ -2,6 +2,7 @@
 
 import hmac
 import struct
+from collections import defaultdict
 from collections.abc import Sequence
 
 from blake3 import blake3
@@ -21,6 +22,7 @@ _WRONG_KEY, _WRONG_VERSION = 2, 3
 _TAG_BYTES = 16
 _KEY_BUDGET_BITS = 23
 _WINDOW = 2048
+_WINDOW_MASK = (1 << _WINDOW) - 1
 
 _HEADER = struct.Struct("<BBB2s2s8s7s")
 _GREETING = struct.Struct("<BB2sBBB8sQQ")
@@ -39,8 +41,9 @@ class _Window:
 
     def admit(self, counter: int) -> bool:
         if counter > self._highest:
-            self._seen = (self._seen << min(counter - self._highest, _WINDOW)) % (1 << _WINDOW)
+            self._seen = self._seen << min(counter - self._highest, _WINDOW) & _WINDOW_MASK | 1
             self._highest = counter
+            return True
         age = self._highest - counter
         if age >= _WINDOW or self._seen >> age & 1:
             return False
@@ -59,8 +62,8 @@ class Seal:
         self._process = this_process()
         self._shards = 0
         self._counters: dict[int, int] = {}
-        self._windows: dict[tuple[bytes, int], _Window] = {}
-        self._ciphers: dict[tuple[bool, int], tuple[bytes, AESGCM]] = {}
+        self._windows: dict[tuple[bytes, int], _Window] = defaultdict(_Window)
+        self._ciphers: dict[tuple[bool, int], tuple[tuple[bytes, bytes, int], AESGCM]] = {}
         self.node = b""
         """The session of the node's process, once it has answered."""
         self.needs_hello = True
@@ -95,16 +98,16 @@ class Seal:
         return header + cipher.encrypt(header[-12:], body, header)
 
     def _cipher(self, sending: bool, shard: int, key_id: bytes, counter: int) -> AESGCM:
-        period = (counter >> _KEY_BUDGET_BITS).to_bytes(8, "little")
-        if sending:
-            path = self._session + self.node + period + bytes([0, shard, _CLIENT_SOCKET])
-        else:
-            path = self.node + self._session + period + bytes([shard, 0, _CLIENT_SOCKET])
-        material = self._keys[key_id] + path
+        inputs = self.node, key_id, counter >> _KEY_BUDGET_BITS
         cached = self._ciphers.get((sending, shard))
-        if cached is None or cached[0] != material:
-            cached = material, AESGCM(_derive("ringway 1 datagram key", material)[:16])
-            self._ciphers[sending, shard] = cached
+        if cached is None or cached[0] != inputs:
+            period = inputs[2].to_bytes(8, "little")
+            if sending:
+                path = self._session + self.node + period + bytes([0, shard, _CLIENT_SOCKET])
+            else:
+                path = self.node + self._session + period + bytes([shard, 0, _CLIENT_SOCKET])
+            key = _derive("ringway 1 datagram key", self._keys[key_id] + path)[:16]
+            cached = self._ciphers[sending, shard] = inputs, AESGCM(key)
         return cached[1]
 
     def open(self, datagram: bytes) -> bytes:
@@ -126,7 +129,7 @@ class Seal:
             body = self._cipher(False, shard, key_id, counter).decrypt(header[-12:], rest, header)
         except InvalidTag:
             return b""
-        if not self._windows.setdefault((sender, shard), _Window()).admit(counter):
+        if not self._windows[sender, shard].admit(counter):
             return b""
         self.needs_hello |= kind == _RESUME
         return body

@@ -19,6 +19,7 @@ class Udp:
         with contextlib.closing(_socket.socket(family, _socket.SOCK_DGRAM)) as route:
             route.connect(address)
             (host, _, *scope), self._peer = route.getsockname(), route.getpeername()
+        self.failure: OSError | None = None
         self._socket = _socket.socket(family, _socket.SOCK_DGRAM)
         try:
             # Under `socket.setdefaulttimeout`, every read would wait that long.
@@ -37,7 +38,12 @@ class Udp:
         return self._socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_RCVBUF) // 2
 
     def send(self, datagram: bytes) -> None:
-        self._socket.sendto(datagram, self._peer)
+        """A datagram that the system refuses is lost, as any may be, and `failure` says why."""
+        try:
+            self._socket.sendto(datagram, self._peer)
+            self.failure = None
+        except OSError as error:
+            self.failure = error
 
     def receive(self) -> bytes | None:
         """The next datagram, or `None` if none has come. A stranger's reads as empty."""
@@ -45,7 +51,7 @@ class Udp:
             datagram, sender = self._socket.recvfrom(65_536, _socket.MSG_DONTWAIT)
         except OSError:
             return None
-        return datagram if sender[:2] == self._peer[:2] else b""
+        return datagram if sender == self._peer or sender[:2] == self._peer[:2] else b""
 
     def wait(self, seconds: float) -> None:
         """Waits for a datagram, while other threads and greenlets run."""
