@@ -210,6 +210,10 @@ impl fmt::Debug for Id {
     }
 }
 
+/// A position that travels without its trailing zero bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Point(pub Id);
+
 /// The text was not an ID.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("an ID is 40 hex digits")]

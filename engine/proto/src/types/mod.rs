@@ -5,21 +5,19 @@ mod id;
 mod keys;
 mod lease;
 mod peer;
-mod point;
 mod range;
 mod standing;
 mod time;
 mod vitals;
 
 pub use drop::{DropCounts, DropReason};
-pub use id::{Id, ParseIdError};
+pub use id::{Id, ParseIdError, Point};
 pub use keys::Keys;
 pub(crate) use keys::Span;
 pub use lease::{Epoch, Served};
 pub use peer::{
     ClusterId, Contact, Endpoint, Incarnation, Member, Name, NameError, Peer, Route, Session,
 };
-pub use point::Point;
 pub use range::Range;
 pub use standing::{Consistency, Occupancy, Unready};
 pub use time::Time;

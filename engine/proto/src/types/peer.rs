@@ -36,8 +36,8 @@ impl fmt::Debug for Incarnation {
 
 /// The upper half of an incarnation. A datagram is sealed for one session, and no other process
 /// can open it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Session(#[serde(with = "postcard::fixint::le")] pub u64);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Session(pub u64);
 
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -55,7 +55,7 @@ pub struct Endpoint {
 }
 
 /// One running node.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Peer {
     /// Its position on the ring.
     pub id: Id,

@@ -165,7 +165,7 @@ macro_rules! as_in_postcard {
     )*};
 }
 
-as_in_postcard!(bool, u8, u16, u32, u64, usize, SocketAddr, crate::Name, crate::Point);
+as_in_postcard!(bool, u8, u16, u32, u64, usize, SocketAddr, crate::Name);
 
 impl<M, const N: usize> Form<M> for [u8; N] {
     fn put(&self, out: &mut Vec<u8>) {
