@@ -17,7 +17,7 @@ use super::{
     storm::{Storm, set_application_up},
 };
 use crate::{
-    Network, Violation, World,
+    HostId, Network, Violation, World,
     check::{Breach, accounted, bounds, coverage, failover, lossless},
     world::{Handler, Loss, SOCKET_BYTES_DEFAULT, SYNC_TIME_DEFAULT},
 };
@@ -57,9 +57,8 @@ pub(super) fn mend(storm: &mut Storm, world: &mut World) -> Result<Duration, Vio
         }
     }
     storm.users.mend(world);
-    // Names resolve to live nodes again.
-    let live = world.running();
-    live.iter().for_each(|&host| world.set_seeds(host, &live));
+    let mut live = Vec::new();
+    resolve_names(world, &mut live);
     world.run_for(Duration::from_millis(500))?;
     world.set_load(None);
     world.run_until(SETTLE_LIMIT, "the last pause is over", |world| {
@@ -68,6 +67,7 @@ pub(super) fn mend(storm: &mut Storm, world: &mut World) -> Result<Duration, Vio
 
     let mut operator_due = world.now() + OPERATOR_PATIENCE;
     let took = world.run_until_ok(SETTLE_LIMIT, |world| {
+        resolve_names(world, &mut live);
         let statuses = world.statuses();
         if !world.is_running(storm.anchor) {
             // It has finished leaving, or given way to its twin. Joiners need it as their seed.
@@ -97,6 +97,13 @@ pub(super) fn mend(storm: &mut Storm, world: &mut World) -> Result<Duration, Vio
         }
     }
     Ok(took)
+}
+
+/// Makes all `--join` names resolve to the running nodes, if those are no longer `live`.
+fn resolve_names(world: &mut World, live: &mut Vec<HostId>) {
+    if std::mem::replace(live, world.running()) != *live {
+        live.iter().for_each(|&host| world.set_seeds(host, live));
+    }
 }
 
 fn restart_anchor(storm: &mut Storm, world: &mut World) {
