@@ -1,5 +1,7 @@
 //! What a shard needs from the process around it.
 
+use std::net::SocketAddr;
+
 use crate::{
     DropReason, Epoch, Range, Time,
     wire::client::{Failure, Reply},
@@ -22,6 +24,11 @@ pub trait Host {
 
     /// Called before the first message of a gained range and after the last of a lost one.
     fn range_changed(&mut self, _change: RangeChange) {}
+
+    /// Whether a socket on this host is known to have that address.
+    fn is_bound(&mut self, _address: SocketAddr) -> bool {
+        false
+    }
 
     /// A message with this payload was dropped before any handler saw it. It is already counted.
     fn dropped(&mut self, _reason: DropReason, _payload: &[u8]) {}

@@ -123,6 +123,9 @@ pub const REFUSAL_TIME_MAX: Duration = Duration::from_secs(2);
 /// An attached application that is silent for this long is down.
 pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// How often a shard looks whether a silent application still has its port.
+pub const HUNG_LOOK_INTERVAL: Duration = Duration::from_millis(500);
+
 /// How long after its start a node without a handler lets messages wait for an application: longer
 /// than the second between two heartbeats.
 pub const ATTACH_GRACE: Duration = Duration::from_millis(1500);

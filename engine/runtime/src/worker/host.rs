@@ -1,6 +1,8 @@
 //! What the packet routine sees of the process: the clock, the handler and local callers.
 
 use std::{
+    io::ErrorKind,
+    net::{SocketAddr, UdpSocket},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
@@ -11,7 +13,12 @@ use ringway_proto::{
     wire::client::{Failure, Reply},
 };
 
-use crate::{Handler, Message, client::calls::Calls, io::clock, mailbox::Mailbox};
+use crate::{
+    Handler, Message,
+    client::calls::Calls,
+    io::{clock, socket},
+    mailbox::Mailbox,
+};
 
 pub(super) struct Process {
     pub handler: Option<Box<dyn Handler>>,
@@ -42,6 +49,11 @@ impl Host for Process {
         if let Some(caller) = self.calls.remove(id) {
             caller.complete(result);
         }
+    }
+
+    fn is_bound(&mut self, address: SocketAddr) -> bool {
+        let bound = UdpSocket::bind(socket::canonical(address));
+        bound.is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
     }
 
     fn range_changed(&mut self, change: RangeChange) {

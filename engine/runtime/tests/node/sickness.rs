@@ -1,11 +1,13 @@
 //! Nodes that have no handler, or one that hangs.
 
 use std::{
+    net::UdpSocket,
     sync::{Arc, Mutex, RwLock},
     time::Duration,
 };
 
 use ringway::{Builder, Failure, Message, Node, Pinning, RequestError, Sickness, Unready};
+use ringway_proto::wire::client::{self, Command};
 
 use crate::{key_of, support::*};
 
@@ -91,4 +93,31 @@ fn a_node_whose_late_replies_never_come_gives_its_keys_up() {
     eventually("the other has all keys", || share(&healthy) > 0.999_999);
     assert_eq!(sick.status().unwrap().unready, Some(Unready::Sick(Sickness::CallsHang)));
     eventually("it tries again", || share(&sick) > 0.0);
+}
+
+#[test]
+fn of_two_applications_that_hang_in_silence_one_loses_its_keys_until_they_die() {
+    let healthy = TestNode::start(builder("a").init(true));
+    let joining =
+        |name| without_handler(name).client(ANY_PORT).join(healthy.addresses().advertised);
+    let nodes = ["b", "c"].map(|name| TestNode::start(joining(name)));
+    let applications = [(); 2].map(|()| UdpSocket::bind(ANY_PORT).unwrap());
+    let mut heartbeat = client::header(0).to_vec();
+    Command::Heartbeat { window: 1 }.encode(&mut heartbeat).unwrap();
+    eventually("both have keys", || {
+        for (application, node) in applications.iter().zip(&nodes) {
+            application.send_to(&heartbeat, node.addresses().client.unwrap()).unwrap();
+        }
+        nodes.iter().all(|node| share(node) > 0.0)
+    });
+
+    let is_stuck =
+        |node: &TestNode| node.status().unwrap().sickness == Some(Sickness::HandlerStuck);
+    let out = || nodes.iter().filter(|node| node.status().unwrap().intent.is_none()).count();
+    eventually("both are sick, and one is out", || nodes.iter().all(is_stuck) && out() == 1);
+    std::thread::sleep(Duration::from_secs(2));
+    assert_eq!(out(), 1);
+
+    drop(applications);
+    eventually("the healthy node has all keys", || share(&healthy) > 0.999_999);
 }

@@ -18,7 +18,7 @@ use crate::{
         scene::{Setback, ShardScene},
         waiting::Wait,
     },
-    limits::shard::{PAYLOAD_BYTES_MAX, PERMIT_TIME_MAX},
+    limits::shard::{HUNG_LOOK_INTERVAL, PAYLOAD_BYTES_MAX, PERMIT_TIME_MAX},
     snapshot::Snapshot,
     wire::{
         client::{Failure, Notice, Ranges},
@@ -101,9 +101,10 @@ impl Application {
         if self.attachment.poll_given_up(scene.now) {
             scene.waiting.release(Wait::Owner);
         }
-        if self.attachment.has_fallen_silent(scene.now) {
+        if let Some(Destination::Client(remote, _)) = self.attachment.silent(scene.now) {
             self.end_round(scene, calls);
-            self.attachment.detach();
+            let is_hung = scene.host.is_bound(remote.address);
+            self.attachment.detach(is_hung.then_some(scene.now + HUNG_LOOK_INTERVAL));
         }
     }
 
@@ -145,7 +146,7 @@ impl Application {
     pub fn detach(&mut self, scene: &mut ShardScene, calls: &mut Unanswered, from: &ReturnAddress) {
         if client_at(from).is_some_and(|at| self.attachment.is_attached(at)) {
             self.end_round(scene, calls);
-            self.attachment.detach();
+            self.attachment.detach(None);
         }
         scene.notify(from, Notice::Refused(Failure::NoHandler));
     }

@@ -52,6 +52,8 @@ enum Presence {
     Down {
         at: Destination,
         heard: Time,
+        /// If it is silent but still has its port, it is hung. This is when to look again.
+        hung: Option<Time>,
     },
 }
 
@@ -97,14 +99,16 @@ impl Attachment {
     }
 
     pub fn is_stuck(&self) -> bool {
-        self.attached().is_some_and(|attached| attached.beat.is_stuck)
+        matches!(self.state, Presence::Down { hung: Some(_), .. })
+            || self.attached().is_some_and(|attached| attached.beat.is_stuck)
     }
 
     /// Makes the application `at` the handler.
     pub fn attach(&mut self, now: Time, at: Destination, beat: Beat) -> Succession {
         let up = Presence::Up(Attached { at, beat, beat_at: now, heard: now });
         match std::mem::replace(&mut self.state, up) {
-            Presence::Up(Attached { at: old, heard, .. }) | Presence::Down { at: old, heard }
+            Presence::Up(Attached { at: old, heard, .. })
+            | Presence::Down { at: old, heard, .. }
                 if old != at =>
             {
                 self.displaced = Some((old, heard + DISPLACED_SILENCE));
@@ -115,16 +119,19 @@ impl Attachment {
         }
     }
 
-    pub fn detach(&mut self) {
-        if let Presence::Up(Attached { at, heard, .. }) = self.state {
-            self.state = Presence::Down { at, heard };
+    /// If the application is `hung`, it is looked at again then.
+    pub fn detach(&mut self, hung: Option<Time>) {
+        if let Presence::Up(Attached { at, heard, .. }) | Presence::Down { at, heard, .. } =
+            self.state
+        {
+            self.state = Presence::Down { at, heard, hung };
         }
     }
 
     /// Any frame shows life, which matters when a flood on the client port drowns heartbeats.
     pub fn hear(&mut self, now: Time, from: Destination) {
         self.displaced.take_if(|(at, _)| *at == from);
-        if let Presence::Up(Attached { at, heard, .. }) | Presence::Down { at, heard } =
+        if let Presence::Up(Attached { at, heard, .. }) | Presence::Down { at, heard, .. } =
             &mut self.state
             && *at == from
         {
@@ -157,8 +164,12 @@ impl Attachment {
         is_over
     }
 
-    pub fn has_fallen_silent(&self, now: Time) -> bool {
-        self.attached().is_some() && now >= self.state_due()
+    /// The application, if it has just fallen silent, or is hung and due for another look.
+    pub fn silent(&self, now: Time) -> Option<Destination> {
+        let (Presence::Up(Attached { at, .. }) | Presence::Down { at, .. }) = self.state else {
+            return None;
+        };
+        (now >= self.state_due()).then_some(at)
     }
 
     /// Whether the displaced application has just turned out to be dead.
@@ -170,6 +181,7 @@ impl Attachment {
         match self.state {
             Presence::Up(Attached { heard, .. }) => heard + HEARTBEAT_TIMEOUT,
             Presence::Expected { has_waiters: true } => self.expected_until.unwrap_or(Time::ZERO),
+            Presence::Down { hung: Some(next_look), .. } => next_look,
             _ => Time::NEVER,
         }
     }
@@ -178,12 +190,13 @@ impl Attachment {
         self.displaced.map_or(Time::NEVER, |(_, deadline)| deadline).min(self.state_due())
     }
 
-    /// Whether the application is up, if that is news.
+    /// Whether the node has an application, if that is news. A hung one makes it sick instead, since
+    /// the cause may be a key, which must not be passed from node to node until none is left.
     pub fn poll_change(&mut self) -> Option<bool> {
         let is_up = match self.state {
             Presence::Expected { .. } | Presence::Absent => return None,
             Presence::Up(_) => true,
-            Presence::Down { .. } => false,
+            Presence::Down { hung, .. } => hung.is_some(),
         };
         (self.reported.replace(is_up) != Some(is_up)).then_some(is_up)
     }
