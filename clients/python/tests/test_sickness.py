@@ -79,6 +79,13 @@ def test_a_few_keys_that_hang_are_no_sickness(service, others):
     assert set(ends) == ({nodes[1].name} if others else set())
 
 
+def test_calls_that_are_slow_and_too_many_are_no_sickness(service):
+    nodes = service.start(2, "blocking")
+    with service.callers(nodes[0], keys_of(nodes[1], 30), seconds=3, pause=0.1) as ends:
+        assert most_out(nodes, VERDICT_SECONDS) == 0
+    assert ends["Busy"] and not is_sick(nodes[1])
+
+
 def test_a_key_that_hangs_every_handler_takes_out_a_third_at_most(service):
     nodes = service.start(3, "blocking")
     with service.callers(nodes[0], ["poison"], seconds=FOR_EVER):

@@ -90,7 +90,8 @@ impl Shards {
         if self.lags.iter().flatten().any(|&lag| lag >= STUCK_AFTER) {
             Some(Sickness::HandlerStuck)
         } else {
-            let hang = (stalled_keys >= STALLED_KEYS_MIN).then_some(Sickness::CallsHang);
+            let is_mute = !self.vitals.iter().any(|shard| shard.is_answering);
+            let hang = (is_mute && stalled_keys >= STALLED_KEYS_MIN).then_some(Sickness::CallsHang);
             self.vitals.iter().find_map(|shard| shard.sickness).or(hang)
         }
     }

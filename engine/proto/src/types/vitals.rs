@@ -31,6 +31,8 @@ pub struct Vitals {
     pub spent_epoch: Epoch,
     /// The keys whose calls have come to nothing, if the handler answers none.
     pub stalled_keys: usize,
+    /// The handler has answered lately, so it is only slow if calls stall at another shard.
+    pub is_answering: bool,
     /// What else is wrong.
     pub sickness: Option<Sickness>,
 }

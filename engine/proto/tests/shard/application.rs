@@ -353,8 +353,27 @@ fn calls_that_hang_count_only_while_none_is_answered() {
             net.advance(SECOND);
             app.tell(&mut net, 0, HEARTBEAT);
         }
-        assert_eq!(net.vitals[0].stalled_keys, stalled);
+        assert_eq!((net.vitals[0].stalled_keys, net.vitals[0].is_answering), (stalled, answers));
     }
+}
+
+#[test]
+fn answers_that_come_too_late_still_show_that_the_handler_works() {
+    let (mut net, app) = ring(1);
+    app.tell(&mut net, 0, ATTACH);
+    let mut calls = Vec::new();
+    for second in 0..12 {
+        for key in net.keys(0).take(9) {
+            net.ask(0, &key, b"x");
+        }
+        calls.extend(app.calls(&mut net).into_iter().map(|call| call.0));
+        if second >= 6 {
+            app.tell(&mut net, 0, Command::Answer { token: calls[second - 6], payload: None });
+        }
+        net.advance(SECOND);
+        app.tell(&mut net, 0, HEARTBEAT);
+    }
+    assert_eq!((net.vitals[0].stalled_keys, net.vitals[0].is_answering), (0, true));
 }
 
 #[test]

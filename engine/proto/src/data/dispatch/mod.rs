@@ -157,7 +157,7 @@ impl Dispatch {
         if outcome == Outcome::Later {
             return self.await_answer(scene.now, message, lease, (token, 0));
         }
-        self.stalls.clear();
+        self.stalls.note_answer(scene.now);
         finish(
             scene,
             message.from,
@@ -207,11 +207,11 @@ impl Dispatch {
 
     /// Takes a late answer: a reply, or `None` if the call failed.
     pub fn take_answer(&mut self, scene: &mut ShardScene, token: Token, reply: Option<&[u8]>) {
+        self.stalls.note_answer(scene.now);
         let Some(ended) = self.calls.remove(token) else {
             return scene.counters.drops.add(DropReason::StaleAnswer, 1);
         };
         let Call { context, request, epoch, until, .. } = ended.call;
-        self.stalls.clear();
         let to = scene.egress.address(context, None);
         finish(scene, &to, request, (epoch, until), reply);
         self.release_key(scene, &ended);
@@ -299,14 +299,17 @@ impl Dispatch {
             .or(is_cut.then_some(Sickness::DataPortCut));
         let (told, finishing) = (&self.vitals, self.calls.unserved_keys());
         let (spent_epoch, stalled_keys) = (self.application.spent_epoch(), self.stalls.keys(now));
+        let is_answering = self.stalls.is_answering(now);
         if !std::mem::take(&mut self.owes_vitals)
+            && told.is_answering == is_answering
             && (told.serial, told.spent_epoch, told.stalled_keys, told.sickness, &told.finishing)
                 == (serial, spent_epoch, stalled_keys, sickness, finishing)
         {
             return None;
         }
         let finishing = finishing.clone();
-        self.vitals = Vitals { serial, finishing, spent_epoch, stalled_keys, sickness };
+        self.vitals =
+            Vitals { serial, finishing, spent_epoch, stalled_keys, is_answering, sickness };
         Some(self.vitals.clone())
     }
 

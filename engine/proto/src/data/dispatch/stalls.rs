@@ -13,6 +13,7 @@ pub(super) struct Stalls {
     /// When the last of those calls ended.
     latest: Time,
     keys: [Option<Id>; STALLED_KEYS_MIN],
+    answered: Option<Time>,
 }
 
 impl Stalls {
@@ -32,12 +33,23 @@ impl Stalls {
         }
     }
 
-    /// The handler has answered, or what is known of it no longer counts.
+    /// Even an answer that comes too late shows that the handler works.
+    #[inline]
+    pub fn note_answer(&mut self, now: Time) {
+        self.clear();
+        self.answered = Some(now);
+    }
+
+    /// What is known of the handler no longer counts.
     #[inline]
     pub fn clear(&mut self) {
         if self.since.is_some() {
             *self = Stalls::default();
         }
+    }
+
+    pub fn is_answering(&self, now: Time) -> bool {
+        self.answered.is_some_and(|answered| now - answered < ANSWER_TIME_MAX)
     }
 
     /// How many keys have stalled, once no answer has come for as long as one may take.
