@@ -42,7 +42,7 @@ use crate::{
 pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
     let settings = Settings::check(&builder)?;
     let store = Arc::new(Store::open(&settings.data_dir)?);
-    let ports = Ports::bind(&builder, &settings)?;
+    let ports = BoundPorts::bind(&builder, &settings)?;
     let listen = ports.control.address;
     let resolver = Resolver::new(&settings.seeds, builder.resolve.clone(), listen.ip());
     let addresses = Addresses {
@@ -176,15 +176,15 @@ fn find_address(listen: IpAddr, store: &Store, resolver: &Resolver) -> Result<Ip
 }
 
 /// Every port that a node listens on.
-struct Ports {
+struct BoundPorts {
     control: Group,
     data: Group,
     client: Option<Group>,
     gateways: Vec<Group>,
 }
 
-impl Ports {
-    fn bind(builder: &Builder, settings: &Settings) -> Result<Ports, Error> {
+impl BoundPorts {
+    fn bind(builder: &Builder, settings: &Settings) -> Result<BoundPorts, Error> {
         let shared = |setting| Port { sockets: settings.shards.into(), ..Port::plain(setting) };
         let steered =
             |setting| Port { steer_by: Some(SHARD_BYTE), gro: builder.gro, ..shared(setting) };
@@ -206,7 +206,7 @@ impl Ports {
             // Shards open their own sockets later, when a host without IPv6 could not be told so.
             Port::plain("forward-to").bind(socket::local_for(server))?;
         }
-        Ok(Ports {
+        Ok(BoundPorts {
             control,
             data,
             client: builder

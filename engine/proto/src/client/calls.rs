@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Whoever waits for the reply to one attempt.
-pub trait Caller {
+pub trait Requester {
     /// No handler may start on the request after this.
     fn start_by(&self) -> Time;
 
@@ -30,7 +30,7 @@ fn hash(id: u64) -> u64 {
     id.wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
-impl<C: Caller> Calls<C> {
+impl<C: Requester> Calls<C> {
     /// IDs count on from `random`, since replies to an earlier client or node at this address may
     /// still be under way.
     pub fn new(random: u64) -> Calls<C> {

@@ -2,7 +2,7 @@
 
 use std::{io, net::SocketAddr, task::Poll, time::Duration};
 
-use super::{CallError, Caller, Calls, check_size};
+use super::{CallError, Calls, Requester, check_size};
 use crate::{
     ClusterId, Id, Session, Time,
     data::shard_of,
@@ -49,7 +49,7 @@ pub struct Connection<C> {
     datagram: Vec<u8>,
 }
 
-impl<C: Caller> Connection<C> {
+impl<C: Requester> Connection<C> {
     /// Refuses to talk in the clear to another host.
     pub fn new(config: ConnectionConfig) -> Result<Connection<C>, CallError> {
         let ConnectionConfig { address, keys, pin, session, random } = config;

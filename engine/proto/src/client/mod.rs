@@ -15,7 +15,7 @@ mod connection;
 use std::net::SocketAddr;
 
 pub use attempts::Attempts;
-pub use calls::{Caller, Calls};
+pub use calls::{Calls, Requester};
 pub use connection::{Connection, ConnectionConfig, Socket};
 
 use crate::{

@@ -28,8 +28,13 @@ fn golden_bytes_say_what_they_said_and_are_written_as_they_were() {
 #[test]
 fn every_kind_has_golden_bytes() {
     let words: Vec<_> = GOLDEN.split(|c: char| !c.is_alphanumeric()).collect();
-    let ring = [ring::Body::KINDS, ring::Refusal::KINDS, ring::Path::KINDS, ring::Hears::KINDS];
-    let rest = [lease::Body::KINDS, ControlMessage::KINDS, &["StateFile", "HintsFile"]];
+    let ring = [
+        ring::RingBody::KINDS,
+        ring::RingRefusal::KINDS,
+        ring::RingPath::KINDS,
+        ring::Hears::KINDS,
+    ];
+    let rest = [lease::LeaseBody::KINDS, ControlMessage::KINDS, &["StateFile", "HintsFile"]];
     for kind in ring.into_iter().chain(rest).flatten() {
         assert!(words.contains(kind), "{kind}");
     }

@@ -18,9 +18,9 @@ use crate::{
 #[expect(clippy::large_enum_variant, reason = "it is never stored, and a box would allocate")]
 pub enum ControlMessage {
     /// With the sender's roster number, so that whoever is ahead can send the roster.
-    Ring(RosterNumber, ring::Message),
+    Ring(RosterNumber, ring::RingMessage),
     Roster(ClusterId, Roster),
-    Lease(ClusterId, lease::Message),
+    Lease(ClusterId, lease::LeaseMessage),
     /// Tables talk only to sessions learnt within the cluster, so these need no cluster ID.
     Table(TableMessage),
     /// Asks whether the receiver has a cluster. It names the address that it went to, since a host
@@ -50,9 +50,12 @@ impl ControlMessage {
     /// One line for a trace.
     pub fn describe(&self, from: SocketAddr) -> String {
         match self {
-            Self::Ring(_, ring::Message { name, range, path, body, .. }) => {
-                let detour =
-                    if *path == ring::Path::Direct { String::new() } else { format!(" {path:?}") };
+            Self::Ring(_, ring::RingMessage { name, range, path, body, .. }) => {
+                let detour = if *path == ring::RingPath::Direct {
+                    String::new()
+                } else {
+                    format!(" {path:?}")
+                };
                 let range = range.map_or("outside".into(), |range| format!("{range:?}"));
                 format!("{body} from {name} [{range}]{detour}")
             }

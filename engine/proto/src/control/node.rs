@@ -462,7 +462,11 @@ impl Node {
         Ok(())
     }
 
-    fn dispatch_to_ring(&mut self, now: Time, message: ring::Message) -> Result<(), DropReason> {
+    fn dispatch_to_ring(
+        &mut self,
+        now: Time,
+        message: ring::RingMessage,
+    ) -> Result<(), DropReason> {
         if let Some(own) = self.cluster().filter(|_| message.from.session != self.ring.me().session)
         {
             if message.cluster == Some(own) {
@@ -471,7 +475,7 @@ impl Node {
             self.origin.weigh(&message, own, &self.config.name)?;
         }
         let Node { ring, tables, views, config, .. } = self;
-        let is_routed = matches!(message.body, ring::Body::Locate(_));
+        let is_routed = matches!(message.body, ring::RingBody::Locate(_));
         let routes = (is_routed && !tables.is_whole_ring()).then(|| views.routes(tables, ring));
         ring.handle(now, message, &TableDirectory { tables, routes, budget: config.tables.budget })
     }

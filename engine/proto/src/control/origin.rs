@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::ring::{Body, Message};
+use super::ring::{RingBody, RingMessage};
 use crate::{ClusterId, DropReason, Epoch, Name};
 
 /// What of this must survive a restart.
@@ -41,15 +41,17 @@ impl Origin {
     /// this node, `name`, should never have founded it.
     pub fn weigh(
         &mut self,
-        message: &Message,
+        message: &RingMessage,
         own: ClusterId,
         name: &Name,
     ) -> Result<(), DropReason> {
         match (message.cluster, &message.body) {
             (Some(theirs), _) if theirs == own => self.confirm(),
             // The answer tells a joiner of the cluster.
-            (None, Body::Locate(_)) => self.confirm(),
-            (Some(_), Body::Seek { founder }) if founder == name && self.past.is_provisional => {
+            (None, RingBody::Locate(_)) => self.confirm(),
+            (Some(_), RingBody::Seek { founder })
+                if founder == name && self.past.is_provisional =>
+            {
                 self.caller = Some(message.from.address);
             }
             _ => {}

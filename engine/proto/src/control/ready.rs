@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::report::{Event, Fatal};
-use crate::{Time, limits::ring::EVENTS_MAX, seal::Transmit, snapshot::Snapshot};
+use crate::{Time, limits::ring::EVENTS_MAX, seal::ControlTransmit, snapshot::Snapshot};
 
 /// All that has come of a node's inputs. A vote or a grant must be on disk before anyone hears of
 /// it, so the only way to the rest is through [`Ready::store`].
@@ -27,7 +27,7 @@ pub struct Actions {
     /// Publish this to the shards. A node's first actions always have one.
     pub snapshot: Option<Snapshot>,
     /// Send these from the control socket.
-    pub transmits: Vec<Transmit>,
+    pub transmits: Vec<ControlTransmit>,
     /// Tell applications and the log.
     pub events: VecDeque<Event>,
     /// Save this as the hints file, in the background. Losing it is harmless.

@@ -93,7 +93,7 @@ enum Nap {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Life {
+enum LoopState {
     Running,
     ClosingSince(Time),
     Over,
@@ -103,7 +103,7 @@ enum Life {
 /// [`ShardLoop::take_input`] and [`ShardLoop::give_output`] in turn, until [`ShardLoop::is_over`].
 pub struct ShardLoop {
     shard: Shard,
-    life: Life,
+    state: LoopState,
     statsd: Vec<Port>,
     nap: Nap,
     nap_max: Duration,
@@ -119,7 +119,7 @@ impl ShardLoop {
     pub fn new(config: ShardConfig, snapshot: Arc<Snapshot>) -> ShardLoop {
         let statsd = (0..).zip(&config.gateways).filter(|(_, kind)| **kind == Gateway::Statsd);
         ShardLoop {
-            life: Life::Running,
+            state: LoopState::Running,
             statsd: statsd.map(|(index, _)| Port::Gateway(index)).collect(),
             nap: Nap::Off,
             nap_max: config.nap_max,
@@ -138,25 +138,25 @@ impl ShardLoop {
 
     /// Refuses callers from now on, and goes on only for what the shard holds or expects.
     pub fn close(&mut self, now: Time) {
-        if self.life == Life::Running {
-            self.life = Life::ClosingSince(now);
+        if self.state == LoopState::Running {
+            self.state = LoopState::ClosingSince(now);
             self.shard.close();
         }
     }
 
     /// Whether this turn is the last.
     pub fn is_over(&self) -> bool {
-        self.life == Life::Over
+        self.state == LoopState::Over
     }
 
     /// The first half of a turn: takes what has come, and does what is due.
     #[inline]
     pub fn take_input<B: Backend>(&mut self, host: &mut B::Host, backend: &mut B) {
-        if let Life::ClosingSince(since) = self.life {
+        if let LoopState::ClosingSince(since) = self.state {
             let now = host.now();
             let is_idle = !backend.has_mail() && !backend.has_backlog() && self.shard.is_idle(now);
             if now - since >= if is_idle { CLOSING_POLL } else { REPLY_EXPECTED_FOR } {
-                self.life = Life::Over;
+                self.state = LoopState::Over;
                 return self.shard.shut_down(host);
             }
         }
@@ -256,10 +256,10 @@ impl ShardLoop {
         if mem::take(&mut self.had_input) {
             self.last_input = now;
         }
-        let limit = match self.life {
-            Life::Running => Time::NEVER,
-            Life::ClosingSince(_) => now + CLOSING_POLL,
-            Life::Over => now,
+        let limit = match self.state {
+            LoopState::Running => Time::NEVER,
+            LoopState::ClosingSince(_) => now + CLOSING_POLL,
+            LoopState::Over => now,
         };
         let wake = self.nap(now, backend)?.min(self.shard.poll_timeout()).min(limit);
         let vitals = self.shard.poll_vitals();

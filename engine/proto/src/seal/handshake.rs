@@ -133,7 +133,7 @@ fn tag(key: &ClusterKey, signed: &[u8]) -> [u8; blake3::OUT_LEN] {
 /// a `Hello` or a report, and nothing else.
 #[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
-pub(super) struct Notice {
+pub(super) struct Rebuff {
     first_byte: u8,
     cause: u8,
     versions: [u8; 3],
@@ -145,9 +145,9 @@ const STALE_SESSION: u8 = 1;
 const WRONG_KEY: u8 = 2;
 const WRONG_VERSION: u8 = 3;
 
-impl Notice {
+impl Rebuff {
     /// The notice for a datagram that was dropped for `reason`, if it deserves one.
-    pub fn about(datagram: &[u8], reason: DropReason, versions: Versions) -> Option<Notice> {
+    pub fn about(datagram: &[u8], reason: DropReason, versions: Versions) -> Option<Rebuff> {
         let cause = match reason {
             // One earlier process in 65,536 has the same hint, and then the seal fails instead.
             DropReason::StaleSession | DropReason::BadSeal => STALE_SESSION,
@@ -157,12 +157,12 @@ impl Notice {
         };
         let session = datagram.get(..OVERHEAD_BYTES)?[SESSION_BYTES].try_into().ok()?;
         let versions = versions.to_bytes();
-        Some(Notice { first_byte: first_byte::NOTICE, cause, versions, session })
+        Some(Rebuff { first_byte: first_byte::NOTICE, cause, versions, session })
     }
 
     /// The refusal in a notice to `sealer`, or `None` if another process runs there now.
     pub fn read(datagram: &[u8], sealer: &Sealer) -> Result<Option<Refusal>, DropReason> {
-        let notice = Notice::read_from_bytes(datagram).map_err(|_| DropReason::Malformed)?;
+        let notice = Rebuff::read_from_bytes(datagram).map_err(|_| DropReason::Malformed)?;
         if notice.session != sealer.me().session.0.to_le_bytes() {
             return Err(DropReason::StaleSession);
         }

@@ -19,7 +19,7 @@ mod window;
 pub use handshake::Refusal;
 pub use header::{HEADER_BYTES, OVERHEAD_BYTES, TAG_BYTES};
 pub use keyring::{KEY_BYTES, KeyFileError, Keyring};
-pub use link::{Layer, Link, LinkConfig, Transmit};
+pub use link::{ControlTransmit, Layer, Link, LinkConfig};
 pub use sealed_client::{CLIENT_HELLO_BYTES, ClientPort, ClientSeal, FromNode, is_sealed_client};
 pub use sealer::{Opened, Sealer};
 pub use version::Versions;

@@ -4,7 +4,7 @@ use zerocopy::IntoBytes;
 
 use super::{
     Keyring, Opened, Refusal, Sealer, Versions,
-    handshake::{GREETING_BYTES, Greeting, Notice, first_byte},
+    handshake::{GREETING_BYTES, Greeting, Rebuff, first_byte},
     header::kind,
 };
 use crate::{DropReason, Endpoint, Occupancy, Session, Time};
@@ -66,7 +66,7 @@ impl ClientPort {
             _ => self.sealer.open(datagram),
         };
         if let Err(reason) = opened
-            && let Some(notice) = start.and_then(|s| Notice::about(&s, reason, Versions::CLIENT))
+            && let Some(notice) = start.and_then(|s| Rebuff::about(&s, reason, Versions::CLIENT))
         {
             self.sealer.set_answer(notice.as_bytes());
         }
@@ -159,7 +159,7 @@ impl ClientSeal {
     pub fn open<'a>(&mut self, datagram: &'a mut [u8]) -> Result<FromNode<'a>, DropReason> {
         match datagram.first() {
             Some(&first_byte::CLIENT_WELCOME) => self.handle_welcome(datagram),
-            Some(&first_byte::NOTICE) => Ok(Notice::read(datagram, &self.sealer)?
+            Some(&first_byte::NOTICE) => Ok(Rebuff::read(datagram, &self.sealer)?
                 .map_or(FromNode::HelloAgain, FromNode::Refused)),
             _ => {
                 let opened = self.sealer.open(datagram)?;

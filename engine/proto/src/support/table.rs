@@ -4,14 +4,14 @@ use hashbrown::HashTable;
 
 use crate::Endpoint;
 
-struct Row<T> {
+struct TableRow<T> {
     endpoint: Endpoint,
     used: u64,
     value: T,
 }
 
 pub(crate) struct Table<T> {
-    entries: HashTable<Row<T>>,
+    entries: HashTable<TableRow<T>>,
     bound: usize,
     /// Counts uses, in place of a clock.
     uses: u64,
@@ -75,7 +75,7 @@ impl<T> Table<T> {
             self.evict_through(median, evict);
         }
         self.uses += 1;
-        let entry = Row { endpoint, used: self.uses, value };
+        let entry = TableRow { endpoint, used: self.uses, value };
         self.entries.insert_unique(hash(endpoint), entry, |entry| hash(entry.endpoint));
     }
 

@@ -2,7 +2,7 @@
 
 use ringway_proto::{
     Contact, Epoch, Id, Incarnation, Keys, Range,
-    control::lease::{Body, Claim, Message, Roster},
+    control::lease::{Claim, LeaseBody, LeaseMessage, Roster},
     limits::lease::{HOLD, HOLDERS_MAX},
 };
 
@@ -44,8 +44,11 @@ fn a3_only_its_own_roster_is_granted_and_holds_outlast_it() {
     let next = Roster { floor: Epoch(70), ..desk.roster(2, &[0, 5]) };
     desk.adopt(next.clone());
     let rival = |seq| claim(2, seq, keys(0, 9));
-    assert_eq!(desk.tell_under(2, number(1), Body::Claim(rival(1))), [Body::Roster(next)]);
-    assert_eq!(desk.tell_under(2, number(3), Body::Claim(rival(2))), [Body::Behind]);
+    assert_eq!(
+        desk.tell_under(2, number(1), LeaseBody::Claim(rival(1))),
+        [LeaseBody::Roster(next)]
+    );
+    assert_eq!(desk.tell_under(2, number(3), LeaseBody::Claim(rival(2))), [LeaseBody::Behind]);
     let grant = desk.ask(2, rival(3)).unwrap();
     assert_eq!((grant.only, grant.high), (none(), Epoch(70)));
 }
@@ -99,7 +102,8 @@ fn an_answer_goes_to_the_advertised_address() {
     let mut desk = Desk::new(&[0]);
     let claim = claim(1, 1, keys(0, 9));
     let session = Some(claim.incarnation.session());
-    let message = Message { sender: desk.seat(1), roster: number(1), body: Body::Claim(claim) };
+    let message =
+        LeaseMessage { sender: desk.seat(1), roster: number(1), body: LeaseBody::Claim(claim) };
     desk.fence.handle(desk.now, Contact { address: address(40_000), session }, message);
     assert_eq!(desk.fence.poll_transmit().unwrap().0, Contact { address: address(1), session });
 }

@@ -7,7 +7,9 @@ use std::{
 
 use ringway_proto::{
     Epoch, Id, Incarnation, Keys, Range, Time,
-    control::lease::{Body, Claim, Fence, FenceState, Grant, Message, Roster, RosterNumber, Seat},
+    control::lease::{
+        Claim, Fence, FenceState, Grant, LeaseBody, LeaseMessage, Roster, RosterNumber, Seat,
+    },
 };
 
 pub fn ms(millis: u64) -> Duration {
@@ -51,7 +53,7 @@ pub struct Desk {
     pub now: Time,
     pub disk: Option<FenceState>,
     /// All that it has sent and the test has not taken, with the receivers.
-    pub sent: Vec<(usize, Body)>,
+    pub sent: Vec<(usize, LeaseBody)>,
     starts: u128,
 }
 
@@ -99,22 +101,28 @@ impl Desk {
     }
 
     /// Delivers a message, and returns what its sender gets besides the machine's own claims.
-    pub fn tell_under(&mut self, node: usize, roster: RosterNumber, body: Body) -> Vec<Body> {
+    pub fn tell_under(
+        &mut self,
+        node: usize,
+        roster: RosterNumber,
+        body: LeaseBody,
+    ) -> Vec<LeaseBody> {
         let earlier = self.sent.len();
-        let message = Message { sender: self.seat(node), roster, body };
+        let message = LeaseMessage { sender: self.seat(node), roster, body };
         self.call(|fence, now| fence.handle(now, address(node).into(), message));
-        let answer =
-            |(to, body): &mut (usize, Body)| *to == node && !matches!(body, Body::Claim(_));
+        let answer = |(to, body): &mut (usize, LeaseBody)| {
+            *to == node && !matches!(body, LeaseBody::Claim(_))
+        };
         self.sent.extract_if(earlier.., answer).map(|(_, body)| body).collect()
     }
 
-    pub fn tell(&mut self, node: usize, body: Body) -> Vec<Body> {
+    pub fn tell(&mut self, node: usize, body: LeaseBody) -> Vec<LeaseBody> {
         self.tell_under(node, self.fence.roster_number(), body)
     }
 
     pub fn ask(&mut self, node: usize, claim: Claim) -> Option<Grant> {
-        match self.tell(node, Body::Claim(claim)).pop()? {
-            Body::Grant(grant) => Some(grant),
+        match self.tell(node, LeaseBody::Claim(claim)).pop()? {
+            LeaseBody::Grant(grant) => Some(grant),
             other => panic!("a claim was answered with {other:?}"),
         }
     }
@@ -131,7 +139,7 @@ impl Desk {
     /// Takes the machine's claims to `node`, oldest first, and forgets all else that it sent.
     pub fn claims_to(&mut self, node: usize) -> Vec<Claim> {
         let claim = |sent| match sent {
-            (to, Body::Claim(claim)) if to == node => Some(claim),
+            (to, LeaseBody::Claim(claim)) if to == node => Some(claim),
             _ => None,
         };
         self.sent.drain(..).filter_map(claim).collect()
@@ -144,7 +152,7 @@ impl Desk {
     pub fn grant(&mut self, node: usize, claim: &Claim, only: Option<Keys>, high: u64) {
         let Claim { incarnation, seq, .. } = *claim;
         let grant = Grant { incarnation, seq, only, high: Epoch(high), rivals: Vec::new() };
-        self.tell(node, Body::Grant(grant));
+        self.tell(node, LeaseBody::Grant(grant));
     }
 
     /// Has seats 1 and 2 grant the last claim in full.

@@ -2,7 +2,7 @@
 
 use ringway_proto::{
     Contact, Epoch, Incarnation, Keys, Range, Session,
-    control::lease::{Body, Claim, Grant, Message},
+    control::lease::{Claim, Grant, LeaseBody, LeaseMessage},
     limits::lease::{EPOCHS_MAX, LEASE, RENEW, RETRY},
 };
 
@@ -178,7 +178,7 @@ fn rivals_named_in_a_grant_come_out_as_hints() {
     let Claim { incarnation, seq, .. } = desk.last_claim();
     let rivals = vec![(address(0), Session(1)), (address(8), Session(2))];
     let only = Some(Keys::default());
-    desk.tell(1, Body::Grant(Grant { incarnation, seq, only, high: Epoch(0), rivals }));
+    desk.tell(1, LeaseBody::Grant(Grant { incarnation, seq, only, high: Epoch(0), rivals }));
     let rival = Contact { address: address(8), session: Some(Session(2)) };
     assert_eq!([(); 2].map(|()| desk.fence.poll_holder_hint()), [Some(rival), None]);
 }
@@ -187,7 +187,7 @@ fn rivals_named_in_a_grant_come_out_as_hints() {
 fn a_seats_session_is_used_only_while_it_is_heard() {
     let mut desk = Desk::new(&[1]);
     let from = Contact { address: address(1), session: Some(Session(5)) };
-    let message = Message { sender: desk.seat(1), roster: number(1), body: Body::Behind };
+    let message = LeaseMessage { sender: desk.seat(1), roster: number(1), body: LeaseBody::Behind };
     desk.fence.handle(desk.now, from, message);
     for (after, session) in [(RENEW, from.session), (LEASE, None)] {
         desk.fence.handle_timeout(desk.now + after);

@@ -5,7 +5,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use ringway_proto::{
     Epoch, Id, Incarnation, Keys, Range, Session,
     control::lease::{
-        Ballot, Body, FenceState, Grant, Message, Promise, Roster, RosterNumber, Seat,
+        Ballot, FenceState, Grant, LeaseBody, LeaseMessage, Promise, Roster, RosterNumber, Seat,
     },
     limits::{
         lease::{HINTS_MAX, SPANS_MAX},
@@ -54,7 +54,8 @@ fn the_largest_grant_fits_the_smallest_datagram() {
         rivals: vec![(address, Session(0)); HINTS_MAX],
     };
     let roster = RosterNumber { generation: u16::MAX, version: u64::MAX };
-    let message = Message { sender: Seat { disk: 0, address }, roster, body: Body::Grant(grant) };
+    let message =
+        LeaseMessage { sender: Seat { disk: 0, address }, roster, body: LeaseBody::Grant(grant) };
     assert!(encode(&message).len() + OVERHEAD_BYTES < DATAGRAM_BYTES_MIN);
 }
 
@@ -77,16 +78,24 @@ fn garbled_messages_cause_no_panic_spin_or_overrun() {
             let (incarnation, only) = (last.incarnation, Some(spans(rng.usize(..=SPANS_MAX))));
             let accepted = Some((ballot, next.clone()));
             let body = match rng.u8(..40) {
-                0 => Body::Roster(next),
-                1..3 => Body::Prepare(ballot),
-                3..5 => Body::Accept(ballot, next),
-                5..7 => Body::Promise(Promise { ballot, accepted, high, heard: 0 }),
-                7..9 => Body::Outbid(ballot),
-                9..20 => Body::Claim(claim(rng.usize(1..5), seq, keys(rng.u8(..), rng.u8(..)))),
-                _ => Body::Grant(Grant { incarnation, seq: last.seq, only, high, rivals: vec![] }),
+                0 => LeaseBody::Roster(next),
+                1..3 => LeaseBody::Prepare(ballot),
+                3..5 => LeaseBody::Accept(ballot, next),
+                5..7 => LeaseBody::Promise(Promise { ballot, accepted, high, heard: 0 }),
+                7..9 => LeaseBody::Outbid(ballot),
+                9..20 => {
+                    LeaseBody::Claim(claim(rng.usize(1..5), seq, keys(rng.u8(..), rng.u8(..))))
+                }
+                _ => LeaseBody::Grant(Grant {
+                    incarnation,
+                    seq: last.seq,
+                    only,
+                    high,
+                    rivals: vec![],
+                }),
             };
             let (sender, roster) = (desk.seat(rng.usize(1..4)), desk.fence.roster_number());
-            let mut bytes = encode(&Message { sender, roster, body });
+            let mut bytes = encode(&LeaseMessage { sender, roster, body });
             let at = rng.usize(..bytes.len());
             match rng.u8(..3) {
                 0 => bytes[at] = rng.u8(..),
@@ -94,7 +103,7 @@ fn garbled_messages_cause_no_panic_spin_or_overrun() {
                 1 => drop(bytes.splice(at..=at, [0xff; 9].into_iter().chain([1]))),
                 _ => {}
             }
-            if let Some(message) = decode::<Wire, Message>(&bytes) {
+            if let Some(message) = decode::<Wire, LeaseMessage>(&bytes) {
                 desk.call(|fence, now| fence.handle(now, sender.address.into(), message));
             }
             desk.wait(ms(rng.u64(..40)));

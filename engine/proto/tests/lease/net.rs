@@ -5,7 +5,7 @@ use std::time::Duration;
 use ringway_fakenet::{Due, Network};
 use ringway_proto::{
     Incarnation, Range, Time,
-    control::lease::{Fence, FenceState, Message},
+    control::lease::{Fence, FenceState, LeaseMessage},
     wire::form,
 };
 
@@ -25,7 +25,7 @@ pub struct Net {
     /// Nodes that must serve their share at every instant.
     pub steady: Vec<usize>,
     pub bytes_sent: usize,
-    pub network: Network<Message>,
+    pub network: Network<LeaseMessage>,
     starts: u64,
 }
 

@@ -2,7 +2,7 @@
 
 use ringway_proto::{
     Contact,
-    control::lease::{Body, RecoverError},
+    control::lease::{LeaseBody, RecoverError},
     limits::lease::{HOLD, ROLL_CALL},
 };
 
@@ -61,7 +61,7 @@ fn two_recoveries_at_once_do_not_both_succeed() {
 fn a_node_that_answers_and_then_falls_silent_stops_the_recovery() {
     let mut desk = Desk::new(&[1, 2, 3]);
     desk.call(|fence, now| fence.recover(now, &[], None));
-    desk.tell(2, Body::Present { recovering: false });
+    desk.tell(2, LeaseBody::Present { recovering: false });
     desk.wait(ROLL_CALL * 2);
     assert_eq!(desk.fence.poll_recovered(), Some(Err(RecoverError::Vanished(address(2)))));
 }
@@ -78,7 +78,7 @@ fn the_last_generation_has_no_successor() {
 fn the_seats_of_a_roster_learnt_on_the_way_are_called_too() {
     let mut desk = Desk::new(&[1, 2, 3]);
     desk.call(|fence, now| fence.recover(now, &[], None));
-    desk.tell(2, Body::Roster(desk.roster(5, &[2, 8, 9])));
+    desk.tell(2, LeaseBody::Roster(desk.roster(5, &[2, 8, 9])));
     desk.wait(ms(500));
-    assert!(desk.sent.contains(&(9, Body::RollCall)));
+    assert!(desk.sent.contains(&(9, LeaseBody::RollCall)));
 }

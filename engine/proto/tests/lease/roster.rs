@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ringway_proto::{
     Epoch, Incarnation, Range, Time,
-    control::lease::{Ballot, Body, Claim, Promise, Roster},
+    control::lease::{Ballot, Claim, LeaseBody, Promise, Roster},
     limits::lease::{HOLD, LEAVE_STALL},
 };
 
@@ -26,12 +26,17 @@ fn c1_votes_survive_a_restart() {
     let mut desk = Desk::new(&[0, 1, 2]);
     desk.wait(HOLD);
     let next = desk.roster(2, &[0, 1]);
-    assert_eq!(desk.tell(1, Body::Accept(ballot(5), next.clone())), [Body::Accepted(ballot(5))]);
+    assert_eq!(
+        desk.tell(1, LeaseBody::Accept(ballot(5), next.clone())),
+        [LeaseBody::Accepted(ballot(5))]
+    );
     desk.restart_at(address(0));
-    assert_eq!(desk.tell(2, Body::Prepare(ballot(6))), [], "it is silent after a start");
+    assert_eq!(desk.tell(2, LeaseBody::Prepare(ballot(6))), [], "it is silent after a start");
     desk.wait(HOLD);
-    assert_eq!(desk.tell(2, Body::Prepare(ballot(4))), [Body::Outbid(ballot(5))]);
-    let [Body::Promise(promise)] = &desk.tell(2, Body::Prepare(ballot(6)))[..] else { panic!() };
+    assert_eq!(desk.tell(2, LeaseBody::Prepare(ballot(4))), [LeaseBody::Outbid(ballot(5))]);
+    let [LeaseBody::Promise(promise)] = &desk.tell(2, LeaseBody::Prepare(ballot(6)))[..] else {
+        panic!()
+    };
     assert_eq!(promise.accepted, Some((ballot(5), next)));
 }
 
@@ -40,8 +45,8 @@ fn proposal(accepted: impl Fn(&Desk) -> Option<(Ballot, Roster)>, high: u64) -> 
     let mut desk = Desk::new(&[0, 1, 2]);
     desk.call(|fence, now| fence.set_leaving(now));
     let ballot = loop {
-        if let Some((_, Body::Prepare(ballot))) =
-            desk.sent.iter().rfind(|s| matches!(s.1, Body::Prepare(_)))
+        if let Some((_, LeaseBody::Prepare(ballot))) =
+            desk.sent.iter().rfind(|s| matches!(s.1, LeaseBody::Prepare(_)))
         {
             break *ballot;
         }
@@ -50,11 +55,12 @@ fn proposal(accepted: impl Fn(&Desk) -> Option<(Ballot, Roster)>, high: u64) -> 
         }
         desk.wait(ms(10));
     };
-    let promise =
-        |accepted, high| Body::Promise(Promise { ballot, accepted, high: Epoch(high), heard: 0 });
+    let promise = |accepted, high| {
+        LeaseBody::Promise(Promise { ballot, accepted, high: Epoch(high), heard: 0 })
+    };
     let mut requests = desk.tell(1, promise(accepted(&desk), high));
     requests.extend(desk.tell(2, promise(None, 0)));
-    let [Body::Accept(_, roster)] = &requests[..] else { panic!("{requests:?}") };
+    let [LeaseBody::Accept(_, roster)] = &requests[..] else { panic!("{requests:?}") };
     (desk, roster.clone())
 }
 
@@ -76,9 +82,9 @@ fn c3_a_seat_votes_only_after_a_hold_on_its_roster() {
     desk.wait(HOLD);
     desk.adopt(desk.roster(2, &[0, 1]));
     desk.wait(HOLD - ms(1));
-    assert_eq!(desk.tell(1, Body::Prepare(ballot(1))), []);
+    assert_eq!(desk.tell(1, LeaseBody::Prepare(ballot(1))), []);
     desk.wait(ms(1));
-    assert!(matches!(desk.tell(1, Body::Prepare(ballot(1)))[..], [Body::Promise(_)]));
+    assert!(matches!(desk.tell(1, LeaseBody::Prepare(ballot(1)))[..], [LeaseBody::Promise(_)]));
 }
 
 #[test]
@@ -139,7 +145,7 @@ fn c5_a_node_that_no_longer_answers_is_not_seated() {
         desk.ask(node, Claim { eligible: true, ..claim(node, 1, keys(0, 0)) });
     }
     desk.wait(secs(5));
-    assert!(desk.sent.iter().any(|sent| matches!(sent.1, Body::Prepare(_))));
+    assert!(desk.sent.iter().any(|sent| matches!(sent.1, LeaseBody::Prepare(_))));
     assert_eq!(desk.fence.roster(), Some(&desk.roster(1, &[0])));
 }
 

@@ -5,7 +5,9 @@ use std::{net::SocketAddr, time::Duration};
 use ringway_fakenet::Network;
 use ringway_proto::{
     ClusterId, Consistency, Contact, Id, Member, Peer, Range, Session, Time,
-    control::ring::{Body, Charter, Directory, Message, Path, Ring, RingConfig, RingEvent},
+    control::ring::{
+        Charter, Directory, Ring, RingBody, RingConfig, RingEvent, RingMessage, RingPath,
+    },
 };
 
 const LATENCY: Duration = Duration::from_millis(1);
@@ -52,10 +54,10 @@ pub struct Delivery {
     pub time: Time,
     pub from: usize,
     pub to: usize,
-    pub message: Message,
+    pub message: RingMessage,
 }
 
-type Filter = Box<dyn FnMut(usize, usize, &Message) -> bool>;
+type Filter = Box<dyn FnMut(usize, usize, &RingMessage) -> bool>;
 
 pub struct Net {
     pub now: Time,
@@ -66,7 +68,7 @@ pub struct Net {
     pub loses: Filter,
     /// Nodes whose shards have not drained.
     pub stuck: Vec<usize>,
-    network: Network<(Contact, Message)>,
+    network: Network<(Contact, RingMessage)>,
 }
 
 pub fn address(node: usize) -> SocketAddr {
@@ -189,7 +191,7 @@ impl Net {
     #[track_caller]
     pub fn assert_sequence(&self, expected: &[&str]) {
         let line = |Delivery { from, to, message, .. }: &Delivery| {
-            let relayed = if matches!(message.path, Path::Through(_)) { "~" } else { "" };
+            let relayed = if matches!(message.path, RingPath::Through(_)) { "~" } else { "" };
             format!("{from}>{to} {relayed}{}", message.body.kind())
         };
         let lines: Vec<_> = self.log.iter().map(line).collect();
@@ -203,7 +205,7 @@ impl Net {
     }
 
     /// What `from` has told `to`.
-    pub fn bodies(&self, from: usize, to: usize) -> impl Iterator<Item = &Body> {
+    pub fn bodies(&self, from: usize, to: usize) -> impl Iterator<Item = &RingBody> {
         let between =
             self.log.iter().filter(move |delivery| (delivery.from, delivery.to) == (from, to));
         between.map(|delivery| &delivery.message.body)

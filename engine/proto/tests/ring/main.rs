@@ -5,7 +5,7 @@ mod harness;
 use harness::{Net, Region, address, at, ms, range};
 use ringway_proto::{
     Range, Unready,
-    control::ring::{Body, Hears, Leave, Path, RingEvent, Standing},
+    control::ring::{Hears, Leave, RingBody, RingEvent, RingPath, Standing},
 };
 
 /// Nodes 0 to 3, a quarter of the ring each.
@@ -19,8 +19,9 @@ fn thirty_two() -> Net {
 }
 
 fn leaves_from(net: &Net, from: usize, to: usize) -> Vec<Leave> {
-    let leave =
-        |body: &Body| if let Body::Leave(leave) = body { Some(leave.clone()) } else { None };
+    let leave = |body: &RingBody| {
+        if let RingBody::Leave(leave) = body { Some(leave.clone()) } else { None }
+    };
     net.bodies(from, to).filter_map(leave).collect()
 }
 
@@ -41,7 +42,7 @@ fn r1_adjacent_nodes_grant_each_other_and_other_leaves_are_probed() {
     }
     let heartbeats = net.log.iter().filter(|delivery| delivery.message.body.kind() == "Establish");
     assert!(heartbeats.into_iter().all(|delivery| delivery.message.hears == Hears::Direct));
-    let across: Vec<_> = net.bodies(0, 2).chain(net.bodies(2, 0)).map(Body::kind).collect();
+    let across: Vec<_> = net.bodies(0, 2).chain(net.bodies(2, 0)).map(RingBody::kind).collect();
     assert_eq!(across.iter().filter(|&&kind| kind == "Probe").count(), 5);
     assert_eq!(across.iter().filter(|&&kind| kind == "ProbeAck").count(), 5);
     assert_eq!(across.len(), 10);
@@ -154,7 +155,7 @@ fn r4_a_broken_link_stays_relayed_until_it_heals() {
         });
         net.run(ms(10_000));
         let relayed = net.log.iter().filter(|delivery| {
-            delivery.to == 1 && matches!(delivery.message.path, Path::Through(_))
+            delivery.to == 1 && matches!(delivery.message.path, RingPath::Through(_))
         });
         assert!(relayed.count() >= 36);
         assert_eq!(net.count("Leave"), 0);
@@ -193,7 +194,7 @@ fn r4_the_first_detector_leaves_by_proxy_and_receivers_relay() {
     // Node 24 is in the leaf set of 16, but not in that of 15.
     assert!(leaves_from(&net, 15, 24).is_empty());
     net.assert_sequence(&["15>17 Leave", "17>24 Leave"]);
-    let names_24 = |body: &Body| matches!(body, Body::LeaveAck { missed, .. } if missed.iter().any(|member| member.peer.address == address(24)));
+    let names_24 = |body: &RingBody| matches!(body, RingBody::LeaveAck { missed, .. } if missed.iter().any(|member| member.peer.address == address(24)));
     assert!(net.bodies(17, 15).any(names_24));
     assert_eq!(leaves_from(&net, 17, 24).len(), 1);
     let announcers: Vec<_> = net
@@ -211,7 +212,7 @@ fn r4_the_farthest_neighbour_sends_an_empty_leave_and_gets_full_ones() {
     let mut net = thirty_two();
     // Node 8, the eighth predecessor of 16, is told by nobody and has to notice for itself.
     net.loses = Box::new(|from, to, message| match &message.body {
-        Body::Leave(leave) if to == 8 => leave.told.len() > 9 && from != 8,
+        RingBody::Leave(leave) if to == 8 => leave.told.len() > 9 && from != 8,
         _ => false,
     });
     net.nodes[16] = None;
@@ -227,7 +228,7 @@ fn r4_a_node_that_hears_nobody_evicts_nobody() {
     net.loses = Box::new(|_, to, _| to == 2);
     net.run(ms(5000));
     assert!(net.log.iter().all(|delivery| match &delivery.message.body {
-        Body::Leave(leave) => leave.who.address == address(2),
+        RingBody::Leave(leave) => leave.who.address == address(2),
         _ => true,
     }));
     for node in [0, 1, 3] {
@@ -269,7 +270,7 @@ fn r6_the_higher_stamp_wins_when_a_transfer_is_lost() {
     net.loses = Box::new(|from, _, message| from == 2 && message.body.kind() == "TokenTransfer");
     let joiner = net.start(80, 1);
     net.run(ms(100));
-    assert!(net.bodies(2, joiner).any(|body| matches!(body, Body::Establish { monitor, .. } | Body::EstablishGrant(monitor) if monitor.stamps == [Some(1), None])));
+    assert!(net.bodies(2, joiner).any(|body| matches!(body, RingBody::Establish { monitor, .. } | RingBody::EstablishGrant(monitor) if monitor.stamps == [Some(1), None])));
     assert_eq!(net.intent(joiner), range(72, 104));
     net.assert_settled();
 }

@@ -32,7 +32,7 @@ impl Caller {
     }
 }
 
-impl client::Caller for Caller {
+impl client::Requester for Caller {
     fn start_by(&self) -> Time {
         self.start_by
     }

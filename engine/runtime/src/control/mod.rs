@@ -17,7 +17,7 @@ use ringway_proto::{
     DropReason, Time,
     control::{Actions, Event, Fatal, Node},
     limits::ring::CHORE_INTERVAL,
-    seal::{Layer, Transmit},
+    seal::{ControlTransmit, Layer},
     support::{Backoff, Retry},
 };
 
@@ -182,7 +182,7 @@ impl Control {
     }
 
     /// Sends, and sleeps until there is work or `deadline` has come.
-    fn exchange(&mut self, transmits: &[Transmit], deadline: Time) -> std::io::Result<()> {
+    fn exchange(&mut self, transmits: &[ControlTransmit], deadline: Time) -> std::io::Result<()> {
         let now = clock::now();
         let Shared { control_bell, redirects, failure, shards, .. } = &*self.shared;
         let has_work = || {
@@ -195,7 +195,7 @@ impl Control {
         if sleep {
             self.reactor.wake_by(now, deadline)?;
         }
-        let outgoing = transmits.iter().map(|Transmit { to, datagram, .. }| {
+        let outgoing = transmits.iter().map(|ControlTransmit { to, datagram, .. }| {
             let asked = self.askers.iter().find(|(from, _)| from == to).map(|&(_, local)| local);
             let usual = self.source.filter(|source| source.is_ipv4() == to.is_ipv4());
             Outgoing { source: asked.or(usual), ..Outgoing::single(0, *to, datagram) }

@@ -22,14 +22,14 @@ use crate::limits::{RECEIVE_BATCH, SEND_BATCH, UDP_BYTES_MAX};
 
 /// What one header points to.
 #[derive(Clone, Copy)]
-struct Parts {
+struct MessageParts {
     payload: libc::iovec,
     name: [u8; NAME_BYTES],
     control: [u8; CONTROL_BYTES],
 }
 
-impl Parts {
-    const EMPTY: Parts = Parts {
+impl MessageParts {
+    const EMPTY: MessageParts = MessageParts {
         payload: libc::iovec { iov_base: ptr::null_mut(), iov_len: 0 },
         name: [0; NAME_BYTES],
         control: [0; CONTROL_BYTES],
@@ -57,8 +57,8 @@ pub(super) fn blank_header(name_bytes: usize, control_bytes: usize) -> libc::msg
 /// The memory behind a [`Sends`], kept from one batch to the next.
 pub(super) struct SendSpace {
     headers: Vec<libc::mmsghdr>,
-    parts: Box<[Parts]>,
-    /// Each send's socket and description. The bytes are in its `Parts`.
+    parts: Box<[MessageParts]>,
+    /// Each send's socket and description. The bytes are in its `MessageParts`.
     labels: Vec<(RawFd, Outgoing<'static>)>,
 }
 
@@ -66,7 +66,7 @@ impl SendSpace {
     pub(super) fn new() -> SendSpace {
         SendSpace {
             headers: Vec::with_capacity(SEND_BATCH),
-            parts: vec![Parts::EMPTY; SEND_BATCH].into(),
+            parts: vec![MessageParts::EMPTY; SEND_BATCH].into(),
             labels: Vec::with_capacity(SEND_BATCH),
         }
     }
@@ -145,7 +145,7 @@ const STRIDE: usize = UDP_BYTES_MAX.next_multiple_of(128) + 64;
 /// The buffers of one `recvmmsg`, and the reads in them that are yet to be taken.
 pub(super) struct Reads {
     headers: Box<[libc::mmsghdr]>,
-    parts: Box<[Parts]>,
+    parts: Box<[MessageParts]>,
     buffers: Pages,
     slot: usize,
     taken: usize,
@@ -157,7 +157,7 @@ pub(super) struct Reads {
 impl Reads {
     pub(super) fn new() -> io::Result<Reads> {
         let buffers = Pages::new(RECEIVE_BATCH * STRIDE)?;
-        let mut parts: Box<[Parts]> = vec![Parts::EMPTY; RECEIVE_BATCH].into();
+        let mut parts: Box<[MessageParts]> = vec![MessageParts::EMPTY; RECEIVE_BATCH].into();
         let headers = (parts.iter_mut().enumerate())
             .map(|(index, parts)| {
                 parts.payload.iov_base = buffers.at(index * STRIDE, STRIDE).cast();
@@ -207,7 +207,7 @@ impl Reads {
         let len = (*msg_len as usize).min(STRIDE);
         // SAFETY: the range is inside the mapping, and the result borrows `self` exclusively.
         let bytes = unsafe { slice::from_raw_parts_mut(self.buffers.at(index * STRIDE, len), len) };
-        let Parts { name, control, .. } = &self.parts[index];
+        let MessageParts { name, control, .. } = &self.parts[index];
         let control = &control[..header.msg_controllen as _];
         Some(header::read(self.slot, name, control, header.msg_flags, bytes))
     }

@@ -8,7 +8,7 @@ use std::{
 
 use ringway_proto::{
     data::{Port, Word},
-    seal::{Layer, Transmit},
+    seal::{ControlTransmit, Layer},
 };
 
 use super::{Cargo, HostId, Input, Loss, ProgramId, Task, Work, World};
@@ -138,7 +138,7 @@ pub(super) struct Packet {
 }
 
 impl Packet {
-    pub fn control(from: SocketAddr, sent: Transmit) -> Packet {
+    pub fn control(from: SocketAddr, sent: ControlTransmit) -> Packet {
         Packet {
             from,
             to: sent.to,

@@ -10,11 +10,11 @@ use std::{
 
 use ringway_proto::{
     Contact, Epoch, Id, Incarnation, Range, Time,
-    control::lease::{Fence, FenceState, Message, Roster, RosterNumber},
+    control::lease::{Fence, FenceState, LeaseMessage, Roster, RosterNumber},
 };
 
 /// Says which messages the network may deliver. It loses all others.
-pub type Filter = fn(from: usize, to: usize, message: &Message) -> bool;
+pub type Filter = fn(from: usize, to: usize, message: &LeaseMessage) -> bool;
 
 #[derive(Clone, Debug, Hash)]
 struct Process {
@@ -59,7 +59,7 @@ pub struct Cluster {
     processes: Vec<Shared<Process>>,
     pub clocks: Vec<Time>,
     /// Messages in flight with their receivers, by hash. One that is never delivered is lost.
-    pub network: BTreeMap<u64, Shared<(usize, Message)>>,
+    pub network: BTreeMap<u64, Shared<(usize, LeaseMessage)>>,
     /// The last process to serve the watched key, and its epoch.
     pub owner: Option<(Incarnation, Epoch)>,
     pub handed_over: bool,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringway_proto::control::lease::{Body, Fence, Message};
+use ringway_proto::control::lease::{Fence, LeaseBody, LeaseMessage};
 
 use crate::{
     cluster::{Cluster, Filter},
@@ -13,13 +13,13 @@ const NOTHING: Filter = |_, _, _| false;
 const LEASES: Filter = |_, _, message| is_lease(message);
 /// Nodes 0 and 1 compete, and node 2 only answers.
 const RIVALRY: Filter = |from, _, message| match message.body {
-    Body::Claim(_) => from < 2,
-    Body::Grant(_) => true,
+    LeaseBody::Claim(_) => from < 2,
+    LeaseBody::Grant(_) => true,
     _ => false,
 };
 
-fn is_lease(message: &Message) -> bool {
-    matches!(message.body, Body::Claim(_) | Body::Grant(_))
+fn is_lease(message: &LeaseMessage) -> bool {
+    matches!(message.body, LeaseBody::Claim(_) | LeaseBody::Grant(_))
 }
 
 fn rivals(seats: &[usize]) -> Cluster {
@@ -87,7 +87,7 @@ fn duel() -> Scenario {
 /// The only seat serves the key and adds a seat, while a newcomer wants that key.
 fn growth() -> Scenario {
     const ALL_BUT_IDLE_CLAIMS: Filter = |from, _, message| match message.body {
-        Body::Claim(_) => from < 2,
+        LeaseBody::Claim(_) => from < 2,
         _ => true,
     };
     Scenario {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringway_proto::{
-    control::lease::{Body, Fence},
+    control::lease::{Fence, LeaseBody},
     limits::lease::HOLD,
 };
 use stateright::{Checker, HasDiscoveries, Model, Property};
@@ -61,7 +61,10 @@ impl Model for Scenario {
     fn actions(&self, (cluster, left): &Self::State, actions: &mut Vec<Action>) {
         for (&hash, sent) in &cluster.network {
             match sent.1.1.body {
-                Body::Claim(_) | Body::Prepare(_) | Body::Accept(..) | Body::Roster(_) => {
+                LeaseBody::Claim(_)
+                | LeaseBody::Prepare(_)
+                | LeaseBody::Accept(..)
+                | LeaseBody::Roster(_) => {
                     actions.extend((left.requests > 0).then_some(Action::Request(hash)));
                 }
                 _ => actions.push(Action::Answer(hash)),

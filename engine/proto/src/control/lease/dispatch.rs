@@ -2,7 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::{Body, Claim, Fence, Grant, Message, Roster, RosterNumber, Seat, panel::Watched};
+use super::{
+    Claim, Fence, Grant, LeaseBody, LeaseMessage, Roster, RosterNumber, Seat, panel::Watched,
+};
 use crate::{
     Contact, Epoch, Keys, Time,
     limits::lease::{HINTS_MAX, HOLD, OUTBOX_MAX},
@@ -33,7 +35,7 @@ impl Fence {
             let (eligible, leaving) = (self.is_eligible(now), self.leaving_since.is_some());
             let Some(claim) = self.holder.poll_claim(now, eligible, leaving) else { return };
             for place in 0..self.panel.0.len() {
-                self.send(self.route(now, &self.panel.0[place]), Body::Claim(claim.clone()));
+                self.send(self.route(now, &self.panel.0[place]), LeaseBody::Claim(claim.clone()));
             }
         }
     }
@@ -44,12 +46,12 @@ impl Fence {
         if me.is(watched.seat) { me.address.into() } else { watched.contact(now) }
     }
 
-    pub(super) fn send(&mut self, to: Contact, body: Body) {
+    pub(super) fn send(&mut self, to: Contact, body: LeaseBody) {
         self.send_under(self.roster_number(), to, body);
     }
 
-    fn send_under(&mut self, roster: RosterNumber, to: Contact, body: Body) {
-        let message = Message { sender: self.seat(), roster, body };
+    fn send_under(&mut self, roster: RosterNumber, to: Contact, body: LeaseBody) {
+        let message = LeaseMessage { sender: self.seat(), roster, body };
         if to.address == message.sender.address {
             self.loopback.push_back(message);
         } else if self.outbox.len() < OUTBOX_MAX {
@@ -57,10 +59,10 @@ impl Fence {
         }
     }
 
-    pub(super) fn dispatch(&mut self, now: Time, from: Contact, message: Message) {
-        let Message { sender, roster: theirs, body } = message;
+    pub(super) fn dispatch(&mut self, now: Time, from: Contact, message: LeaseMessage) {
+        let LeaseMessage { sender, roster: theirs, body } = message;
         let from = Contact { address: sender.address, ..from };
-        if let Body::Roster(roster) = &body {
+        if let LeaseBody::Roster(roster) = &body {
             self.install(now, roster.clone());
         }
         if let (Some(place), Some(session)) = (self.panel.position(sender), from.session) {
@@ -68,31 +70,31 @@ impl Fence {
         }
         let order = theirs.cmp(&self.roster_number());
         match (order, self.roster()) {
-            (Ordering::Less, Some(ours)) => self.send(from, Body::Roster(ours.clone())),
+            (Ordering::Less, Some(ours)) => self.send(from, LeaseBody::Roster(ours.clone())),
             // Two nodes must not trade these two for ever.
-            (Ordering::Greater, _) if !matches!(body, Body::Roster(_) | Body::Behind) => {
-                self.send(from, Body::Behind);
+            (Ordering::Greater, _) if !matches!(body, LeaseBody::Roster(_) | LeaseBody::Behind) => {
+                self.send(from, LeaseBody::Behind);
             }
             _ => {}
         }
 
         match body {
-            Body::RollCall => {
-                self.send(from, Body::Present { recovering: self.recovery.is_some() });
+            LeaseBody::RollCall => {
+                self.send(from, LeaseBody::Present { recovering: self.recovery.is_some() });
             }
-            Body::Present { recovering } => self.handle_present(now, from, theirs, recovering),
+            LeaseBody::Present { recovering } => self.handle_present(now, from, theirs, recovering),
             _ if order.is_ne() => {}
-            Body::Lift(floor) => self.lift(now, floor),
-            Body::Claim(claim) if self.is_arbiter() => {
+            LeaseBody::Lift(floor) => self.lift(now, floor),
+            LeaseBody::Claim(claim) if self.is_arbiter() => {
                 self.answer_claim(now, from, sender, theirs, claim);
             }
-            Body::Grant(grant) => self.handle_grant(now, sender, grant),
-            Body::Prepare(ballot) => self.handle_prepare(now, from, ballot),
-            Body::Promise(promise) => self.handle_promise(now, sender, promise),
-            Body::Accept(ballot, next) => self.handle_accept(now, from, ballot, next),
-            Body::Accepted(ballot) => self.handle_accepted(now, sender, ballot),
-            Body::Outbid(ballot) => self.handle_outbid(now, ballot),
-            Body::Claim(_) | Body::Roster(_) | Body::Behind => {}
+            LeaseBody::Grant(grant) => self.handle_grant(now, sender, grant),
+            LeaseBody::Prepare(ballot) => self.handle_prepare(now, from, ballot),
+            LeaseBody::Promise(promise) => self.handle_promise(now, sender, promise),
+            LeaseBody::Accept(ballot, next) => self.handle_accept(now, from, ballot, next),
+            LeaseBody::Accepted(ballot) => self.handle_accepted(now, sender, ballot),
+            LeaseBody::Outbid(ballot) => self.handle_outbid(now, ballot),
+            LeaseBody::Claim(_) | LeaseBody::Roster(_) | LeaseBody::Behind => {}
         }
     }
 
@@ -108,7 +110,7 @@ impl Fence {
             return;
         }
         if claim.floor < self.holder.tenures().floor() {
-            self.send(from, Body::Lift(self.holder.tenures().floor()));
+            self.send(from, LeaseBody::Lift(self.holder.tenures().floor()));
         }
         self.lift(now, claim.floor);
         // A silent seat still takes note of who is there.
@@ -129,7 +131,7 @@ impl Fence {
                 high: self.ledger.high(),
                 rivals: verdict.rivals,
             };
-            self.send_under(roster, from, Body::Grant(grant));
+            self.send_under(roster, from, LeaseBody::Grant(grant));
         }
     }
 
@@ -143,7 +145,7 @@ impl Fence {
                 session: Some(claimant.incarnation.session()),
             });
             for to in claimants.collect::<Vec<_>>() {
-                self.send(to, Body::Lift(floor));
+                self.send(to, LeaseBody::Lift(floor));
             }
         }
     }

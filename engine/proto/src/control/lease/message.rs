@@ -10,18 +10,18 @@ use crate::{
 
 /// A message of the fence layer.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Message {
+pub struct LeaseMessage {
     /// The sender. Answers go to this address, since a NAT may have rewritten the datagram's.
     pub sender: Seat,
     /// The sender's roster. Claims, grants and votes count only between nodes on the same one.
     pub roster: RosterNumber,
     /// The rest.
-    pub body: Body,
+    pub body: LeaseBody,
 }
 
-/// What a [`Message`] says.
+/// What a [`LeaseMessage`] says.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Body {
+pub enum LeaseBody {
     /// Asks a seat for keys.
     Claim(Claim),
     /// Answers a claim.
@@ -85,7 +85,7 @@ pub struct Grant {
     pub rivals: Vec<(SocketAddr, Session)>,
 }
 
-/// A seat's answer to [`Body::Prepare`].
+/// A seat's answer to [`LeaseBody::Prepare`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Promise {
     /// The ballot promised.
@@ -102,14 +102,14 @@ via!(Wire: Seat as ([u8; 8], SocketAddr), |seat| (seat.disk.to_le_bytes(), seat.
     |(disk, address)| Some(Seat { disk: u64::from_le_bytes(disk), address }));
 fields!(Wire, Fixed: RosterNumber { generation, version } Ballot { round, proposer });
 fields! { Wire, Open:
-    Message { sender, roster, body }
+    LeaseMessage { sender, roster, body }
     Roster { number, seats, floor }
     Claim { incarnation, seq, keys, top, floor, eligible, leaving }
     Grant { incarnation, seq, only, high, rivals }
     Promise { ballot, accepted, high, heard }
 }
 kinds! { Open:
-    Body {
+    LeaseBody {
         0 Claim(claim), 1 Grant(grant), 2 Roster(roster), 3 Behind, 4 Prepare(ballot),
         5 Promise(promise), 6 Accept(ballot, roster), 7 Accepted(ballot), 8 Outbid(ballot),
         9 Lift(epoch), 10 RollCall, 11 Present { recovering },

@@ -20,7 +20,7 @@ use std::{
     net::SocketAddr,
 };
 
-pub use message::{Body, Claim, Grant, Message, Promise};
+pub use message::{Claim, Grant, LeaseBody, LeaseMessage, Promise};
 pub use recovery::RecoverError;
 pub use roster::{Ballot, Roster, RosterNumber, Seat};
 pub use state::FenceState;
@@ -66,8 +66,8 @@ pub struct Fence {
     recovery: Option<Recovery>,
     recovered: Option<Result<(), RecoverError>>,
     hints: VecDeque<Contact>,
-    loopback: VecDeque<Message>,
-    outbox: VecDeque<(Contact, Message)>,
+    loopback: VecDeque<LeaseMessage>,
+    outbox: VecDeque<(Contact, LeaseMessage)>,
     rng: Dice,
 }
 
@@ -199,7 +199,7 @@ impl Fence {
     }
 
     /// Takes a message from another node of the cluster.
-    pub fn handle(&mut self, now: Time, from: Contact, message: Message) {
+    pub fn handle(&mut self, now: Time, from: Contact, message: LeaseMessage) {
         self.advance(now);
         // An earlier process at this address has nothing to say to this one.
         if message.sender.address != self.seat().address {
@@ -232,7 +232,7 @@ impl Fence {
     }
 
     /// The next message to send.
-    pub fn poll_transmit(&mut self) -> Option<(Contact, Message)> {
+    pub fn poll_transmit(&mut self) -> Option<(Contact, LeaseMessage)> {
         self.outbox.pop_front()
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Ballot, Body, Fence, Promise, Roster, Seat, panel::Step, roster::majority};
+use super::{Ballot, Fence, LeaseBody, Promise, Roster, Seat, panel::Step, roster::majority};
 use crate::{
     Contact, Epoch, Time,
     limits::lease::{PROPOSAL, RETRY, REVIEW_MILLIS},
@@ -73,8 +73,8 @@ impl Fence {
     fn canvass(&mut self, now: Time) {
         let Some(Proposal { ballot, backers, phase, .. }) = &self.proposal else { return };
         let (body, newcomer) = match phase {
-            Phase::Preparing { step, .. } => (Body::Prepare(*ballot), step.newcomer),
-            Phase::Accepting(roster) => (Body::Accept(*ballot, roster.clone()), None),
+            Phase::Preparing { step, .. } => (LeaseBody::Prepare(*ballot), step.newcomer),
+            Phase::Accepting(roster) => (LeaseBody::Accept(*ballot, roster.clone()), None),
         };
         let voters = self.panel.0.iter().map(|watched| self.route(now, watched)).chain(newcomer);
         let waiting = voters.filter(|to| backers.iter().all(|seat| seat.address != to.address));
@@ -96,12 +96,12 @@ impl Fence {
         }
         let accepted = self.ledger.state().accepted.clone();
         let (high, heard) = (self.ledger.high(), self.panel.heard(now));
-        self.send(from, Body::Promise(Promise { ballot, accepted, high, heard }));
+        self.send(from, LeaseBody::Promise(Promise { ballot, accepted, high, heard }));
     }
 
     pub(super) fn handle_accept(&mut self, now: Time, from: Contact, ballot: Ballot, next: Roster) {
         if self.is_arbiter() && self.may_follow(&next) && self.vote(now, from, ballot, Some(next)) {
-            self.send(from, Body::Accepted(ballot));
+            self.send(from, LeaseBody::Accepted(ballot));
         }
     }
 
@@ -115,7 +115,7 @@ impl Fence {
         }
         let new = self.ledger.state().promised != Some(ballot);
         if let Err(promised) = self.ledger.vote(ballot, next) {
-            self.send(from, Body::Outbid(promised));
+            self.send(from, LeaseBody::Outbid(promised));
             return false;
         }
         if new && ballot.proposer != self.incarnation {
@@ -208,7 +208,7 @@ impl Fence {
         told.extend(seated.map(|seat| Contact::from(seat.address)));
         self.install(now, roster.clone());
         for to in told {
-            self.send(to, Body::Roster(roster.clone()));
+            self.send(to, LeaseBody::Roster(roster.clone()));
         }
     }
 }

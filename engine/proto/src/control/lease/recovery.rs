@@ -5,7 +5,7 @@ use std::{
     net::SocketAddr,
 };
 
-use super::{Body, Fence, Roster, RosterNumber};
+use super::{Fence, LeaseBody, Roster, RosterNumber};
 use crate::{
     Contact, Epoch, Session, Time,
     limits::lease::{HOLD, HOLDERS_MAX, ROLL_CALL, ROLL_CALL_RETRY},
@@ -30,7 +30,7 @@ pub(super) struct Recovery {
     nodes: BTreeMap<SocketAddr, Called>,
     /// The operator's word on the last generation.
     generation: u16,
-    phase: Phase,
+    phase: RecoveryStep,
     deadline: Time,
     next_call: Time,
 }
@@ -44,7 +44,7 @@ struct Called {
 }
 
 #[derive(Clone, Copy, Debug, Hash)]
-enum Phase {
+enum RecoveryStep {
     /// Finds the survivors, and the newest roster among them.
     Counting,
     /// Has each of them store this roster without seats.
@@ -75,7 +75,7 @@ impl Fence {
         self.recovery = Some(Recovery {
             nodes: nodes.collect(),
             generation: generation.unwrap_or(0),
-            phase: Phase::Counting,
+            phase: RecoveryStep::Counting,
             deadline: now + ROLL_CALL,
             next_call: now,
         });
@@ -102,10 +102,10 @@ impl Fence {
         }
         let late = called.has.is_none();
         called.has = called.has.max(Some(has));
-        if let Phase::Waiting(closed) = recovery.phase
+        if let RecoveryStep::Waiting(closed) = recovery.phase
             && late
         {
-            recovery.phase = Phase::Closing(closed);
+            recovery.phase = RecoveryStep::Closing(closed);
             recovery.deadline = now + ROLL_CALL;
         }
     }
@@ -138,48 +138,50 @@ impl Fence {
         let ours = self.roster_number();
         let overdue = now >= recovery.deadline;
         match recovery.phase {
-            Phase::Counting if overdue || recovery.nodes.values().all(|n| n.has.is_some()) => {
+            RecoveryStep::Counting
+                if overdue || recovery.nodes.values().all(|n| n.has.is_some()) =>
+            {
                 let known =
                     recovery.nodes.values().filter_map(|node| node.has).fold(ours, Ord::max);
                 let last = known.generation.max(recovery.generation);
                 let closed =
                     RosterNumber::first(last.checked_add(1).ok_or(RecoverError::Exhausted)?);
                 self.install(now, Roster { number: closed, seats: Vec::new(), floor: Epoch(0) });
-                recovery.phase = Phase::Closing(closed);
+                recovery.phase = RecoveryStep::Closing(closed);
                 recovery.deadline = now + ROLL_CALL;
             }
-            Phase::Counting => {}
-            Phase::Closing(closed) | Phase::Waiting(closed) if ours != closed => {
+            RecoveryStep::Counting => {}
+            RecoveryStep::Closing(closed) | RecoveryStep::Waiting(closed) if ours != closed => {
                 return Err(RecoverError::Rival);
             }
-            Phase::Closing(closed) => {
+            RecoveryStep::Closing(closed) => {
                 let open =
                     recovery.nodes.iter().find(|(_, n)| n.has.is_some_and(|has| has != closed));
                 match open {
                     Some((&address, _)) if overdue => return Err(RecoverError::Vanished(address)),
                     Some(_) => {}
                     None => {
-                        recovery.phase = Phase::Waiting(closed);
+                        recovery.phase = RecoveryStep::Waiting(closed);
                         recovery.deadline = now + HOLD;
                     }
                 }
             }
-            Phase::Waiting(closed) if overdue => {
+            RecoveryStep::Waiting(closed) if overdue => {
                 let floor = closed.base_epoch();
                 let roster = Roster { number: closed.next(), seats: vec![self.seat()], floor };
                 self.install(now, roster.clone());
                 for (&address, _) in recovery.nodes.iter().filter(|(_, node)| node.has.is_some()) {
-                    self.send(address.into(), Body::Roster(roster.clone()));
+                    self.send(address.into(), LeaseBody::Roster(roster.clone()));
                 }
                 return Ok(true);
             }
-            Phase::Waiting(_) => {}
+            RecoveryStep::Waiting(_) => {}
         }
 
         recovery.next_call = now + ROLL_CALL_RETRY;
         let ours = Some(self.roster_number());
         for (&address, node) in recovery.nodes.iter_mut().filter(|(_, node)| node.has != ours) {
-            self.send(Contact { address, session: node.session.take() }, Body::RollCall);
+            self.send(Contact { address, session: node.session.take() }, LeaseBody::RollCall);
         }
         Ok(false)
     }

@@ -122,14 +122,14 @@ impl Boundaries {
             }
             if let Some(former) = former.filter(|former| desk.leaves.get(former.session).is_some())
             {
-                desk.request(former, Topic::Terminate, Body::Terminate { between });
+                desk.request(former, Topic::Terminate, RingBody::Terminate { between });
             }
         }
         debug_assert!(self.intent.is_some_and(|intent| intent.contains(desk.id())));
     }
 
     /// Settles each boundary shared with the sender. Returns whether it took the sender's word.
-    pub fn agree(&mut self, desk: &mut Desk, message: &Message, stamps: Stamps) -> bool {
+    pub fn agree(&mut self, desk: &mut Desk, message: &RingMessage, stamps: Stamps) -> bool {
         let (mut adopted, from) = (false, message.from);
         for side in Side::BOTH {
             let stamp = stamps[side.opposite() as usize];

@@ -71,15 +71,15 @@ impl Ring {
     pub fn handle(
         &mut self,
         now: Time,
-        message: Message,
+        message: RingMessage,
         tables: &dyn Directory,
     ) -> Result<(), DropReason> {
         if message.from.session == self.me.peer.session {
             return Ok(());
         }
         self.leads.check_cluster(desk!(self, now), &message)?;
-        if let Path::Toward(target) = message.path {
-            desk!(self, now).pass(target, Path::Through(self.me.peer), message);
+        if let RingPath::Toward(target) = message.path {
+            desk!(self, now).pass(target, RingPath::Through(self.me.peer), message);
             return Ok(());
         }
         self.forgive_stall(now);
@@ -92,7 +92,7 @@ impl Ring {
         Ok(())
     }
 
-    fn handle_as_joiner(&mut self, now: Time, message: &Message) {
+    fn handle_as_joiner(&mut self, now: Time, message: &RingMessage) {
         match self.joiner.handle(desk!(self, now), message) {
             Some(JoinStep::Chosen(id)) => {
                 self.me.peer.id = id;
@@ -115,7 +115,7 @@ impl Ring {
         }
     }
 
-    fn handle_as_member(&mut self, now: Time, message: &Message, tables: &dyn Directory) {
+    fn handle_as_member(&mut self, now: Time, message: &RingMessage, tables: &dyn Directory) {
         let (desk, from) = (desk!(self, now), message.from);
         let (bounds, neighbours) = (&mut self.bounds, &mut self.neighbours);
         if message.range.is_some() {
@@ -129,39 +129,42 @@ impl Ring {
         let is_newest = neighbours.hear(desk, message);
         bounds.pair(desk);
         match &message.body {
-            Body::Probe => desk.answer(message, Body::ProbeAck),
-            Body::Locate(_) => locate::handle(desk, &mut self.ids, tables, message),
-            Body::View { key, leaves, .. } => merge::meet_ring(desk, from, *key, leaves),
-            Body::TokenRequest { .. } => transfers::admit(desk, &mut bounds.handover, message),
-            Body::TokenTransfer(given) if is_newest => {
+            RingBody::Probe => desk.answer(message, RingBody::ProbeAck),
+            RingBody::Locate(_) => locate::handle(desk, &mut self.ids, tables, message),
+            RingBody::View { key, leaves, .. } => merge::meet_ring(desk, from, *key, leaves),
+            RingBody::TokenRequest { .. } => transfers::admit(desk, &mut bounds.handover, message),
+            RingBody::TokenTransfer(given) if is_newest => {
                 if transfers::take(desk, bounds, message, given)
                     && let Some((intent, Onward { level, reach })) = desk.intent.zip(given.onward)
                 {
                     self.balancer.pass_on(intent, given.range, level, reach);
                 }
             }
-            &Body::TokenAck { number } if bounds.handover.awaited() == Some((from, number)) => {
+            &RingBody::TokenAck { number } if bounds.handover.awaited() == Some((from, number)) => {
                 desk.post.settle(from.session, Topic::Transfer);
             }
-            Body::Establish { monitor, .. } | Body::EstablishGrant(monitor) => {
+            RingBody::Establish { monitor, .. } | RingBody::EstablishGrant(monitor) => {
                 neighbours.overhear(desk, monitor.leaves.as_deref().unwrap_or(&[]), Some(from));
                 monitor::handle(desk, bounds, message, is_newest);
             }
-            Body::Introduce { .. } => transfers::welcome(desk, &mut bounds.handover, message),
-            Body::IntroduceAck => desk.post.settle(from.session, Topic::Introduce),
-            &Body::Terminate { between } => {
+            RingBody::Introduce { .. } => transfers::welcome(desk, &mut bounds.handover, message),
+            RingBody::IntroduceAck => desk.post.settle(from.session, Topic::Introduce),
+            &RingBody::Terminate { between } => {
                 neighbours.overhear(desk, &[between], Some(from));
-                desk.answer(message, Body::TerminateAck);
+                desk.answer(message, RingBody::TerminateAck);
             }
-            Body::TerminateAck => desk.post.settle(from.session, Topic::Terminate),
-            Body::Leave(_) => neighbours.handle_leave(desk, bounds, message),
-            Body::LeaveAck { who, missed } => {
+            RingBody::TerminateAck => desk.post.settle(from.session, Topic::Terminate),
+            RingBody::Leave(_) => neighbours.handle_leave(desk, bounds, message),
+            RingBody::LeaveAck { who, missed } => {
                 desk.post.settle(from.session, Topic::Leave(*who));
                 neighbours.insert_hearsay(desk, missed, from);
             }
-            Body::Nak { .. } => neighbours.handle_nak(desk, bounds, message),
-            Body::TokenTransfer(_) | Body::TokenAck { .. } => {}
-            Body::ProbeAck | Body::Chosen { .. } | Body::Seek { .. } | Body::WrongCluster => {}
+            RingBody::Nak { .. } => neighbours.handle_nak(desk, bounds, message),
+            RingBody::TokenTransfer(_) | RingBody::TokenAck { .. } => {}
+            RingBody::ProbeAck
+            | RingBody::Chosen { .. }
+            | RingBody::Seek { .. }
+            | RingBody::WrongCluster => {}
         }
     }
 
@@ -443,7 +446,7 @@ impl Ring {
     }
 
     /// The next message to send.
-    pub fn poll_transmit(&mut self) -> Option<(Contact, Message)> {
+    pub fn poll_transmit(&mut self) -> Option<(Contact, RingMessage)> {
         self.post.poll_transmit()
     }
 

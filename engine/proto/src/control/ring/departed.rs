@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::{Body, Desk, Message, RingEvent, Side, within};
+use super::{Desk, RingBody, RingEvent, RingMessage, Side, within};
 use crate::{Peer, Range, Time, limits::ring::*};
 
 /// A node that has left or crashed.
@@ -75,20 +75,20 @@ impl Departed {
 
     /// Whether `message` is from a node that was given up as crashed, and so may just be late.
     /// Such a node is asked, and counts again once it has answered.
-    pub fn intercept(&mut self, desk: &mut Desk, message: &Message) -> bool {
+    pub fn intercept(&mut self, desk: &mut Desk, message: &RingMessage) -> bool {
         let (now, mut crashed) = (desk.now, self.0.iter_mut().filter(|gone| gone.crashed));
         let sender = crashed.find(|gone| gone.peer == message.from && gone.is_recent(now));
         let Some(gone) = sender else { return false };
-        if matches!(message.body, Body::ProbeAck) && within(now, gone.asked, MONITOR_TTL) {
+        if matches!(message.body, RingBody::ProbeAck) && within(now, gone.asked, MONITOR_TTL) {
             return false;
         }
         if !within(now, gone.asked, RESEND) {
             gone.asked = Some(now);
-            desk.answer(message, Body::Probe);
+            desk.answer(message, RingBody::Probe);
         }
         // It may have given this node up too.
-        if matches!(message.body, Body::Probe) {
-            desk.answer(message, Body::ProbeAck);
+        if matches!(message.body, RingBody::Probe) {
+            desk.answer(message, RingBody::ProbeAck);
         }
         true
     }

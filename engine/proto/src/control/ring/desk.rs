@@ -52,7 +52,7 @@ pub enum Topic {
 struct OpenRequest {
     to: Peer,
     topic: Topic,
-    body: Body,
+    body: RingBody,
     retry: Retry,
     deadline: Time,
 }
@@ -62,7 +62,7 @@ struct OpenRequest {
 pub struct Post {
     seq: u64,
     requests: Vec<OpenRequest>,
-    messages: VecDeque<(Contact, Message)>,
+    messages: VecDeque<(Contact, RingMessage)>,
     events: VecDeque<RingEvent>,
     changes: u64,
 }
@@ -108,7 +108,7 @@ impl Post {
         due.fold(Time::NEVER, Time::min)
     }
 
-    pub fn poll_transmit(&mut self) -> Option<(Contact, Message)> {
+    pub fn poll_transmit(&mut self) -> Option<(Contact, RingMessage)> {
         self.messages.pop_front()
     }
 
@@ -142,9 +142,9 @@ impl Desk<'_> {
         span - span / 1024 * self.rng.u32(..256)
     }
 
-    fn message(&mut self, to: Session, body: Body) -> Message {
+    fn message(&mut self, to: Session, body: RingBody) -> RingMessage {
         self.post.seq += 1;
-        Message {
+        RingMessage {
             cluster: self.me.charter.as_ref().map(|charter| charter.id),
             from: self.me.peer,
             name: self.me.name.clone(),
@@ -153,36 +153,40 @@ impl Desk<'_> {
             hears: self.leaves.get(to).map_or(Hears::Nothing, |leaf| leaf.hears(self.now)),
             has_quorum: self.me.standing.has_quorum,
             is_able: self.me.inability.is_none(),
-            path: Path::Direct,
+            path: RingPath::Direct,
             body,
         }
     }
 
     /// Has `message` go to `next`, as one leg of `path`.
-    pub fn pass(&mut self, next: Peer, path: Path, message: Message) {
-        self.post.messages.push_back((next.contact(), Message { path, ..message }));
+    pub fn pass(&mut self, next: Peer, path: RingPath, message: RingMessage) {
+        self.post.messages.push_back((next.contact(), RingMessage { path, ..message }));
     }
 
     /// Sends directly, and through the peer's relay if it has one.
-    pub fn send(&mut self, to: Peer, body: Body) {
+    pub fn send(&mut self, to: Peer, body: RingBody) {
         self.send_through(to, self.leaves.via(to).as_slice(), body);
     }
 
     /// Sends directly, and through each of `relays`.
-    pub fn send_through(&mut self, to: Peer, relays: &[Peer], body: Body) {
+    pub fn send_through(&mut self, to: Peer, relays: &[Peer], body: RingBody) {
         let message = self.message(to.session, body);
-        self.pass(to, Path::Direct, message.clone());
-        relays.iter().for_each(|&relay| self.pass(relay, Path::Toward(to), message.clone()));
+        self.pass(to, RingPath::Direct, message.clone());
+        relays.iter().for_each(|&relay| self.pass(relay, RingPath::Toward(to), message.clone()));
     }
 
     /// Sends by one way only.
-    pub fn send_once(&mut self, to: Peer, via: Option<Peer>, body: Body) {
+    pub fn send_once(&mut self, to: Peer, via: Option<Peer>, body: RingBody) {
         let message = self.message(to.session, body);
-        self.pass(via.unwrap_or(to), via.map_or(Path::Direct, |_| Path::Toward(to)), message);
+        self.pass(
+            via.unwrap_or(to),
+            via.map_or(RingPath::Direct, |_| RingPath::Toward(to)),
+            message,
+        );
     }
 
     /// Sends to whichever process runs at `address`.
-    pub fn send_to_address(&mut self, address: SocketAddr, body: Body) {
+    pub fn send_to_address(&mut self, address: SocketAddr, body: RingBody) {
         let message = self.message(self.me.peer.session, body);
         self.post.messages.push_back((Contact::from(address), message));
     }
@@ -191,30 +195,30 @@ impl Desk<'_> {
     pub fn probe_addresses(&mut self, mut addresses: Vec<SocketAddr>) {
         addresses.sort_unstable();
         addresses.dedup();
-        addresses.into_iter().for_each(|address| self.send_to_address(address, Body::Probe));
+        addresses.into_iter().for_each(|address| self.send_to_address(address, RingBody::Probe));
     }
 
     /// Answers by the way that `request` came. An answer is a grant, whoever asked.
-    pub fn answer(&mut self, request: &Message, body: Body) {
+    pub fn answer(&mut self, request: &RingMessage, body: RingBody) {
         let mut message = self.message(request.from.session, body);
         if message.hears == Hears::Nothing {
             message.hears =
-                if request.path == Path::Direct { Hears::Direct } else { Hears::Relayed };
+                if request.path == RingPath::Direct { Hears::Direct } else { Hears::Relayed };
         }
-        if let Path::Through(relay) = request.path {
-            self.pass(relay, Path::Toward(request.from), message.clone());
+        if let RingPath::Through(relay) = request.path {
+            self.pass(relay, RingPath::Toward(request.from), message.clone());
         }
-        self.pass(request.from, Path::Direct, message);
+        self.pass(request.from, RingPath::Direct, message);
     }
 
     /// A member's refusal, which names its leaves.
-    pub fn refuse(&mut self, request: &Message, reason: Refusal) {
+    pub fn refuse(&mut self, request: &RingMessage, reason: RingRefusal) {
         debug_assert!(self.intent.is_some());
-        self.answer(request, Body::Nak { reason, leaves: self.leaves.peers() });
+        self.answer(request, RingBody::Nak { reason, leaves: self.leaves.peers() });
     }
 
     /// Sends `body` now, and again until [`Post::settle`] or its time is up.
-    pub fn request(&mut self, to: Peer, topic: Topic, body: Body) {
+    pub fn request(&mut self, to: Peer, topic: Topic, body: RingBody) {
         self.post.settle(to.session, topic);
         if self.post.requests.len() == REQUESTS_MAX {
             self.post.requests.remove(0);

@@ -1,6 +1,6 @@
 //! R3 and R4: telling the leaf set of a node that has gone, be it this node or another.
 
-use super::{Body, Desk, Gap, Leave, Side, Topic};
+use super::{Desk, Gap, Leave, RingBody, Side, Topic};
 use crate::{Id, Member, Peer, Session, limits::ring::*};
 
 /// The leaves, and this node if it is a member.
@@ -88,7 +88,7 @@ pub fn spread(desk: &mut Desk, gone: &Member, cut: Id, told: &[Session]) -> Vec<
     for recipient in &untold {
         let table = surroundings.table_for(recipient.peer);
         let leave = Leave { who: gone.peer, range: gone.range, cut, table, told: told.clone() };
-        desk.request(recipient.peer, Topic::Leave(gone.peer.session), Body::Leave(leave));
+        desk.request(recipient.peer, Topic::Leave(gone.peer.session), RingBody::Leave(leave));
     }
     untold
 }
@@ -97,7 +97,7 @@ pub fn spread(desk: &mut Desk, gone: &Member, cut: Id, told: &[Session]) -> Vec<
 pub fn answer_empty(desk: &mut Desk, sender: Peer, leave: &Leave) {
     let table = Surroundings::of(desk, leave.who.id).table_for(sender);
     if !table.is_empty() {
-        let body = Body::Leave(Leave { table, ..leave.clone() });
+        let body = RingBody::Leave(Leave { table, ..leave.clone() });
         desk.request(sender, Topic::Leave(leave.who.session), body);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::{Body, Desk, Directory, within};
+use super::{Desk, Directory, RingBody, within};
 use crate::{Consistency, Id, Peer, Time, limits::ring::*};
 
 /// Whether it falls to this node, of all that find no ring, to start one.
@@ -98,7 +98,7 @@ pub fn seek_founder(
     let found = members.iter().find(|member| member.peer.address == address);
     let found = found.or(members.iter().find(|member| member.name == charter.founder));
     if found.is_none() {
-        desk.send_to_address(address, Body::Seek { founder: charter.founder.clone() });
+        desk.send_to_address(address, RingBody::Seek { founder: charter.founder.clone() });
     }
     found.map(|member| member.peer.address)
 }

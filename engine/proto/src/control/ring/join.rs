@@ -135,23 +135,27 @@ impl Joiner {
         JoinRound::Next(self.round_due)
     }
 
-    pub fn handle<'a>(&mut self, desk: &mut Desk, message: &'a Message) -> Option<JoinStep<'a>> {
+    pub fn handle<'a>(
+        &mut self,
+        desk: &mut Desk,
+        message: &'a RingMessage,
+    ) -> Option<JoinStep<'a>> {
         let (now, me, id, from) = (desk.now, desk.me, desk.id(), message.from);
         let is_ours = me.charter.is_some() && message.cluster.is_some();
         let was_asked = |(owner, at): (Peer, Time)| owner == from && within(now, at, MONITOR_TTL);
         match &message.body {
-            Body::ProbeAck if !me.quitting => {
+            RingBody::ProbeAck if !me.quitting => {
                 self.election.listen_from(now);
                 self.election.set_called(true);
                 if !self.is_routing(me) && !std::mem::replace(&mut self.has_entry, true) {
                     self.locate(desk, from);
                 }
             }
-            &Body::Chosen { id, clearance } if self.clearance.is_none() => {
+            &RingBody::Chosen { id, clearance } if self.clearance.is_none() => {
                 (self.clearance, self.unanswered_locates) = (Some(clearance), 0);
                 return Some(JoinStep::Chosen(id));
             }
-            Body::View { key, charter, .. }
+            RingBody::View { key, charter, .. }
                 if *key == id && Some(charter.id) == message.cluster =>
             {
                 // R9: a deaf node would only take keys that it cannot lease.
@@ -159,51 +163,57 @@ impl Joiner {
                 let may_ask = me.inability.is_some() || (self.clearance.is_some() && !is_outcast);
                 return (may_ask && !me.quitting).then_some(JoinStep::Found(charter));
             }
-            Body::TokenTransfer(given) if is_ours && given.to == id && self.asked.is_some() => {
+            RingBody::TokenTransfer(given) if is_ours && given.to == id && self.asked.is_some() => {
                 let giver = message.sender().filter(|_| from.id != id && given.range.contains(id));
                 return Some(JoinStep::Given(giver?, given));
             }
             // A router shows the way to the ring.
-            Body::Nak { reason: Refusal::NotMember, leaves } if !leaves.is_empty() => {
+            RingBody::Nak { reason: RingRefusal::NotMember, leaves } if !leaves.is_empty() => {
                 self.election.set_called(true);
                 leaves.iter().take(GUIDES_MAX).for_each(|peer| self.add_contact(me, peer.address));
             }
-            &Body::Nak { reason, .. } => self.handle_refusal(desk, from, reason, is_ours),
-            Body::Seek { founder } if *founder == me.name => {
+            &RingBody::Nak { reason, .. } => self.handle_refusal(desk, from, reason, is_ours),
+            RingBody::Seek { founder } if *founder == me.name => {
                 self.election.set_called(true);
                 self.add_contact(me, from.address);
             }
             // The owner that was asked may already take this node for a member, and rightly.
-            Body::Establish { .. } | Body::Probe
+            RingBody::Establish { .. } | RingBody::Probe
                 if message.range.is_some() && self.asked.is_some_and(was_asked) => {}
-            Body::Probe if message.range.is_none() => self.answer_seeker(desk, message, is_ours),
-            Body::Probe | Body::Establish { .. } | Body::Introduce { .. } => {
+            RingBody::Probe if message.range.is_none() => {
+                self.answer_seeker(desk, message, is_ours)
+            }
+            RingBody::Probe | RingBody::Establish { .. } | RingBody::Introduce { .. } => {
                 if is_ours {
                     self.add_contact(me, from.address);
                 }
                 let leaves = self.guides.clone();
-                desk.answer(message, Body::Nak { reason: Refusal::NotMember, leaves });
+                desk.answer(message, RingBody::Nak { reason: RingRefusal::NotMember, leaves });
             }
             _ => {}
         }
         None
     }
 
-    fn handle_refusal(&mut self, desk: &mut Desk, from: Peer, reason: Refusal, is_ours: bool) {
+    fn handle_refusal(&mut self, desk: &mut Desk, from: Peer, reason: RingRefusal, is_ours: bool) {
         let me = desk.me;
         match reason {
-            Refusal::DuplicateId if me.has_id && from.id == desk.id() => {
+            RingRefusal::DuplicateId if me.has_id && from.id == desk.id() => {
                 desk.post.emit(RingEvent::Twin(from.address));
             }
-            Refusal::DuplicateId | Refusal::GapTaken | Refusal::Busy | Refusal::WrongOwner => {
-                if matches!(reason, Refusal::DuplicateId | Refusal::GapTaken) && !me.has_id {
+            RingRefusal::DuplicateId
+            | RingRefusal::GapTaken
+            | RingRefusal::Busy
+            | RingRefusal::WrongOwner => {
+                if matches!(reason, RingRefusal::DuplicateId | RingRefusal::GapTaken) && !me.has_id
+                {
                     self.clearance = None;
                 }
                 self.round_due = self.round_due.min(desk.now + RESEND / 16 * desk.rng.u32(1..16));
             }
-            Refusal::Waiting { .. } if !is_ours => self.election.set_called(true),
-            Refusal::Founding { .. } if me.charter.is_some() => {}
-            Refusal::Founding { lowest } | Refusal::Waiting { lowest } => {
+            RingRefusal::Waiting { .. } if !is_ours => self.election.set_called(true),
+            RingRefusal::Founding { .. } if me.charter.is_some() => {}
+            RingRefusal::Founding { lowest } | RingRefusal::Waiting { lowest } => {
                 self.election.set_called(self.election.is_called() || me.charter.is_some());
                 self.election.note_waiting(desk, from);
                 self.add_contact(me, lowest);
@@ -213,25 +223,28 @@ impl Joiner {
     }
 
     /// Another node looks for a ring too.
-    fn answer_seeker(&mut self, desk: &mut Desk, message: &Message, is_ours: bool) {
+    fn answer_seeker(&mut self, desk: &mut Desk, message: &RingMessage, is_ours: bool) {
         let (me, from) = (desk.me, message.from);
         let Peer { address: lowest, session, .. } =
             self.election.lower(desk.now).unwrap_or(me.peer);
         let may_start = (me.has_id || me.inability.is_some()) && !me.quitting;
         let reason = match me.charter {
-            Some(_) if may_start && !self.is_routing(me) => Refusal::Waiting { lowest },
-            None if me.init.is_some() && !self.election.is_called() => Refusal::Founding { lowest },
-            _ => Refusal::NotMember,
+            Some(_) if may_start && !self.is_routing(me) => RingRefusal::Waiting { lowest },
+            None if me.init.is_some() && !self.election.is_called() => {
+                RingRefusal::Founding { lowest }
+            }
+            _ => RingRefusal::NotMember,
         };
         // The prober may be about to found too, and only it may name the other in `--join`.
-        if is_ours || (message.cluster.is_none() && matches!(reason, Refusal::Founding { .. })) {
+        if is_ours || (message.cluster.is_none() && matches!(reason, RingRefusal::Founding { .. }))
+        {
             self.add_contact(me, from.address);
             // In a crowd its turn may never come.
             if self.contacts.len() == CONTACTS_MAX && from.session < session {
-                desk.send(from, Body::Probe);
+                desk.send(from, RingBody::Probe);
             }
         }
-        desk.answer(message, Body::Nak { reason, leaves: self.guides.clone() });
+        desk.answer(message, RingBody::Nak { reason, leaves: self.guides.clone() });
     }
 
     /// Asks, through `entry`, for an ID or else for its owner.
@@ -240,7 +253,7 @@ impl Joiner {
         let choose = desk.me.inability.is_none() && self.clearance.is_none();
         let key = if choose { Id::random(desk.rng) } else { desk.id() };
         let (origin, by_leaves) = (desk.me.peer, self.unanswered_locates.is_multiple_of(3));
-        desk.send(entry, Body::Locate(Locate { key, origin, choose, by_leaves, hops: 0 }));
+        desk.send(entry, RingBody::Locate(Locate { key, origin, choose, by_leaves, hops: 0 }));
     }
 
     /// Asks the `owner` of this node's ID for a range, or follows it as a router.
@@ -250,10 +263,10 @@ impl Joiner {
         self.add_contact(desk.me, owner.address);
         if let (Some(clearance), None) = (self.clearance, desk.me.inability) {
             self.asked = Some((owner, desk.now));
-            desk.send(owner, Body::TokenRequest { clearance, wish: desk.me.wish });
+            desk.send(owner, RingBody::TokenRequest { clearance, wish: desk.me.wish });
         } else {
             self.round_due = desk.now + ROUTER_PATIENCE;
-            desk.send(owner, Body::Probe);
+            desk.send(owner, RingBody::Probe);
             desk.post.emit(RingEvent::Routing { via: owner });
         }
     }

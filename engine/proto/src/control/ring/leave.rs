@@ -64,7 +64,10 @@ impl Leaver {
         if self.heirs.expire(desk.now) {
             desk.post.note_change();
         }
-        self.heirs.poll_round(desk.now).into_iter().for_each(|peer| desk.send(peer, Body::Probe));
+        self.heirs
+            .poll_round(desk.now)
+            .into_iter()
+            .for_each(|peer| desk.send(peer, RingBody::Probe));
         let mut adjacent = Side::BOTH.into_iter().filter_map(|side| desk.leaves.adjacent(side));
         let topic = Topic::Leave(desk.me.peer.session);
         if handover.current().is_some() {
@@ -80,27 +83,29 @@ impl Leaver {
         self.heirs.due().min(self.lingers_until.unwrap_or(Time::NEVER))
     }
 
-    pub fn handle(&mut self, desk: &mut Desk, message: &Message) {
+    pub fn handle(&mut self, desk: &mut Desk, message: &RingMessage) {
         let me = desk.me.peer.session;
         desk.leaves.hear(desk.now, me, message);
         let mut has_changed = self.heirs.hear(desk.now, message.from, message.range);
         match &message.body {
-            Body::Leave(Leave { who, .. }) => {
+            RingBody::Leave(Leave { who, .. }) => {
                 has_changed |= self.heirs.hear(desk.now, *who, None);
                 desk.post.settle(who.session, Topic::Leave(me));
-                desk.answer(message, Body::LeaveAck { who: who.session, missed: Vec::new() });
+                desk.answer(message, RingBody::LeaveAck { who: who.session, missed: Vec::new() });
             }
-            Body::Nak { leaves, .. } => self.heirs.suggest(leaves.iter().copied().take(LEAVES_MAX)),
-            Body::LeaveAck { who, .. } => {
+            RingBody::Nak { leaves, .. } => {
+                self.heirs.suggest(leaves.iter().copied().take(LEAVES_MAX))
+            }
+            RingBody::LeaveAck { who, .. } => {
                 desk.post.settle(message.from.session, Topic::Leave(*who))
             }
-            Body::Probe
-            | Body::Establish { .. }
-            | Body::Introduce { .. }
-            | Body::TokenRequest { .. }
-            | Body::TokenTransfer(_) => {
+            RingBody::Probe
+            | RingBody::Establish { .. }
+            | RingBody::Introduce { .. }
+            | RingBody::TokenRequest { .. }
+            | RingBody::TokenTransfer(_) => {
                 let leaves = self.heirs.peers();
-                desk.answer(message, Body::Nak { reason: Refusal::NotMember, leaves });
+                desk.answer(message, RingBody::Nak { reason: RingRefusal::NotMember, leaves });
             }
             _ => {}
         }

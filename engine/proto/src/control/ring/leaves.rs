@@ -169,7 +169,7 @@ impl LeafSet {
     }
 
     /// Takes in what any message says of its sender. Returns whether it is the newest from a leaf.
-    pub fn hear(&mut self, now: Time, me: Session, message: &Message) -> bool {
+    pub fn hear(&mut self, now: Time, me: Session, message: &RingMessage) -> bool {
         let adjacent = self.is_adjacent(message.from.session);
         let leaf = self.leaves.iter_mut().find(|leaf| leaf.peer() == message.from);
         let (Some(leaf), Some(range)) = (leaf, message.range) else { return false };
@@ -179,13 +179,13 @@ impl LeafSet {
             false if me < message.from.session => PROBE_INTERVAL,
             false => PROBE_INTERVAL + HEARTBEAT,
         };
-        leaf.pulse.hear(now, message.path == Path::Direct);
+        leaf.pulse.hear(now, message.path == RingPath::Direct);
         if message.hears != Hears::Nothing {
             leaf.pulse.grant(now, period);
         }
         // Only a probe of this node's own shows whether its relay still works, or is still needed.
         let is_at_ease = !adjacent && leaf.pulse.owed(now).is_none() && leaf.via.is_none();
-        if is_at_ease && matches!(message.body, Body::Probe) {
+        if is_at_ease && matches!(message.body, RingBody::Probe) {
             leaf.pulse.rest(now + period);
         }
         let (before, is_newest) = ((leaf.member.range, leaf.via), message.seq > leaf.seq);
@@ -195,7 +195,7 @@ impl LeafSet {
         }
         if message.hears == Hears::Direct && leaf.hears(now) == Hears::Direct {
             leaf.via = None;
-        } else if let Path::Through(relay) = message.path {
+        } else if let RingPath::Through(relay) = message.path {
             leaf.via = Some(relay);
         }
         self.changes += u64::from(before != (leaf.member.range, leaf.via));

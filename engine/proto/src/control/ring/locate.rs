@@ -6,8 +6,8 @@ use crate::{
     limits::ring::{LEAVES_MAX, ROUTED_HOPS_MAX},
 };
 
-pub fn handle(desk: &mut Desk, ids: &mut IdChooser, tables: &dyn Directory, message: &Message) {
-    let Body::Locate(locate @ Locate { key, origin, choose, by_leaves, hops }) = message.body
+pub fn handle(desk: &mut Desk, ids: &mut IdChooser, tables: &dyn Directory, message: &RingMessage) {
+    let RingBody::Locate(locate @ Locate { key, origin, choose, by_leaves, hops }) = message.body
     else {
         return;
     };
@@ -35,7 +35,7 @@ pub fn handle(desk: &mut Desk, ids: &mut IdChooser, tables: &dyn Directory, mess
     let answer = match (!answers_itself).then(next).flatten() {
         // Two copies of a routed request would double at every hop.
         Some(next) => {
-            let onward = Body::Locate(Locate { key, hops: hops + 1, ..locate });
+            let onward = RingBody::Locate(Locate { key, hops: hops + 1, ..locate });
             return desk.send_once(next, desk.leaves.via(next), onward);
         }
         // It has just joined, and is still copying its table.
@@ -46,13 +46,13 @@ pub fn handle(desk: &mut Desk, ids: &mut IdChooser, tables: &dyn Directory, mess
             let is_ring = tables.is_whole_ring() || desk.leaves.len() < LEAVES_MAX;
             let (prefix, clearance) = ids.choose(desk.now, origin, &known, is_ring);
             // The rotated rings place a node by its last bits, which must therefore be random.
-            Body::Chosen { id: prefix + (Id::random(desk.rng) >> 64), clearance }
+            RingBody::Chosen { id: prefix + (Id::random(desk.rng) >> 64), clearance }
         }
         None if key != me.id || origin.id != key => {
-            Body::View { key, charter: charter.clone(), leaves: desk.leaves.members() }
+            RingBody::View { key, charter: charter.clone(), leaves: desk.leaves.members() }
         }
         None if desk.absence().is_some() => return,
-        None => Body::Nak { reason: Refusal::DuplicateId, leaves: Vec::new() },
+        None => RingBody::Nak { reason: RingRefusal::DuplicateId, leaves: Vec::new() },
     };
     desk.send(origin, answer);
 }

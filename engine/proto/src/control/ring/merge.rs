@@ -75,10 +75,15 @@ impl Leads {
     }
 
     /// Turns away what is not of this node's cluster.
-    pub fn check_cluster(&mut self, desk: &mut Desk, message: &Message) -> Result<(), DropReason> {
+    pub fn check_cluster(
+        &mut self,
+        desk: &mut Desk,
+        message: &RingMessage,
+    ) -> Result<(), DropReason> {
         let (from, body) = (message.from, &message.body);
         // A node without a cluster can only be looking for one.
-        let is_looking = matches!(body, Body::Probe | Body::Locate(_) | Body::Nak { .. });
+        let is_looking =
+            matches!(body, RingBody::Probe | RingBody::Locate(_) | RingBody::Nak { .. });
         match (&desk.me.charter, message.cluster) {
             (Some(charter), Some(theirs)) if charter.id != theirs => {
                 desk.post.emit(RingEvent::Stranger(from.address, theirs));
@@ -86,8 +91,8 @@ impl Leads {
                 for lost in self.lost.iter_mut().filter(|lost| lost.address == from.address) {
                     (lost.since, lost.answered) = (desk.now, true);
                 }
-                if !matches!(body, Body::WrongCluster) {
-                    desk.send(from, Body::WrongCluster);
+                if !matches!(body, RingBody::WrongCluster) {
+                    desk.send(from, RingBody::WrongCluster);
                 }
                 Err(DropReason::WrongCluster)
             }
@@ -119,9 +124,9 @@ impl Leads {
 
     /// A member has spoken. If it was lost, or is a seed that was just probed, this node looks
     /// for its own ID in that member's ring. In one and the same ring, the search ends here.
-    pub fn follow(&mut self, desk: &mut Desk, message: &Message) {
+    pub fn follow(&mut self, desk: &mut Desk, message: &RingMessage) {
         let (address, mut answered) = (message.from.address, false);
-        if matches!(message.body, Body::ProbeAck) {
+        if matches!(message.body, RingBody::ProbeAck) {
             // A seed's name may resolve to another of its host's addresses than it advertises.
             let leads = self.seeds.iter_mut().chain(&mut self.lost);
             for lead in leads.filter(|lead| lead.address.port() == address.port()) {
@@ -134,7 +139,7 @@ impl Leads {
         if self.find(address) || answered {
             let (key, origin) = (desk.id(), desk.me.peer);
             let locate = Locate { key, origin, choose: false, by_leaves: false, hops: 0 };
-            desk.send(message.from, Body::Locate(locate));
+            desk.send(message.from, RingBody::Locate(locate));
         }
     }
 }
@@ -144,17 +149,17 @@ pub fn meet_ring(desk: &mut Desk, owner: Peer, key: Id, leaves: &[Member]) {
     let Some(expects) = desk.intent.filter(|_| key == desk.id()) else { return };
     for peer in leaves.iter().take(LEAVES_MAX).map(|member| member.peer).chain([owner]) {
         if desk.leaves.wants(&peer) || peer == owner {
-            desk.request(peer, Topic::Introduce, Body::Introduce { expects });
+            desk.request(peer, Topic::Introduce, RingBody::Introduce { expects });
         }
     }
     desk.post.emit(RingEvent::Merged { via: owner });
 }
 
 /// Two members run under one ID, and the higher session goes.
-pub fn meet_twin(desk: &mut Desk, message: &Message) {
+pub fn meet_twin(desk: &mut Desk, message: &RingMessage) {
     let must_go = message.from.session < desk.me.peer.session;
-    if must_go || !matches!(message.body, Body::Nak { reason: Refusal::DuplicateId, .. }) {
-        desk.refuse(message, Refusal::DuplicateId);
+    if must_go || !matches!(message.body, RingBody::Nak { reason: RingRefusal::DuplicateId, .. }) {
+        desk.refuse(message, RingRefusal::DuplicateId);
     }
     if must_go {
         desk.post.emit(RingEvent::Twin(message.from.address));

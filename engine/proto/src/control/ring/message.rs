@@ -29,7 +29,7 @@ impl Charter {
 
 /// One message, with the sender's state at the time of sending.
 #[derive(Clone, Debug)]
-pub struct Message {
+pub struct RingMessage {
     /// The sender's cluster, once it has one.
     pub cluster: Option<ClusterId>,
     /// The sender.
@@ -47,9 +47,9 @@ pub struct Message {
     /// Whether the sender can own keys.
     pub is_able: bool,
     /// Whether the message takes a detour.
-    pub path: Path,
+    pub path: RingPath,
     /// What it says.
-    pub body: Body,
+    pub body: RingBody,
 }
 
 /// How the sender has lately heard from the receiver.
@@ -65,7 +65,7 @@ pub enum Hears {
 
 /// The way that a message travels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Path {
+pub enum RingPath {
     /// From its sender to its receiver.
     Direct,
     /// To a node that is asked to pass it on to this one.
@@ -79,7 +79,7 @@ pub type Stamps = [Option<u64>; 2];
 
 /// The kinds of message.
 #[derive(Clone, Debug)]
-pub enum Body {
+pub enum RingBody {
     /// Asks whether the receiver is a live member.
     Probe,
     /// It is.
@@ -93,7 +93,7 @@ pub enum Body {
         /// Another node nearer than this has taken the gap.
         clearance: Id,
     },
-    /// The owner's answer to [`Body::Locate`].
+    /// The owner's answer to [`RingBody::Locate`].
     View {
         /// The key that was located.
         key: Id,
@@ -104,7 +104,7 @@ pub enum Body {
     },
     /// A joiner asks the owner of its ID for a range.
     TokenRequest {
-        /// From [`Body::Chosen`]; zero for a saved ID.
+        /// From [`RingBody::Chosen`]; zero for a saved ID.
         clearance: Id,
         /// The range that it had before a restart.
         wish: Option<Range>,
@@ -123,7 +123,7 @@ pub enum Body {
         /// Answer now. Otherwise the receiver's own next heartbeat serves as the answer.
         ask: bool,
     },
-    /// The answer to an [`Body::Establish`] that asked for one.
+    /// The answer to an [`RingBody::Establish`] that asked for one.
     EstablishGrant(Monitor),
     /// A joiner greets its leaf set.
     Introduce {
@@ -151,7 +151,7 @@ pub enum Body {
     /// A refusal, with what the receiver needs to correct its view.
     Nak {
         /// Why.
-        reason: Refusal,
+        reason: RingRefusal,
         /// The sender's leaf set, or its heirs if it has left.
         leaves: Vec<Peer>,
     },
@@ -171,7 +171,7 @@ pub struct Locate {
     pub key: Id,
     /// Who gets the answer.
     pub origin: Peer,
-    /// Asks for [`Body::Chosen`], near `key` if the ring is large, in place of [`Body::View`].
+    /// Asks for [`RingBody::Chosen`], near `key` if the ring is large, in place of [`RingBody::View`].
     pub choose: bool,
     /// Go by leaf sets alone, which are slower than the tables but hold no dead nodes.
     pub by_leaves: bool,
@@ -235,7 +235,7 @@ pub struct Leave {
 
 /// Why a request was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum RingRefusal {
     /// Another hand-over is under way.
     Busy,
     /// The sender does not own that ID.
@@ -260,7 +260,7 @@ pub enum Refusal {
     },
 }
 
-impl Message {
+impl RingMessage {
     /// The sender, if it is in the ring.
     pub fn sender(&self) -> Option<Member> {
         self.range.map(|range| Member { peer: self.from, name: self.name.clone(), range })
@@ -268,22 +268,22 @@ impl Message {
 }
 
 /// The kind with its telling fields, for traces.
-impl std::fmt::Display for Body {
+impl std::fmt::Display for RingBody {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.kind())?;
         match self {
-            Body::Locate(Locate { key, hops, .. }) => write!(f, "({key:?}, hop {hops})"),
-            Body::Chosen { id, .. } => write!(f, "({id:?})"),
-            Body::TokenTransfer(Transfer { range, stamps, .. }) => {
+            RingBody::Locate(Locate { key, hops, .. }) => write!(f, "({key:?}, hop {hops})"),
+            RingBody::Chosen { id, .. } => write!(f, "({id:?})"),
+            RingBody::TokenTransfer(Transfer { range, stamps, .. }) => {
                 write!(f, "({range:?}, {stamps:?})")
             }
-            Body::Establish { monitor, .. } | Body::EstablishGrant(monitor) => {
+            RingBody::Establish { monitor, .. } | RingBody::EstablishGrant(monitor) => {
                 write!(f, "({:?})", monitor.stamps)
             }
-            Body::Leave(Leave { who, cut, table, .. }) => {
+            RingBody::Leave(Leave { who, cut, table, .. }) => {
                 write!(f, "({who:?}, cut {cut:?}, table of {})", table.len())
             }
-            Body::Nak { reason, .. } => write!(f, "({reason:?})"),
+            RingBody::Nak { reason, .. } => write!(f, "({reason:?})"),
             _ => Ok(()),
         }
     }
@@ -291,7 +291,7 @@ impl std::fmt::Display for Body {
 
 via!(Wire: Stamps as (Option<u64>, Option<u64>), |&both| both.into(), |both| Some(both.into()));
 fields! { Wire, Open:
-    Message { cluster, from, name, range, seq, hears, has_quorum, is_able, path, body }
+    RingMessage { cluster, from, name, range, seq, hears, has_quorum, is_able, path, body }
     Charter { id, consistency, founder, founder_address }
     Locate { key, origin, choose, by_leaves, hops }
     Transfer { number, to, range, stamps, leaves, onward }
@@ -301,10 +301,10 @@ fields! { Wire, Open:
 }
 kinds! { Fixed:
     Hears { 0 Nothing, 1 Relayed, 2 Direct }
-    Path { 0 Direct, 1 Toward(peer), 2 Through(peer) }
+    RingPath { 0 Direct, 1 Toward(peer), 2 Through(peer) }
 }
 kinds! { Open:
-    Body {
+    RingBody {
         0 Probe, 1 ProbeAck, 2 Locate(locate), 3 Chosen { id, clearance },
         4 View { key, charter, leaves }, 5 TokenRequest { clearance, wish },
         6 TokenTransfer(transfer), 7 TokenAck { number }, 8 Establish { monitor, ask },
@@ -312,7 +312,7 @@ kinds! { Open:
         12 Terminate { between }, 13 TerminateAck, 14 Leave(leave), 15 LeaveAck { who, missed },
         16 Nak { reason, leaves }, 17 Seek { founder }, 18 WrongCluster,
     }
-    Refusal {
+    RingRefusal {
         0 Busy, 1 WrongOwner, 2 GapTaken, 3 NotAdjacent, 4 DuplicateId, 5 NotMember,
         6 Founding { lowest }, 7 Waiting { lowest },
     }

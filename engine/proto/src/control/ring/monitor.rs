@@ -23,7 +23,7 @@ pub fn poll_crashed(desk: &mut Desk, bounds: &Boundaries) -> Option<Peer> {
         };
         let monitor = adjacent.then(|| desk.leaves.monitor_for(now, peer, bounds.stamps_for(peer)));
         let ask = diagnosis != Diagnosis::Well;
-        let body = monitor.map_or(Body::Probe, |monitor| Body::Establish { monitor, ask });
+        let body = monitor.map_or(RingBody::Probe, |monitor| RingBody::Establish { monitor, ask });
         desk.send_through(peer, &relays, body);
     }
     None
@@ -52,8 +52,9 @@ fn relays_for(desk: &mut Desk, target: Peer) -> Vec<Peer> {
 }
 
 /// Takes `Establish` and `EstablishGrant` alike; only the first is ever answered.
-pub fn handle(desk: &mut Desk, bounds: &mut Boundaries, message: &Message, is_newest: bool) {
-    let (Body::Establish { monitor, .. } | Body::EstablishGrant(monitor)) = &message.body else {
+pub fn handle(desk: &mut Desk, bounds: &mut Boundaries, message: &RingMessage, is_newest: bool) {
+    let (RingBody::Establish { monitor, .. } | RingBody::EstablishGrant(monitor)) = &message.body
+    else {
         return;
     };
     let sender = message.from;
@@ -61,11 +62,11 @@ pub fn handle(desk: &mut Desk, bounds: &mut Boundaries, message: &Message, is_ne
         desk.leaves.note_digests(sender, monitor);
         bounds.agree(desk, message, monitor.stamps);
     }
-    let Body::Establish { ask, .. } = message.body else { return };
+    let RingBody::Establish { ask, .. } = message.body else { return };
     if !desk.leaves.is_paired(sender.session, monitor.stamps) {
-        desk.refuse(message, Refusal::NotAdjacent);
+        desk.refuse(message, RingRefusal::NotAdjacent);
     } else if ask {
         let monitor = desk.leaves.monitor_for(desk.now, sender, bounds.stamps_for(sender));
-        desk.answer(message, Body::EstablishGrant(monitor));
+        desk.answer(message, RingBody::EstablishGrant(monitor));
     }
 }

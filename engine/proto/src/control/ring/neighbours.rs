@@ -44,7 +44,7 @@ impl Neighbours {
     }
 
     /// Takes in what any message says of its sender. Returns whether it is the newest from a leaf.
-    pub fn hear(&mut self, desk: &mut Desk, message: &Message) -> bool {
+    pub fn hear(&mut self, desk: &mut Desk, message: &RingMessage) -> bool {
         debug_assert!(desk.intent.is_some());
         let Some(sender) = message.sender() else { return false };
         if self.departed.get(desk.now, sender.peer).is_some_and(|gone| message.seq <= gone.seq) {
@@ -139,8 +139,8 @@ impl Neighbours {
     }
 
     /// A node has refused something, and named the members that it knows.
-    pub fn handle_nak(&mut self, desk: &mut Desk, bounds: &mut Boundaries, message: &Message) {
-        let (from, Body::Nak { leaves, .. }) = (message.from, &message.body) else { return };
+    pub fn handle_nak(&mut self, desk: &mut Desk, bounds: &mut Boundaries, message: &RingMessage) {
+        let (from, RingBody::Nak { leaves, .. }) = (message.from, &message.body) else { return };
         if message.range.is_some() {
             // A neighbour that disputes this node's view may know that a departed node is back.
             for &peer in leaves.iter().take(LEAVES_MAX) {
@@ -159,8 +159,13 @@ impl Neighbours {
         self.overhear(desk, leaves, None);
     }
 
-    pub fn handle_leave(&mut self, desk: &mut Desk, bounds: &mut Boundaries, message: &Message) {
-        let (now, Body::Leave(leave)) = (desk.now, &message.body) else { return };
+    pub fn handle_leave(
+        &mut self,
+        desk: &mut Desk,
+        bounds: &mut Boundaries,
+        message: &RingMessage,
+    ) {
+        let (now, RingBody::Leave(leave)) = (desk.now, &message.body) else { return };
         let (who, by_proxy) = (leave.who, leave.who.session != message.from.session);
         let leaf = desk.leaves.get(who.session).filter(|leaf| leaf.peer() == who);
         let is_outdated = leaf.is_some_and(|leaf| match by_proxy {
@@ -188,6 +193,6 @@ impl Neighbours {
             self.insert_hearsay(desk, &table, message.from);
             self.departed.announce_crashes(desk);
         }
-        desk.answer(message, Body::LeaveAck { who: who.session, missed });
+        desk.answer(message, RingBody::LeaveAck { who: who.session, missed });
     }
 }

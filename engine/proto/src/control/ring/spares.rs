@@ -1,6 +1,6 @@
 //! R5: nodes overheard but not in the leaf set.
 
-use super::{Body, Desk};
+use super::{Desk, RingBody};
 use crate::{
     Peer, Time,
     limits::ring::*,
@@ -69,9 +69,9 @@ impl Spares {
                 Some(_) if !is_wanted(desk, peer) => *probes = None,
                 Some(tries) if tries > SPARE_PROBES_MAX => return false,
                 Some(tries) => {
-                    desk.send(*peer, Body::Probe);
+                    desk.send(*peer, RingBody::Probe);
                     if informant.is_some() && tries > 2 {
-                        desk.send_once(*peer, *informant, Body::Probe);
+                        desk.send_once(*peer, *informant, RingBody::Probe);
                     }
                 }
             }

@@ -27,8 +27,8 @@ pub fn begin_shift(desk: &Desk, handover: &mut Handover, shift: Shift, point: Id
 }
 
 /// The owner of a joiner's ID starts to give it the keys around that.
-pub fn admit(desk: &mut Desk, handover: &mut Handover, message: &Message) {
-    let &Body::TokenRequest { clearance, wish } = &message.body else { return };
+pub fn admit(desk: &mut Desk, handover: &mut Handover, message: &RingMessage) {
+    let &RingBody::TokenRequest { clearance, wish } = &message.body else { return };
     let (me, joiner, Some(intent)) = (desk.id(), message.from, desk.intent) else { return };
     let is_known = handover.taker() == Some(joiner) || desk.leaves.get(joiner.session).is_some();
     if is_known || message.range.is_some() {
@@ -36,13 +36,13 @@ pub fn admit(desk: &mut Desk, handover: &mut Handover, message: &Message) {
     }
     let ids = || desk.leaves.iter().map(|leaf| leaf.peer().id);
     if joiner.id == me && desk.absence().is_none() {
-        return desk.refuse(message, Refusal::DuplicateId);
+        return desk.refuse(message, RingRefusal::DuplicateId);
     } else if !intent.contains(joiner.id) || ids().any(|id| id == joiner.id) {
-        return desk.refuse(message, Refusal::WrongOwner);
+        return desk.refuse(message, RingRefusal::WrongOwner);
     } else if is_busy(desk, handover) {
-        return desk.refuse(message, Refusal::Busy);
+        return desk.refuse(message, RingRefusal::Busy);
     } else if ids().chain([me]).any(|id| id.distance(joiner.id) < clearance) {
-        return desk.refuse(message, Refusal::GapTaken);
+        return desk.refuse(message, RingRefusal::GapTaken);
     }
     let (mut keep, is_after) = (intent, Range::new(me, intent.end).contains(joiner.id));
     for side in Side::BOTH {
@@ -54,8 +54,8 @@ pub fn admit(desk: &mut Desk, handover: &mut Handover, message: &Message) {
 }
 
 /// The joiner's other neighbour gives its part, which may be nothing.
-pub fn welcome(desk: &mut Desk, handover: &mut Handover, message: &Message) {
-    let (joiner, &Body::Introduce { expects }) = (message.from, &message.body) else { return };
+pub fn welcome(desk: &mut Desk, handover: &mut Handover, message: &RingMessage) {
+    let (joiner, &RingBody::Introduce { expects }) = (message.from, &message.body) else { return };
     let Some((range, intent)) = message.range.zip(desk.intent) else { return };
     for side in Side::BOTH {
         let point = side.opposite().edge(expects);
@@ -65,12 +65,12 @@ pub fn welcome(desk: &mut Desk, handover: &mut Handover, message: &Message) {
             && let keep @ Some(_) = short_of(desk, side, point)
         {
             if is_busy(desk, handover) {
-                return desk.refuse(message, Refusal::Busy);
+                return desk.refuse(message, RingRefusal::Busy);
             }
             handover.begin(intent, keep, Taker::Neighbour(joiner, None));
         }
     }
-    desk.answer(message, Body::IntroduceAck);
+    desk.answer(message, RingBody::IntroduceAck);
 }
 
 /// Gives up the keys that have drained, and tells their taker.
@@ -94,24 +94,34 @@ pub fn send(desk: &mut Desk, bounds: &mut Boundaries, neighbours: &mut Neighbour
     bounds.raise_stamps(before);
     let stamps = bounds.stamps_for(taker);
     let transfer = Transfer { number, to: taker.id, range, stamps, leaves, onward };
-    desk.request(taker, Topic::Transfer, Body::TokenTransfer(transfer));
+    desk.request(taker, Topic::Transfer, RingBody::TokenTransfer(transfer));
 }
 
 /// A member takes keys from its neighbour. Returns whether they are new to it.
-pub fn take(desk: &mut Desk, bounds: &mut Boundaries, message: &Message, given: &Transfer) -> bool {
+pub fn take(
+    desk: &mut Desk,
+    bounds: &mut Boundaries,
+    message: &RingMessage,
+    given: &Transfer,
+) -> bool {
     if given.to != desk.id() || bounds.handover.is_cutting() {
         return false;
     } else if !desk.leaves.is_paired(message.from.session, given.stamps) {
-        desk.refuse(message, Refusal::NotAdjacent);
+        desk.refuse(message, RingRefusal::NotAdjacent);
         return false;
     }
     let adopted = bounds.agree(desk, message, given.stamps);
-    desk.answer(message, Body::TokenAck { number: given.number });
+    desk.answer(message, RingBody::TokenAck { number: given.number });
     adopted
 }
 
 /// A joiner that has met its leaves takes its first keys, and tells the leaves what it expects.
-pub fn take_first(desk: &mut Desk, bounds: &mut Boundaries, message: &Message, given: &Transfer) {
+pub fn take_first(
+    desk: &mut Desk,
+    bounds: &mut Boundaries,
+    message: &RingMessage,
+    given: &Transfer,
+) {
     let mut expects = desk.intent.unwrap_or(given.range);
     for side in Side::BOTH {
         if !bounds.take_stamp(side, message.from, given.stamps)
@@ -120,9 +130,9 @@ pub fn take_first(desk: &mut Desk, bounds: &mut Boundaries, message: &Message, g
             expects = side.with_edge(expects, gap.prefer(side, desk.me.wish));
         }
     }
-    desk.answer(message, Body::TokenAck { number: given.number });
+    desk.answer(message, RingBody::TokenAck { number: given.number });
     for peer in desk.leaves.peers() {
-        desk.request(peer, Topic::Introduce, Body::Introduce { expects });
+        desk.request(peer, Topic::Introduce, RingBody::Introduce { expects });
     }
     desk.leaves.pulses().for_each(|pulse| pulse.expect_answer(desk.now));
 }

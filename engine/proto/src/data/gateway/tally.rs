@@ -16,7 +16,7 @@ use crate::{
 const ROUNDS: [u8; 3] = [1, 3, 8];
 
 /// A frame's body: the series, and the messages sent in it.
-pub(crate) type Body = [u8; 16];
+pub(crate) type TallyBody = [u8; 16];
 
 struct Sent {
     to: (Endpoint, SocketAddr),
@@ -26,7 +26,7 @@ struct Sent {
     quiet_rounds: u8,
 }
 
-struct Received {
+struct Arrivals {
     /// Unknown if the receiver may have forgotten some arrivals.
     series: Option<u64>,
     /// The last total that the sender told.
@@ -56,7 +56,7 @@ impl SentTallies {
     }
 
     /// Passes each tally that is due to `send`.
-    pub fn send_due(&mut self, now: Time, mut send: impl FnMut(Endpoint, SocketAddr, Body)) {
+    pub fn send_due(&mut self, now: Time, mut send: impl FnMut(Endpoint, SocketAddr, TallyBody)) {
         let [.., last_round] = ROUNDS;
         self.due = Time::NEVER;
         for sent in self.sent.values_mut().filter(|sent| sent.quiet_rounds < last_round) {
@@ -78,7 +78,7 @@ impl SentTallies {
 }
 
 pub(crate) struct ReceivedTallies {
-    received: Table<Received>,
+    received: Table<Arrivals>,
     has_forgotten: bool,
 }
 
@@ -101,7 +101,7 @@ impl ReceivedTallies {
         let received = self.received(from);
         let told = match received.series {
             None => {
-                *received = Received { series: Some(series), told: total, arrived: 0 };
+                *received = Arrivals { series: Some(series), told: total, arrived: 0 };
                 return Ok(0);
             }
             Some(known) if (series, total) < (known, received.told) => return Ok(0),
@@ -110,16 +110,16 @@ impl ReceivedTallies {
         };
         let (sent, arrived) = (total - told, received.arrived);
         *received =
-            Received { series: Some(series), told: total, arrived: arrived.saturating_sub(sent) };
+            Arrivals { series: Some(series), told: total, arrived: arrived.saturating_sub(sent) };
         // A wild total must not overflow the counter.
         Ok(sent.saturating_sub(arrived).min(u32::MAX.into()))
     }
 
-    fn received(&mut self, from: Endpoint) -> &mut Received {
+    fn received(&mut self, from: Endpoint) -> &mut Arrivals {
         let (series, is_full) = ((!self.has_forgotten).then_some(0), self.received.is_full());
         self.received.get_or(from, || {
             self.has_forgotten |= is_full;
-            Received { series, told: 0, arrived: 0 }
+            Arrivals { series, told: 0, arrived: 0 }
         })
     }
 }

@@ -4,21 +4,21 @@ use crate::{Id, Range, Time, data::message::Lease, snapshot::Snapshot};
 
 /// The keys of a range. A key's ID has only 128 bits, so two words decide.
 #[derive(Clone, Copy)]
-pub(in crate::data) struct Span {
+pub(in crate::data) struct KeySpan {
     first: u128,
     /// The last key, counted from the first.
     reach: u128,
 }
 
-impl Span {
+impl KeySpan {
     /// `None` if the range lies between two keys.
-    fn new(range: Range) -> Option<Span> {
+    fn new(range: Range) -> Option<KeySpan> {
         let first = (range.start + Id::from_parts(0, u32::MAX)).upper();
         let reach = match range.is_whole() {
             true => u128::MAX,
             false => range.last().upper().wrapping_sub(first),
         };
-        range.contains(Id::from_parts(first, 0)).then_some(Span { first, reach })
+        range.contains(Id::from_parts(first, 0)).then_some(KeySpan { first, reach })
     }
 
     #[inline(always)]
@@ -29,21 +29,22 @@ impl Span {
 
 #[derive(Default)]
 pub(in crate::data) struct Territory {
-    served: Vec<(Span, Lease)>,
+    served: Vec<(KeySpan, Lease)>,
     /// All that is served or held.
-    spans: Vec<Span>,
+    spans: Vec<KeySpan>,
 }
 
 impl Territory {
     pub fn follow(&mut self, snapshot: &Snapshot) {
         let Snapshot { served, held, .. } = snapshot;
         self.served.clear();
-        self.served
-            .extend(served.iter().filter_map(|s| Some((Span::new(s.range)?, (s.epoch, s.until)))));
+        self.served.extend(
+            served.iter().filter_map(|s| Some((KeySpan::new(s.range)?, (s.epoch, s.until)))),
+        );
         let extra =
             served.iter().map(|s| s.range).filter(|&s| !held.iter().any(|held| held.covers(s)));
         self.spans.clear();
-        self.spans.extend(held.iter().copied().chain(extra).filter_map(Span::new));
+        self.spans.extend(held.iter().copied().chain(extra).filter_map(KeySpan::new));
     }
 
     /// The lease on `key`, unless it has ended by `now` (N6).
@@ -61,10 +62,10 @@ impl Territory {
 
     /// One span with all that is served or held; exactly that, unless ranges are changing hands.
     #[inline]
-    pub fn hull(&self) -> Span {
+    pub fn hull(&self) -> KeySpan {
         match self.spans[..] {
             [only] => only,
-            _ => Span { first: 0, reach: u128::MAX },
+            _ => KeySpan { first: 0, reach: u128::MAX },
         }
     }
 }
@@ -81,7 +82,7 @@ mod tests {
         };
         for range in ends().flat_map(|start| ends().map(move |end| Range::new(start, end))) {
             for key in uppers.map(|upper| Id::from_parts(upper, 0)) {
-                let found = Span::new(range).is_some_and(|span| span.contains(key));
+                let found = KeySpan::new(range).is_some_and(|span| span.contains(key));
                 assert_eq!(found, range.contains(key), "{} {} {key}", range.start, range.end);
             }
         }

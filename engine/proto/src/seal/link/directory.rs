@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// A message that no process at its address has been heard to take.
-pub(super) struct Waiting {
+pub(super) struct Unsent {
     pub message: Vec<u8>,
     pub layer: Layer,
     since: Time,
@@ -24,13 +24,13 @@ pub(super) struct Waiting {
 }
 
 #[derive(Default)]
-struct Listing {
+struct Whereabouts {
     session: Option<Session>,
     /// When this node last sent to the address. `None` if it was only overheard.
     used: Option<Time>,
     /// When the first message since the last sign of life left.
     unanswered_since: Option<Time>,
-    waiting: VecDeque<Waiting>,
+    waiting: VecDeque<Unsent>,
     /// The challenge of the handshake under way.
     challenge: Option<u64>,
     last_hello: Option<Time>,
@@ -38,7 +38,7 @@ struct Listing {
     retry: Option<(Time, Duration)>,
 }
 
-impl Listing {
+impl Whereabouts {
     fn unsent(&self) -> u64 {
         self.waiting.iter().filter(|waiting| !waiting.sent).count() as u64
     }
@@ -56,16 +56,16 @@ impl Listing {
     }
 }
 
-pub(super) struct Directory {
-    entries: BTreeMap<SocketAddr, Listing>,
+pub(super) struct AddressBook {
+    entries: BTreeMap<SocketAddr, Whereabouts>,
     /// The last challenge used. It starts at the session, so no two processes share one.
     challenges: u64,
     next_timeout: Time,
 }
 
-impl Directory {
-    pub fn new(me: Session) -> Directory {
-        Directory { entries: BTreeMap::new(), challenges: me.0, next_timeout: Time::NEVER }
+impl AddressBook {
+    pub fn new(me: Session) -> AddressBook {
+        AddressBook { entries: BTreeMap::new(), challenges: me.0, next_timeout: Time::NEVER }
     }
 
     /// How many addresses are known, and how many messages are kept for them.
@@ -97,7 +97,7 @@ impl Directory {
             drops.add(DropReason::NoSession, 1);
         }
         let sent = entry.session.is_some();
-        entry.waiting.push_back(Waiting { message: message.to_vec(), layer, since: now, sent });
+        entry.waiting.push_back(Unsent { message: message.to_vec(), layer, since: now, sent });
         let hello = if sent {
             let silent = now - *entry.unanswered_since.get_or_insert(now) >= SILENCE_BEFORE_HELLO;
             silent.then(|| entry.ask(now, SILENCE_BEFORE_HELLO, &mut self.challenges)).flatten()
@@ -122,22 +122,24 @@ impl Directory {
     }
 
     /// `session` runs at `address`. Returns the messages that it has not been sent.
-    pub fn learn(&mut self, now: Time, address: SocketAddr, session: Session) -> Vec<Waiting> {
+    pub fn learn(&mut self, now: Time, address: SocketAddr, session: Session) -> Vec<Unsent> {
         let Some(entry) = self.entries.get_mut(&address) else {
             if self.entries.len() < ADDRESSES_MAX / 2 {
-                self.entries
-                    .insert(address, Listing { session: Some(session), ..Listing::default() });
+                self.entries.insert(
+                    address,
+                    Whereabouts { session: Some(session), ..Whereabouts::default() },
+                );
             }
             return Vec::new();
         };
         let old = std::mem::replace(
             entry,
-            Listing { session: Some(session), used: entry.used, ..Listing::default() },
+            Whereabouts { session: Some(session), used: entry.used, ..Whereabouts::default() },
         );
         if old.session == Some(session) {
             return Vec::new();
         }
-        let fresh = |waiting: &Waiting| !waiting.sent || now < waiting.since + HANDSHAKE_LIFE;
+        let fresh = |waiting: &Unsent| !waiting.sent || now < waiting.since + HANDSHAKE_LIFE;
         old.waiting.into_iter().filter(fresh).collect()
     }
 

@@ -7,10 +7,10 @@ use std::{borrow::Cow, collections::VecDeque, net::SocketAddr};
 
 use zerocopy::IntoBytes;
 
-use self::{directory::Directory, refusals::Refusals};
+use self::{directory::AddressBook, refusals::Refusals};
 use super::{
     HEADER_BYTES, Keyring, OVERHEAD_BYTES, Refusal, Sealer, TAG_BYTES, Versions,
-    handshake::{GREETING_BYTES, Greeting, Notice, first_byte},
+    handshake::{GREETING_BYTES, Greeting, Rebuff, first_byte},
     header::kind,
 };
 use crate::{
@@ -54,11 +54,11 @@ pub struct Link {
     sealer: Sealer,
     cluster_name: Name,
     datagram_bytes: usize,
-    directory: Directory,
+    directory: AddressBook,
     reassembly: Reassembly,
     refusals: Refusals,
     split_messages: u32,
-    transmits: VecDeque<Transmit>,
+    transmits: VecDeque<ControlTransmit>,
     drops: DropCounts,
 }
 
@@ -70,7 +70,7 @@ impl Link {
                 .with_versions(config.versions),
             cluster_name: config.cluster_name,
             datagram_bytes: config.datagram_bytes.clamp(DATAGRAM_BYTES_MIN, DATAGRAM_BYTES_MAX),
-            directory: Directory::new(config.session),
+            directory: AddressBook::new(config.session),
             reassembly: Reassembly::new(
                 PARTIAL_MESSAGES_MAX,
                 CONTROL_MESSAGE_BYTES_MAX,
@@ -140,7 +140,7 @@ impl Link {
 
     fn transmit(&mut self, to: SocketAddr, datagram: Vec<u8>, layer: Layer) {
         if self.transmits.len() < TRANSMITS_MAX {
-            self.transmits.push_back(Transmit { to, datagram, layer });
+            self.transmits.push_back(ControlTransmit { to, datagram, layer });
         } else {
             self.drops.add(DropReason::ControlQueueFull, 1);
         }
@@ -166,8 +166,8 @@ impl Link {
         };
         if let Err(reason) = received {
             self.drops.add(reason, 1);
-            let notice = start.and_then(|s| Notice::about(&s, reason, self.sealer.versions()));
-            let answer = self.sealer.take_answer().or(notice.as_ref().map(Notice::as_bytes));
+            let notice = start.and_then(|s| Rebuff::about(&s, reason, self.sealer.versions()));
+            let answer = self.sealer.take_answer().or(notice.as_ref().map(Rebuff::as_bytes));
             if let Some(answer) = answer.map(<[u8]>::to_vec)
                 && self.refusals.may_answer(now)
             {
@@ -255,7 +255,7 @@ impl Link {
         from: SocketAddr,
         bytes: &[u8],
     ) -> Result<(), DropReason> {
-        match Notice::read(bytes, &self.sealer)? {
+        match Rebuff::read(bytes, &self.sealer)? {
             Some(refusal) => self.refusals.report(now, from, refusal),
             None => {
                 if let Some(challenge) = self.directory.doubt(now, from) {
@@ -280,7 +280,7 @@ impl Link {
     }
 
     /// The next datagram for the control socket.
-    pub fn poll_transmit(&mut self) -> Option<Transmit> {
+    pub fn poll_transmit(&mut self) -> Option<ControlTransmit> {
         self.transmits.pop_front()
     }
 
@@ -341,7 +341,7 @@ pub enum Layer {
 
 /// A control datagram to send.
 #[derive(Clone, Debug)]
-pub struct Transmit {
+pub struct ControlTransmit {
     /// The receiver's control address.
     pub to: SocketAddr,
     /// The sealed bytes.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io, net::SocketAddr, time::Duration};
 
 use ringway_proto::{
     Session, Time,
-    client::{Attempts, CallError, Caller, Connection, ConnectionConfig, Socket},
+    client::{Attempts, CallError, Connection, ConnectionConfig, Requester, Socket},
     limits::client::TIMEOUT_DEFAULT,
     seal::Keyring,
     wire::client::Failure,
@@ -25,7 +25,7 @@ struct Call {
 
 struct Waiter(usize, Attempts);
 
-impl Caller for Waiter {
+impl Requester for Waiter {
     fn start_by(&self) -> Time {
         self.1.start_by()
     }

@@ -19,7 +19,7 @@ use crate::{
 /// Sessions end up to this much late.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-struct Sender {
+struct GatewaySender {
     way_back: Context,
     hash: u64,
     active_at: Time,
@@ -29,7 +29,7 @@ struct Sender {
 }
 
 pub(super) struct Sessions {
-    senders: Vec<Option<Sender>>,
+    senders: Vec<Option<GatewaySender>>,
     slots: HashTable<u16>,
     /// Slots whose sockets the driver has yet to close.
     ended: Vec<u16>,
@@ -75,11 +75,11 @@ impl Sessions {
             None => self.open(now, hash)?,
         };
         self.senders[usize::from(slot)] =
-            Some(Sender { way_back, hash, active_at: now, key, until });
+            Some(GatewaySender { way_back, hash, active_at: now, key, until });
         Ok(slot)
     }
 
-    fn get(&self, slot: u16) -> Option<&Sender> {
+    fn get(&self, slot: u16) -> Option<&GatewaySender> {
         self.senders[usize::from(slot)].as_ref()
     }
 
