@@ -83,6 +83,11 @@ pub(super) fn mend(storm: &mut Storm, world: &mut World) -> Result<Duration, Vio
         if statuses.iter().any(|(_, status)| status.cluster != statuses[0].1.cluster) {
             return Err(Breach::new("coverage", "the nodes are not all of one cluster".into()));
         }
+        // Leases outlast their arbiters by a moment.
+        let seated = statuses.iter().filter(|(_, status)| status.arbiter).count();
+        if statuses.iter().any(|(_, status)| status.arbiters.len() >= (2 * seated).max(1)) {
+            return Err(Breach::new("coverage", "half of the seats or more are empty".into()));
+        }
         coverage::check(&statuses)
     })?;
     for host in world.hosts() {
