@@ -83,8 +83,9 @@ pub const JOIN_ROUND_MAX: Duration = ms(400);
 pub const INIT_LISTEN: Duration = ms(1500);
 /// Between two questions to each named peer, while a node would found a cluster.
 pub const CENSUS_INTERVAL: Duration = ms(250);
-/// How long such a peer's answer counts.
-pub const CENSUS_ANSWER_LIFE: Duration = ms(2000);
+/// How long such a peer's answer counts. It is less than [`INIT_LISTEN`], or two nodes that are cut
+/// apart after their first answers, before either has deferred, would both found a cluster.
+pub const CENSUS_ANSWER_LIFE: Duration = ms(1000);
 /// How long an order to found a cluster waits for a silent peer, or to be taken into a cluster.
 pub const INIT_PATIENCE: Duration = ms(2000);
 /// How long such an order stands in all.
