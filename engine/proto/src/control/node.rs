@@ -162,6 +162,8 @@ impl Node {
 
     /// Takes what a shard says about itself.
     pub fn handle_vitals(&mut self, now: Time, shard: u8, vitals: Vitals) {
+        // The time until now must not count against the shard's next call.
+        self.shards.advance(now);
         let last = self.shards.report(shard, vitals.clone());
         if vitals.spent_epoch != last.spent_epoch {
             self.health.note_new_application();
