@@ -283,16 +283,18 @@ fn nodes_that_all_have_init_and_each_name_the_one_before_found_one_cluster() -> 
 
 #[test]
 fn nodes_that_all_have_init_found_one_cluster_although_they_split_meanwhile() -> Outcome {
-    for seed in 0..12 {
+    // Five split during their election, and two just after their first answers.
+    let splits = (0..12).flat_map(|seed| [(seed, 5, 300 + seed * 100), (seed, 2, seed * 5)]);
+    for (seed, count, split_at) in splits {
         let mut world = World::new(seed, Settings::default());
-        let hosts = [(); 5].map(|()| world.add_host());
-        for host in hosts {
+        let hosts: Vec<_> = (0..count).map(|_| world.add_host()).collect();
+        for &host in &hosts {
             world[host].config.init = Some(Consistency::Exclusive);
             world.set_seeds(host, &hosts);
             world.start(host);
         }
-        world.run_for(ms(300 + seed * 100))?;
-        world.partition(&[0, 1]);
+        world.run_for(ms(split_at))?;
+        world.partition(&hosts[..count / 2]);
         world.run_for(ms(6000))?;
         world.heal();
         world.settle(ms(8000))?;
