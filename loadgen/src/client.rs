@@ -8,7 +8,7 @@ use std::{
 
 use ringway_proto::{
     Session,
-    seal::{ClientSeal, FromNode, HEADER_BYTES, Keyring, OVERHEAD_BYTES, TAG_BYTES},
+    seal::{Cipher, ClientSeal, FromNode, Keyring, TAG_BYTES},
     wire::client::{
         Command, Failure, Notice, Reply, {self},
     },
@@ -37,7 +37,7 @@ impl Client {
         named: bool,
     ) -> Result<Client, Error> {
         let session = Session(getrandom::u64().map_err(io::Error::other)?);
-        let seal = keys.map(|keys| ClientSeal::new(session, keys));
+        let seal = keys.map(|keys| ClientSeal::new(session, keys, Cipher::default()));
         let mut client = Client { seal, shards: 0, named, must_greet: false };
         let start = Instant::now();
         while start.elapsed() < HANDSHAKE_TIME_MAX {
@@ -61,9 +61,9 @@ impl Client {
         Err(Error::NoHandshake(target))
     }
 
-    fn hello(&self) -> Vec<u8> {
-        if let Some(seal) = &self.seal {
-            return seal.hello().into();
+    fn hello(&mut self) -> Vec<u8> {
+        if let Some(seal) = &mut self.seal {
+            return seal.hello();
         }
         let mut hello = client::header(0).into();
         Command::Hello.encode(&mut hello).expect("a hello has no key or payload");
@@ -77,7 +77,7 @@ impl Dialect for Client {
     }
 
     fn overhead(&self) -> usize {
-        client::HEADER_BYTES + if self.seal.is_some() { OVERHEAD_BYTES } else { 0 }
+        client::HEADER_BYTES + self.seal.as_ref().map_or(0, |seal| seal.overhead().0 + TAG_BYTES)
     }
 
     fn request_bytes(&self, size: usize) -> usize {
@@ -87,8 +87,8 @@ impl Dialect for Client {
 
     #[inline]
     fn begin(&mut self, out: &mut Vec<u8>, shard: u8) {
-        if self.seal.is_some() {
-            out.extend_from_slice(&[0; HEADER_BYTES]);
+        if let Some(seal) = &self.seal {
+            out.resize(out.len() + seal.overhead().0, 0);
         }
         out.extend_from_slice(&client::header(shard));
     }
@@ -116,12 +116,12 @@ impl Dialect for Client {
         let body = match &mut self.seal {
             None => datagram,
             Some(seal) => match seal.open(datagram) {
-                Ok(FromNode::Body(body)) => body,
+                Ok(FromNode::Body(_, body)) => body,
                 Ok(FromNode::Welcome) => {
                     self.shards = seal.shards().unwrap_or(1);
                     return true;
                 }
-                Ok(FromNode::HelloAgain) => {
+                Ok(FromNode::HelloAgain | FromNode::Resumed) => {
                     self.must_greet = true;
                     return true;
                 }

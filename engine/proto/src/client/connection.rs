@@ -7,7 +7,7 @@ use crate::{
     ClusterId, Id, Session, Time,
     data::shard_of,
     limits::client::{GREETING_INTERVAL, QUIET_TIME},
-    seal::{ClientSeal, FromNode, HEADER_BYTES, Keyring, TAG_BYTES},
+    seal::{Cipher, ClientSeal, FromNode, Keyring, TAG_BYTES},
     support::{Backoff, Retry},
     wire::client::{self, Command, Failure, Notice, Reply},
 };
@@ -60,7 +60,7 @@ impl<C: Requester> Connection<C> {
         Ok(Connection {
             address,
             pin,
-            seal: keys.map(|keys| ClientSeal::new(session, &keys)),
+            seal: keys.map(|keys| ClientSeal::new(session, &keys, Cipher::default())),
             calls: Calls::new(random),
             info: None,
             heard: None,
@@ -169,9 +169,9 @@ impl<C: Requester> Connection<C> {
     ) -> Option<&'a [u8]> {
         let Some(seal) = &mut self.seal else { return Some(datagram) };
         match seal.open(datagram).ok()? {
-            FromNode::Body(body) => return Some(body),
+            FromNode::Body(_, body) => return Some(body),
             FromNode::Welcome => self.trouble = self.ask_for_info(socket).err(),
-            FromNode::HelloAgain => {
+            FromNode::HelloAgain | FromNode::Resumed => {
                 self.heard = None;
                 self.greet(now, socket);
             }
@@ -185,7 +185,7 @@ impl<C: Requester> Connection<C> {
 
     fn greet(&mut self, now: Time, socket: &mut impl Socket) {
         if self.greetings.poll(now) {
-            let sent = match &self.seal {
+            let sent = match &mut self.seal {
                 Some(seal) => socket.send(0, &seal.hello()).map_err(|error| self.lost(&error)),
                 None => self.ask_for_info(socket),
             };
@@ -205,7 +205,7 @@ impl<C: Requester> Connection<C> {
     ) -> Result<(), CallError> {
         let Connection { seal, datagram, .. } = self;
         datagram.clear();
-        datagram.resize(if seal.is_some() { HEADER_BYTES } else { 0 }, 0);
+        datagram.resize(seal.as_ref().map_or(0, |seal| seal.overhead().0), 0);
         datagram.extend(client::header(shard));
         commands.iter().flatten().try_for_each(|command| command.encode(datagram))?;
         if let Some(seal) = seal {

@@ -3,7 +3,7 @@
 use super::{Port, ShardConfig, egress::Destination, scene::ShardScene};
 use crate::{
     DropReason, Endpoint, Occupancy, Time,
-    seal::{ClientPort, Keyring, Opened, Sealer},
+    seal::{ClientPort, FromClient, Keyring, Opened, Sealer},
     snapshot::Snapshot,
     wire::frame::Remote,
 };
@@ -25,30 +25,41 @@ impl Seals {
         self.clients.set_keys(keys);
     }
 
-    /// Opens a datagram, or answers it if it is part of a handshake.
+    /// Opens another node's datagram, or asks its sender to resume.
     #[inline]
-    pub fn open<'a>(
+    pub fn open_peer<'a>(
         &mut self,
         scene: &mut ShardScene,
-        (port, remote): (Port, Remote),
+        remote: Remote,
         datagram: &'a mut [u8],
     ) -> Result<Opened<'a>, DropReason> {
-        let (opened, answer) = match port {
-            Port::Data => (self.peers.open(datagram), self.peers.take_answer()),
-            _ => (self.clients.open(scene.now, datagram), self.clients.take_answer()),
-        };
-        if let Some(answer) = answer {
-            scene.egress.outbox.push_datagram(Destination::Plain(port, remote), answer)?;
-        }
+        let opened = self.peers.open(datagram);
+        answer(scene, (Port::Data, remote), self.peers.take_answer())?;
+        opened
+    }
+
+    /// Opens a client's datagram on either port, or answers it if it is part of a handshake.
+    #[inline]
+    pub fn open_client<'a>(
+        &mut self,
+        scene: &mut ShardScene,
+        source: (Port, Remote),
+        datagram: &'a mut [u8],
+    ) -> Result<FromClient<'a>, DropReason> {
+        let opened = self.clients.open(scene.now, datagram);
+        answer(scene, source, self.clients.take_answer())?;
         opened
     }
 
     #[inline]
-    pub fn seal(&mut self, port: Port, to: Endpoint, datagram: &mut [u8]) {
-        match port {
-            Port::Data => self.peers.seal(to, datagram),
-            _ => self.clients.seal(to, datagram),
-        }
+    pub fn seal_for_peer(&mut self, to: Endpoint, datagram: &mut [u8]) {
+        self.peers.seal(to, datagram);
+    }
+
+    /// As [`ClientPort::seal`].
+    #[inline]
+    pub fn seal_for_client(&mut self, to: Endpoint, datagram: &mut [u8]) -> Result<(), DropReason> {
+        self.clients.seal(to, datagram)
     }
 
     pub fn retire_idle(&mut self, now: Time) {
@@ -59,4 +70,14 @@ impl Seals {
     pub fn occupancy(&self) -> [[Occupancy; 3]; 2] {
         [self.peers.occupancy(), self.clients.occupancy()]
     }
+}
+
+#[inline]
+fn answer(
+    scene: &mut ShardScene,
+    (port, remote): (Port, Remote),
+    answer: Option<&[u8]>,
+) -> Result<(), DropReason> {
+    let Some(answer) = answer else { return Ok(()) };
+    scene.egress.outbox.push_datagram(Destination::Plain(port, remote), answer)
 }

@@ -8,7 +8,7 @@ pub const KEYS_MAX: usize = 16;
 /// The size of a key file, so that a wrong path such as a log is refused at once.
 pub const KEY_FILE_BYTES_MAX: usize = 64 * 1024;
 
-/// One AES-GCM key seals at most 2 to this power datagrams, which is QUIC's limit too.
+/// One key seals at most 2 to this power datagrams, which is QUIC's limit for AES-GCM.
 pub const KEY_BUDGET_BITS: u32 = 23;
 
 /// How far a datagram may fall behind its successors: 20 ms at 100,000 datagrams a second.
@@ -17,9 +17,12 @@ pub const REPLAY_WINDOW_DATAGRAMS: u64 = 2048;
 /// Keys that one socket's owner keeps ready in each direction: 4,096 peers of eight shards.
 pub const READY_KEYS_MAX: usize = 32 * 1024;
 
-/// Idle senders whose last counter is remembered, at about 50 bytes each. Past this, a new
+/// Idle senders whose last counter is remembered, at about 60 bytes each. Past this, a new
 /// sender's first datagram may be refused.
 pub const RETIRED_SENDERS_MAX: usize = 128 * 1024;
+
+/// Client keys that have a floor of their own for their forgotten senders. Past this they share one.
+pub const CLIENT_KEY_FLOORS_MAX: usize = 128 * 1024;
 
 /// A key unused for this long is freed. No network holds a datagram longer.
 pub const KEY_IDLE: Duration = Duration::from_secs(10);

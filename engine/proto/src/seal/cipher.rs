@@ -1,14 +1,56 @@
-//! The AES-GCM key of one direction between two endpoints.
+//! The two ciphers, and the key of one direction between two endpoints.
 
-use aws_lc_rs::aead::{AES_128_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
-use zerocopy::IntoBytes;
+use std::{fmt, str::FromStr};
+
+use aegis::aegis128l::Aegis128L;
+use aws_lc_rs::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 
 use super::{
     HEADER_BYTES, KEY_BYTES, TAG_BYTES,
-    header::Header,
-    keyring::{ClusterKey, KeyId},
+    guest::Holder,
+    keyring::{Key, KeyId},
 };
 use crate::{DropReason, Endpoint, limits::seal::KEY_BUDGET_BITS};
+
+/// What a process seals with. Each datagram names its cipher.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cipher {
+    /// AEGIS-128L, the faster one.
+    #[default]
+    Aegis,
+    /// AES-128-GCM, which FIPS 140 approves.
+    AesGcm,
+}
+
+impl fmt::Display for Cipher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Cipher::Aegis => "aegis",
+            Cipher::AesGcm => "aes-gcm",
+        })
+    }
+}
+
+impl FromStr for Cipher {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Cipher, &'static str> {
+        match name {
+            "aegis" => Ok(Cipher::Aegis),
+            "aes-gcm" => Ok(Cipher::AesGcm),
+            _ => Err("the ciphers are aegis and aes-gcm"),
+        }
+    }
+}
+
+/// Which key and cipher a datagram is sealed with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Suite {
+    pub key: KeyId,
+    pub cipher: Cipher,
+    /// At a node, the client key to derive from the cluster key.
+    pub holder: Option<Holder>,
+}
 
 /// One direction between two endpoints, on one kind of socket.
 #[derive(Clone, Copy)]
@@ -19,71 +61,85 @@ pub(super) struct Path {
     pub to: Endpoint,
 }
 
-pub(super) struct Cipher {
-    key: LessSafeKey,
-    id: KeyId,
+enum Keyed {
+    Aegis([u8; 16]),
+    AesGcm(LessSafeKey),
+}
+
+pub(super) struct PathKey {
+    keyed: Keyed,
+    suite: Suite,
     period: u64,
 }
 
-impl Cipher {
+impl PathKey {
     /// The key for the stretch of counters that holds `counter`.
     #[cold]
-    pub fn derive(cluster_key: &ClusterKey, path: Path, counter: u64) -> Cipher {
+    pub fn derive(key: &Key, suite: Suite, path: Path, counter: u64) -> PathKey {
         let period = counter >> KEY_BUDGET_BITS;
         let mut material = [0; KEY_BYTES + 27];
         let (secret, rest) = material.split_at_mut(KEY_BYTES);
-        secret.copy_from_slice(&cluster_key.secret);
+        secret.copy_from_slice(&suite.holder.map_or(key.secret, |holder| key.secret_of(holder)));
         rest[..8].copy_from_slice(&path.from.session.0.to_le_bytes());
         rest[8..16].copy_from_slice(&path.to.session.0.to_le_bytes());
         rest[16..24].copy_from_slice(&period.to_le_bytes());
         rest[24..].copy_from_slice(&[path.from.shard, path.to.shard, path.channel]);
-        let derived = blake3::derive_key("ringway 1 datagram key", &material);
-        let key = UnboundKey::new(&AES_128_GCM, &derived[..AES_128_GCM.key_len()])
-            .expect("the key has the cipher's length");
-        Cipher { key: LessSafeKey::new(key), id: cluster_key.id, period }
+        let derive = |context| -> [u8; 16] {
+            *blake3::derive_key(context, &material).first_chunk().expect("a hash has 32 bytes")
+        };
+        let keyed = match suite.cipher {
+            Cipher::Aegis => Keyed::Aegis(derive("ringway 1 aegis datagram key")),
+            Cipher::AesGcm => Keyed::AesGcm(LessSafeKey::new(
+                UnboundKey::new(&AES_128_GCM, &derive("ringway 1 datagram key"))
+                    .expect("the key has the cipher's length"),
+            )),
+        };
+        PathKey { keyed, suite, period }
     }
 
     #[inline]
-    pub fn id(&self) -> KeyId {
-        self.id
+    pub fn fits(&self, suite: Suite, counter: u64) -> bool {
+        self.suite == suite && self.period == counter >> KEY_BUDGET_BITS
     }
 
+    /// Encrypts the body in `rest`, and writes the tag after it. `head` starts with the header.
     #[inline]
-    pub fn covers(&self, counter: u64) -> bool {
-        self.period == counter >> KEY_BUDGET_BITS
+    pub fn seal(&self, head: &[u8], rest: &mut [u8]) {
+        let (body, tag_room) = rest.split_last_chunk_mut().expect("there is room for a tag");
+        match &self.keyed {
+            Keyed::Aegis(key) => {
+                *tag_room =
+                    Aegis128L::<TAG_BYTES>::new(key, &nonce(head)).encrypt_in_place(body, head);
+            }
+            Keyed::AesGcm(key) => {
+                let nonce = Nonce::assume_unique_for_key(nonce(head));
+                let tag = key
+                    .seal_in_place_separate_tag(nonce, Aad::from(head), body)
+                    .expect("a datagram is far below the cipher's size limit");
+                tag_room.copy_from_slice(tag.as_ref());
+            }
+        }
     }
 
-    /// Writes the header and the tag around the body, which it encrypts.
+    /// Decrypts what follows `head`.
     #[inline]
-    pub fn seal(&self, header: &Header, datagram: &mut [u8]) {
-        let (head, rest) = datagram.split_at_mut(HEADER_BYTES);
-        let (body, tag_room) = rest.split_at_mut(rest.len() - TAG_BYTES);
-        head.copy_from_slice(header.as_bytes());
-        let tag = self
-            .key
-            .seal_in_place_separate_tag(nonce(header), Aad::from(header.as_bytes()), body)
-            .expect("a datagram is far below the cipher's size limit");
-        tag_room.copy_from_slice(tag.as_ref());
-    }
-
-    /// Decrypts what follows the header.
-    #[inline]
-    pub fn open<'a>(
-        &self,
-        header: &Header,
-        rest: &'a mut [u8],
-    ) -> Result<&'a mut [u8], DropReason> {
-        let (body, tag) = rest.split_at_mut(rest.len() - TAG_BYTES);
-        self.key
-            .open_in_place_separate_tag(nonce(header), Aad::from(header.as_bytes()), tag, body)
-            .map_err(|_| DropReason::BadSeal)
+    pub fn open<'a>(&self, head: &[u8], rest: &'a mut [u8]) -> Result<&'a mut [u8], DropReason> {
+        let (body, tag) = rest.split_last_chunk_mut().ok_or(DropReason::Truncated)?;
+        let is_authentic = match &self.keyed {
+            Keyed::Aegis(key) => Aegis128L::<TAG_BYTES>::new(key, &nonce(head))
+                .decrypt_in_place(body, tag, head)
+                .is_ok(),
+            Keyed::AesGcm(key) => {
+                let nonce = Nonce::assume_unique_for_key(nonce(head));
+                key.open_in_place_separate_tag(nonce, Aad::from(head), tag, body).is_ok()
+            }
+        };
+        if is_authentic { Ok(body) } else { Err(DropReason::BadSeal) }
     }
 }
 
-/// The end of the header: part of the sender's session, then the counter.
+/// The end of the header, which is the counter and what precedes it.
 #[inline]
-fn nonce(header: &Header) -> Nonce {
-    let mut nonce = [0; NONCE_LEN];
-    nonce.copy_from_slice(&header.as_bytes()[HEADER_BYTES - NONCE_LEN..]);
-    Nonce::assume_unique_for_key(nonce)
+fn nonce<const N: usize>(head: &[u8]) -> [u8; N] {
+    *head[..HEADER_BYTES].last_chunk().expect("a header is longer than a nonce")
 }

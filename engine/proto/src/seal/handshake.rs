@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, little_endian::U64}
 
 use super::{
     Keyring, OVERHEAD_BYTES, Sealer, TAG_BYTES, Versions,
-    keyring::{ClusterKey, KeyId},
+    keyring::{Key, KeyId},
 };
 use crate::{DropReason, Name, Session};
 
@@ -45,9 +45,13 @@ pub enum Refusal {
     /// The other node lacks the key that this side seals with.
     #[error("it does not have the first key of this key file; give both sides the same keys")]
     WrongKey,
+    /// The node has none of the cluster keys that this client key was made from.
+    #[error("it does not know this client key; make a new one with `ringway keygen --client`")]
+    WrongClientKey,
 }
 
-/// The start of a `Hello` or a `Welcome`. Between nodes a cluster name follows; a tag ends it.
+/// The start of a `Hello` or a `Welcome`. A node's cluster name or a guest's ticket may follow,
+/// and a tag ends it.
 #[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub(super) struct Greeting {
@@ -94,14 +98,13 @@ impl Greeting {
         if ours.works_with(theirs) { Ok(()) } else { Err(Refusal::Version { theirs, ours }) }
     }
 
-    /// The datagram, which has `N` bytes, with `name` padded to fill it.
-    pub fn write<const N: usize>(&self, keys: &Keyring, name: &[u8]) -> [u8; N] {
+    /// The datagram, which has `N` bytes, with `tail` padded to fill it.
+    pub fn write<const N: usize>(&self, key: &Key, tail: &[u8]) -> [u8; N] {
         let mut datagram = [0; N];
         let (signed, tag_room) = datagram.split_at_mut(N - TAG_BYTES);
-        let (head, name_room) = signed.split_at_mut(size_of::<Greeting>());
+        let (head, tail_room) = signed.split_at_mut(size_of::<Greeting>());
         head.copy_from_slice(self.as_bytes());
-        name_room[..name.len()].copy_from_slice(name);
-        let key = keys.find(self.key).expect("a greeting names a key of the ring");
+        tail_room[..tail.len()].copy_from_slice(tail);
         tag_room.copy_from_slice(&tag(key, signed)[..TAG_BYTES]);
         datagram
     }
@@ -111,21 +114,30 @@ impl Greeting {
         keys: &Keyring,
         datagram: &'a [u8],
     ) -> Result<(Greeting, &'a [u8]), DropReason> {
-        if datagram.len() != N {
-            let short = datagram.len() < N;
-            return Err(if short { DropReason::Truncated } else { DropReason::TooLarge });
-        }
-        let (signed, theirs) = datagram.split_at(N - TAG_BYTES);
-        let (greeting, name) =
-            Greeting::read_from_prefix(signed).map_err(|_| DropReason::Truncated)?;
-        let key = keys.find(greeting.key).ok_or(DropReason::WrongKey)?;
-        verify_slices_are_equal(&tag(key, signed)[..TAG_BYTES], theirs)
-            .map_err(|_| DropReason::BadSeal)?;
+        let (greeting, name) = Greeting::parse(datagram, N - GREETING_BYTES)?;
+        Greeting::verify(keys.find(greeting.key).ok_or(DropReason::WrongKey)?, datagram)?;
         Ok((greeting, &name[..memchr::memchr(0, name).unwrap_or(name.len())]))
+    }
+
+    /// A greeting and its tail, which have yet to pass [`Greeting::verify`].
+    pub fn parse(datagram: &[u8], tail_bytes: usize) -> Result<(Greeting, &[u8]), DropReason> {
+        match Greeting::read_from_prefix(datagram) {
+            Ok((_, rest)) if rest.len() > tail_bytes + TAG_BYTES => Err(DropReason::TooLarge),
+            Ok((greeting, rest)) if rest.len() == tail_bytes + TAG_BYTES => {
+                Ok((greeting, &rest[..tail_bytes]))
+            }
+            _ => Err(DropReason::Truncated),
+        }
+    }
+
+    pub fn verify(key: &Key, datagram: &[u8]) -> Result<(), DropReason> {
+        let (signed, theirs) = datagram.split_at(datagram.len() - TAG_BYTES);
+        verify_slices_are_equal(&tag(key, signed)[..TAG_BYTES], theirs)
+            .map_err(|_| DropReason::BadSeal)
     }
 }
 
-fn tag(key: &ClusterKey, signed: &[u8]) -> [u8; blake3::OUT_LEN] {
+fn tag(key: &Key, signed: &[u8]) -> [u8; blake3::OUT_LEN] {
     blake3::keyed_hash(&key.greeting, signed).into()
 }
 

@@ -2,7 +2,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, little_endian::U64};
 
-use super::keyring::KeyId;
+use super::{Cipher, keyring::KeyId};
 use crate::Session;
 
 /// The room to leave before a body.
@@ -16,8 +16,12 @@ pub const OVERHEAD_BYTES: usize = HEADER_BYTES + TAG_BYTES;
 /// million datagrams a second, so a counter never wraps.
 pub(super) const COUNTER_START_MAX: u64 = 1 << 55;
 
-/// The low half of byte 0; the high half is the wire version.
+/// Set in byte 0 of a datagram that is sealed with AEGIS.
+const AEGIS_BIT: u8 = 8;
+
+/// The low three bits of byte 0; the high half is the wire version.
 pub(super) mod kind {
+    pub const MASK: u8 = 7;
     /// A whole control message.
     pub const CONTROL: u8 = 1;
     /// Frames from one shard to another.
@@ -33,7 +37,7 @@ pub(super) mod kind {
 #[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub(super) struct Header {
-    pub version_and_kind: u8,
+    pub first_byte: u8,
     /// The target shard and the sending shard, or on the control socket the advertised port.
     pub lane: [u8; 2],
     pub key: KeyId,
@@ -45,8 +49,18 @@ pub(super) struct Header {
 
 impl Header {
     #[inline]
+    pub fn first_byte(version: u8, cipher: Cipher, kind: u8) -> u8 {
+        version << 4 | if cipher == Cipher::Aegis { AEGIS_BIT } else { 0 } | kind
+    }
+
+    #[inline]
     pub fn kind(&self) -> u8 {
-        self.version_and_kind & 0xf
+        self.first_byte & kind::MASK
+    }
+
+    #[inline]
+    pub fn cipher(&self) -> Cipher {
+        if self.first_byte & AEGIS_BIT == 0 { Cipher::AesGcm } else { Cipher::Aegis }
     }
 
     #[inline]
@@ -54,6 +68,11 @@ impl Header {
         let mut bytes = [0; 8];
         bytes[..7].copy_from_slice(&self.counter);
         u64::from_le_bytes(bytes)
+    }
+
+    #[inline]
+    pub fn set_counter(&mut self, counter: u64) {
+        self.counter.copy_from_slice(&counter.to_le_bytes()[..7]);
     }
 }
 

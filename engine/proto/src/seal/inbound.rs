@@ -1,24 +1,36 @@
 //! The replay windows and keys of those who send to one endpoint.
 //!
 //! What is known of a sender shrinks in two steps, and neither lets a replay in. An idle sender's
-//! window becomes its highest counter. When too many of those are kept, the oldest become one
-//! floor, which every unknown sender must be above.
+//! window becomes its highest counter. When too many of those are kept, the oldest become a floor,
+//! which every unknown sender must be above. Each client key has a floor of its own.
 
 use super::{
-    cipher::{Cipher, Path},
-    header::Header,
-    keyring::{ClusterKey, KeyId},
+    cipher::{Path, PathKey, Suite},
+    guest::{Holder, Ticket},
+    keyring::{Key, KeyId},
     window::Window,
 };
 use crate::{
-    DropReason, Endpoint,
-    limits::seal::{READY_KEYS_MAX, RETIRED_SENDERS_MAX},
+    DropReason, Endpoint, Session,
+    limits::seal::{CLIENT_KEY_FLOORS_MAX, READY_KEYS_MAX, RETIRED_SENDERS_MAX},
     support::Table,
 };
 
+/// What the clear start of a datagram says, before anything has been verified.
+pub(super) struct Claim<'a> {
+    pub suite: Suite,
+    pub path: Path,
+    pub counter: u64,
+    pub ticket: Option<&'a Ticket>,
+    /// The associated data.
+    pub head: &'a [u8],
+}
+
 struct Sender {
     window: Window,
-    cipher: Option<Cipher>,
+    /// That of its newest datagram.
+    suite: Suite,
+    key: Option<PathKey>,
 }
 
 pub(super) enum Rejected {
@@ -27,110 +39,141 @@ pub(super) enum Rejected {
     BelowFloor,
 }
 
+impl From<DropReason> for Rejected {
+    fn from(reason: DropReason) -> Rejected {
+        Rejected::Dropped(reason)
+    }
+}
+
 pub(super) struct Inbound {
     senders: Table<Box<Sender>>,
     retired: Retired,
 }
 
 struct Retired {
-    counters: Table<u64>,
-    floor: u64,
+    /// The highest counter of each, and how it sealed.
+    senders: Table<(u64, Suite)>,
+    floors: Floors,
 }
 
 impl Retired {
-    fn add(&mut self, sender: Endpoint, highest: u64) {
-        self.counters.insert(sender, highest, |_, old| self.floor = self.floor.max(old));
+    fn add(&mut self, endpoint: Endpoint, sender: &Sender) {
+        let last = (sender.window.highest(), sender.suite);
+        self.senders.insert(endpoint, last, |_, (old, suite)| self.floors.raise(suite.holder, old));
+    }
+}
+
+struct Floors {
+    common: u64,
+    /// Kept apart, or one guest's high counter would lock out the others.
+    holders: Table<u64>,
+}
+
+impl Floors {
+    fn row(holder: Holder) -> Endpoint {
+        Endpoint { session: Session(u64::from_le_bytes(holder)), shard: 0 }
+    }
+
+    fn of(&self, holder: Option<Holder>) -> u64 {
+        let own = holder.and_then(|holder| self.holders.peek(Floors::row(holder)));
+        self.common.max(own.copied().unwrap_or(0))
+    }
+
+    fn raise(&mut self, holder: Option<Holder>, counter: u64) {
+        let Some(row) = holder.map(Floors::row) else {
+            self.common = self.common.max(counter);
+            return;
+        };
+        let floor = self.holders.remove(row).unwrap_or(0).max(counter);
+        self.holders.insert(row, floor, |_, old| self.common = self.common.max(old));
     }
 }
 
 impl Inbound {
     pub fn new() -> Inbound {
+        let floors = Floors { common: 0, holders: Table::new(CLIENT_KEY_FLOORS_MAX) };
         Inbound {
             senders: Table::new(READY_KEYS_MAX),
-            retired: Retired { counters: Table::new(RETIRED_SENDERS_MAX), floor: 0 },
+            retired: Retired { senders: Table::new(RETIRED_SENDERS_MAX), floors },
         }
     }
 
     /// How many senders are ready and how many retired.
     pub fn lens(&self) -> (usize, usize) {
-        (self.senders.len(), self.retired.counters.len())
+        (self.senders.len(), self.retired.senders.len())
     }
 
-    pub fn floor(&self) -> u64 {
-        self.retired.floor
+    /// The counter that an unknown sender must be above.
+    pub fn floor(&self, holder: Option<Holder>) -> u64 {
+        self.retired.floors.of(holder)
     }
 
-    /// The cluster key of the newest datagram from `sender`.
-    pub fn key_of(&self, sender: Endpoint) -> Option<KeyId> {
-        self.senders.peek(sender)?.cipher.as_ref().map(Cipher::id)
+    /// How the newest datagram from `sender` was sealed.
+    #[inline]
+    pub fn suite_of(&self, sender: Endpoint) -> Option<Suite> {
+        let ready = self.senders.peek(sender).map(|sender| sender.suite);
+        ready.or_else(|| Some(self.retired.senders.peek(sender)?.1))
     }
 
     #[inline]
     pub fn open<'a>(
         &mut self,
-        key: &ClusterKey,
-        path: Path,
-        header: &Header,
+        key: &Key,
+        claim: &Claim,
         rest: &'a mut [u8],
     ) -> Result<&'a mut [u8], Rejected> {
-        let counter = header.counter();
+        let &Claim { suite, path, counter, head, .. } = claim;
         let Some(sender) = self.senders.get(path.from) else {
-            return self.open_first(key, path, header, rest);
+            return self.open_first(key, claim, rest);
         };
-        let body = match &sender.cipher {
-            Some(cipher) if cipher.id() == key.id && cipher.covers(counter) => {
-                cipher.open(header, rest).map_err(Rejected::Dropped)?
-            }
+        let body = match &sender.key {
+            Some(ready) if ready.fits(suite, counter) => ready.open(head, rest)?,
+            _ if suite.holder != sender.suite.holder => return Err(DropReason::BadSeal.into()),
             _ => {
-                let cipher = Cipher::derive(key, path, counter);
-                let body = cipher.open(header, rest).map_err(Rejected::Dropped)?;
+                let derived = PathKey::derive(key, suite, path, counter);
+                let body = derived.open(head, rest)?;
                 if counter > sender.window.highest() {
-                    sender.cipher = Some(cipher);
+                    (sender.suite, sender.key) = (suite, Some(derived));
                 }
                 body
             }
         };
-        if sender.window.admit(counter) {
-            Ok(body)
-        } else {
-            Err(Rejected::Dropped(DropReason::Replayed))
-        }
+        if sender.window.admit(counter) { Ok(body) } else { Err(DropReason::Replayed.into()) }
     }
 
     #[cold]
     fn open_first<'a>(
         &mut self,
-        key: &ClusterKey,
-        path: Path,
-        header: &Header,
+        key: &Key,
+        &Claim { suite, path, counter, ticket, head }: &Claim,
         rest: &'a mut [u8],
     ) -> Result<&'a mut [u8], Rejected> {
-        let counter = header.counter();
-        let cipher = Cipher::derive(key, path, counter);
-        let body = cipher.open(header, rest).map_err(Rejected::Dropped)?;
-        let last = self.retired.counters.peek(path.from).copied();
-        let mut window = Window::after(last.unwrap_or(self.retired.floor));
-        if !window.admit(counter) {
-            return Err(
-                last.map_or(Rejected::BelowFloor, |_| Rejected::Dropped(DropReason::Replayed))
-            );
+        let last = self.retired.senders.peek(path.from).copied();
+        if ticket.is_some_and(|ticket| ticket.endpoint() != path.from)
+            || last.is_some_and(|(_, last)| last.holder != suite.holder)
+        {
+            return Err(DropReason::BadSeal.into());
         }
-        self.retired.counters.remove(path.from);
-        let sender = Box::new(Sender { window, cipher: Some(cipher) });
-        self.senders.insert(path.from, sender, |from, old| {
-            self.retired.add(from, old.window.highest());
-        });
+        let derived = PathKey::derive(key, suite, path, counter);
+        let body = derived.open(head, rest)?;
+        let mut window = Window::after(last.map_or(self.floor(suite.holder), |(last, _)| last));
+        if !window.admit(counter) {
+            return Err(last.map_or(Rejected::BelowFloor, |_| DropReason::Replayed.into()));
+        }
+        self.retired.senders.remove(path.from);
+        let sender = Box::new(Sender { window, suite, key: Some(derived) });
+        self.senders.insert(path.from, sender, |from, old| self.retired.add(from, &old));
         Ok(body)
     }
 
     pub fn retire_idle(&mut self) {
-        self.senders.sweep(|from, old| self.retired.add(from, old.window.highest()));
+        self.senders.sweep(|from, old| self.retired.add(from, &old));
     }
 
     /// Forgets the keys that came from a cluster key for which `kept` is false.
     pub fn retain_keys(&mut self, kept: impl Fn(KeyId) -> bool) {
-        for sender in self.senders.values_mut() {
-            sender.cipher.take_if(|cipher| !kept(cipher.id()));
+        for sender in self.senders.values_mut().filter(|sender| !kept(sender.suite.key)) {
+            sender.key = None;
         }
     }
 }

@@ -1,16 +1,16 @@
 //! The counters and keys under which one endpoint sends.
 
 use super::{
-    cipher::{Cipher, Path},
-    header::{COUNTER_START_MAX, Header},
-    keyring::ClusterKey,
+    cipher::{Path, PathKey, Suite},
+    header::COUNTER_START_MAX,
+    keyring::Key,
 };
 use crate::{Endpoint, limits::seal::READY_KEYS_MAX, support::Table};
 
 struct Receiver {
     /// The last counter used. It runs on across cluster keys, so one that returns repeats nothing.
     counter: u64,
-    cipher: Option<Cipher>,
+    key: Option<PathKey>,
 }
 
 pub(super) struct Outbound {
@@ -28,26 +28,25 @@ impl Outbound {
         self.receivers.len()
     }
 
-    /// Seals under the path's next counter, which it puts into `header`.
+    /// Gives `seal` the path's next counter, and the key that covers it.
     #[inline]
-    pub fn seal(&mut self, key: &ClusterKey, path: Path, mut header: Header, datagram: &mut [u8]) {
+    pub fn next(&mut self, key: &Key, suite: Suite, path: Path, seal: impl FnOnce(u64, &PathKey)) {
         let receiver = match self.receivers.get(path.to) {
             Some(receiver) => receiver,
             None => self.add(path.to),
         };
         receiver.counter += 1;
         let counter = receiver.counter;
-        header.counter.copy_from_slice(&counter.to_le_bytes()[..7]);
-        let cipher = match &mut receiver.cipher {
-            Some(cipher) if cipher.id() == key.id && cipher.covers(counter) => cipher,
-            stale => stale.insert(Cipher::derive(key, path, counter)),
+        let key = match &mut receiver.key {
+            Some(ready) if ready.fits(suite, counter) => ready,
+            stale => stale.insert(PathKey::derive(key, suite, path, counter)),
         };
-        cipher.seal(&header, datagram);
+        seal(counter, key);
     }
 
     #[cold]
     fn add(&mut self, to: Endpoint) -> &mut Receiver {
-        let receiver = Receiver { counter: self.start, cipher: None };
+        let receiver = Receiver { counter: self.start, key: None };
         self.receivers.insert(to, receiver, |_, old| self.start = self.start.max(old.counter));
         self.receivers.get(to).expect("it was just added")
     }
@@ -66,6 +65,6 @@ impl Outbound {
     }
 
     pub fn forget_keys(&mut self) {
-        self.receivers.values_mut().for_each(|receiver| receiver.cipher = None);
+        self.receivers.values_mut().for_each(|receiver| receiver.key = None);
     }
 }

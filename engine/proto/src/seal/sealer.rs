@@ -1,12 +1,13 @@
 //! Seals and opens the datagrams of one socket, in place.
 
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::{
-    Keyring, OVERHEAD_BYTES, TAG_BYTES, Versions,
-    cipher::{Cipher, Path},
+    Cipher, HEADER_BYTES, Keyring, OVERHEAD_BYTES, Role, TAG_BYTES, Versions,
+    cipher::{Path, PathKey, Suite},
+    guest::{Holder, TICKET_BYTES, Ticket},
     header::{Header, kind, receiver_hint},
-    inbound::{Inbound, Rejected},
+    inbound::{Claim, Inbound, Rejected},
     outbound::Outbound,
 };
 use crate::{
@@ -22,6 +23,13 @@ type Unsealed<'a> = (Header, Endpoint, &'a mut [u8]);
 /// Room for the longest answer, which is a client's `Welcome`.
 const ANSWER_BYTES_MAX: usize = 64;
 
+/// Which way a guest's ticket travels, after the header.
+enum Tickets {
+    Unused,
+    Sent(Ticket),
+    Taken,
+}
+
 /// Seals and opens the datagrams of one shard's data socket. Between endpoints that have met, it
 /// allocates only when a key has used up its budget.
 pub struct Sealer {
@@ -31,8 +39,8 @@ pub struct Sealer {
     port: Option<u16>,
     versions: Versions,
     keys: Keyring,
-    /// Seals under the key that the receiver last used. If both ends did, neither would move on.
-    answers_in_kind: bool,
+    cipher: Cipher,
+    tickets: Tickets,
     inbound: Inbound,
     outbound: Outbound,
     answer: [u8; ANSWER_BYTES_MAX],
@@ -46,14 +54,15 @@ impl Sealer {
         Sealer::on_channel(kind::DATA, me, keys)
     }
 
-    pub(super) fn on_channel(channel: u8, me: Endpoint, keys: &Keyring) -> Sealer {
+    fn on_channel(channel: u8, me: Endpoint, keys: &Keyring) -> Sealer {
         Sealer {
             channel,
             me,
             port: None,
             versions: if channel == kind::CLIENT { Versions::CLIENT } else { Versions::CURRENT },
             keys: keys.clone(),
-            answers_in_kind: false,
+            cipher: Cipher::default(),
+            tickets: Tickets::Unused,
             inbound: Inbound::new(),
             outbound: Outbound::new(),
             answer: [0; ANSWER_BYTES_MAX],
@@ -62,8 +71,16 @@ impl Sealer {
         }
     }
 
-    pub(super) fn for_client_port(me: Endpoint, keys: &Keyring) -> Sealer {
-        Sealer { answers_in_kind: true, ..Sealer::on_channel(kind::CLIENT, me, keys) }
+    pub(super) fn for_port(role: Role, me: Endpoint, keys: &Keyring) -> Sealer {
+        let tickets = if role == Role::Guest { Tickets::Taken } else { Tickets::Unused };
+        Sealer { tickets, ..Sealer::on_channel(kind::CLIENT, me, keys) }
+    }
+
+    pub(super) fn for_client(session: Session, keys: &Keyring) -> Sealer {
+        let ticket = keys.holder().map(|holder| Ticket { holder, salt: session.0.to_le_bytes() });
+        let me = ticket.map_or(Endpoint { session, shard: 0 }, |ticket| ticket.endpoint());
+        let tickets = ticket.map_or(Tickets::Unused, Tickets::Sent);
+        Sealer { tickets, ..Sealer::on_channel(kind::CLIENT, me, keys) }
     }
 
     pub(super) fn for_control(session: Session, port: u16, keys: &Keyring) -> Sealer {
@@ -76,6 +93,11 @@ impl Sealer {
         Sealer { versions, ..self }
     }
 
+    /// Seals with `cipher`. It opens both, so that a cluster can change over one node at a time.
+    pub fn with_cipher(self, cipher: Cipher) -> Sealer {
+        Sealer { cipher, ..self }
+    }
+
     /// Replaces the cluster keys. It costs one comparison if they are the same.
     pub fn set_keys(&mut self, keys: &Keyring) {
         if self.keys != *keys {
@@ -85,7 +107,7 @@ impl Sealer {
         }
     }
 
-    /// Seals a datagram that holds [`HEADER_BYTES`](super::HEADER_BYTES) of room, the body, and
+    /// Seals a datagram that holds [`HEADER_BYTES`] of room, the body, and
     /// [`TAG_BYTES`] of room.
     ///
     /// # Panics
@@ -97,20 +119,39 @@ impl Sealer {
 
     #[inline]
     pub(super) fn seal_kind(&mut self, kind: u8, to: Endpoint, datagram: &mut [u8]) {
-        // A client may hold just one of the keys, so it is answered under the one it used.
-        let theirs = (self.answers_in_kind && self.keys.count() > 1)
-            .then(|| self.keys.find(self.inbound.key_of(to)?));
-        let key = theirs.flatten().unwrap_or(self.keys.first());
-        let header = Header {
-            version_and_kind: self.versions.sends << 4 | kind,
+        self.seal_as(kind, self.suite(self.cipher), to, datagram);
+    }
+
+    /// Seals in `suite`, but under the first key if its key has been removed.
+    #[inline]
+    pub(super) fn seal_as(&mut self, kind: u8, suite: Suite, to: Endpoint, datagram: &mut [u8]) {
+        let key = self.keys.find(suite.key).unwrap_or(self.keys.first());
+        let suite = Suite { key: key.id, ..suite };
+        let mut header = self.header(kind, suite, to);
+        let path = Path { channel: self.channel, from: self.me, to };
+        let mut head_bytes = HEADER_BYTES;
+        if let Tickets::Sent(ticket) = &self.tickets {
+            head_bytes += TICKET_BYTES;
+            datagram[HEADER_BYTES..head_bytes].copy_from_slice(ticket.as_bytes());
+        }
+        let (head, rest) = datagram.split_at_mut(head_bytes);
+        self.outbound.next(key, suite, path, |counter, key| {
+            header.set_counter(counter);
+            head[..HEADER_BYTES].copy_from_slice(header.as_bytes());
+            key.seal(head, rest);
+        });
+    }
+
+    #[inline]
+    fn header(&self, kind: u8, suite: Suite, to: Endpoint) -> Header {
+        Header {
+            first_byte: Header::first_byte(self.versions.sends, suite.cipher, kind),
             lane: self.port.map_or([to.shard, self.me.shard], u16::to_le_bytes),
-            key: key.id,
+            key: suite.key,
             receiver: receiver_hint(to.session),
             sender: self.me.session.0.into(),
             counter: [0; 7],
-        };
-        let path = Path { channel: self.channel, from: self.me, to };
-        self.outbound.seal(key, path, header, datagram);
+        }
     }
 
     /// Opens a datagram for this shard; pass on one whose byte 1 names another shard first.
@@ -126,7 +167,7 @@ impl Sealer {
         datagram: &'a mut [u8],
     ) -> Result<Option<Unsealed<'a>>, DropReason> {
         self.answer_len = 0;
-        let (header, rest) = self.split(datagram)?;
+        let (header, head, rest) = self.split(datagram)?;
         let key = self.keys.find(header.key).ok_or(DropReason::WrongKey)?;
         if header.receiver != receiver_hint(self.me.session) {
             return Err(DropReason::StaleSession);
@@ -134,25 +175,33 @@ impl Sealer {
         let shard = if self.port.is_some() { 0 } else { header.lane[1] };
         let from = Endpoint { session: Session(header.sender.get()), shard };
         let path = Path { channel: self.channel, from, to: self.me };
+        let ticket = Ticket::ref_from_bytes(&head[HEADER_BYTES..]).ok();
+        let holder = ticket.map(|ticket| ticket.holder);
+        let suite = Suite { key: key.id, cipher: header.cipher(), holder };
+        let counter = header.counter();
         if header.kind() == kind::RESUME {
+            let channel = if self.ticket().is_some() { kind::RESUME } else { self.channel };
             // It needs no replay window, since a second copy changes nothing.
-            Cipher::derive(key, path, header.counter()).open(&header, rest)?;
-            self.outbound.skip_past(from, header.counter());
+            PathKey::derive(key, suite, Path { channel, ..path }, counter).open(head, rest)?;
+            self.outbound.skip_past(from, counter);
             return Ok(None);
         }
-        match self.inbound.open(key, path, &header, rest) {
+        match self.inbound.open(key, &Claim { suite, path, counter, ticket, head }, rest) {
             Ok(body) => Ok(Some((header, from, body))),
             Err(Rejected::Dropped(reason)) => Err(reason),
             Err(Rejected::BelowFloor) => {
-                self.ask_to_resume(from);
+                self.ask_to_resume(suite, from);
                 Err(DropReason::Replayed)
             }
         }
     }
 
-    /// Makes every check that needs no key.
+    /// Makes every check that needs no key, and parts the associated data from the rest.
     #[inline]
-    fn split<'a>(&self, datagram: &'a mut [u8]) -> Result<(Header, &'a mut [u8]), DropReason> {
+    fn split<'a>(
+        &self,
+        datagram: &'a mut [u8],
+    ) -> Result<(Header, &'a [u8], &'a mut [u8]), DropReason> {
         let first = *datagram.first().ok_or(DropReason::Empty)?;
         if datagram.len() > DATAGRAM_BYTES_MAX && self.channel != kind::CLIENT {
             return Err(DropReason::TooLarge);
@@ -160,23 +209,38 @@ impl Sealer {
         if !self.versions.opens(first >> 4) {
             return Err(DropReason::WrongVersion);
         }
-        let (header, rest) =
-            Header::mut_from_prefix(datagram).map_err(|_| DropReason::Truncated)?;
-        if rest.len() < TAG_BYTES {
+        let ticket_bytes = if matches!(self.tickets, Tickets::Taken) { TICKET_BYTES } else { 0 };
+        if datagram.len() < HEADER_BYTES + ticket_bytes + TAG_BYTES {
             return Err(DropReason::Truncated);
         }
+        let (head, rest) = datagram.split_at_mut(HEADER_BYTES + ticket_bytes);
+        let (header, _) = Header::read_from_prefix(head).map_err(|_| DropReason::Truncated)?;
         match header.kind() {
-            kind if kind == self.channel || kind == kind::RESUME => Ok((*header, rest)),
-            kind::PART if self.channel == kind::CONTROL => Ok((*header, rest)),
+            kind if kind == self.channel || kind == kind::RESUME => Ok((header, head, rest)),
+            kind::PART if self.channel == kind::CONTROL => Ok((header, head, rest)),
             _ => Err(DropReason::Malformed),
         }
     }
 
     #[cold]
-    fn ask_to_resume(&mut self, sender: Endpoint) {
+    fn ask_to_resume(&mut self, theirs: Suite, to: Endpoint) {
         let mut resume = [0; OVERHEAD_BYTES];
-        self.outbound.skip_past(sender, self.inbound.floor());
-        self.seal_kind(kind::RESUME, sender, &mut resume);
+        let floor = self.inbound.floor(theirs.holder);
+        if theirs.holder.is_some() {
+            // A guest's floor must not raise the counters that others get, so this has a key of
+            // its own. Under it, equal counters make equal datagrams.
+            let mut header = self.header(kind::RESUME, theirs, to);
+            header.set_counter(floor);
+            let (head, rest) = resume.split_at_mut(HEADER_BYTES);
+            head.copy_from_slice(header.as_bytes());
+            let key = self.keys.find(theirs.key).expect("it has just opened a datagram");
+            let path = Path { channel: kind::RESUME, from: self.me, to };
+            PathKey::derive(key, theirs, path, floor).seal(head, rest);
+        } else {
+            self.outbound.skip_past(to, floor);
+            let suite = if self.channel == kind::CLIENT { theirs } else { self.suite(self.cipher) };
+            self.seal_as(kind::RESUME, suite, to, &mut resume);
+        }
         self.set_answer(&resume);
     }
 
@@ -231,8 +295,25 @@ impl Sealer {
     }
 
     /// The counter that an unknown sender must be above.
-    pub(super) fn floor(&self) -> u64 {
-        self.inbound.floor()
+    pub(super) fn floor(&self, holder: Option<Holder>) -> u64 {
+        self.inbound.floor(holder)
+    }
+
+    #[inline]
+    pub(super) fn ticket(&self) -> Option<&Ticket> {
+        if let Tickets::Sent(ticket) = &self.tickets { Some(ticket) } else { None }
+    }
+
+    /// The first key, with `cipher`.
+    #[inline]
+    pub(super) fn suite(&self, cipher: Cipher) -> Suite {
+        Suite { key: self.keys.first().id, cipher, holder: None }
+    }
+
+    /// As [`Inbound::suite_of`].
+    #[inline]
+    pub(super) fn suite_of(&self, sender: Endpoint) -> Option<Suite> {
+        self.inbound.suite_of(sender)
     }
 
     pub(super) fn skip_past(&mut self, to: Endpoint, counter: u64) {

@@ -4,7 +4,7 @@ use ringway_proto::{
     Contact, Endpoint, Id, Name, Session, Time,
     control::tables::filter::Filter,
     data::gateway::statsd,
-    seal::{ClientPort, ClientSeal, FromNode, Keyring, Layer, Link, LinkConfig, Versions},
+    seal::{Cipher, ClientPort, ClientSeal, FromNode, Keyring, Layer, Link, LinkConfig, Versions},
 };
 
 use crate::{
@@ -110,14 +110,14 @@ fn handshakes_and_envelopes() {
         std::iter::from_fn(|| Some(sender.poll_transmit()?.datagram)).collect();
 
     let mut port = ClientPort::new(Endpoint { session: Session(2), shard: 0 }, 1, &keys());
-    let mut client = ClientSeal::new(Session(3), &keys());
+    let mut client = ClientSeal::new(Session(3), &keys(), Cipher::Aegis);
     port.open(now, &mut client.hello()).unwrap();
     let welcome = port.take_answer().unwrap().to_vec();
-    samples.extend([client.hello().to_vec(), welcome.clone()]);
+    samples.extend([client.hello(), welcome.clone()]);
     client.open(&mut welcome.clone()).unwrap();
     let (mut request, mut reply) = (vec![0; 50], vec![0; 50]);
     client.seal(0, &mut request).unwrap();
-    port.seal(Endpoint { session: Session(3), shard: 0 }, &mut reply);
+    port.seal(Endpoint { session: Session(3), shard: 0 }, &mut reply).unwrap();
     samples.extend([request, reply]);
     let port_tables = port.occupancy();
 
@@ -134,6 +134,6 @@ fn handshakes_and_envelopes() {
         assert_eq!(port.occupancy(), port_tables);
 
         let mut copy = datagram.to_vec();
-        assert!(!matches!(client.open(&mut copy), Ok(FromNode::Body(_) | FromNode::Welcome)));
+        assert!(!matches!(client.open(&mut copy), Ok(FromNode::Body(..) | FromNode::Welcome)));
     });
 }

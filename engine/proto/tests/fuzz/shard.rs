@@ -10,7 +10,7 @@ use ringway_proto::{
         Arrival, Delivery, Handling, Host, Outcome, Port, Shard, ShardConfig, Token,
         gateway::Gateway,
     },
-    seal::{ClientSeal, HEADER_BYTES, Sealer, TAG_BYTES},
+    seal::{Cipher, ClientSeal, HEADER_BYTES, Sealer, TAG_BYTES},
     snapshot::{Routes, Snapshot},
     wire::{
         client::{
@@ -102,7 +102,7 @@ impl Rig {
                         Endpoint { session: snapshot.me.session, shard: index },
                         &keys(),
                     ),
-                    client: ClientSeal::new(Session(rng.u64(..)), &keys()),
+                    client: ClientSeal::new(Session(rng.u64(..)), &keys(), Cipher::Aegis),
                 });
             }
         }

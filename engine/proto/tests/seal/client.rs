@@ -1,6 +1,6 @@
 use ringway_proto::{
     DropReason, Endpoint, Time,
-    seal::{ClientPort, ClientSeal, FromNode, Refusal, Sealer, is_sealed_client},
+    seal::{Cipher, ClientPort, ClientSeal, FromNode, Refusal, Sealer, is_sealed_client},
     wire::client,
 };
 
@@ -19,7 +19,7 @@ fn answer(port: &mut ClientPort, now: Time, question: &[u8]) -> Vec<u8> {
 }
 
 fn connect(port: &mut ClientPort, now: Time, ring: &[u8]) -> ClientSeal {
-    let mut client = ClientSeal::new(session(9), &keys(ring));
+    let mut client = ClientSeal::new(session(9), &keys(ring), Cipher::Aegis);
     let mut welcome = answer(port, now, &client.hello());
     assert_eq!(client.open(&mut welcome), Ok(FromNode::Welcome));
     client
@@ -33,7 +33,7 @@ fn seal(client: &mut ClientSeal, shard: u8, body: &[u8]) -> Vec<u8> {
 
 fn reply(port: &mut ClientPort, to: Endpoint, body: &[u8]) -> Vec<u8> {
     let mut datagram = with_room(body);
-    port.seal(to, &mut datagram);
+    port.seal(to, &mut datagram).unwrap();
     datagram
 }
 
@@ -47,14 +47,16 @@ fn a_client_reaches_every_shard_after_one_stateless_handshake() {
     let request = seal(&mut client, 3, b"ping");
     assert_eq!(request[1], 1);
     let mut copy = request.clone();
-    let (from, body) = shards[1].open(millis(6), &mut copy).unwrap().unwrap();
+    let (from, _, body) = shards[1].open(millis(6), &mut copy).unwrap().unwrap();
     assert_eq!((from, &*body), (endpoint(9, 0), &b"ping"[..]));
     assert_eq!(shards[1].open(millis(6), &mut request.clone()), Err(DropReason::Replayed));
     assert_eq!(shards[0].open(millis(6), &mut request.clone()), Err(DropReason::BadSeal));
 
-    for shard in &mut shards {
+    for (index, shard) in (0..).zip(&mut shards) {
         let reply = reply(shard, from, b"pong");
-        assert_eq!(client.open(&mut reply.clone()), Ok(FromNode::Body(&mut b"pong".to_owned())));
+        let mut pong = *b"pong";
+        let expected = FromNode::Body(endpoint(1, index), &mut pong);
+        assert_eq!(client.open(&mut reply.clone()), Ok(expected));
         assert_eq!(client.open(&mut reply.clone()), Err(DropReason::Replayed));
     }
 }
@@ -71,16 +73,16 @@ fn plain_and_peer_datagrams_do_not_pass() {
     assert!(port.open(millis(0), &mut for_data_port).is_err());
     assert_eq!(port.take_answer(), None);
 
-    let mut early = ClientSeal::new(session(9), &keys(&[1]));
+    let mut early = ClientSeal::new(session(9), &keys(&[1]), Cipher::Aegis);
     assert_eq!(early.seal(0, &mut with_room(b"")), Err(DropReason::NoSession));
 }
 
 #[test]
 fn a_wrong_key_is_named() {
-    let mut client = ClientSeal::new(session(9), &keys(&[2]));
+    let mut client = ClientSeal::new(session(9), &keys(&[2]), Cipher::Aegis);
     let mut notice = answer(&mut port(1, 0, &[1]), millis(0), &client.hello());
     assert_eq!(client.open(&mut notice), Ok(FromNode::Refused(Refusal::WrongKey)));
-    let mut other = ClientSeal::new(session(8), &keys(&[1]));
+    let mut other = ClientSeal::new(session(8), &keys(&[1]), Cipher::Aegis);
     assert!(other.open(&mut notice).is_err());
 }
 
@@ -95,7 +97,7 @@ fn a_client_with_only_the_old_key_is_answered_under_it() {
 #[test]
 fn a_restarted_node_takes_no_old_datagram_and_is_found_again() {
     let (mut old, mut new) = (port(1, 0, &[1]), port(2, 0, &[1]));
-    let mut client = ClientSeal::new(session(9), &keys(&[1]));
+    let mut client = ClientSeal::new(session(9), &keys(&[1]), Cipher::Aegis);
     let mut old_welcome = answer(&mut old, millis(0), &client.hello());
     assert_eq!(client.open(&mut old_welcome), Ok(FromNode::Welcome));
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ringway_proto::{
     Contact, Endpoint, Session, Time,
-    seal::{ClientPort, ClientSeal, Keyring, Layer, Link, LinkConfig, Sealer, Versions},
+    seal::{Cipher, ClientPort, ClientSeal, Keyring, Layer, Link, LinkConfig, Sealer, Versions},
 };
 
 use crate::with_room;
@@ -18,7 +18,7 @@ fn produced() -> BTreeMap<&'static str, String> {
         (Endpoint { session: SENDER, shard: 0 }, Endpoint { session: RECEIVER, shard: 1 });
 
     let mut data = with_room(b"ping");
-    Sealer::new(sender, &keys).seal(receiver, &mut data);
+    Sealer::new(sender, &keys).with_cipher(Cipher::AesGcm).seal(receiver, &mut data);
 
     let mut link = Link::new(LinkConfig {
         session: SENDER,
@@ -27,20 +27,21 @@ fn produced() -> BTreeMap<&'static str, String> {
         keys: keys.clone(),
         datagram_bytes: 1200,
         versions: Versions::CURRENT,
-    });
+    })
+    .with_cipher(Cipher::AesGcm);
     let to = Contact { address: "127.0.0.1:7420".parse().unwrap(), session: Some(RECEIVER) };
     link.send(Time::ZERO, to, b"ping", Layer::Ring);
 
     let now = Time::from_nanos(1_000_000_000);
     let (mut client, mut port) =
-        (ClientSeal::new(SENDER, &keys), ClientPort::new(receiver, 2, &keys));
+        (ClientSeal::new(SENDER, &keys, Cipher::AesGcm), ClientPort::new(receiver, 2, &keys));
     let hello = client.hello();
     port.open(now, &mut hello.clone()).unwrap();
     let mut welcome = port.take_answer().unwrap().to_vec();
     client.open(&mut welcome).unwrap();
     let (mut request, mut reply) = (with_room(b"ping"), with_room(b"pong"));
     client.seal(1, &mut request).unwrap();
-    port.seal(sender, &mut reply);
+    port.seal(sender, &mut reply).unwrap();
     let mut stranger = ClientPort::new(receiver, 2, &Keyring::new([0; 32]));
     stranger.open(now, &mut hello.clone()).unwrap_err();
 

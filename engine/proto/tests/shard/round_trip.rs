@@ -7,7 +7,7 @@ use ringway_proto::{
     data::{Arrival, Handling, Port, shard_of},
     limits::shard::PAYLOAD_BYTES_MAX,
     seal,
-    seal::{ClientSeal, FromNode},
+    seal::{Cipher, ClientSeal, FromNode},
     snapshot::Relay,
     wire::{
         client::{
@@ -203,7 +203,7 @@ fn a_client_learns_about_its_node_and_can_pin_the_cluster() {
 fn a_sealed_client_gets_sealed_replies_in_small_datagrams() {
     let mut net = Net::with(2, 2, |config| config.plain_clients = false);
     net.steers = false;
-    let mut seal = ClientSeal::new(Session(99), &keys());
+    let mut seal = ClientSeal::new(Session(99), &keys(), Cipher::Aegis);
     net.inject(0, Port::Client, caller(), &seal.hello());
     net.settle();
     assert_eq!(seal.open(&mut net.sent_to(caller())[0]), Ok(FromNode::Welcome));
@@ -219,7 +219,7 @@ fn a_sealed_client_gets_sealed_replies_in_small_datagrams() {
     let mut count = 0;
     for mut datagram in net.sent_to(caller()) {
         let size = datagram.len();
-        let Ok(FromNode::Body(body)) = seal.open(&mut datagram) else { panic!() };
+        let Ok(FromNode::Body(_, body)) = seal.open(&mut datagram) else { panic!() };
         let answers = answers(body);
         assert!(size <= 1200 || answers.iter().map(|answer| answer.id).eq([1]));
         count += answers.iter().filter(|answer| answer.result.is_ok()).count();

@@ -7,7 +7,7 @@ mod outbox;
 
 pub(super) use self::{batch::Destination, outbox::Outbox};
 use super::{
-    ShardConfig, Transmit,
+    Port, ShardConfig, Transmit,
     gateway::tally::SentTallies,
     return_address::{Leg, ReturnAddress},
     seals::Seals,
@@ -154,7 +154,10 @@ impl Egress {
                 self.tallies.note_sent(now, (endpoint, transmit.to), transmit.from_gateways);
             }
             for datagram in transmit.bytes.chunks_mut(transmit.segment_bytes) {
-                seals.seal(transmit.port, endpoint, datagram);
+                match transmit.port {
+                    Port::Data => seals.seal_for_peer(endpoint, datagram),
+                    _ => _ = seals.seal_for_client(endpoint, datagram),
+                }
             }
         });
         if lines_left {

@@ -111,7 +111,7 @@ impl Ingress {
                 let frame = Pieces::new(kind::MISSTEERED, (port == Port::Client).into(), datagram);
                 scene.egress.pass(Destination::Shard(shard), &from, frame)
             }
-            (Port::Data, _) => match self.seals.open(scene, (port, remote), datagram)? {
+            (Port::Data, _) => match self.seals.open_peer(scene, remote, datagram)? {
                 Some((peer, body)) => {
                     self.read_frames(scene, pipeline, Writer::Peer(peer, from), body)
                 }
@@ -122,8 +122,8 @@ impl Ingress {
                     if scene.config.plain_clients && !seal::is_sealed_client(datagram) {
                         (None, datagram)
                     } else {
-                        let opened = self.seals.open(scene, (port, remote), datagram)?;
-                        let Some((client, body)) = opened else { return Ok(()) };
+                        let opened = self.seals.open_client(scene, (port, remote), datagram)?;
+                        let Some((client, _, body)) = opened else { return Ok(()) };
                         (Some(client), body)
                     };
                 let frames = client::frames(body, client::TO_NODE)?;

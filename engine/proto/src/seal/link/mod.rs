@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 
 use self::{directory::AddressBook, refusals::Refusals};
 use super::{
-    HEADER_BYTES, Keyring, OVERHEAD_BYTES, Refusal, Sealer, TAG_BYTES, Versions,
+    Cipher, HEADER_BYTES, Keyring, OVERHEAD_BYTES, Refusal, Sealer, TAG_BYTES, Versions,
     handshake::{GREETING_BYTES, Greeting, Rebuff, first_byte},
     header::kind,
 };
@@ -83,6 +83,11 @@ impl Link {
         }
     }
 
+    /// As [`Sealer::with_cipher`].
+    pub fn with_cipher(self, cipher: Cipher) -> Link {
+        Link { sealer: self.sealer.with_cipher(cipher), ..self }
+    }
+
     /// Replaces the cluster keys.
     pub fn set_keys(&mut self, keys: &Keyring) {
         self.sealer.set_keys(keys);
@@ -134,7 +139,8 @@ impl Link {
 
     fn send_greeting(&mut self, to: SocketAddr, greeting: Greeting) {
         let name = self.cluster_name.as_str().as_bytes();
-        let datagram = greeting.write::<PEER_GREETING_BYTES>(self.sealer.keys(), name);
+        let key = self.sealer.keys().find(greeting.key).expect("it names a key of the ring");
+        let datagram = greeting.write::<PEER_GREETING_BYTES>(key, name);
         self.transmit(to, datagram.to_vec(), Layer::Ring);
     }
 
@@ -224,7 +230,7 @@ impl Link {
     ) -> Result<(), DropReason> {
         let (hello, refusal) = self.read_greeting(bytes)?;
         // Even a node that does not fit is answered, so that it can name the difference.
-        self.send_greeting(from, hello.welcome(&self.sealer, 0, self.sealer.floor()));
+        self.send_greeting(from, hello.welcome(&self.sealer, 0, self.sealer.floor(None)));
         if let Some(refusal) = refusal {
             self.drops.add(drop_reason(&refusal), 1);
             self.refusals.report(now, from, refusal);
@@ -318,7 +324,7 @@ fn drop_reason(refusal: &Refusal) -> DropReason {
     match refusal {
         Refusal::OtherCluster { .. } => DropReason::WrongCluster,
         Refusal::Version { .. } => DropReason::WrongVersion,
-        Refusal::WrongKey => DropReason::WrongKey,
+        Refusal::WrongKey | Refusal::WrongClientKey => DropReason::WrongKey,
     }
 }
 
