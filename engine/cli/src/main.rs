@@ -33,8 +33,8 @@ struct Cli {
 enum Command {
     /// Start a cluster on loopback, load it, take nodes away, and print what happened
     Demo(demo::Args),
-    /// Print a new cluster key
-    Keygen,
+    /// Print a new cluster key, or a key for a client
+    Keygen(keygen::Args),
     /// Run a node
     Run(Box<run::Args>),
     /// Found a cluster, once, on a running node that waits for one
@@ -88,7 +88,7 @@ fn execute() -> Result<()> {
     let Cli { json, command } = Cli::from_arg_matches(&matches)?;
     match command {
         Command::Demo(args) => demo::run(&args, json),
-        Command::Keygen => keygen::run(json),
+        Command::Keygen(args) => keygen::run(&args, json),
         Command::Run(args) => run::run(&args, &matches, json),
         Command::Init(args) => init::run(&args, json),
         Command::Send(args) => send::run(&args, json),

@@ -1,4 +1,4 @@
-//! Cluster keys, and the system's randomness.
+//! Cluster keys, client keys, and the system's randomness.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -28,6 +28,12 @@ pub fn read_keys(path: impl AsRef<Path>) -> Result<Keyring, Error> {
 /// A new cluster key, as a line of a key file without its line break.
 pub fn generate_key() -> String {
     Keyring::format_key(random())
+}
+
+/// A new client key, as a key file without its last line break. It lets a client send and request,
+/// and nothing else, for as long as the nodes keep one of `cluster_keys`.
+pub fn generate_client_key(cluster_keys: &Keyring) -> Result<String, Error> {
+    cluster_keys.issue_client_key(random()).map_err(|error| Error::setting("key-file", error))
 }
 
 pub(crate) fn random<const N: usize>() -> [u8; N] {

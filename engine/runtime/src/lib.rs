@@ -85,7 +85,7 @@ pub use handler::{Handler, Message, Responder};
 pub use init::{Init, InitOptions, init};
 #[doc(hidden)]
 pub use io::heap::Heap;
-pub use keys::{generate_key, read_keys};
+pub use keys::{generate_client_key, generate_key, read_keys};
 pub use node::Node;
 pub use options::{ForwardTo, Gateway, Io, Pinning};
 pub use recovery::recover;
@@ -97,7 +97,7 @@ pub use ringway_proto::{
     ClusterId, Consistency, DropCounts, DropReason, Epoch, Id, Name, NameError, ParseIdError,
     Range, Sickness,
     limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX},
-    seal::{KeyFileError, Keyring},
+    seal::{Cipher, KeyFileError, Keyring},
     wire::client::Failure,
 };
 pub use settings::default_data_dir;

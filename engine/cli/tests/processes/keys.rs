@@ -1,6 +1,6 @@
-//! The cluster key: who needs it, and changing it under traffic.
+//! Cluster keys and client keys: who needs them, and changing them under traffic.
 
-use std::{fs, net::Ipv4Addr, os::unix::fs::PermissionsExt};
+use std::{fs, net::Ipv4Addr, os::unix::fs::PermissionsExt, path::PathBuf};
 
 use nix::sys::signal::Signal;
 
@@ -81,4 +81,52 @@ fn a_client_port_that_is_not_on_loopback_needs_the_key() {
     let mut load = node.cli(&["load", "--json", "--rate=500", "--duration=200ms", "--key-file"]);
     let report = load.arg(&node.key_file).json();
     assert_eq!(report["replied"], report["sent"]);
+}
+
+/// Runs `keygen --client` on the node's present keys, into a file beside them.
+fn client_key(node: &Node, name: &str, more: &[&str]) -> PathBuf {
+    let path = node.key_file.with_file_name(name);
+    let mut keygen = ringway(&["keygen", "--client", "--key-file"]);
+    fs::write(&path, keygen.arg(&node.key_file).args(more).text()).unwrap();
+    path
+}
+
+#[test]
+fn a_client_key_works_for_as_long_as_one_of_its_cluster_keys() {
+    let cluster = Cluster::of(1);
+    let node = &cluster[0];
+    let send = |key: &PathBuf| {
+        let mut send = node.cli(&["send", "k", "v", "--key-file"]);
+        send.arg(key);
+        send
+    };
+    let (first, second) = (client_key(node, "first", &[]), client_key(node, "second", &[]));
+    assert_ne!(read(&first), read(&second));
+    assert!(!read(&first).contains(&cluster.key[..16]));
+    assert_eq!(send(&first).text(), "v\n");
+
+    let new = ringway(&["keygen"]).text();
+    reload(node, &format!("{}{new}", cluster.key), "read the key file again");
+    let renewed = client_key(node, "renewed", &["--renew", first.to_str().unwrap()]);
+    assert_eq!(read(&renewed).lines().collect::<Vec<_>>()[..1], [read(&first).trim()]);
+    reload(node, &new, "read the key file again");
+    assert_eq!(send(&renewed).text(), "v\n");
+    send(&second).fails(1, &["client key"]);
+}
+
+#[test]
+fn only_the_cluster_key_makes_or_renews_client_keys() {
+    let dir = tempfile::tempdir().unwrap();
+    let write = |name: &str, arguments: &[&str]| {
+        let path = dir.path().join(name);
+        fs::write(&path, ringway(arguments).text()).unwrap();
+        path.into_os_string().into_string().unwrap()
+    };
+    let (ours, theirs) = (write("ours", &["keygen"]), write("theirs", &["keygen"]));
+    let client = write("client", &["keygen", "--client", "--key-file", &ours]);
+    ringway(&["keygen", "--client"]).fails(2, &["--key-file"]);
+    ringway(&["keygen", "--key-file", &ours]).fails(2, &["--client"]);
+    ringway(&["keygen", "--client", "--key-file", &client]).fails(2, &["needs the cluster key"]);
+    ringway(&["keygen", "--client", "--key-file", &theirs, "--renew", &client])
+        .fails(2, &["--renew", "not a client key"]);
 }

@@ -6,12 +6,12 @@ use ringway_proto::{
 
 use crate::{counter, endpoint, keys, millis, session, with_room};
 
-fn port(node: u64, shard: u8, ring: &[u8]) -> ClientPort {
+pub fn port(node: u64, shard: u8, ring: &[u8]) -> ClientPort {
     ClientPort::new(endpoint(node, shard), 2, &keys(ring))
 }
 
 /// What the port answers, after checking that this is no larger than the question.
-fn answer(port: &mut ClientPort, now: Time, question: &[u8]) -> Vec<u8> {
+pub fn answer(port: &mut ClientPort, now: Time, question: &[u8]) -> Vec<u8> {
     assert!(!matches!(port.open(now, &mut question.to_vec()), Ok(Some(_))));
     let answer = port.take_answer().unwrap().to_vec();
     assert!(answer.len() <= question.len());
@@ -25,13 +25,19 @@ fn connect(port: &mut ClientPort, now: Time, ring: &[u8]) -> ClientSeal {
     client
 }
 
+/// `body` with the room that `client` needs around it.
+pub fn with_overhead(client: &ClientSeal, body: &[u8]) -> Vec<u8> {
+    let (before, after) = client.overhead();
+    [&vec![0; before], body, &vec![0; after]].concat()
+}
+
 fn seal(client: &mut ClientSeal, shard: u8, body: &[u8]) -> Vec<u8> {
-    let mut datagram = with_room(body);
+    let mut datagram = with_overhead(client, body);
     client.seal(shard, &mut datagram).unwrap();
     datagram
 }
 
-fn reply(port: &mut ClientPort, to: Endpoint, body: &[u8]) -> Vec<u8> {
+pub fn reply(port: &mut ClientPort, to: Endpoint, body: &[u8]) -> Vec<u8> {
     let mut datagram = with_room(body);
     port.seal(to, &mut datagram).unwrap();
     datagram

@@ -1,6 +1,7 @@
 //! Keys, sealing, the control link, the sealed client port and StatsD lines.
 
 mod client;
+mod guest;
 mod keyring;
 mod link;
 mod sealer;

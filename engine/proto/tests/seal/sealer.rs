@@ -5,7 +5,7 @@ use ringway_proto::{
     limits::seal::{
         DATAGRAM_BYTES_MAX, READY_KEYS_MAX, REPLAY_WINDOW_DATAGRAMS, RETIRED_SENDERS_MAX,
     },
-    seal::{OVERHEAD_BYTES, Sealer, Versions},
+    seal::{Cipher, OVERHEAD_BYTES, Sealer, Versions},
 };
 
 use crate::{counter, endpoint, keys, millis, with_room};
@@ -79,8 +79,9 @@ fn each_fault_has_its_own_reason_and_leaves_no_state() {
 #[test]
 fn no_changed_bit_passes_or_moves_the_window() {
     let (mut sender, mut receiver) = (sealer(1, 0), sealer(2, 0));
-    // Once as a stranger, and once as a known sender.
-    for _ in 0..2 {
+    // Once as a stranger, and then as a known sender.
+    for cipher in [Cipher::Aegis, Cipher::Aegis, Cipher::AesGcm, Cipher::AesGcm] {
+        sender = sender.with_cipher(cipher);
         let good = seal(&mut sender, endpoint(2, 0), b"body");
         for bit in 0..good.len() * 8 {
             let mut bad = good.clone();
