@@ -9,15 +9,17 @@
 //! | [`support`] | what has no protocol in it |
 //! | [`wire`] | the bytes inside datagrams |
 //! | [`seal`] | the envelope around them |
+//! | [`flow`] | a reliable stream of frames over datagrams |
 //! | [`snapshot`] | what the control plane tells the shards |
 //! | [`control`] | one node's membership, leases and routing tables |
 //! | [`data`] | one shard, which delivers, forwards or drops messages by its snapshot |
-//! | [`client`] | the other end of a client port: greetings, requests in flight, deadlines and retries |
+//! | [`client`] | every decision of a client: routes, packing, repair, deadlines and retries |
 #![forbid(unsafe_code)]
 
 pub mod client;
 pub mod control;
 pub mod data;
+pub mod flow;
 pub mod limits;
 pub mod seal;
 pub mod snapshot;

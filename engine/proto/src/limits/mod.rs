@@ -1,6 +1,7 @@
 //! Every bound and protocol interval, with its reason.
 
 pub mod client;
+pub mod flow;
 pub mod lease;
 pub mod ring;
 pub mod route;

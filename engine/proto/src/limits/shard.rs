@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-/// The largest payload of a message, a reply, a StatsD line or a datagram at a `bytes` gateway.
-/// Between nodes it takes 15 datagrams, and the loss of any one loses it.
-pub const PAYLOAD_BYTES_MAX: usize = 16 * 1024;
+/// The largest payload of a message or a reply.
+pub const PAYLOAD_BYTES_MAX: usize = 1 << 20;
+
+/// The same outside a flow: in raw datagrams, and at gateways. Between nodes it takes 15 datagrams,
+/// and the loss of any one loses it.
+pub const LOOSE_PAYLOAD_BYTES_MAX: usize = 16 * 1024;
 
 /// The largest UDP payload over IPv4, and so the largest send with segmentation offload.
 pub const UDP_BYTES_MAX: usize = 65_507;
@@ -68,6 +71,16 @@ pub const RELEASE_INTERVAL: Duration = Duration::from_micros(500);
 
 /// A handler call this long is slow: queueing the next message costs little in comparison.
 pub const SLOW_CALL: Duration = Duration::from_micros(5);
+
+/// What a run of calls may take for each besides, before its calls are timed one by one.
+pub const QUICK_CALL: Duration = Duration::from_micros(1);
+
+/// Calls share a clock reading only while their lease has this long to go. The coarse clock that
+/// ends such a run ticks every 10 ms or sooner, and the kernel lets it miss five ticks at most.
+pub const COARSE_CLOCK_LAG: Duration = Duration::from_millis(60);
+
+/// How long the reply of a call that has outlasted its snapshot's lease waits for a newer snapshot.
+pub const RENEWAL_PATIENCE: Duration = Duration::from_millis(50);
 
 /// Time spent in slow calls before the shard looks at its sockets and at other keys again.
 pub const HANDLER_SLICE: Duration = Duration::from_millis(1);

@@ -2,7 +2,9 @@
 
 pub(crate) mod reassembly;
 mod retry;
+mod secrets;
 mod table;
 
 pub use retry::{Backoff, Retry};
+pub(crate) use secrets::Secrets;
 pub(crate) use table::Table;

@@ -62,6 +62,10 @@ reasons! {
     SessionTableFull "session_table_full" "the gateway's session table was full";
     SessionExpired "session_expired" "the reply came after its gateway session had ended";
     WrongSource "wrong_source" "a gateway session's socket heard from another address than its server's";
+    Forbidden "forbidden" "the sender's key does not allow this frame";
+    Unproved "unproved" "the client has yet to prove its address";
+    NoFlow "no_flow" "the client's flow has ended, or there is no room for another";
+    NoListener "no_listener" "the client that the push is for does not listen";
     ShuttingDown "shutting_down" "the node stopped before the message could leave";
 }
 

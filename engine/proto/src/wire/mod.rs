@@ -2,6 +2,7 @@
 //! those of messages for keys, and [`form`] those of the control plane.
 
 pub mod client;
+pub mod flow;
 pub mod form;
 pub mod frame;
 mod values;

@@ -18,7 +18,7 @@ use crate::{
         scene::{Setback, ShardScene},
         waiting::Wait,
     },
-    limits::shard::{HUNG_LOOK_INTERVAL, PAYLOAD_BYTES_MAX, PERMIT_TIME_MAX},
+    limits::shard::{HUNG_LOOK_INTERVAL, LOOSE_PAYLOAD_BYTES_MAX, PERMIT_TIME_MAX},
     snapshot::Snapshot,
     wire::{
         client::{Failure, Notice, Ranges},
@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// Far more ranges than a node serves, and few enough for one frame.
-const RANGES_MAX: usize = PAYLOAD_BYTES_MAX / Ranges::ENTRY_BYTES;
+const RANGES_MAX: usize = LOOSE_PAYLOAD_BYTES_MAX / Ranges::ENTRY_BYTES;
 
 /// Numbers that nobody can guess.
 struct Secrets {

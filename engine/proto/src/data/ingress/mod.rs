@@ -19,7 +19,7 @@ use crate::{
     DropReason, Endpoint,
     limits::{
         NAME_BYTES_MAX,
-        shard::{PAYLOAD_BYTES_MAX, REASSEMBLIES_MAX, REASSEMBLY_TIME_MAX},
+        shard::{LOOSE_PAYLOAD_BYTES_MAX, REASSEMBLIES_MAX, REASSEMBLY_TIME_MAX},
     },
     seal,
     snapshot::Snapshot,
@@ -31,10 +31,10 @@ use crate::{
 };
 
 /// A named reply with the largest payload.
-const REPLY_BYTES_MAX: usize = 17 + NAME_BYTES_MAX + PAYLOAD_BYTES_MAX;
+const REPLY_BYTES_MAX: usize = 17 + NAME_BYTES_MAX + LOOSE_PAYLOAD_BYTES_MAX;
 
 /// Room for a context, a key and a name besides the payload.
-const SPLIT_BYTES_MAX: usize = PAYLOAD_BYTES_MAX + 512;
+const SPLIT_BYTES_MAX: usize = LOOSE_PAYLOAD_BYTES_MAX + 512;
 
 /// An error ends the datagram.
 type Taken = Result<(), DropReason>;

@@ -3,7 +3,7 @@
 use super::Failure;
 use crate::{
     ClusterId, DropReason,
-    limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX},
+    limits::{KEY_BYTES_MAX, shard::LOOSE_PAYLOAD_BYTES_MAX},
     wire::frame::{Fields, Frame, HEAD_BYTES, kind, put},
 };
 
@@ -131,7 +131,7 @@ impl<'a> Command<'a> {
             Command::Detach => put(out, kind::DETACH, 0, &[]),
             Command::Answer { token, payload } => {
                 let reply = payload.unwrap_or_default();
-                if reply.len() > PAYLOAD_BYTES_MAX {
+                if reply.len() > LOOSE_PAYLOAD_BYTES_MAX {
                     return Err(Failure::ReplyTooLarge);
                 }
                 put(out, kind::ANSWER, payload.is_none().into(), &[&token.to_le_bytes(), reply]);
@@ -184,7 +184,7 @@ impl<'a> Command<'a> {
 
 #[inline]
 fn key_bytes(key: &[u8], payload: &[u8]) -> Result<u8, Failure> {
-    if key.len() > KEY_BYTES_MAX || payload.len() > PAYLOAD_BYTES_MAX {
+    if key.len() > KEY_BYTES_MAX || payload.len() > LOOSE_PAYLOAD_BYTES_MAX {
         return Err(Failure::TooLarge);
     }
     Ok(key.len() as u8)

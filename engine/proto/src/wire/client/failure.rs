@@ -31,10 +31,14 @@ failures! {
     NoHandler 4 "no_handler" "the owner has no handler; the request was not handled";
     WrongCluster 5 "wrong_cluster" "the node belongs to another cluster than the pinned one; the request was not handled";
     HandlerTaken 6 "handler_taken" "the node has another handler";
+    Moved 7 "moved" "the key has another owner; the request was not handled";
+    NoListener 8 "no_listener" "the client that the push is for does not listen any more";
+    Forbidden 9 "forbidden" "a client key does not allow this; the request was not handled";
     LeaseEnded 128 "lease_ended" "the owner lost the key before it could reply; the request may have been handled";
     HandlerFailed 129 "handler_failed" "the handler failed; the request may have been handled";
     Unanswered 130 "unanswered" "the handler did not answer in time; the request may have been handled";
     ReplyTooLarge 131 "reply_too_large" "the request was handled, but its reply is over the size limit";
+    OwnerLost 132 "owner_lost" "the owner died before its reply came; the request may have been handled";
 }
 
 impl Failure {

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Fields, Frame, HEAD_BYTES, head, kind};
+use super::{Fields, Frame, HEAD_BYTES, begin, end, kind};
 use crate::{DropReason, Endpoint, Session};
 
 /// Where a run of messages came from, which is where their replies go.
@@ -37,6 +37,10 @@ pub enum Caller {
     Client(Remote, Option<Endpoint>),
     /// A sender at the gateway of this number.
     Gateway(Remote, u8),
+    /// A sealing client on the data port.
+    Visitor(Remote, Endpoint),
+    /// Whoever has the flow with this ticket. Such messages never leave their shard.
+    Flow(u64),
 }
 
 /// Both ends of a datagram that came from outside the ring.
@@ -91,10 +95,10 @@ impl Context {
 
     /// Appends the frame.
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let start = out.len();
+        let start = begin(out);
         let Trail { hops, direct, waited, previous } = self.trail;
         let [a, b, c, d] = previous.to_le_bytes();
-        out.extend_from_slice(&[0, 0, 0, 0, hops, direct, waited, a, b, c, d]);
+        out.extend_from_slice(&[hops, direct, waited, a, b, c, d]);
         put_endpoint(out, self.entry.endpoint);
         put_address(out, self.entry.address);
         let caller = match self.caller {
@@ -113,9 +117,17 @@ impl Context {
                 out.push(index);
                 3
             }
+            Caller::Visitor(remote, endpoint) => {
+                put_remote(out, remote);
+                put_endpoint(out, endpoint);
+                4
+            }
+            Caller::Flow(ticket) => {
+                out.extend_from_slice(&ticket.to_le_bytes());
+                5
+            }
         };
-        let head = head(kind::CONTEXT, caller, out.len() - start - HEAD_BYTES);
-        out[start..][..HEAD_BYTES].copy_from_slice(&head);
+        end(out, start, kind::CONTEXT, caller);
     }
 
     /// Reads a frame of kind [`kind::CONTEXT`].
@@ -129,6 +141,8 @@ impl Context {
             1 => Caller::Client(remote(fields)?, None),
             2 => Caller::Client(remote(fields)?, Some(endpoint(fields)?)),
             3 => Caller::Gateway(remote(fields)?, fields.u8()?),
+            4 => Caller::Visitor(remote(fields)?, endpoint(fields)?),
+            5 => Caller::Flow(fields.u64()?),
             _ => return Err(DropReason::Malformed),
         };
         Ok(Context { trail, entry, caller })
@@ -167,7 +181,7 @@ fn ip(fields: &mut Fields<'_>) -> Result<Option<IpAddr>, DropReason> {
     }
 }
 
-fn put_address(out: &mut Vec<u8>, address: SocketAddr) {
+pub(in crate::wire) fn put_address(out: &mut Vec<u8>, address: SocketAddr) {
     put_ip(out, Some(address.ip()));
     out.extend_from_slice(&address.port().to_le_bytes());
     if let SocketAddr::V6(address) = address {
@@ -175,7 +189,7 @@ fn put_address(out: &mut Vec<u8>, address: SocketAddr) {
     }
 }
 
-fn address(fields: &mut Fields<'_>) -> Result<SocketAddr, DropReason> {
+pub(in crate::wire) fn address(fields: &mut Fields<'_>) -> Result<SocketAddr, DropReason> {
     match (ip(fields)?.ok_or(DropReason::Malformed)?, fields.u16()?) {
         (IpAddr::V6(ip), port) => Ok(SocketAddrV6::new(ip, port, 0, fields.u32()?).into()),
         address => Ok(address.into()),

@@ -7,6 +7,7 @@
 mod context;
 
 pub use context::{Caller, Context, Entry, Remote, Trail};
+pub(super) use context::{address, put_address};
 
 use crate::DropReason;
 
@@ -40,6 +41,30 @@ pub mod kind {
     pub const HAND_BACK: u8 = 0x0a;
     /// A client says how long the messages in the rest of its datagram may wait.
     pub const WITHIN: u8 = 0x0b;
+    /// In a flow: a one-way message, which an empty [`REPLY`] confirms.
+    pub const POST: u8 = 0x0c;
+    /// In a flow: a message for the node that owns a position.
+    pub const BROADCAST: u8 = 0x0d;
+    /// In a flow: a message for the client that listens at its key.
+    pub const PUSH: u8 = 0x0e;
+    /// In a flow: the client takes the pushes for this key.
+    pub const LISTEN: u8 = 0x0f;
+    /// A client asks for the [`ROUTES`] from a position on.
+    pub const LOCATE: u8 = 0x10;
+    /// A client repeats the [`CHALLENGE`] that was sent to its address.
+    pub const PROOF: u8 = 0x11;
+    /// A client asks a shard for a flow.
+    pub const OPEN: u8 = 0x12;
+    /// A packet of a flow, from the client.
+    pub const UP: u8 = 0x13;
+    /// A client tries a way to a shard.
+    pub const PING: u8 = 0x14;
+    /// In a flow: by when the messages that follow must start.
+    pub const BY: u8 = 0x15;
+    /// In a flow: the secret behind the client's handle for pushes.
+    pub const IDENTITY: u8 = 0x16;
+    /// In a flow, either way: a piece of a large frame.
+    pub const PART: u8 = 0x17;
 
     /// Between nodes: whom the following frames are from, or for.
     pub const CONTEXT: u8 = 0x40;
@@ -84,6 +109,22 @@ pub mod kind {
     pub const TIMED_SEND: u8 = 0x8a;
     /// A request for such an application.
     pub const TIMED_REQUEST: u8 = 0x8b;
+    /// In a flow: whom the deliveries that follow are from.
+    pub const CALLER: u8 = 0x8c;
+    /// What a client must send as its [`PROOF`].
+    pub const CHALLENGE: u8 = 0x8d;
+    /// Who owns some keys.
+    pub const ROUTES: u8 = 0x8e;
+    /// Answers an [`OPEN`].
+    pub const OPENED: u8 = 0x8f;
+    /// A packet of a flow, from the shard.
+    pub const DOWN: u8 = 0x90;
+    /// The shard has no such flow.
+    pub const RESET: u8 = 0x91;
+    /// Answers a [`PING`].
+    pub const PONG: u8 = 0x92;
+    /// In a flow: a push.
+    pub const PUSHED: u8 = 0x93;
 }
 
 /// One frame, borrowed from a datagram.
@@ -93,11 +134,16 @@ pub struct Frame<'a> {
     pub kind: u8,
     /// A key length, a hop count or a code, by kind.
     pub small: u8,
-    /// At most 65,535 bytes.
+    /// At most 65,535 bytes, unless the frame has come through a flow in parts.
     pub body: &'a [u8],
 }
 
 impl<'a> Frame<'a> {
+    /// The one frame that `bytes` holds. It ignores the length, so the body may have any size.
+    pub(crate) fn of_encoded(bytes: &'a [u8]) -> Frame<'a> {
+        Frame { kind: bytes[0], small: bytes[1], body: &bytes[HEAD_BYTES..] }
+    }
+
     /// The first frame of `bytes` and what follows it, if it is whole.
     #[inline(always)]
     pub(crate) fn split(bytes: &'a [u8]) -> Option<(Frame<'a>, &'a [u8])> {
@@ -122,11 +168,6 @@ impl<'a> Pieces<'a> {
     #[inline]
     pub fn new(kind: u8, small: u8, body: &'a [u8]) -> Pieces<'a> {
         Pieces { kind, small, words: None, rest: body }
-    }
-
-    /// The pieces of one whole, encoded frame.
-    pub fn of_encoded(frame: &'a [u8]) -> Pieces<'a> {
-        Pieces::new(frame[0], frame[1], &frame[HEAD_BYTES..])
     }
 
     #[inline]
@@ -157,10 +198,9 @@ impl<'a> From<Frame<'a>> for Pieces<'a> {
     }
 }
 
-/// The head of a frame whose body has `body_bytes`, which must fit 16 bits.
+/// The head of a frame. A body that 16 bits cannot measure is only for [`Frame::of_encoded`].
 #[inline]
 fn head(kind: u8, small: u8, body_bytes: usize) -> [u8; HEAD_BYTES] {
-    debug_assert!(body_bytes <= usize::from(u16::MAX));
     (u32::from(kind) | u32::from(small) << 8 | (body_bytes as u32) << 16).to_le_bytes()
 }
 
@@ -171,6 +211,20 @@ pub fn put(out: &mut Vec<u8>, kind: u8, small: u8, parts: &[&[u8]]) {
     for part in parts {
         out.extend_from_slice(part);
     }
+}
+
+/// Starts a frame whose size is not known yet, and returns what [`end`] takes.
+#[inline]
+pub(crate) fn begin(out: &mut Vec<u8>) -> usize {
+    out.extend_from_slice(&[0; HEAD_BYTES]);
+    out.len() - HEAD_BYTES
+}
+
+/// Ends that frame.
+#[inline]
+pub(crate) fn end(out: &mut [u8], start: usize, kind: u8, small: u8) {
+    let head = head(kind, small, out.len() - start - HEAD_BYTES);
+    out[start..][..HEAD_BYTES].copy_from_slice(&head);
 }
 
 /// The frames of a datagram, up to its end, its padding or the first error.

@@ -18,7 +18,7 @@ use crate::{
         waiting::{Wait, Waiting},
     },
     limits::shard::{
-        DATAGRAM_OVERHEAD_BYTES, LINE_OVERHEAD_BYTES, PAYLOAD_BYTES_MAX, REFUSAL_TIME_MAX,
+        DATAGRAM_OVERHEAD_BYTES, LINE_OVERHEAD_BYTES, LOOSE_PAYLOAD_BYTES_MAX, REFUSAL_TIME_MAX,
     },
     snapshot::Snapshot,
     wire::frame::{Pieces, kind},
@@ -105,7 +105,7 @@ impl Outlet {
         let plain = |address: SocketAddr| (address.ip().to_canonical(), address.port());
         if self.server.address().map(plain) != Some(plain(from)) {
             return Err(DropReason::WrongSource);
-        } else if datagram.len() > PAYLOAD_BYTES_MAX {
+        } else if datagram.len() > LOOSE_PAYLOAD_BYTES_MAX {
             return Err(DropReason::TooLarge);
         }
         let to = scene.egress.address(self.sessions.way_back(scene.now, slot)?, None);
