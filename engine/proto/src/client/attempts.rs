@@ -2,46 +2,65 @@
 
 use std::time::Duration;
 
-use super::CallError;
 use crate::{
     Time,
     limits::client::{RETRY_PAUSE_MAX, RETRY_PAUSE_MIN, START_MARGIN},
     support::Backoff,
+    wire::client::Failure,
 };
 
 const PAUSES: Backoff = Backoff { first: RETRY_PAUSE_MIN, most: RETRY_PAUSE_MAX };
 
 /// A call goes again only for as long as each attempt proves that nothing was handled.
-#[derive(Clone, Copy, Debug)]
-pub struct Attempts {
+#[derive(Clone, Copy, Default)]
+pub(super) struct Attempts {
     start_by: Time,
     give_up: Time,
-    failed: u32,
+    retry_at: Time,
+    failed: u16,
+    last: Option<Failure>,
 }
 
 impl Attempts {
-    /// A call whose first attempt is made now.
     pub fn new(now: Time, timeout: Duration) -> Attempts {
-        let margin = START_MARGIN.min(timeout / 5);
-        Attempts { start_by: now + (timeout - margin), give_up: now + timeout, failed: 0 }
+        let (start_by, give_up) = (now + (timeout - START_MARGIN.min(timeout / 5)), now + timeout);
+        Attempts { start_by, give_up, ..Attempts::default() }
     }
 
-    /// No handler may start on the request after this.
+    /// No handler may start on the call after this.
+    #[inline]
     pub fn start_by(&self) -> Time {
         self.start_by
     }
 
-    /// When an attempt that is still unanswered ends in [`CallError::Timeout`].
+    /// When an attempt that is still unanswered ends in a timeout.
+    #[inline]
     pub fn give_up(&self) -> Time {
         self.give_up
     }
 
-    /// When to make the next attempt, or the error that ends the call.
-    pub fn retry(&mut self, now: Time, error: CallError) -> Result<Time, CallError> {
+    /// The next attempt comes no sooner.
+    pub fn retry_at(&self) -> Time {
+        self.retry_at
+    }
+
+    /// How the last one failed.
+    pub fn last(&self) -> Option<Failure> {
+        self.last
+    }
+
+    /// Plans the next attempt, or gives the failure that ends the call.
+    pub fn retry(&mut self, now: Time, failure: Failure) -> Result<(), Failure> {
         self.failed = self.failed.saturating_add(1);
-        let pause = PAUSES.wait(self.failed);
+        let (pause, failure) = match failure {
+            Failure::Moved if self.failed == 1 => (Duration::ZERO, Failure::Retry),
+            Failure::Moved => (PAUSES.wait(self.failed.into()), Failure::Retry),
+            _ => (PAUSES.wait(self.failed.into()), failure),
+        };
+        (self.retry_at, self.last) = (now + pause, Some(failure));
         // The last attempt gets time for its answer, so that it ends in a clear error.
         let has_time = now + 2 * pause < self.start_by;
-        if error.is_transient() && has_time { Ok(now + pause) } else { Err(error) }
+        let is_transient = matches!(failure, Failure::Busy | Failure::Retry);
+        if is_transient && has_time { Ok(()) } else { Err(failure) }
     }
 }

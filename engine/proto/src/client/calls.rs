@@ -1,82 +1,189 @@
-//! The requests that wait for their replies.
+//! The open calls, each with its frame, in case it has to go again.
 
-use hashbrown::HashTable;
+use std::time::Duration;
 
+use super::{attempts::Attempts, links::LinkId, tour::Tour};
 use crate::{
-    Time,
-    limits::{client::CALLS_MAX, shard::QUEUE_TIME_MAX},
-    wire::client::Command,
+    Id, Time,
+    limits::client::{CALL_BUFFER_BYTES, CALL_BYTES_MAX, CALLS_MAX},
+    wire::frame::kind,
 };
 
-/// Whoever waits for the reply to one attempt.
-pub trait Requester {
-    /// No handler may start on the request after this.
-    fn start_by(&self) -> Time;
+/// An ID is a count above the call's place.
+const _: () = assert!(CALLS_MAX <= 1 << 16);
 
-    /// Whether it waits no longer, so that it can be forgotten.
-    fn has_given_up(&self, now: Time) -> bool;
+/// Where a call is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    Ended,
+    /// Here, so that no handler can have it.
+    Parked,
+    /// In a flow, where it ends at this offset.
+    Written(LinkId, u64),
+    /// In a flow, as its bulk frame of this number.
+    Bulk(LinkId, u64),
 }
 
-/// The callers that wait, by request ID.
-pub struct Calls<C> {
-    callers: HashTable<(u64, C)>,
-    last_id: u64,
-    /// Insertions until those who have given up are next swept out.
-    until_sweep: usize,
+pub(super) struct OpenCall<T> {
+    pub id: u64,
+    /// Its key's place on the ring.
+    pub position: u128,
+    pub place: Place,
+    pub attempts: Attempts,
+    /// Gone once the caller has been told, as that of a send is when it has left.
+    pub tag: Option<T>,
+    /// The kind and the `small` of its frame.
+    pub head: (u8, u8),
+    /// Later calls for its key wait for it.
+    pub is_ahead: bool,
+    pub body: Vec<u8>,
+    pub tour: Option<Box<Tour>>,
 }
 
-/// This side chooses the IDs, so a multiplication is enough.
-fn hash(id: u64) -> u64 {
-    id.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+impl<T> OpenCall<T> {
+    #[inline]
+    pub fn link(&self) -> Option<LinkId> {
+        if let Place::Written(link, _) | Place::Bulk(link, _) = self.place {
+            Some(link)
+        } else {
+            None
+        }
+    }
 }
 
-impl<C: Requester> Calls<C> {
-    /// IDs count on from `random`, since replies to an earlier client or node at this address may
-    /// still be under way.
-    pub fn new(random: u64) -> Calls<C> {
-        Calls { callers: HashTable::new(), last_id: random, until_sweep: 0 }
+pub(super) struct Calls<T> {
+    slots: Vec<OpenCall<T>>,
+    free: Vec<u16>,
+    count: u64,
+    bytes: usize,
+    /// No call gives up before this.
+    first_deadline: Time,
+    /// The deadlines last worked out, and from what, since calls come in runs.
+    last: (Time, Duration, Attempts),
+}
+
+impl<T> Calls<T> {
+    pub fn new() -> Calls<T> {
+        Calls {
+            slots: Vec::new(),
+            free: Vec::new(),
+            count: 0,
+            bytes: 0,
+            first_deadline: Time::NEVER,
+            last: Default::default(),
+        }
     }
 
-    /// How many callers are kept, of at most [`CALLS_MAX`].
-    pub fn waiting(&self) -> usize {
-        self.callers.len()
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.slots.len() - self.free.len()
     }
 
-    /// The commands that make a request. If too many wait already, or it is too late to start, the
-    /// caller comes back, to be told `Busy`.
-    pub fn request<'a>(
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        // One place is kept for the standing call that takes pushes.
+        self.len() < CALLS_MAX - 1 && self.bytes < CALL_BYTES_MAX
+    }
+
+    /// Adds a call, as parked, and returns its ID.
+    #[inline]
+    pub fn add(
         &mut self,
-        now: Time,
-        caller: C,
-        key: &'a [u8],
-        payload: &'a [u8],
-    ) -> Result<[Option<Command<'a>>; 2], C> {
-        self.sweep(now);
-        let left = caller.start_by() - now;
-        if left.is_zero() || self.callers.len() == CALLS_MAX {
-            return Err(caller);
+        (now, timeout): (Time, Duration),
+        kind: u8,
+        (key, payload): (&[u8], &[u8]),
+        tag: Option<T>,
+    ) -> u64 {
+        if (self.last.0, self.last.1) != (now, timeout) {
+            self.last = (now, timeout, Attempts::new(now, timeout));
         }
-        let id = self.last_id.wrapping_add(1);
-        self.last_id = id;
-        self.callers.insert_unique(hash(id), (id, caller), |&(id, _)| hash(id));
-        let within = Command::Within { millis: left.as_millis() as u32 };
-        let request = Command::Request { id, key, payload, named: true };
-        Ok([(left < QUEUE_TIME_MAX).then_some(within), Some(request)])
+        let index = self.free.pop().unwrap_or_else(|| self.grow());
+        self.count += 1;
+        let (id, call) = (self.count << 16 | u64::from(index), &mut self.slots[usize::from(index)]);
+        (call.id, call.place, call.attempts, call.tag) = (id, Place::Parked, self.last.2, tag);
+        (call.head, call.position) = ((kind, key.len() as u8), Id::of_key(key).upper());
+        call.body.extend_from_slice(&id.to_le_bytes());
+        if kind == kind::BROADCAST {
+            // All broadcasts share one place in the order, and their frames name each stop.
+            (call.position, call.tour) = (u128::MAX, Some(Box::default()));
+            call.body.extend_from_slice(&[0; 16]);
+        }
+        call.body.extend_from_slice(key);
+        call.body.extend_from_slice(payload);
+        self.bytes += call.body.len();
+        self.first_deadline = self.first_deadline.min(call.attempts.give_up());
+        id
     }
 
-    fn sweep(&mut self, now: Time) {
-        if self.until_sweep == 0 {
-            self.callers.retain(|(_, caller)| !caller.has_given_up(now));
-            // A sweep visits every bucket, so this keeps its cost to a few for each insertion.
-            self.until_sweep = (self.callers.capacity() / 16).max(64);
-        }
-        self.until_sweep -= 1;
+    #[cold]
+    fn grow(&mut self) -> u16 {
+        self.slots.push(OpenCall {
+            id: 0,
+            position: 0,
+            place: Place::Ended,
+            attempts: Attempts::default(),
+            tag: None,
+            head: (0, 0),
+            is_ahead: false,
+            body: Vec::new(),
+            tour: None,
+        });
+        (self.slots.len() - 1) as u16
     }
 
-    /// Whoever waits for the reply or the failure with this ID.
-    pub fn remove(&mut self, id: u64) -> Option<C> {
-        let ((_, caller), _) =
-            self.callers.find_entry(hash(id), |entry| entry.0 == id).ok()?.remove();
-        Some(caller)
+    #[inline]
+    pub fn get(&mut self, id: u64) -> Option<&mut OpenCall<T>> {
+        self.slots.get_mut(usize::from(id as u16)).filter(|call| call.id == id && id != 0)
+    }
+
+    /// A call that is known to be open.
+    #[inline]
+    pub fn open(&mut self, id: u64) -> &mut OpenCall<T> {
+        debug_assert!(self.get(id).is_some());
+        &mut self.slots[usize::from(id as u16)]
+    }
+
+    /// Returns its tag, if it still has that.
+    #[inline]
+    pub fn remove(&mut self, id: u64) -> Option<T> {
+        let call = &mut self.slots[usize::from(id as u16)];
+        self.bytes -= call.body.len();
+        (call.id, call.place, call.tour) = (0, Place::Ended, None);
+        call.body.clear();
+        if call.body.capacity() > CALL_BUFFER_BYTES {
+            call.body = Vec::new();
+        }
+        self.free.push(id as u16);
+        call.tag.take()
+    }
+
+    /// The calls that are in flows.
+    pub fn under_way(&mut self) -> impl Iterator<Item = &mut OpenCall<T>> {
+        self.slots.iter_mut().filter(|call| call.link().is_some())
+    }
+
+    /// The calls in flows that have run out of time. Parked ones end sooner.
+    #[inline]
+    pub fn overdue(&mut self, now: Time) -> Vec<u64> {
+        if now < self.first_deadline {
+            return Vec::new();
+        }
+        let open = self.slots.iter().filter(|call| call.place != Place::Ended);
+        let next = open.map(|call| call.attempts.give_up()).filter(|&at| at > now).min();
+        // Deadlines that lie close together share one search.
+        self.first_deadline = next.unwrap_or(Time::NEVER).max(now + Duration::from_millis(1));
+        self.under_way().filter(|call| now >= call.attempts.give_up()).map(|call| call.id).collect()
+    }
+
+    #[inline]
+    pub fn due(&self) -> Time {
+        self.first_deadline
+    }
+
+    /// Gives back what a burst took, once it is over.
+    pub fn trim(&mut self) {
+        if self.len() == 0 && self.slots.len() > 1024 {
+            (self.slots, self.free) = Default::default();
+        }
     }
 }

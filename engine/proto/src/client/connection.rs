@@ -1,236 +1,528 @@
-//! A client's end of a node's client port, plain or sealed.
+//! A client's way into a cluster: calls and datagrams in; answers and datagrams out.
 
-use std::{io, net::SocketAddr, task::Poll, time::Duration};
+use std::{net::SocketAddr, task::Poll};
 
-use super::{CallError, Calls, Requester, check_size};
-use crate::{
-    ClusterId, Id, Session, Time,
-    data::shard_of,
-    limits::client::{GREETING_INTERVAL, QUIET_TIME},
-    seal::{Cipher, ClientSeal, FromNode, Keyring, TAG_BYTES},
-    support::{Backoff, Retry},
-    wire::client::{self, Command, Failure, Notice, Reply},
+use super::{
+    Call, CallError, CallKind, Home, Listener, Sending, check_size,
+    courier::{Courier, report_leavers},
+    homes::Homes,
+    links::LinkId,
+    packer::Packer,
 };
-
-/// The way to one client port.
-pub trait Socket {
-    /// Sends a datagram that is meant for `shard`. An error means that it has not left.
-    fn send(&mut self, shard: u8, datagram: &[u8]) -> io::Result<()>;
-}
+use crate::{
+    ClusterId, DropReason, Endpoint, Session, Time,
+    flow::Packet,
+    limits::{
+        client::{CALL_BYTES_MAX, OWNER_SILENCE},
+        flow::FLOW_IDLE,
+        shard::CHECK_PATIENCE,
+    },
+    seal::{Cipher, ClientSeal, FromNode, Keyring},
+    support::Secrets,
+    wire::{
+        client::{self, Failure, Notice},
+        flow::{Page, Signal},
+        frame::{Fields, Frame, kind},
+    },
+};
 
 /// What a [`Connection`] starts from.
 pub struct ConnectionConfig {
-    /// The client port.
-    pub address: SocketAddr,
+    /// Client ports, which are tried in turn.
+    pub addresses: Vec<SocketAddr>,
     /// Seals all traffic.
     pub keys: Option<Keyring>,
+    /// What it seals with.
+    pub cipher: Cipher,
     /// Refuses any other cluster.
     pub pin: Option<ClusterId>,
     /// Fresh from the system's random generator.
-    pub session: Session,
-    /// As in [`Calls::new`].
-    pub random: u64,
+    pub entropy: [u8; 32],
+    /// Whether a client with keys goes straight to owners where it can.
+    pub is_direct: bool,
 }
 
-/// Talks to one client port, through restarts of its node. It has no timer: it greets only when
-/// it is asked to send.
-pub struct Connection<C> {
-    address: SocketAddr,
+/// What a [`Connection`] has done so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Statistics {
+    /// Datagrams prepared for sending.
+    pub datagrams: u64,
+    /// Bytes that were sent again, because they had not arrived.
+    pub repaired_bytes: u64,
+    /// Sends that had left, and then were refused or never confirmed.
+    pub lost_sends: u64,
+}
+
+/// Makes calls, each known by a tag of type `T`. It outlives any node, and while it has nothing to
+/// do it sends nothing and has no timer.
+pub struct Connection<T> {
+    courier: Courier<T>,
+    packer: Packer,
     pin: Option<ClusterId>,
-    seal: Option<ClientSeal>,
-    calls: Calls<C>,
-    /// The node's shards and cluster, as it last gave them.
-    info: Option<(u8, Option<ClusterId>)>,
-    /// When the node was last heard, unless it must be greeted before anything more is sent.
-    heard: Option<Time>,
-    greetings: Retry,
-    /// What the last greeting met with in place of an answer.
-    trouble: Option<CallError>,
-    datagram: Vec<u8>,
+    is_connecting: bool,
+    /// It serves as an application, which belongs to one node.
+    is_attached: bool,
+    /// Another holder's keys, which wait until the calls made under the present ones have ended.
+    next_keys: Option<Keyring>,
+    /// Links to give up, found while they were being tended.
+    finished: Vec<LinkId>,
+    next_sweep: Time,
+    /// The latest time given, since a driver's threads may bring theirs out of order.
+    now: Time,
+    due: Time,
 }
 
-impl<C: Requester> Connection<C> {
+impl<T> Connection<T> {
     /// Refuses to talk in the clear to another host.
-    pub fn new(config: ConnectionConfig) -> Result<Connection<C>, CallError> {
-        let ConnectionConfig { address, keys, pin, session, random } = config;
-        if keys.is_none() && !address.ip().is_loopback() {
+    pub fn new(config: ConnectionConfig) -> Result<Connection<T>, CallError> {
+        let ConnectionConfig { addresses, keys, cipher, pin, entropy, is_direct } = config;
+        let exposed = addresses.iter().find(|it| keys.is_none() && !it.ip().is_loopback());
+        if let Some(&address) = exposed {
             let why = "a client port that is not on loopback needs the cluster key";
             return Err(CallError::Refused(address, why.into()));
+        } else if addresses.is_empty() {
+            return Err(CallError::Unreachable(([0; 4], 0).into(), "no address was given".into()));
         }
+        let mut secrets = Secrets::new(&entropy, b"client");
+        let seal = keys.map(|keys| ClientSeal::new(Session(secrets.draw()), &keys, cipher));
+        let homes = Homes::new(addresses, seal.is_some());
         Ok(Connection {
-            address,
+            courier: Courier::new(homes, is_direct && seal.is_some(), pin, secrets),
+            packer: Packer::new(seal),
             pin,
-            seal: keys.map(|keys| ClientSeal::new(session, &keys, Cipher::default())),
-            calls: Calls::new(random),
-            info: None,
-            heard: None,
-            greetings: Retry::new(Time::ZERO, Backoff::steady(GREETING_INTERVAL)),
-            trouble: None,
-            datagram: Vec::new(),
+            is_connecting: false,
+            is_attached: false,
+            next_keys: None,
+            finished: Vec::new(),
+            next_sweep: Time::ZERO,
+            now: Time::ZERO,
+            due: Time::NEVER,
         })
     }
 
-    /// Greets the node until it has answered for the first time, or `deadline` has come. Call it
-    /// again after each datagram, and after [`GREETING_INTERVAL`].
-    pub fn poll_connect(
-        &mut self,
-        now: Time,
-        deadline: Time,
-        socket: &mut impl Socket,
-    ) -> Poll<Result<(), CallError>> {
-        Poll::Ready(match (self.info, self.trouble.take()) {
-            (Some((_, Some(cluster))), _) if self.pin.is_some_and(|pin| pin != cluster) => {
-                Err(Failure::WrongCluster.into())
-            }
+    /// Has flushes greet until a node has answered, or `deadline` has come. Calls need not wait
+    /// for that.
+    pub fn poll_connect(&mut self, now: Time, deadline: Time) -> Poll<Result<(), CallError>> {
+        let homes = &self.courier.homes;
+        let result = match (homes.home(), homes.verdict()) {
+            (Some(home), _) if self.is_foreign(home.cluster) => Err(Failure::WrongCluster.into()),
             (Some(_), _) => Ok(()),
-            (None, Some(trouble)) => Err(trouble),
-            (None, None) if now >= deadline => Err(self.silence()),
+            (None, Some(verdict)) => Err(verdict.clone()),
+            (None, None) if now >= deadline => Err(homes.trouble().unwrap_or(CallError::Timeout)),
             (None, None) => {
-                self.greet(now, socket);
+                self.is_connecting = true;
                 return Poll::Pending;
             }
-        })
+        };
+        self.is_connecting = false;
+        Poll::Ready(result)
+    }
+
+    fn is_foreign(&self, cluster: Option<ClusterId>) -> bool {
+        self.pin.zip(cluster).is_some_and(|(pin, cluster)| pin != cluster)
+    }
+
+    /// The node that last answered a greeting.
+    pub fn home(&self) -> Option<&Home> {
+        self.courier.homes.home()
     }
 
     /// Replaces the keys, if the connection is sealed.
     pub fn set_keys(&mut self, keys: &Keyring) {
-        if let Some(seal) = &mut self.seal {
+        let Some(seal) = &mut self.packer.seal else { return };
+        self.next_keys = seal.is_renamed_by(keys).then(|| keys.clone());
+        if self.next_keys.is_none() {
             seal.set_keys(keys);
         }
+        self.courier.homes.doubt();
     }
 
-    /// Makes one attempt: a request if there is a `caller`, and otherwise a message that gets no
-    /// reply. After an error it has not left.
-    pub fn submit(
-        &mut self,
-        now: Time,
-        key: &[u8],
-        payload: &[u8],
-        caller: Option<C>,
-        socket: &mut impl Socket,
-    ) -> Result<(), CallError> {
-        check_size(key, payload)?;
-        let quiet = match self.heard {
-            Some(heard) if self.seal.is_some() => now - heard,
-            Some(_) => Duration::ZERO,
-            None => Duration::MAX,
-        };
-        if quiet >= QUIET_TIME {
-            self.greet(now, socket);
-        }
-        if quiet >= 2 * QUIET_TIME {
-            return Err(self.trouble.take().unwrap_or_else(|| self.silence()));
-        }
-        let [within, message] = match caller {
-            None => [None, Some(Command::Send { key, payload })],
-            Some(caller) => self.calls.request(now, caller, key, payload).or(Err(Failure::Busy))?,
-        };
-        let shard = shard_of(Id::of_key(key), self.info.map_or(1, |(shards, _)| shards));
-        self.transmit(shard, &[self.pin.map(Command::Pin), within, message], socket)
+    /// Replaces the client ports.
+    pub fn set_addresses(&mut self, addresses: Vec<SocketAddr>) {
+        self.courier.homes.set_addresses(addresses);
     }
 
-    /// Takes a datagram from the node, and gives `ended` each attempt that it answers.
+    /// Whether no client port answers, so that their names should be resolved again.
+    pub fn take_wish_to_resolve(&mut self) -> bool {
+        self.courier.homes.take_wish_to_resolve()
+    }
+
+    /// Whether [`Connection::submit`] takes another call.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.courier.calls.has_room()
+    }
+
+    /// The calls that have not ended, and the sends that have left and are not yet confirmed.
+    #[inline]
+    pub fn open_calls(&self) -> usize {
+        self.courier.open_calls()
+    }
+
+    /// Starts a call, which leaves with the next flush. It allocates nothing once it is warm.
+    #[inline]
+    pub fn submit(&mut self, now: Time, call: Call<'_>, tag: T) -> Result<(), (T, CallError)> {
+        let Call { key, payload, timeout, .. } = call;
+        let (kind, checked) = match call.kind {
+            CallKind::Request => (kind::REQUEST, payload),
+            CallKind::Send => (kind::POST, payload),
+            CallKind::Broadcast => (kind::BROADCAST, payload),
+            CallKind::Push => (kind::PUSH, split_push(payload).map_or(payload, |push| push.1)),
+        };
+        let room = if self.has_room() { Ok(()) } else { Err(Failure::Busy) };
+        if let Err(failure) = check_size(key, checked).and(room) {
+            return Err((tag, failure.into()));
+        }
+        self.now = self.now.max(now);
+        let id = self.courier.calls.add((self.now, timeout), kind, (key, payload), Some(tag));
+        self.courier.start(self.now, id);
+        Ok(())
+    }
+
+    /// Has pushes come from now on, and gives handlers a handle for them with each call.
+    pub fn listen(&mut self) {
+        self.courier.listen(self.now);
+    }
+
+    /// Sends an application's frame to one shard of the home. Those for a node that has restarted
+    /// are lost, and so are all while none has answered.
+    pub fn tell(&mut self, now: Time, shard: u8, frame: Frame<'_>) {
+        (self.is_attached, self.now) = (true, self.now.max(now));
+        let Some(gate) = self.courier.homes.gate(shard) else { return };
+        let Some(link) = self.courier.open_link(self.now, gate.shard, None) else { return };
+        let link = self.courier.links.rouse(link);
+        link.attach();
+        if link.stream.backlog() < CALL_BYTES_MAX {
+            link.stream.write(frame.kind, frame.small, &[frame.body]);
+        }
+    }
+
+    /// Takes one datagram.
+    #[inline]
     pub fn receive(
         &mut self,
         now: Time,
+        from: SocketAddr,
         datagram: &mut [u8],
-        socket: &mut impl Socket,
-        mut ended: impl FnMut(C, Result<Reply<'_>, Failure>),
+        listener: &mut impl Listener<T>,
     ) {
-        let Some(body) = self.open(now, datagram, socket) else { return };
-        for notice in client::notices(body).flatten() {
-            (self.heard, self.trouble) = (Some(now), None);
-            let (id, result) = match notice {
-                Notice::Reply(reply) => (reply.id, Ok(reply)),
-                Notice::Failed { id, failure } => (id, Err(failure)),
-                Notice::Info(info) => {
-                    self.info = Some((info.shards.max(1), info.cluster));
-                    continue;
-                }
-                _ => continue,
+        self.now = self.now.max(now);
+        let (sealer, body) = match self.packer.seal.as_mut().map(|seal| seal.open(datagram)) {
+            Some(Ok(FromNode::Body(sealer, body))) => (Some(sealer), body),
+            Some(Ok(other)) => return self.take_handshake(from, other, listener),
+            None if self.courier.homes.has(from) => (None, datagram),
+            _ => return,
+        };
+        let Ok(frames) = client::frames(body, client::FROM_NODE) else { return };
+        for frame in frames.map_while(Result::ok) {
+            // What cannot be read is skipped, like a kind from a later release.
+            _ = match Signal::is_from_shard(frame.kind) {
+                true => self.take_signal(frame, listener),
+                false => self.take_notice((from, sealer), frame, listener),
             };
-            if let Some(caller) = self.calls.remove(id) {
-                ended(caller, result);
-            }
         }
     }
 
-    /// Takes the error that the socket gave in place of a datagram.
-    pub fn receive_error(&mut self, error: &io::Error) {
-        self.trouble = Some(self.lost(error));
+    /// The kernel says that a datagram for `to` found nobody. That proves nothing about calls.
+    pub fn receive_refusal(&mut self, to: SocketAddr) {
+        let why = "nothing listens on that port".into();
+        self.courier.homes.take_trouble(to, CallError::Unreachable(to, why));
+        self.courier.links.ids().into_iter().for_each(|id| self.courier.links[id].take_refusal(to));
     }
 
-    /// The plain form of a datagram, if it is not part of the handshake.
-    fn open<'a>(
+    #[cold]
+    fn take_handshake(
         &mut self,
-        now: Time,
-        datagram: &'a mut [u8],
-        socket: &mut impl Socket,
-    ) -> Option<&'a [u8]> {
-        let Some(seal) = &mut self.seal else { return Some(datagram) };
-        match seal.open(datagram).ok()? {
-            FromNode::Body(_, body) => return Some(body),
-            FromNode::Welcome => self.trouble = self.ask_for_info(socket).err(),
-            FromNode::HelloAgain | FromNode::Resumed => {
-                self.heard = None;
-                self.greet(now, socket);
+        from: SocketAddr,
+        word: FromNode,
+        listener: &mut impl Listener<T>,
+    ) {
+        let homes = &mut self.courier.homes;
+        match word {
+            FromNode::Welcome => {
+                let node = self.packer.seal.as_ref().and_then(ClientSeal::node);
+                node.into_iter()
+                    .for_each(|node| homes.ask_for_info(from, node.0, &mut self.packer));
             }
+            FromNode::HelloAgain if homes.has(from) => homes.doubt(),
             FromNode::Refused(refusal) => {
-                self.heard = None;
-                self.trouble = Some(CallError::Refused(self.address, refusal.to_string()));
+                homes.take_trouble(from, CallError::Refused(from, refusal.to_string()));
+                match homes.verdict().filter(|verdict| !verdict.is_transient()).cloned() {
+                    Some(_) if self.next_keys.is_some() => self.rename(listener),
+                    Some(verdict) => self.courier.fail_parked(&verdict, listener),
+                    None => {}
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Becomes the holder of other keys, whom no flow knows.
+    #[cold]
+    fn rename(&mut self, listener: &mut impl Listener<T>) {
+        if let (Some(seal), Some(keys)) = (&mut self.packer.seal, self.next_keys.take()) {
+            seal.set_keys(&keys);
+        }
+        self.courier.links.ids().into_iter().for_each(|id| self.courier.close_link(id, listener));
+        self.courier.homes.doubt();
+    }
+
+    #[cold]
+    fn take_notice(
+        &mut self,
+        (from, sealer): (SocketAddr, Option<Endpoint>),
+        frame: Frame,
+        listener: &mut impl Listener<T>,
+    ) -> Result<(), DropReason> {
+        match (frame.kind, sealer) {
+            (kind::ROUTES, _) => self.take_routes(Page::decode(frame)?, None, listener),
+            (kind::CLOSING, _) => {
+                self.courier.homes.take_closing(Session(Fields(frame.body).u64()?))
+            }
+            (kind::CHALLENGE, Some(shard)) => {
+                let is_data_port = frame.small == 1;
+                if self.packer.take_challenge(shard, is_data_port, Fields(frame.body).u64()?) {
+                    self.ask_again(from, shard, is_data_port);
+                }
+            }
+            _ => {
+                if let Notice::Info(info) = Notice::decode(frame)?
+                    && self.courier.homes.take_info(from, info)
+                {
+                    self.follow_home(listener);
+                }
             }
         }
-        None
+        Ok(())
     }
 
-    fn greet(&mut self, now: Time, socket: &mut impl Socket) {
-        if self.greetings.poll(now) {
-            let sent = match &mut self.seal {
-                Some(seal) => socket.send(0, &seal.hello()).map_err(|error| self.lost(&error)),
-                None => self.ask_for_info(socket),
-            };
-            self.trouble = sent.err().or(self.trouble.take());
+    /// Repeats the questions that `shard` has dropped for want of a proof.
+    fn ask_again(&mut self, from: SocketAddr, shard: Endpoint, is_data_port: bool) {
+        let Courier { homes, links, guide, .. } = &mut self.courier;
+        homes.ask_for_info(from, shard.session, &mut self.packer);
+        guide.hurry();
+        for id in if is_data_port { links.find(shard).into_iter().collect() } else { links.ids() } {
+            if links[id].stream.backlog() > 0 || links[id].stream.silence(self.now).1 > 0 {
+                links.rouse(id).take_challenge(self.now, is_data_port);
+            }
         }
+        self.courier.rethink();
     }
 
-    fn ask_for_info(&mut self, socket: &mut impl Socket) -> Result<(), CallError> {
-        self.transmit(0, &[Some(Command::Hello)], socket)
+    fn follow_home(&mut self, listener: &mut impl Listener<T>) {
+        let home = self.home().map(|home| home.session);
+        for id in self.courier.links.ids() {
+            let link = &self.courier.links[id];
+            if link.duties.is_attached && Some(link.shard().session) != home {
+                self.courier.close_link(id, listener);
+            } else if link.stream.silence(self.now).1 > 0 {
+                self.courier.links.rouse(id).stream.ask(self.now);
+            }
+        }
+        self.courier.guide.hurry();
+        self.courier.rethink();
     }
 
-    fn transmit(
+    /// Takes the answer to a question, or a hint that has come in the flow of a `hinter`.
+    #[cold]
+    fn take_routes(
         &mut self,
-        shard: u8,
-        commands: &[Option<Command<'_>>],
-        socket: &mut impl Socket,
-    ) -> Result<(), CallError> {
-        let Connection { seal, datagram, .. } = self;
-        datagram.clear();
-        datagram.resize(seal.as_ref().map_or(0, |seal| seal.overhead().0), 0);
-        datagram.extend(client::header(shard));
-        commands.iter().flatten().try_for_each(|command| command.encode(datagram))?;
-        if let Some(seal) = seal {
-            datagram.extend([0; TAG_BYTES]);
-            seal.seal(shard, datagram).map_err(|_| Failure::Retry)?;
+        page: Page,
+        hinter: Option<Session>,
+        listener: &mut impl Listener<T>,
+    ) {
+        if self.is_foreign(page.cluster) {
+            return self.courier.fail_parked(&Failure::WrongCluster.into(), listener);
         }
-        socket.send(shard, datagram).map_err(|error| self.lost(&error))
+        let (ring, mut is_news) = (&mut self.courier.ring, false);
+        for (index, (range, owner)) in page.routes().enumerate() {
+            is_news |= ring.learn(range, owner, index == 0);
+            is_news |= hinter == Some(owner.session) && ring.confine(owner.session, range);
+        }
+        if is_news {
+            self.courier.follow_ring();
+        }
+        if hinter.is_none() {
+            self.courier.guide.take_answer(is_news);
+        }
+        if page.is_unattended {
+            self.courier.fail_parked(&Failure::NoHandler.into(), listener);
+        }
     }
 
-    /// The kernel reports that an earlier datagram found nobody. That proves nothing about the
-    /// requests in flight, so they wait on; new ones wait until the node answers a greeting.
-    fn lost(&mut self, error: &io::Error) -> CallError {
-        self.heard = None;
-        let why = match error.kind() {
-            io::ErrorKind::ConnectionRefused => "nothing listens on that port".into(),
-            _ => error.to_string(),
-        };
-        CallError::Unreachable(self.address, why)
+    #[inline]
+    fn take_signal(
+        &mut self,
+        frame: Frame,
+        listener: &mut impl Listener<T>,
+    ) -> Result<(), DropReason> {
+        let (shard, signal) = Signal::decode(frame)?;
+        let id = self.courier.links.find(shard).ok_or(DropReason::NoFlow)?;
+        let link = self.courier.links.rouse(id);
+        match signal {
+            Signal::Down(ticket, packet) if link.has_ticket(ticket) => {
+                return self.take_packet(id, &packet, listener);
+            }
+            Signal::Reset(ticket) if link.has_ticket(ticket) => {
+                self.courier.close_link(id, listener)
+            }
+            Signal::Opened { nonce, ticket, datagram_bytes, name } => {
+                link.take_grant(nonce, ticket, datagram_bytes, name);
+            }
+            Signal::Pong(way) => link.take_pong(self.now, way),
+            _ => {}
+        }
+        Ok(())
     }
 
-    fn silence(&self) -> CallError {
-        let why = match self.seal {
-            Some(_) => "it is down, or that is not its client port, or its keys differ",
-            None => "it is down, or that is not its client port, or the port needs the cluster key",
-        };
-        CallError::Unreachable(self.address, why.into())
+    #[inline]
+    fn take_packet(
+        &mut self,
+        id: LinkId,
+        packet: &Packet,
+        listener: &mut impl Listener<T>,
+    ) -> Result<(), DropReason> {
+        let is_home_open = self.courier.homes.is_open();
+        let (now, link) = (self.now, &mut self.courier.links[id]);
+        let was_usable = link.is_usable(now, is_home_open);
+        link.receive(now, packet)?;
+        let (shard, mut inbox) = (link.shard(), std::mem::take(&mut link.stream.inbox));
+        if link.is_usable(now, is_home_open) && !was_usable {
+            self.courier.rethink();
+        }
+        loop {
+            match inbox.next_frame() {
+                Ok(Some(frame)) => _ = self.take_from_flow((id, shard), frame, listener),
+                Ok(None) => break self.courier.links[id].stream.inbox = inbox,
+                Err(_) => break self.courier.close_link(id, listener),
+            }
+        }
+        Ok(())
     }
+
+    #[inline]
+    fn take_from_flow(
+        &mut self,
+        (link, shard): (LinkId, Endpoint),
+        frame: Frame,
+        listener: &mut impl Listener<T>,
+    ) -> Result<(), DropReason> {
+        match frame.kind {
+            kind::REPLY | kind::FAILED => match Notice::decode(frame)? {
+                Notice::Reply(reply) => self.courier.take_reply(link, reply, listener),
+                Notice::Failed { id, failure } => {
+                    self.courier.take_failure(self.now, (link, id), failure, listener);
+                }
+                _ => {}
+            },
+            kind::ROUTES => self.take_routes(Page::decode(frame)?, Some(shard.session), listener),
+            kind::PUSHED => {
+                let (key, payload) = split_push(frame.body).ok_or(DropReason::Malformed)?;
+                listener.pushed(key, payload);
+            }
+            _ => listener.noticed(shard.shard, frame),
+        }
+        Ok(())
+    }
+
+    /// Does what is due, and packs what is ready into [`Connection::sendings`]. Call it after
+    /// submits, after reads, and when it is [due](Connection::due).
+    #[inline]
+    pub fn flush(&mut self, now: Time, listener: &mut impl Listener<T>) {
+        self.now = self.now.max(now);
+        if self.now >= self.next_sweep {
+            self.sweep(listener);
+        }
+        if self.next_keys.is_some()
+            && self.courier.calls.under_way().all(|call| call.head.0 == kind::LISTEN)
+        {
+            self.rename(listener);
+        }
+        self.courier.tend(self.now, listener);
+        let links_due = self.tend_links(listener);
+        while let Some(link) = self.finished.pop() {
+            self.courier.close_link(link, listener);
+        }
+        let manner = (self.courier.is_direct(), self.is_attached);
+        let Courier { guide, ring, homes, calls, .. } = &mut self.courier;
+        guide.ask(self.now, (ring, homes, &mut self.packer), manner);
+        let needs_home = self.is_connecting || self.is_attached || calls.len() > 0;
+        let greeting =
+            if needs_home { homes.greet(self.now, &mut self.packer) } else { Time::NEVER };
+        self.due = links_due.min(greeting).min(self.courier.due());
+    }
+
+    #[inline]
+    fn tend_links(&mut self, listener: &mut impl Listener<T>) -> Time {
+        let (now, look) = (self.now, self.courier.look());
+        let Courier { links, homes, calls, guide, ring, .. } = &mut self.courier;
+        links.tend(now, look, |id, link, is_wanted| {
+            let is_wanted = is_wanted && !link.is_usable(now, homes.is_open());
+            let is_needed = is_wanted || link.duties.calls > 0 || link.duties.listens;
+            let patience = match (is_needed, link.duties.is_attached) {
+                (_, true) => FLOW_IDLE,
+                (false, _) => CHECK_PATIENCE,
+                _ if !link.is_doubted(now) => FLOW_IDLE,
+                _ => ring.key_of(link.shard().session).map_or(OWNER_SILENCE, |key| {
+                    guide.want(key, link.shard().shard, ring);
+                    2 * FLOW_IDLE
+                }),
+            };
+            if link.silence(now) >= patience {
+                self.finished.push(id);
+                return Time::NEVER;
+            }
+            let due = link.tend(now, is_wanted, homes, &mut self.packer);
+            report_leavers((id, link), calls, listener);
+            due
+        })
+    }
+
+    /// Forgets the shards that have forgotten this client by now.
+    #[cold]
+    fn sweep(&mut self, listener: &mut impl Listener<T>) {
+        self.next_sweep = self.now + FLOW_IDLE;
+        for id in self.courier.links.ids() {
+            let link = &mut self.courier.links[id];
+            link.stream.trim();
+            if self.now - link.heard() >= 2 * FLOW_IDLE && link.duties.calls == 0 {
+                self.courier.close_link(id, listener);
+            }
+        }
+        self.courier.calls.trim();
+        self.packer.trim(self.now);
+    }
+
+    /// What to send, in order. A send that fails is only a loss.
+    #[inline]
+    pub fn sendings(&self) -> &[Sending] {
+        self.packer.sendings()
+    }
+
+    /// Takes the buffers of [`Connection::sendings`] back.
+    #[inline]
+    pub fn clear_sendings(&mut self) {
+        self.packer.clear();
+    }
+
+    /// When the next flush is due, as of the last.
+    #[inline]
+    pub fn due(&self) -> Time {
+        self.due
+    }
+
+    /// What it has done so far.
+    pub fn statistics(&self) -> Statistics {
+        Statistics {
+            datagrams: self.packer.datagrams(),
+            repaired_bytes: self.courier.links.repaired_bytes(),
+            lost_sends: self.courier.lost_sends(),
+        }
+    }
+}
+
+/// The key and the message in the payload of a push.
+fn split_push(payload: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (&key_bytes, rest) = payload.split_first()?;
+    rest.split_at_checked(key_bytes.into())
 }

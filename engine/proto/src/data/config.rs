@@ -14,8 +14,6 @@ pub enum Handling {
     /// An application that attaches on the client port. Until one does, there is no handler.
     #[default]
     Attached,
-    /// Each request is answered with its payload.
-    Echo,
     /// [`Host::handle`](super::Host::handle).
     InProcess,
 }
@@ -52,7 +50,7 @@ pub struct ShardConfig {
     pub sessions: usize,
     /// Sends between two flushes.
     pub send_buffers: usize,
-    /// What the tokens of an application's deliveries are drawn from. Outside tests it must come
+    /// What tokens, tickets and proofs of address are drawn from. Outside tests it must come
     /// from the system's random generator.
     pub secret: [u8; 32],
 }

@@ -3,24 +3,29 @@
 use std::net::SocketAddr;
 
 use crate::{
-    DropReason, Epoch, Range, Time,
-    wire::client::{Failure, Reply},
+    DropReason, Epoch, Keys, Range, Time,
+    wire::{flow::Handle, frame::Frame},
 };
 
-/// The clock, the in-process handler and the receiver of in-process replies.
+/// The clock, the in-process handler and the in-process client.
 pub trait Host {
     /// A fresh reading of the node's clock.
     fn now(&mut self) -> Time;
 
+    /// Whether a clock that is cheaper to read, and ticks at least every 10 ms, has moved since
+    /// [`Host::now`] was last called.
+    fn has_ticked(&mut self) -> bool {
+        true
+    }
+
     /// Handles a message, under [`Handling::InProcess`](super::Handling::InProcess).
-    /// `reply` is empty, and is sent if the outcome is [`Outcome::Done`].
+    /// What it appends to `reply` is sent if the outcome is [`Outcome::Done`].
     fn handle(&mut self, _delivery: Delivery<'_>, _reply: &mut Vec<u8>) -> Outcome {
         Outcome::Failed
     }
 
-    /// Ends the request `id` that was given to [`Shard::handle_local`](super::Shard::handle_local)
-    /// of this shard. A request that the network lost never ends: time it out.
-    fn complete(&mut self, _id: u64, _result: Result<Reply<'_>, Failure>) {}
+    /// Takes a frame that answers those given to [`Shard::handle_local`](super::Shard::handle_local).
+    fn hear(&mut self, _frame: Frame<'_>) {}
 
     /// Called before the first message of a gained range and after the last of a lost one.
     fn range_changed(&mut self, _change: RangeChange) {}
@@ -48,6 +53,10 @@ pub struct Delivery<'a> {
     pub epoch: Epoch,
     /// Whether anybody waits for a reply.
     pub is_request: bool,
+    /// Whether every node's handler gets it, whoever owns its key.
+    pub is_broadcast: bool,
+    /// Where pushes for the caller go, if it takes any.
+    pub caller: Option<Handle>,
     /// Good for one [`Shard::handle_answer`](super::Shard::handle_answer), after [`Outcome::Later`].
     pub token: Token,
 }
@@ -86,15 +95,11 @@ pub enum RangeChange {
 
 /// What turns `old` into `new`, losses first.
 pub fn range_changes(old: &[(Range, Epoch)], new: &[(Range, Epoch)]) -> Vec<RangeChange> {
-    fn outside(range: Range, others: impl Iterator<Item = Range>) -> Vec<Range> {
-        others.fold(vec![range], |parts, other| {
-            parts.into_iter().flat_map(|part| part.without(other)).collect()
-        })
-    }
-    let lost = old.iter().flat_map(|&(range, _)| outside(range, new.iter().map(|new| new.0)));
+    let served = Keys::from_iter(new.iter().map(|new| new.0));
+    let lost = old.iter().flat_map(|&(range, _)| served.gaps_in(range));
     let gained = new.iter().flat_map(|&(range, epoch)| {
-        let kept = old.iter().filter(|old| old.1 == epoch).map(|old| old.0);
-        outside(range, kept).into_iter().map(move |part| RangeChange::Gained(part, epoch))
+        let kept = Keys::from_iter(old.iter().filter(|old| old.1 == epoch).map(|old| old.0));
+        kept.gaps_in(range).into_iter().map(move |part| RangeChange::Gained(part, epoch))
     });
     lost.map(RangeChange::Lost).chain(gained).collect()
 }

@@ -111,11 +111,12 @@ pub struct Counters {
     pub datagrams_in: u64,
     /// Datagrams prepared for sending, on any port.
     pub datagrams_out: u64,
-    /// Messages that entered the ring here: from clients, gateways and the process itself.
+    /// Messages that entered the ring here: from clients, gateways and the process itself. Those
+    /// in a flow enter at their owner.
     pub entered: u64,
     /// Messages that came from another node.
     pub received: u64,
-    /// Messages sent on to another node.
+    /// Messages sent on to another node or sent back for it, and packets of flows passed on.
     pub forwarded: u64,
     /// Messages passed to another shard.
     pub strays: u64,

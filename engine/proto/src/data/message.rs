@@ -1,9 +1,13 @@
 //! A message in transit.
 
+use std::num::NonZero;
+
 use super::return_address::ReturnAddress;
 use crate::{
     DropReason, Epoch, Id, Time,
-    limits::shard::{GATEWAY_QUEUE_TIME_MAX, PAYLOAD_BYTES_MAX, QUEUE_TIME_MAX},
+    limits::shard::{
+        GATEWAY_QUEUE_TIME_MAX, LOOSE_PAYLOAD_BYTES_MAX, PAYLOAD_BYTES_MAX, QUEUE_TIME_MAX,
+    },
     wire::frame::{Fields, Frame, Pieces, kind},
 };
 
@@ -12,6 +16,22 @@ use crate::{
 pub fn shard_of(key: Id, shards: u8) -> u8 {
     // The lowest bits of the hash, since a node's keys share their highest.
     ((u64::from(key.upper() as u32) * u64::from(shards)) >> 32) as u8
+}
+
+/// Enough messages to share the cost of a loop, and little enough to clear for a lone one.
+pub(super) const CHUNK: usize = 16;
+
+/// Messages with one return address.
+pub(super) type Chunk<'a> = [Message<'a>; CHUNK];
+
+/// The places in a chunk that `set` has a bit for.
+#[inline(always)]
+pub(super) fn bits(mut set: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let index = NonZero::new(set)?.trailing_zeros() as usize % CHUNK;
+        set &= set - 1;
+        Some(index)
+    })
 }
 
 /// The epoch of a key, and when that lease ends.
@@ -33,6 +53,7 @@ pub(super) struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
+    /// Whether nodes forward such messages in runs.
     #[inline(always)]
     pub fn has_kind(kind: u8) -> bool {
         matches!(kind, kind::SEND..=kind::NAMED_REQUEST | kind::LINE | kind::DATAGRAM)
@@ -43,7 +64,8 @@ impl<'a> Message<'a> {
         let Frame { kind, small: key_bytes, body } = frame;
         let key_at = match kind {
             kind::SEND => 0,
-            kind::REQUEST | kind::NAMED_REQUEST => 8,
+            kind::REQUEST | kind::NAMED_REQUEST | kind::POST | kind::PUSH | kind::LISTEN => 8,
+            kind::LOCATE | kind::BROADCAST => return Message::at_position(from, frame),
             kind::LINE | kind::DATAGRAM => {
                 let mut fields = Fields(body);
                 let id = Id::from_parts(u128::from_le_bytes(fields.array()?), 0);
@@ -56,6 +78,17 @@ impl<'a> Message<'a> {
         Ok(Message { id: Id::of_key(key), from, kind, key_bytes, passes: 0, payload_at, body })
     }
 
+    /// A message that names its place on the ring itself.
+    #[cold]
+    fn at_position(from: &'a ReturnAddress, frame: Frame<'a>) -> Result<Message<'a>, DropReason> {
+        let (Frame { kind, small: key_bytes, body }, mut fields) = (frame, Fields(frame.body));
+        fields.bytes(if kind == kind::BROADCAST { 8 } else { 0 })?;
+        let id = Id::from_parts(u128::from_le_bytes(fields.array()?), 0);
+        fields.bytes(key_bytes.into())?;
+        let payload_at = (body.len() - fields.0.len()) as u16;
+        Ok(Message { id, from, kind, key_bytes, passes: 0, payload_at, body })
+    }
+
     #[inline]
     pub fn from_gateway(from: &'a ReturnAddress, kind: u8, passes: u8, it: (Id, &'a [u8])) -> Self {
         Message { id: it.0, from, kind, key_bytes: 0, passes, payload_at: 0, body: it.1 }
@@ -66,14 +99,22 @@ impl<'a> Message<'a> {
         self.kind
     }
 
+    /// Whether anybody reads the handler's reply.
     #[inline]
     pub fn is_request(&self) -> bool {
         matches!(self.kind, kind::REQUEST | kind::NAMED_REQUEST)
     }
 
     #[inline]
+    pub fn is_for_handler(&self) -> bool {
+        matches!(self.kind, kind::SEND..=kind::NAMED_REQUEST | kind::POST | kind::BROADCAST)
+    }
+
+    #[inline]
     pub fn is_too_large(&self) -> bool {
-        self.body.len() > usize::from(self.payload_at) + PAYLOAD_BYTES_MAX
+        let bytes = self.body.len() - usize::from(self.payload_at);
+        bytes > LOOSE_PAYLOAD_BYTES_MAX
+            && (self.from.ticket().is_none() || bytes > PAYLOAD_BYTES_MAX && self.is_for_handler())
     }
 
     #[inline]
@@ -97,12 +138,12 @@ impl<'a> Message<'a> {
         self.from.expiry(now, most)
     }
 
-    /// What a reply must say, unless the message is one-way.
+    /// What a reply must say, unless nobody hears how the message ends.
     #[inline]
     pub fn request(&self) -> Option<Request> {
-        let named = self.kind == kind::NAMED_REQUEST;
-        let id = self.body.first_chunk().filter(|_| self.is_request())?;
-        Some(Request { id: u64::from_le_bytes(*id), named })
+        let has_id = self.is_request() || matches!(self.kind, kind::POST..=kind::LISTEN);
+        let id = self.body.first_chunk().filter(|_| has_id)?;
+        Some(Request { id: u64::from_le_bytes(*id), kind: self.kind })
     }
 
     #[inline(always)]
@@ -117,7 +158,7 @@ impl<'a> Message<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Request {
     pub id: u64,
-    pub named: bool,
+    pub kind: u8,
 }
 
 impl Request {

@@ -5,6 +5,7 @@
 //! | Part | Does |
 //! |---|---|
 //! | `ingress` | opens datagrams, and reads messages from their frames or lines |
+//! | `flows` | keeps the reliable streams that clients' messages come in and their replies leave by |
 //! | `router` | says where each belongs |
 //! | `dispatch` | gives those that belong here to the handler, the application or the server |
 //! | `egress` | packs whatever leaves into sends |
@@ -15,6 +16,7 @@
 mod config;
 mod dispatch;
 mod egress;
+mod flows;
 pub mod gateway;
 mod host;
 mod ingress;

@@ -7,13 +7,12 @@
 //! something that all messages of its key share, and otherwise stops at it, so each key keeps its
 //! order.
 
-use std::num::NonZero;
-
 use super::{
     Handling, Port, ShardConfig,
     dispatch::Dispatch,
     egress::Destination,
-    message::{Message, shard_of},
+    flows::dismiss_listeners,
+    message::{CHUNK, Chunk, Message, bits, shard_of},
     queue::Lanes,
     return_address::{Leg, ReturnAddress},
     router::{Router, Way},
@@ -27,12 +26,6 @@ use crate::{
     wire::frame::kind,
 };
 
-/// A full datagram of small requests, and little enough to clear for a lone one.
-const CHUNK: usize = 16;
-
-/// Messages with one return address.
-type Chunk<'a> = [Message<'a>; CHUNK];
-
 const ANY: Pick = Pick::Among(Lanes::ALL);
 
 pub(super) struct Pipeline {
@@ -40,13 +33,29 @@ pub(super) struct Pipeline {
     pub dispatch: Dispatch,
     /// The message that has come out of a queue.
     record: Vec<u8>,
+    is_closed: bool,
 }
 
 impl Pipeline {
     pub fn new(config: &ShardConfig, snapshot: &Snapshot) -> Pipeline {
         let mut router = Router::new();
         router.territory.follow(snapshot);
-        Pipeline { router, dispatch: Dispatch::new(config, snapshot), record: Vec::new() }
+        Pipeline {
+            router,
+            dispatch: Dispatch::new(config, snapshot),
+            record: Vec::new(),
+            is_closed: false,
+        }
+    }
+
+    /// Has callers refused from now on.
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
     }
 
     /// Takes a new snapshot, and routes again whatever waited. Each release goes ahead of the last.
@@ -56,8 +65,10 @@ impl Pipeline {
         for wait in [Wait::Check, Wait::Rest, Wait::Owner] {
             scene.waiting.release(wait);
         }
+        dismiss_listeners(scene);
         if self.dispatch.report_ranges(scene) {
             scene.waiting.release(Wait::Handler);
+            scene.waiting.release(Wait::Flow);
             scene.waiting.release(Wait::Server);
             // Lines of a lost range must leave before the snapshot counts as drained.
             scene.egress.hurry_lines();
@@ -79,6 +90,17 @@ impl Pipeline {
             self.send_on(scene, message, false)
         };
         sent.unwrap_or_else(|setback| scene.set_back(message, setback));
+    }
+
+    /// Answers a client's question for routes, or passes it to a node that knows better.
+    pub fn locate(&mut self, scene: &mut ShardScene, question: Message) {
+        let routes = &scene.snapshot.routes;
+        let is_sure = |hop| matches!(hop, Hop::Owner(peer) if !routes.is_doubted(peer));
+        if scene.snapshot.is_unattended || routes.next_hop(question.id).is_none_or(is_sure) {
+            scene.send_routes(question.from, question.id, usize::MAX);
+        } else {
+            self.accept(scene, question);
+        }
     }
 
     /// `is_next` says that the message heads the queue for its handler or server.
@@ -138,13 +160,14 @@ impl Pipeline {
         let mut left = ours | theirs;
         if scene.waiting[Wait::Release].is_empty() {
             let is_plain = scene.snapshot.relays.is_empty() && !scene.snapshot.routes.has_doubts();
-            if theirs != 0 && chunk[0].from.hops() == 0 && is_plain {
+            let from = chunk[0].from;
+            if theirs != 0 && from.hops() == 0 && from.ticket().is_none() && is_plain {
                 left &= !self.send_to_owners(scene, chunk, theirs);
             }
             left &= !match bits(ours).next().map(|first| chunk[first].kind()) {
                 Some(kind::LINE) => self.pass_lines(scene, chunk, ours),
-                Some(kind::REQUEST) if scene.config.handling == Handling::Echo => {
-                    self.echo(scene, chunk, ours)
+                Some(_) if scene.config.handling == Handling::InProcess => {
+                    self.dispatch.call_run(scene, &self.router.territory, chunk, ours)
                 }
                 _ => 0,
             };
@@ -175,37 +198,6 @@ impl Pipeline {
         scene.counters.forwarded += u64::from(sent.count_ones());
         self.router.expect_replies(scene.now, requests);
         sent
-    }
-
-    /// Echoes the requests that this shard serves, and returns which.
-    #[inline(never)]
-    fn echo(&mut self, scene: &mut ShardScene, chunk: &Chunk, which: u32) -> u32 {
-        let from = chunk[0].from;
-        let Some(slot) = scene.egress.reply_slot(scene.snapshot, from) else { return 0 };
-        let (hops, now) = (from.hops(), scene.now);
-        let (index, shards) = (scene.config.index, scene.snapshot.me.shards);
-        let (mut left, mut done) = (bits(which), 0u32);
-        // One closure, because a chain of adapters is not always inlined.
-        let replies = std::iter::from_fn(
-            #[inline(always)]
-            || loop {
-                let at = left.next()?;
-                let message = &chunk[at];
-                if message.kind() != kind::REQUEST || message.is_too_large() {
-                    return None;
-                }
-                if shard_of(message.id, shards) == index
-                    && let Some((epoch, _)) = self.router.territory.live_lease(message.id, now)
-                {
-                    done |= 1 << at;
-                    return Some(message.request()?.plain_reply(epoch, hops, message.payload()));
-                }
-            },
-        );
-        let failed = scene.egress.outbox.push_frames(slot, from, Leg::Back, replies);
-        scene.counters.drops.add(DropReason::SendQueueFull, failed);
-        scene.count_handled(from, done.count_ones());
-        done
     }
 
     /// Gives the lines that this shard serves to the StatsD server, and returns which.
@@ -239,6 +231,11 @@ impl Pipeline {
     /// Does what time has made due, and moves what it can out of the queues.
     pub fn tend(&mut self, scene: &mut ShardScene) {
         self.dispatch.tend(scene);
+        scene.flows.tend(scene.now);
+        if scene.flows.take_new_room() {
+            scene.waiting.release(Wait::Handler);
+            scene.waiting.release(Wait::Flow);
+        }
         self.router.try_reach(scene);
         for wait in Wait::ALL.into_iter().filter(|&wait| wait != Wait::Release) {
             let now = scene.now;
@@ -307,18 +304,11 @@ impl Pipeline {
         match wait {
             Wait::Handler => scene.waiting.sheds(now, message).then_some(DropReason::Overloaded),
             _ if now < message.expiry(now) => None,
+            Wait::Flow if message.kind() == kind::PUSH => Some(DropReason::NoListener),
+            Wait::Flow => Some(DropReason::Overloaded),
             Wait::Server => server.open_address().is_none().then(|| server.why_closed()),
             _ if scene.snapshot.holds(message.id) => Some(DropReason::HoldTimeout),
             _ => Some(DropReason::NoRoute),
         }
     }
-}
-
-#[inline(always)]
-fn bits(mut set: u32) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let index = NonZero::new(set)?.trailing_zeros() as usize % CHUNK;
-        set &= set - 1;
-        Some(index)
-    })
 }

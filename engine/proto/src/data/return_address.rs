@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     Session, Time,
     limits::shard::{DIRECT_HOPS_MAX, REST_PER_HOP},
-    wire::frame::{Context, Trail},
+    wire::frame::{Caller, Context, Trail},
 };
 
 /// Which way a frame leaves, which decides the context written before it.
@@ -55,6 +55,12 @@ impl ReturnAddress {
     #[inline]
     pub fn hops(&self) -> u8 {
         self.context.trail.hops
+    }
+
+    /// The flow that the messages came in, if they did.
+    #[inline]
+    pub fn ticket(&self) -> Option<u64> {
+        if let Caller::Flow(ticket) = self.context.caller { Some(ticket) } else { None }
     }
 
     #[inline]

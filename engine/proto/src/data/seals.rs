@@ -1,6 +1,10 @@
 //! A shard's sessions with other nodes and with clients.
 
-use super::{Port, ShardConfig, egress::Destination, scene::ShardScene};
+use super::{
+    Port, ShardConfig,
+    egress::{Destination, Recipient},
+    scene::ShardScene,
+};
 use crate::{
     DropReason, Endpoint, Occupancy, Time,
     seal::{ClientPort, FromClient, Keyring, Opened, Sealer},
@@ -51,15 +55,14 @@ impl Seals {
         opened
     }
 
+    /// It fails as [`ClientPort::seal`] does.
     #[inline]
-    pub fn seal_for_peer(&mut self, to: Endpoint, datagram: &mut [u8]) {
-        self.peers.seal(to, datagram);
-    }
-
-    /// As [`ClientPort::seal`].
-    #[inline]
-    pub fn seal_for_client(&mut self, to: Endpoint, datagram: &mut [u8]) -> Result<(), DropReason> {
-        self.clients.seal(to, datagram)
+    pub fn seal(&mut self, to: Recipient, datagram: &mut [u8]) -> Result<(), DropReason> {
+        match to {
+            Recipient::Peer(peer) => self.peers.seal(peer, datagram),
+            Recipient::Client(client) => self.clients.seal(client, datagram)?,
+        }
+        Ok(())
     }
 
     pub fn retire_idle(&mut self, now: Time) {

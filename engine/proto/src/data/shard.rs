@@ -5,6 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use super::{
     Arrival, Counters, Host, Parcel, Port, ShardConfig, ShardEvent, Token, Transmit,
     egress::Egress,
+    flows::Flows,
     ingress::{Ingress, Writer, gateways},
     pipeline::Pipeline,
     scene::ShardScene,
@@ -14,7 +15,7 @@ use crate::{
     DropReason, Occupancy, Time, Vitals,
     limits::shard::{REASSEMBLIES_MAX, TRIM_INTERVAL},
     snapshot::Snapshot,
-    wire::frame::{Caller, Frames, Remote},
+    wire::frame::{Frames, Remote},
 };
 
 /// One event loop's share of a node. [`ShardLoop`](super::ShardLoop) shows how to drive it.
@@ -28,6 +29,8 @@ pub struct Shard {
     pipeline: Pipeline,
     waiting: Waiting,
     egress: Egress,
+    flows: Flows,
+    scratch: Vec<u8>,
     next_trim: Time,
 }
 
@@ -42,6 +45,8 @@ impl Shard {
             pipeline: Pipeline::new(&config, &snapshot),
             waiting: Waiting::new(config.queue_bytes),
             egress: Egress::new(&config, &snapshot.me),
+            flows: Flows::new(&config),
+            scratch: Vec::new(),
             next_trim: Time::ZERO,
             config,
             snapshot,
@@ -55,9 +60,18 @@ impl Shard {
         host: &mut dyn Host,
         input: impl FnOnce(&mut ShardScene, &mut Ingress, &mut Pipeline),
     ) {
-        let Shard { config, snapshot, counters, waiting, egress, .. } = self;
-        let mut scene =
-            ShardScene { now: host.now(), config, snapshot, host, counters, waiting, egress };
+        let Shard { config, snapshot, counters, waiting, egress, flows, scratch, .. } = self;
+        let mut scene = ShardScene {
+            now: host.now(),
+            config,
+            snapshot,
+            host,
+            counters,
+            waiting,
+            egress,
+            flows,
+            scratch,
+        };
         input(&mut scene, &mut self.ingress, &mut self.pipeline);
         self.now = scene.now;
     }
@@ -107,11 +121,10 @@ impl Shard {
         });
     }
 
-    /// Takes messages from this process: any number of encoded `Command::Send` and
-    /// `Command::Request`, with no header. Requests end in [`Host::complete`].
+    /// Takes the frames of a client in this process, with no header. [`Host::hear`] gets the answers.
     pub fn handle_local(&mut self, host: &mut dyn Host, frames: &[u8]) {
         self.take(host, |scene, ingress, pipeline| {
-            let read = ingress.read_commands(scene, pipeline, Caller::Local, Frames(frames));
+            let read = ingress.read_local(scene, pipeline, Frames(frames));
             scene.count_error(read);
         });
     }
@@ -138,7 +151,16 @@ impl Shard {
             ingress.reassembly.expire(scene.now, &mut scene.counters.drops);
             scene.egress.send_tallies(scene.now);
             pipeline.tend(scene);
+            scene.send_flows(pipeline.is_closed());
         });
+    }
+
+    /// Packs what this turn has written to flows. [`Shard::handle_timeout`] would do it too.
+    #[inline]
+    pub fn send_flows(&mut self, host: &mut dyn Host) {
+        if self.flows.has_active() {
+            self.take(host, |scene, _, pipeline| scene.send_flows(pipeline.is_closed()));
+        }
     }
 
     /// Takes the address that a `--forward-to` name has now.
@@ -166,7 +188,7 @@ impl Shard {
 
     /// Refuses callers from now on, so that the replies that are owed can run out.
     pub fn close(&mut self) {
-        self.ingress.close();
+        self.pipeline.close();
     }
 
     /// Fails whatever still waits, before the process ends. Flush afterwards.
@@ -175,6 +197,7 @@ impl Shard {
             pipeline.refuse_queued(scene, DropReason::ShuttingDown);
             pipeline.dispatch.expire_calls(scene, Time::NEVER);
             ingress.reassembly.expire(Time::NEVER, &mut scene.counters.drops);
+            scene.send_flows(true);
             scene.egress.hurry_lines();
         });
     }
@@ -195,17 +218,19 @@ impl Shard {
     /// Ends a turn: seals what is ready into [`Shard::transmits`].
     pub fn flush(&mut self) {
         let Pipeline { router, dispatch, .. } = &mut self.pipeline;
-        self.egress.flush(self.now, &mut self.ingress.seals, |transmit| {
+        let unsealable = self.egress.flush(self.now, &mut self.ingress.seals, |transmit| {
             self.counters.datagrams_out += transmit.datagrams().len() as u64;
             if matches!(transmit.port, Port::Forward | Port::Session(_)) {
                 dispatch.outlet.note_sent(self.now, transmit.messages, &mut self.counters);
             }
         });
+        self.counters.drops.add(DropReason::NoSession, unsealable);
         dispatch.end_turn();
         self.ingress.seals.retire_idle(self.now);
         if self.now >= self.next_trim {
             self.next_trim = self.now + TRIM_INTERVAL;
             router.checks.trim();
+            router.tunnels.trim();
             self.waiting.trim();
             self.egress.outbox.buffers.trim();
         }
@@ -241,7 +266,7 @@ impl Shard {
         }
         (self.ingress.reassembly.due().min(router.reach.due()).min(self.waiting.due()))
             .min(dispatch.due().min(dispatch.outlet.due(self.now, &self.waiting)))
-            .min(self.egress.due())
+            .min(self.egress.due().min(self.flows.due()))
     }
 
     /// Until when StatsD lines would only wait in the shard, so that the driver may leave those
@@ -262,6 +287,8 @@ impl Shard {
         self.waiting.bytes() + self.pipeline.dispatch.occupancy().len == 0
             && self.egress.outbox.is_empty()
             && !self.pipeline.router.expects_replies(now)
+            && self.pipeline.router.tunnels.is_idle(now)
+            && self.flows.is_idle(now)
     }
 
     /// Counts drops that the driver saw.
@@ -275,7 +302,7 @@ impl Shard {
     }
 
     /// Every queue and table with its bound.
-    pub fn occupancy(&self) -> [Occupancy; 13] {
+    pub fn occupancy(&self) -> [Occupancy; 16] {
         let Pipeline { router, dispatch, .. } = &self.pipeline;
         let [buffers, parcels] = self.egress.outbox.buffers.occupancy();
         let [[a, b, c], [d, e, f]] = self.ingress.seals.occupancy();
@@ -283,6 +310,10 @@ impl Shard {
         let split = Occupancy { name: "split_messages", len, bound: REASSEMBLIES_MAX };
         let (queued, calls) = (self.waiting.occupancy(), dispatch.occupancy());
         let (sessions, checks) = (dispatch.outlet.occupancy(), router.checks.occupancy());
-        [queued, calls, split, sessions, checks, buffers, parcels, a, b, c, d, e, f]
+        let ([flows, flow_bytes], tunnels) = (self.flows.occupancy(), router.tunnels.occupancy());
+        [
+            queued, calls, split, sessions, checks, flows, flow_bytes, tunnels, buffers, parcels,
+            a, b, c, d, e, f,
+        ]
     }
 }

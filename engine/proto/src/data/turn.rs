@@ -54,8 +54,8 @@ pub trait Backend {
     fn parcel(&mut self) -> Option<Parcel>;
     /// The next answer that a handler put off.
     fn answer(&mut self, host: &mut Self::Host) -> Option<(Token, Option<Vec<u8>>)>;
-    /// The next messages from this process, as [`Shard::handle_local`] takes them.
-    fn letter(&mut self, host: &mut Self::Host) -> Option<Result<&[u8], DropReason>>;
+    /// The next frames from this process, as [`Shard::handle_local`] takes them.
+    fn letter(&mut self, host: &mut Self::Host) -> Option<&[u8]>;
     /// The next read of this turn.
     fn read(&mut self, host: &mut Self::Host) -> Option<Read<'_>>;
     /// Whether datagrams are known to be waiting.
@@ -177,6 +177,7 @@ impl ShardLoop {
             self.statsd.iter().for_each(|&port| backend.read_soon(port));
         }
         let reads = self.take_reads(host, backend);
+        self.shard.send_flows(host);
         self.had_input = had_mail || reads > 0;
         let is_behind = reads >= READ_BATCH || backend.has_backlog();
         let should_read = is_behind && self.shard.note_backlog();
@@ -197,12 +198,7 @@ impl ShardLoop {
             let answer = backend.answer(host);
             answer.map(|(token, reply)| shard.handle_answer(host, token, reply.as_deref()))
         });
-        batch(|shard, host, backend| {
-            backend.letter(host).map(|letter| match letter {
-                Ok(frames) => shard.handle_local(host, frames),
-                Err(reason) => shard.count_drops(reason, 1),
-            })
-        });
+        batch(|shard, host, backend| backend.letter(host).map(|it| shard.handle_local(host, it)));
     }
 
     /// Returns how many it took.

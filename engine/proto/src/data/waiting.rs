@@ -24,6 +24,8 @@ pub(super) enum Wait {
     Returned,
     /// A handler that is behind.
     Handler,
+    /// Its flow, which has too many replies unconfirmed, or that of the client that it is pushed to.
+    Flow,
     /// The server behind `--forward-to`, which is down or is being given a backlog.
     Server,
     /// Its turn to be routed again, behind older messages that have stopped waiting.
@@ -31,12 +33,13 @@ pub(super) enum Wait {
 }
 
 impl Wait {
-    pub const ALL: [Wait; 7] = [
+    pub const ALL: [Wait; 8] = [
         Wait::Owner,
         Wait::Rest,
         Wait::Check,
         Wait::Returned,
         Wait::Handler,
+        Wait::Flow,
         Wait::Server,
         Wait::Release,
     ];
@@ -139,7 +142,8 @@ impl Waiting {
         };
         let read = |mut fields: Fields<'a>| {
             let (since, mut frames) = (Time::from_nanos(fields.u64().ok()?), Frames(fields.0));
-            Some((since, frames.next()?.and_then(Context::decode).ok()?, frames.next()?.ok()?))
+            let context = frames.next()?.and_then(Context::decode).ok()?;
+            Some((since, context, Frame::of_encoded(frames.0)))
         };
         found.then(|| read(Fields(record)).expect("a record is what `push` wrote"))
     }

@@ -8,8 +8,9 @@ pub const FRAME_BYTES_MAX: usize = super::shard::PAYLOAD_BYTES_MAX + 1024;
 /// A frame with a longer body travels in parts of this size.
 pub const PART_BYTES: usize = super::shard::LOOSE_PAYLOAD_BYTES_MAX + 1024;
 
-/// The most bytes in one packet, which only loopback and the queues inside a process carry.
-pub const SEGMENT_BYTES_MAX: usize = 32 * 1024;
+/// The most bytes in one packet, which only loopback and the queues inside a process carry. Two fit
+/// a datagram.
+pub const SEGMENT_BYTES_MAX: usize = 32_000;
 
 /// Unconfirmed bytes in a new flow. Linux's default socket buffer takes a dozen such.
 pub const WINDOW_BYTES_FIRST: usize = 32 * 1024;

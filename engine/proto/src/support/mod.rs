@@ -7,4 +7,4 @@ mod table;
 
 pub use retry::{Backoff, Retry};
 pub(crate) use secrets::Secrets;
-pub(crate) use table::Table;
+pub(crate) use table::{Table, hash as hash_endpoint};

@@ -20,7 +20,7 @@ pub(crate) struct Table<T> {
 
 /// Sessions are random and only holders of the key can add one, so a multiplication is enough.
 #[inline]
-fn hash(endpoint: Endpoint) -> u64 {
+pub(crate) fn hash(endpoint: Endpoint) -> u64 {
     let product =
         u128::from(endpoint.session.0 ^ u64::from(endpoint.shard) << 32) * 0x9e37_79b9_7f4a_7c15;
     (product >> 64) as u64 ^ product as u64

@@ -96,8 +96,8 @@ pub enum Signal<'a> {
     Open {
         /// Comes back in [`Signal::Opened`].
         nonce: u64,
-        /// The client has only a client key.
-        is_guest: bool,
+        /// The flow's first, without data.
+        packet: Packet<'a>,
     },
     /// Grants one.
     Opened {
@@ -146,8 +146,8 @@ impl<'a> Signal<'a> {
             frame::put(out, kind, shard.shard, &[&session, first, second, third]);
         };
         match *self {
-            Signal::Open { nonce, is_guest } => {
-                put(kind::OPEN, [&nonce.to_le_bytes(), &[is_guest.into()], &[]]);
+            Signal::Open { nonce, packet } => {
+                put(kind::OPEN, [&nonce.to_le_bytes(), &packet.head(), &[]]);
             }
             Signal::Opened { nonce, ticket, datagram_bytes, name } => {
                 let words = [nonce, ticket].map(u64::to_le_bytes);
@@ -172,7 +172,7 @@ impl<'a> Signal<'a> {
         let signal = match frame.kind {
             kind::UP => Signal::Up(fields.u64()?, Packet::decode(fields.0)?),
             kind::DOWN => Signal::Down(fields.u64()?, Packet::decode(fields.0)?),
-            kind::OPEN => Signal::Open { nonce: fields.u64()?, is_guest: fields.u8()? != 0 },
+            kind::OPEN => Signal::Open { nonce: fields.u64()?, packet: Packet::decode(fields.0)? },
             kind::OPENED => Signal::Opened {
                 nonce: fields.u64()?,
                 ticket: fields.u64()?,

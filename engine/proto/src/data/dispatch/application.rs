@@ -5,14 +5,13 @@
 //! until the key's calls of that round have ended.
 
 use super::{
-    attachment::{Attachment, Beat, Succession},
+    attachment::{Attachment, Beat, Post, Succession},
     unanswered::Unanswered,
 };
 use crate::{
     DropReason, Epoch, Id, Time,
     data::{
         Handling, ShardConfig, Token,
-        egress::Destination,
         message::Message,
         return_address::ReturnAddress,
         scene::{Setback, ShardScene},
@@ -20,32 +19,16 @@ use crate::{
     },
     limits::shard::{HUNG_LOOK_INTERVAL, LOOSE_PAYLOAD_BYTES_MAX, PERMIT_TIME_MAX},
     snapshot::Snapshot,
+    support::Secrets,
     wire::{
         client::{Failure, Notice, Ranges},
-        frame::Caller,
+        flow::Handle,
+        frame::{Caller, Frame, kind},
     },
 };
 
 /// Far more ranges than a node serves, and few enough for one frame.
 const RANGES_MAX: usize = LOOSE_PAYLOAD_BYTES_MAX / Ranges::ENTRY_BYTES;
-
-/// Numbers that nobody can guess.
-struct Secrets {
-    source: blake3::OutputReader,
-    stock: [u8; 512],
-    used: usize,
-}
-
-impl Secrets {
-    fn draw(&mut self) -> u64 {
-        if self.used >= self.stock.len() / 8 {
-            self.source.fill(&mut self.stock);
-            self.used = 0;
-        }
-        self.used += 1;
-        u64::from_le_bytes(self.stock.as_chunks().0[self.used - 1])
-    }
-}
 
 pub(super) struct Application {
     pub attachment: Attachment,
@@ -57,18 +40,20 @@ pub(super) struct Application {
     top_epoch: Epoch,
     /// Earlier applications may have seen any epoch up to this.
     spent_epoch: Epoch,
+    /// The flow that was last told whom deliveries are from, and what it was told.
+    announced: (u64, Option<Handle>, bool),
 }
 
-fn client_at(from: &ReturnAddress) -> Option<Destination> {
-    let Caller::Client(remote, seal) = from.context().caller else { return None };
-    Some(Destination::Client(remote, seal))
+fn client_at(scene: &ShardScene, from: &ReturnAddress) -> Option<Post> {
+    let caller = from.context().caller;
+    let way = from.ticket().map_or(Some(caller), |it| Some(scene.flows.get(it)?.path().caller))?;
+    let Caller::Client(remote, _) = way else { return None };
+    Some(Post { caller, address: remote.address })
 }
 
 impl Application {
     pub fn new(config: &ShardConfig, snapshot: &Snapshot) -> Application {
-        let source =
-            blake3::Hasher::new_keyed(&config.secret).update(&[config.index]).finalize_xof();
-        let mut secrets = Secrets { source, stock: [0; _], used: usize::MAX };
+        let mut secrets = Secrets::new(&config.secret, &[config.index]);
         Application {
             attachment: Attachment::new(),
             round: secrets.draw(),
@@ -76,6 +61,7 @@ impl Application {
             permitted_until: Time::ZERO,
             top_epoch: snapshot.served.iter().map(|it| it.epoch).fold(Epoch(0), Epoch::max),
             spent_epoch: Epoch(0),
+            announced: (0, None, false),
         }
     }
 
@@ -101,16 +87,16 @@ impl Application {
         if self.attachment.poll_given_up(scene.now) {
             scene.waiting.release(Wait::Owner);
         }
-        if let Some(Destination::Client(remote, _)) = self.attachment.silent(scene.now) {
+        if let Some(at) = self.attachment.silent(scene.now) {
             self.end_round(scene, calls);
-            let is_hung = scene.host.is_bound(remote.address);
+            let is_hung = scene.host.is_bound(at.address);
             self.attachment.detach(is_hung.then_some(scene.now + HUNG_LOOK_INTERVAL));
         }
     }
 
     /// A client has sent a frame that only an application would.
-    pub fn hear(&mut self, now: Time, from: &ReturnAddress) {
-        client_at(from).into_iter().for_each(|at| self.attachment.hear(now, at));
+    pub fn hear(&mut self, scene: &ShardScene, from: &ReturnAddress) {
+        client_at(scene, from).into_iter().for_each(|at| self.attachment.hear(scene.now, at));
     }
 
     /// Takes a heartbeat, or an attach, which may `take_over`. Returns whether it has done that.
@@ -120,7 +106,7 @@ impl Application {
         calls: &mut Unanswered,
         (from, beat, take_over): (&ReturnAddress, Beat, bool),
     ) -> bool {
-        let Some(at) = client_at(from) else { return false };
+        let Some(at) = client_at(scene, from) else { return false };
         let has_rival = self.attachment.attached().is_some_and(|current| current.at != at);
         if (has_rival && !take_over) || scene.config.handling != Handling::Attached {
             scene.notify(from, Notice::Refused(Failure::HandlerTaken));
@@ -144,7 +130,7 @@ impl Application {
 
     /// The client is refused from now on, which also tells it that no more deliveries follow.
     pub fn detach(&mut self, scene: &mut ShardScene, calls: &mut Unanswered, from: &ReturnAddress) {
-        if client_at(from).is_some_and(|at| self.attachment.is_attached(at)) {
+        if client_at(scene, from).is_some_and(|at| self.attachment.is_attached(at)) {
             self.end_round(scene, calls);
             self.attachment.detach(None);
         }
@@ -189,7 +175,7 @@ impl Application {
     }
 
     fn tell(&self, scene: &mut ShardScene, notice: Notice) {
-        let told = self.attachment.attached().map_or(Ok(()), |to| scene.egress.tell(to.at, notice));
+        let told = self.attachment.attached().map_or(Ok(()), |to| scene.tell(to.at.caller, notice));
         scene.count_error(told);
     }
 
@@ -219,6 +205,21 @@ impl Application {
     ) -> Result<Token, DropReason> {
         let to = self.attachment.attached().ok_or(DropReason::NoHandler)?;
         let (key, payload, is_request) = (message.key(), message.payload(), message.is_request());
+        let (caller, is_broadcast) =
+            (scene.flows.handle(message.from.ticket()), message.kind() == kind::BROADCAST);
+        match to.at.caller {
+            Caller::Flow(ticket) if self.announced != (ticket, caller, is_broadcast) => {
+                let body = caller.as_ref().map_or(&[][..], |handle| handle);
+                let frame = Frame { kind: kind::CALLER, small: is_broadcast.into(), body };
+                scene.flows.tell(ticket, frame)?;
+                self.announced = (ticket, caller, is_broadcast);
+            }
+            Caller::Flow(_) => {}
+            _ if payload.len() > LOOSE_PAYLOAD_BYTES_MAX => return Err(DropReason::TooLarge),
+            // It could not tell that the key is not its own.
+            _ if is_broadcast => return Err(DropReason::NoHandler),
+            _ => {}
+        }
         let (Token(token), round) = (calls.token(self.secrets.draw()), self.round);
         let delivery = match to.clock_at(message.expiry(scene.now)) {
             None => Notice::Deliver { token, epoch, key, payload, is_request },
@@ -226,6 +227,6 @@ impl Application {
                 Notice::TimedDeliver { token, epoch, round, start_by, key, payload, is_request }
             }
         };
-        scene.egress.tell(to.at, delivery).map(|()| Token(token))
+        scene.tell(to.at.caller, delivery).map(|()| Token(token))
     }
 }

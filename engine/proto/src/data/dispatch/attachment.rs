@@ -1,13 +1,29 @@
 //! Which application is a shard's handler.
 
+use std::net::SocketAddr;
+
 use crate::{
     Time,
-    data::egress::Destination,
     limits::{
         lease::CLOCK_ERROR_PPM,
         shard::{ATTACH_GRACE, DISPLACED_SILENCE, HEARTBEAT_TIMEOUT},
     },
+    wire::frame::Caller,
 };
+
+/// Where an application is.
+#[derive(Clone, Copy)]
+pub(super) struct Post {
+    pub caller: Caller,
+    /// Its socket, which does not tell applications apart: a flow may change its way.
+    pub address: SocketAddr,
+}
+
+impl PartialEq for Post {
+    fn eq(&self, other: &Post) -> bool {
+        self.caller == other.caller
+    }
+}
 
 /// What an attach or a heartbeat says.
 #[derive(Clone, Copy)]
@@ -21,7 +37,7 @@ pub(in crate::data) struct Beat {
 /// The application that deliveries go to.
 #[derive(Clone, Copy)]
 pub(super) struct Attached {
-    pub at: Destination,
+    pub at: Post,
     beat: Beat,
     /// When that beat was read.
     beat_at: Time,
@@ -50,7 +66,7 @@ enum Presence {
     Up(Attached),
     /// It has detached or fallen silent. Messages wait for it, or for the keys to move.
     Down {
-        at: Destination,
+        at: Post,
         heard: Time,
         /// If it is silent but still has its port, it is hung. This is when to look again.
         hung: Option<Time>,
@@ -75,7 +91,7 @@ pub(super) struct Attachment {
     /// What the driver was last told.
     reported: Option<bool>,
     /// The application before the present one, and when it counts as dead unless it has spoken.
-    displaced: Option<(Destination, Time)>,
+    displaced: Option<(Post, Time)>,
 }
 
 impl Attachment {
@@ -89,7 +105,7 @@ impl Attachment {
         if let Presence::Up(attached) = &self.state { Some(attached) } else { None }
     }
 
-    pub fn is_attached(&self, at: Destination) -> bool {
+    pub fn is_attached(&self, at: Post) -> bool {
         self.attached().is_some_and(|attached| attached.at == at)
     }
 
@@ -104,7 +120,7 @@ impl Attachment {
     }
 
     /// Makes the application `at` the handler.
-    pub fn attach(&mut self, now: Time, at: Destination, beat: Beat) -> Succession {
+    pub fn attach(&mut self, now: Time, at: Post, beat: Beat) -> Succession {
         let up = Presence::Up(Attached { at, beat, beat_at: now, heard: now });
         match std::mem::replace(&mut self.state, up) {
             Presence::Up(Attached { at: old, heard, .. })
@@ -129,7 +145,7 @@ impl Attachment {
     }
 
     /// Any frame shows life, which matters when a flood on the client port drowns heartbeats.
-    pub fn hear(&mut self, now: Time, from: Destination) {
+    pub fn hear(&mut self, now: Time, from: Post) {
         self.displaced.take_if(|(at, _)| *at == from);
         if let Presence::Up(Attached { at, heard, .. }) | Presence::Down { at, heard, .. } =
             &mut self.state
@@ -165,7 +181,7 @@ impl Attachment {
     }
 
     /// The application, if it has just fallen silent, or is hung and due for another look.
-    pub fn silent(&self, now: Time) -> Option<Destination> {
+    pub fn silent(&self, now: Time) -> Option<Post> {
         let (Presence::Up(Attached { at, .. }) | Presence::Down { at, .. }) = self.state else {
             return None;
         };

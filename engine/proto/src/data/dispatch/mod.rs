@@ -3,6 +3,7 @@
 mod application;
 mod attachment;
 mod outlet;
+mod run;
 mod slowness;
 mod stalls;
 mod unanswered;
@@ -11,26 +12,29 @@ use self::{
     application::Application,
     attachment::Beat,
     outlet::Outlet,
+    run::Run,
     slowness::Slowness,
     stalls::Stalls,
     unanswered::{Call, Ended, Unanswered},
 };
 use super::{
     Delivery, Handling, Outcome, ShardConfig, ShardEvent, Token,
-    message::{Lease, Message, Request},
+    flows::take_push,
+    message::{CHUNK, Chunk, Lease, Message, Request, bits},
     queue::Lanes,
     range_changes,
     return_address::ReturnAddress,
+    router::Territory,
     scene::{Setback, ShardScene},
     waiting::Wait,
 };
 use crate::{
     DropReason, Epoch, Id, Occupancy, Range, Sickness, Time, Vitals,
-    limits::shard::{DELIVERY_OVERHEAD_BYTES, PAYLOAD_BYTES_MAX},
+    limits::shard::{COARSE_CLOCK_LAG, DELIVERY_OVERHEAD_BYTES, RENEWAL_PATIENCE},
     snapshot::Snapshot,
     wire::{
         client::{Command, Failure},
-        frame::Frame,
+        frame::{self, Frame, kind},
     },
 };
 
@@ -49,6 +53,10 @@ pub(super) struct Dispatch {
     owes_vitals: bool,
     /// For a reply, or a message that is handed back.
     buffer: Vec<u8>,
+    run: Run,
+    /// The replies of calls that have outlasted the shard's snapshot, and how long each may wait
+    /// for a newer one. Each has a place among the `calls`.
+    overdue: Vec<(Token, Vec<u8>, Time)>,
 }
 
 impl Dispatch {
@@ -64,6 +72,8 @@ impl Dispatch {
             vitals: Vitals::default(),
             owes_vitals: false,
             buffer: Vec::new(),
+            run: Run::default(),
+            overdue: Vec::new(),
         }
     }
 
@@ -74,6 +84,7 @@ impl Dispatch {
         if self.calls.follow(scene.now, scene.snapshot) {
             self.application.end_round(scene, &mut self.calls);
         }
+        self.settle_overdue(scene);
         if scene.snapshot.held.is_empty() {
             // Only new calls can show whether the handler works again.
             self.stalls.clear();
@@ -110,20 +121,26 @@ impl Dispatch {
         let (key, handling) = (message.id, scene.config.handling);
         if message.is_from_gateway() {
             return self.outlet.send(scene, message, lease.1, is_next);
+        } else if message.kind() == kind::LOCATE {
+            scene.send_routes(message.from, key, usize::MAX);
+            return Ok(());
+        } else if !message.is_for_handler() {
+            return take_push(scene, message, lease.0);
         } else if handling == Handling::Attached {
             self.application.admit(scene.now, &self.calls, key, lease.0)?;
         }
         match handling {
-            // An echo has no effect but its reply, so one reading serves before and after.
-            Handling::Echo => {
-                finish(scene, message.from, message.request(), lease, Some(message.payload()))
-            }
             _ if !is_next
                 && (scene.waiting[Wait::Handler].has(key)
                     || self.slowness.must_queue(key)
                     || !self.open_lanes().has(key)) =>
             {
                 return Err(Setback::Wait(Wait::Handler));
+            }
+            _ if is_congested(scene, message.from) => return Err(Setback::Wait(Wait::Flow)),
+            _ if message.kind() == kind::BROADCAST && !takes_broadcast(scene, message) => {
+                finish(scene, message.from, message.request(), lease, Some(&[]));
+                return Ok(());
             }
             Handling::InProcess => self.call_handler(scene, message, lease),
             Handling::Attached => {
@@ -142,29 +159,146 @@ impl Dispatch {
         self.calls.open_lanes(self.application.attachment.window())
     }
 
+    /// Calls the in-process handler for those of `which` that need nothing else, and returns them.
+    #[inline(never)]
+    pub fn call_run(
+        &mut self,
+        scene: &mut ShardScene,
+        territory: &Territory,
+        chunk: &Chunk,
+        which: u32,
+    ) -> u32 {
+        let from = chunk[0].from;
+        if self.slowness.was_blocked()
+            || !self.calls.has_room_for(CHUNK)
+            || !scene.waiting[Wait::Handler].is_empty()
+            || is_congested(scene, from)
+        {
+            return 0;
+        }
+        let (caller, horizon) = (scene.flows.handle(from.ticket()), scene.now + COARSE_CLOCK_LAG);
+        let (mut done, mut last) = (0u32, None);
+        let mut run = std::mem::take(&mut self.run);
+        run.begin();
+        for at in bits(which) {
+            let message = &chunk[at];
+            if !matches!(message.kind(), kind::SEND | kind::REQUEST | kind::POST)
+                || message.is_too_large()
+            {
+                break;
+            } else if scene.shard_of(message.id) != scene.config.index
+                || self.slowness.is_slow(message.id)
+            {
+                continue;
+            }
+            let Some(lease) = territory.live_lease(message.id, horizon) else { continue };
+            let token = self.next_token();
+            done |= 1 << at;
+            if let Some(outcome) = run.call(scene, (message, lease), (token, caller)) {
+                last = Some((at, lease, token, outcome));
+                break;
+            } else if scene.host.has_ticked() {
+                break;
+            }
+        }
+        if done != 0 {
+            let before = std::mem::replace(&mut scene.now, scene.host.now());
+            let keys = bits(done).map(|at| chunk[at].id);
+            self.slowness.note_run(keys, done.count_ones(), scene.now - before);
+            scene.count_handled(from, done.count_ones());
+            if last.is_none() || done.count_ones() > 1 {
+                self.stalls.note_answer(scene.now);
+            }
+            // Its token names the next free place, so it goes before any overdue reply.
+            if let Some((at, lease, token, Outcome::Later)) = last {
+                self.await_answer(scene.now, chunk[at], lease, (token, 0));
+            }
+            if run.is_leased(scene.now) {
+                scene.send_all_back(from, run.replies());
+            } else {
+                let asked = bits(done).map(|at| chunk[at]).filter(|it| it.request().is_some());
+                for (message, reply) in asked.zip(run.replies().flatten()) {
+                    let lease = territory.live_lease(message.id, before).expect("it was called");
+                    self.end_call(scene, (message, lease), Some(&reply.body[16..]));
+                }
+            }
+        }
+        if let Some((at, lease, token, outcome)) = last.filter(|it| it.3 != Outcome::Later) {
+            self.take_outcome(scene, (chunk[at], lease), (token, outcome), run.last_payload());
+        }
+        self.run = run;
+        done
+    }
+
+    #[inline]
+    fn next_token(&mut self) -> Token {
+        self.calls_made += 1;
+        self.calls.token(self.calls_made)
+    }
+
     #[inline]
     fn call_handler(&mut self, scene: &mut ShardScene, message: Message, lease: Lease) {
-        self.calls_made += 1;
-        let (request, token) = (message.request(), self.calls.token(self.calls_made));
-        let (key, payload, epoch) = (message.key(), message.payload(), lease.0);
-        self.buffer.clear();
-        let delivery = Delivery { key, payload, epoch, is_request: request.is_some(), token };
-        let outcome = scene.host.handle(delivery, &mut self.buffer);
+        let (token, mut reply) = (self.next_token(), std::mem::take(&mut self.buffer));
+        reply.clear();
+        let delivery = Delivery {
+            key: message.key(),
+            payload: message.payload(),
+            epoch: lease.0,
+            is_request: message.is_request(),
+            is_broadcast: message.kind() == kind::BROADCAST,
+            caller: scene.flows.handle(message.from.ticket()),
+            token,
+        };
+        let outcome = scene.host.handle(delivery, &mut reply);
 
         // This reading also decides whether the next message may be handled.
         let before = std::mem::replace(&mut scene.now, scene.host.now());
         self.slowness.note_call(message.id, scene.now - before);
+        self.take_outcome(scene, (message, lease), (token, outcome), &reply);
+        self.buffer = reply;
+    }
+
+    #[inline]
+    fn take_outcome(
+        &mut self,
+        scene: &mut ShardScene,
+        (message, lease): (Message, Lease),
+        (token, outcome): (Token, Outcome),
+        reply: &[u8],
+    ) {
         if outcome == Outcome::Later {
             return self.await_answer(scene.now, message, lease, (token, 0));
         }
         self.stalls.note_answer(scene.now);
-        finish(
-            scene,
-            message.from,
-            request,
-            lease,
-            (outcome == Outcome::Done).then_some(&self.buffer),
-        );
+        self.end_call(scene, (message, lease), (outcome == Outcome::Done).then_some(reply));
+    }
+
+    /// A call that has blocked its shard has kept it from the snapshots that renew its lease.
+    #[inline]
+    fn end_call(&mut self, scene: &mut ShardScene, call: (Message, Lease), reply: Option<&[u8]>) {
+        let ((message, lease), request) = (call, call.0.request());
+        match reply {
+            Some(reply)
+                if scene.now >= lease.1 && request.is_some() && self.calls.has_room_for(1) =>
+            {
+                let token = self.next_token();
+                self.await_answer(scene.now, message, lease, (token, 0));
+                self.overdue.push((token, reply.into(), scene.now + RENEWAL_PATIENCE));
+            }
+            _ => finish(scene, message.from, request, lease, reply),
+        }
+    }
+
+    fn settle_overdue(&mut self, scene: &mut ShardScene) {
+        for (token, reply, deadline) in std::mem::take(&mut self.overdue) {
+            match self.calls.get(token) {
+                Some(call) if scene.now >= call.until && scene.now < deadline => {
+                    self.overdue.push((token, reply, deadline));
+                }
+                Some(_) => self.take_answer(scene, token, Some(&reply)),
+                None => {}
+            }
+        }
     }
 
     fn await_answer(&mut self, now: Time, message: Message, lease: Lease, taken: (Token, usize)) {
@@ -177,8 +311,8 @@ impl Dispatch {
     }
 
     /// A client has sent a frame that only an application would.
-    pub fn hear_application(&mut self, now: Time, from: &ReturnAddress) {
-        self.application.hear(now, from);
+    pub fn hear_application(&mut self, scene: &ShardScene, from: &ReturnAddress) {
+        self.application.hear(scene, from);
     }
 
     /// Acts on an application's command. A token in it must be this shard's.
@@ -219,22 +353,25 @@ impl Dispatch {
 
     /// Takes back a delivery that the application has not started.
     fn take_back(&mut self, scene: &mut ShardScene, token: Token, key: &[u8], payload: &[u8]) {
-        let is_whole =
-            self.calls.key_of(token) == Some(Id::of_key(key)) && payload.len() <= PAYLOAD_BYTES_MAX;
+        let is_broadcast = |call: &Call| call.request.is_some_and(|it| it.kind == kind::BROADCAST);
+        let is_same = |call: &Call| call.key == Id::of_key(key) || is_broadcast(call);
+        let is_whole = self.calls.get(token).is_some_and(is_same);
         let Some(ended) = is_whole.then(|| self.calls.remove(token)).flatten() else {
             return scene.counters.drops.add(DropReason::StaleAnswer, 1);
         };
-        let command = match ended.call.request {
-            Some(Request { id, named }) => Command::Request { id, key, payload, named },
-            None => Command::Send { key, payload },
-        };
+        let (request, position) = (ended.call.request, ended.call.key.upper().to_le_bytes());
+        let (kind, id) = request.map_or((kind::SEND, [0; 8]), |it| (it.kind, it.id.to_le_bytes()));
+        let id = if request.is_some() { &id[..] } else { &[] };
+        let position = if is_broadcast(&ended.call) { &position[..] } else { &[] };
         self.buffer.clear();
-        command.encode(&mut self.buffer).expect("its sizes are within the limits");
+        frame::put(&mut self.buffer, kind, key.len() as u8, &[id, position, key, payload]);
         let from = scene.egress.address(ended.call.context, Some((ended.call.arrived, scene.now)));
-        let message = Frame::split(&self.buffer).and_then(|it| Message::decode(&from, it.0).ok());
+        let message = Message::decode(&from, Frame::of_encoded(&self.buffer));
         let message = message.expect("it was just encoded");
         scene.counters.handed_back += 1;
-        if ended.was_finishing {
+        if message.is_too_large() {
+            scene.set_back(message, DropReason::TooLarge);
+        } else if ended.was_finishing {
             scene.set_back(message, Setback::Wait(Wait::Returned));
         } else {
             // In its own round it can only have waited too long.
@@ -258,6 +395,7 @@ impl Dispatch {
     pub fn tend(&mut self, scene: &mut ShardScene) {
         self.outlet.tend(scene);
         self.application.expire(scene, &mut self.calls);
+        self.settle_overdue(scene);
         self.expire_calls(scene, scene.now);
     }
 
@@ -279,7 +417,8 @@ impl Dispatch {
     /// When [`Dispatch::tend`] is next due, apart from the outlet.
     #[inline]
     pub fn due(&self) -> Time {
-        self.calls.due().min(self.application.attachment.due())
+        let overdue = self.overdue.first().map_or(Time::NEVER, |&(.., deadline)| deadline);
+        self.calls.due().min(self.application.attachment.due()).min(overdue)
     }
 
     pub fn end_turn(&mut self) {
@@ -317,6 +456,19 @@ impl Dispatch {
     pub fn occupancy(&self) -> Occupancy {
         self.calls.occupancy()
     }
+}
+
+#[inline]
+fn is_congested(scene: &mut ShardScene, from: &ReturnAddress) -> bool {
+    from.ticket().is_some_and(|ticket| scene.flows.is_congested(ticket))
+}
+
+/// Tells the sender of a broadcast where this node's keys end. Each shard has a handler of its own,
+/// but one application may serve them all, so that gets it once.
+#[cold]
+fn takes_broadcast(scene: &mut ShardScene, message: Message) -> bool {
+    scene.send_routes(message.from, message.id, 1);
+    scene.config.handling == Handling::InProcess || scene.config.index == 0
 }
 
 /// Ends a call with its reply, or with `None` if it failed.

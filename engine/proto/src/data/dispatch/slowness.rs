@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     Id,
     data::queue::Lanes,
-    limits::shard::{BLOCKING_CALL, HANDLER_SLICE, SLOW_CALL},
+    limits::shard::{BLOCKING_CALL, HANDLER_SLICE, QUICK_CALL, SLOW_CALL},
 };
 
 #[derive(Default)]
@@ -28,6 +28,21 @@ impl Slowness {
             self.time += time;
         }
         self.lanes.set(key, is_slow);
+    }
+
+    /// Calls for `keys`, none of them known to be slow, have taken `time` together.
+    #[inline]
+    pub fn note_run(&mut self, keys: impl Iterator<Item = Id>, count: u32, time: Duration) {
+        if time >= SLOW_CALL + QUICK_CALL * (count - 1) {
+            self.was_blocked |= time >= BLOCKING_CALL;
+            keys.for_each(|key| self.lanes.set(key, true));
+        }
+    }
+
+    /// Whether calls for `key` must be timed one by one.
+    #[inline]
+    pub fn is_slow(&self, key: Id) -> bool {
+        self.lanes.has(key)
     }
 
     /// Keys whose calls are slow take turns once they have had their slice.

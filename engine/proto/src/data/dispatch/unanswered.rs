@@ -103,6 +103,11 @@ impl Unanswered {
         self.slots.len() - self.free.len()
     }
 
+    #[inline]
+    pub fn has_room_for(&self, count: usize) -> bool {
+        self.len() + count <= self.bound
+    }
+
     /// The lanes that may take another call. None fills over half of the `window`, so that a
     /// slow key leaves room for the others.
     #[inline]
@@ -151,10 +156,9 @@ impl Unanswered {
         }
     }
 
-    /// The key of the call that `token` names.
-    pub fn key_of(&self, token: Token) -> Option<Id> {
+    pub fn get(&self, token: Token) -> Option<&Call> {
         let slot = self.slots.get(usize::from((token.0 >> 8) as u16))?.as_ref()?;
-        (slot.token == token).then_some(slot.call.key)
+        (slot.token == token).then_some(&slot.call)
     }
 
     pub fn remove(&mut self, token: Token) -> Option<Ended> {

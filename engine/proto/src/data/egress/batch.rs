@@ -29,6 +29,8 @@ pub(in crate::data) enum Destination {
     Peer(Endpoint, SocketAddr),
     /// Frames for an application, with its endpoint if it seals.
     Client(Remote, Option<Endpoint>),
+    /// Frames for a client on the data port.
+    Visitor(Remote, Endpoint),
     /// Frames for another shard of this node.
     Shard(u8),
     /// Bytes that leave as they are.
@@ -37,11 +39,19 @@ pub(in crate::data) enum Destination {
     Server(Port, SocketAddr, u8),
 }
 
+/// Whom a send is sealed for.
+#[derive(Clone, Copy)]
+pub(in crate::data) enum Recipient {
+    Peer(Endpoint),
+    Client(Endpoint),
+}
+
 impl Destination {
-    pub(super) fn sealed_for(&self) -> Option<Endpoint> {
+    pub(super) fn sealed_for(&self) -> Option<Recipient> {
         match *self {
-            Destination::Peer(endpoint, _) => Some(endpoint),
-            Destination::Client(_, endpoint) => endpoint,
+            Destination::Peer(endpoint, _) => Some(Recipient::Peer(endpoint)),
+            Destination::Visitor(_, endpoint) => Some(Recipient::Client(endpoint)),
+            Destination::Client(_, endpoint) => endpoint.map(Recipient::Client),
             Destination::Shard(_) | Destination::Plain(..) | Destination::Server(..) => None,
         }
     }

@@ -101,9 +101,9 @@ fn hash(to: &Destination) -> u64 {
         Destination::Shard(shard) => mix(shard.into()),
         Destination::Server(Port::Session(slot), ..) => mix(u64::from(slot) << 8),
         Destination::Server(_, address, _) => hash_address(address),
-        Destination::Client(remote, _) | Destination::Plain(_, remote) => {
-            hash_address(remote.address)
-        }
+        Destination::Client(remote, _)
+        | Destination::Visitor(remote, _)
+        | Destination::Plain(_, remote) => hash_address(remote.address),
     }
 }
 

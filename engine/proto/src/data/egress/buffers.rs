@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::batch::{BUFFER_BYTES, Batch, Destination};
+use super::batch::{BUFFER_BYTES, Batch, Destination, Recipient};
 use crate::{
-    DropReason, Endpoint, Occupancy,
+    DropReason, Occupancy,
     data::{Parcel, Port, ShardConfig, Transmit},
     limits::shard::{PARCELS_EAGER, PARCELS_MAX, READY_SENDS_MAX},
     wire::frame::Remote,
@@ -24,7 +24,7 @@ pub(in crate::data) struct Buffers {
     away: Vec<usize>,
     ready: Vec<Transmit>,
     /// Whom to seal for, for each of the last transmits in `ready`.
-    unsealed: Vec<Option<Endpoint>>,
+    unsealed: Vec<Option<Recipient>>,
     parcels: VecDeque<Parcel>,
 }
 
@@ -64,6 +64,7 @@ impl Buffers {
         let (port, Remote { address: to, local }) = match batch.to {
             Destination::Peer(_, address) => (Port::Data, Remote { address, local: None }),
             Destination::Client(remote, _) => (Port::Client, remote),
+            Destination::Visitor(remote, _) => (Port::Data, remote),
             Destination::Plain(port, remote) => (port, remote),
             Destination::Server(port, address, _) => (port, Remote { address, local: None }),
             Destination::Shard(to) => {
@@ -105,7 +106,7 @@ impl Buffers {
     }
 
     /// Passes each new transmit to `seal`.
-    pub fn seal(&mut self, mut seal: impl FnMut(&mut Transmit, Option<Endpoint>)) {
+    pub fn seal(&mut self, mut seal: impl FnMut(&mut Transmit, Option<Recipient>)) {
         let first = self.ready.len() - self.unsealed.len();
         for (transmit, endpoint) in self.ready[first..].iter_mut().zip(self.unsealed.drain(..)) {
             seal(transmit, endpoint);

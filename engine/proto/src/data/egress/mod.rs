@@ -5,9 +5,12 @@ mod batches;
 mod buffers;
 mod outbox;
 
-pub(super) use self::{batch::Destination, outbox::Outbox};
+pub(super) use self::{
+    batch::{Destination, Recipient},
+    outbox::Outbox,
+};
 use super::{
-    Port, ShardConfig, Transmit,
+    ShardConfig, Transmit,
     gateway::tally::SentTallies,
     return_address::{Leg, ReturnAddress},
     seals::Seals,
@@ -16,10 +19,7 @@ use crate::{
     DropReason, Endpoint, Peer, Time,
     limits::shard::{DIRECT_HOPS_MAX, HOPS_MAX},
     snapshot::Snapshot,
-    wire::{
-        client::Notice,
-        frame::{Caller, Context, Entry, Pieces, Trail, kind},
-    },
+    wire::frame::{Caller, Context, Entry, Pieces, Trail, kind},
 };
 
 pub(super) struct Egress {
@@ -31,7 +31,6 @@ pub(super) struct Egress {
     tallies: SentTallies,
     linger: std::time::Duration,
     next_lines: Time,
-    notice: Vec<u8>,
 }
 
 impl Egress {
@@ -47,7 +46,6 @@ impl Egress {
             tallies: SentTallies::new(),
             linger: config.linger,
             next_lines: Time::ZERO,
-            notice: Vec::new(),
         }
     }
 
@@ -65,7 +63,13 @@ impl Egress {
     /// The address of messages that enter the ring here.
     #[inline]
     pub fn entering(&mut self, caller: Caller) -> ReturnAddress {
-        self.address(Context { trail: Trail::default(), entry: self.me, caller }, None)
+        self.entering_after(Trail::default(), caller)
+    }
+
+    /// The same for messages that have been some way already.
+    #[inline]
+    pub fn entering_after(&mut self, trail: Trail, caller: Caller) -> ReturnAddress {
+        self.address(Context { trail, entry: self.me, caller }, None)
     }
 
     /// The batch for replies `to` an address, unless this shard hands them over unframed.
@@ -91,6 +95,9 @@ impl Egress {
             (_, Caller::Client(remote, seal)) if seal.is_none() || shard == me.shard => {
                 self.outbox.slot(Destination::Client(remote, seal))
             }
+            (_, Caller::Visitor(remote, seal)) if shard == me.shard => {
+                self.outbox.slot(Destination::Visitor(remote, seal))
+            }
             _ if shard == me.shard => return None,
             _ => self.outbox.slot(Destination::Shard(shard)),
         };
@@ -103,20 +110,6 @@ impl Egress {
     pub fn pass(&mut self, to: Destination, from: &ReturnAddress, frame: Pieces) -> Pushed {
         let slot = self.outbox.slot(to);
         self.outbox.push_frame(slot, from, Leg::Across, frame)
-    }
-
-    pub fn push_notice(&mut self, slot: usize, to: &ReturnAddress, notice: Notice) -> Pushed {
-        self.notice.clear();
-        notice.encode(&mut self.notice);
-        self.outbox.push_frame(slot, to, Leg::Back, Pieces::of_encoded(&self.notice))
-    }
-
-    /// Sends a notice to a client of this shard. Their datagrams hold no contexts.
-    pub fn tell(&mut self, client: Destination, notice: Notice) -> Pushed {
-        self.notice.clear();
-        notice.encode(&mut self.notice);
-        let (slot, frame) = (self.outbox.slot(client), Pieces::of_encoded(&self.notice));
-        self.outbox.push_frame(slot, &self.last_address, Leg::Back, frame)
     }
 
     pub fn send_tallies(&mut self, now: Time) {
@@ -145,25 +138,26 @@ impl Egress {
         self.next_lines = Time::ZERO;
     }
 
-    /// Seals what is due, and shows each new transmit to `note`.
-    pub fn flush(&mut self, now: Time, seals: &mut Seals, mut note: impl FnMut(&Transmit)) {
-        let lines_left = self.outbox.flush(now >= self.next_lines, |transmit, endpoint| {
+    /// Seals what is due, and shows each new transmit to `note`. Returns how many messages were
+    /// for clients whose keys the shard has forgotten.
+    pub fn flush(&mut self, now: Time, seals: &mut Seals, mut note: impl FnMut(&Transmit)) -> u64 {
+        let mut unsealable = 0;
+        let lines_left = self.outbox.flush(now >= self.next_lines, |transmit, recipient| {
             note(transmit);
-            let Some(endpoint) = endpoint else { return };
-            if transmit.from_gateways > 0 {
-                self.tallies.note_sent(now, (endpoint, transmit.to), transmit.from_gateways);
+            let Some(recipient) = recipient else { return };
+            if let (Recipient::Peer(peer), 1..) = (recipient, transmit.from_gateways) {
+                self.tallies.note_sent(now, (peer, transmit.to), transmit.from_gateways);
             }
-            for datagram in transmit.bytes.chunks_mut(transmit.segment_bytes) {
-                match transmit.port {
-                    Port::Data => seals.seal_for_peer(endpoint, datagram),
-                    _ => _ = seals.seal_for_client(endpoint, datagram),
-                }
+            let datagrams = transmit.bytes.chunks_mut(transmit.segment_bytes);
+            if datagrams.filter_map(|datagram| seals.seal(recipient, datagram).err()).count() > 0 {
+                unsealable += transmit.messages as u64;
             }
         });
         if lines_left {
             self.next_lines = now + self.linger;
         }
         self.reply_slot = (0, 0);
+        unsealable
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use super::{
     Pushed,
-    batch::{Batch, Destination},
+    batch::{Batch, Destination, Recipient},
     batches::Batches,
     buffers::Buffers,
 };
@@ -88,33 +88,6 @@ impl Outbox {
         batch.from_gateways += usize::from(is_from_gateway(frame));
         batch.urgent |= frame.kind != kind::LINE;
         Ok(())
-    }
-
-    /// As [`Outbox::push_frame`] for each of `frames`, none of them a line. Returns how many found
-    /// no buffer.
-    #[inline(always)]
-    pub fn push_frames<'a>(
-        &mut self,
-        slot: usize,
-        from: &ReturnAddress,
-        leg: Leg,
-        mut frames: impl Iterator<Item = Pieces<'a>>,
-    ) -> u64 {
-        let mut failed = 0;
-        loop {
-            let batch = &mut self.batches[slot];
-            let limit = if batch.is_in_context(from.stamp(leg)) { batch.limit } else { 0 };
-            let misfit = loop {
-                let Some(frame) = frames.next() else { return failed };
-                if batch.bytes.len() + frame.encoded_len() > limit {
-                    break frame;
-                }
-                frame.encode(&mut batch.bytes);
-                batch.messages += 1;
-                batch.urgent = true;
-            };
-            failed += u64::from(self.push_frame(slot, from, leg, misfit).is_err());
-        }
     }
 
     /// Moves the leading `frames` that are `wanted` and fit the current datagram, in one copy.
@@ -277,7 +250,7 @@ impl Outbox {
     pub fn flush(
         &mut self,
         lines_due: bool,
-        seal: impl FnMut(&mut Transmit, Option<Endpoint>),
+        seal: impl FnMut(&mut Transmit, Option<Recipient>),
     ) -> bool {
         let (lines_due, mut lines_left) = (lines_due || self.buffers.is_busy(), false);
         self.lingering = false;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::{door::Clearance, signals};
 use crate::{
     DropReason,
     data::{
@@ -10,19 +11,20 @@ use crate::{
     },
     limits::{
         KEY_BYTES_MAX,
-        shard::{PAYLOAD_BYTES_MAX, QUEUE_TIME_MAX, UDP_BYTES_MAX},
+        shard::{LOOSE_PAYLOAD_BYTES_MAX, QUEUE_TIME_MAX, UDP_BYTES_MAX},
     },
     wire::{
         client::{Command, Failure, Info, Notice},
-        frame::{Caller, Context, Frame, Frames, Trail, kind},
+        flow::Signal,
+        frame::{Caller, Context, Frame, Frames, Pieces, Trail, kind},
     },
 };
 
-/// A shard that `is_closed` takes no more messages. An error ends the datagram.
+/// An error ends the datagram.
 pub fn read(
     scene: &mut ShardScene,
     pipeline: &mut Pipeline,
-    (from, is_closed): (&ReturnAddress, bool),
+    (from, clearance): (&ReturnAddress, Clearance),
     mut frames: Frames,
 ) -> Result<(), DropReason> {
     let is_message = |kind| matches!(kind, kind::SEND..=kind::NAMED_REQUEST);
@@ -30,11 +32,22 @@ pub fn read(
     // Why all is turned down, once the datagram has pinned another cluster than this.
     let mut mismatch = None;
     loop {
-        let is_open = !is_closed && mismatch.is_none();
+        let is_open = !pipeline.is_closed() && mismatch.is_none();
         if is_open && frames.0.first().is_some_and(|&kind| is_message(kind)) {
             scene.counters.entered += accept(scene, pipeline, from, &mut frames, is_message).0;
         }
         let Some(frame) = frames.next().transpose()? else { return Ok(()) };
+        if Signal::is_for_shard(frame.kind) || frame.kind == kind::LOCATE {
+            if clearance == Clearance::Unproved {
+                return Err(DropReason::Unproved);
+            }
+            warn_of_closing(scene, pipeline, from);
+            match frame.kind {
+                kind::LOCATE => pipeline.locate(scene, Message::decode(from, frame)?),
+                _ => signals::read(scene, pipeline, from, frame)?,
+            }
+            continue;
+        }
         match (Command::decode(frame)?, mismatch) {
             (Command::Pin(cluster), None) if scene.snapshot.cluster != Some(cluster) => {
                 mismatch = Some(match scene.snapshot.cluster {
@@ -43,7 +56,10 @@ pub fn read(
                 });
             }
             (Command::Pin(_), _) => {}
-            (Command::Hello, _) => send_info(scene, from),
+            (Command::Hello, _) => {
+                warn_of_closing(scene, pipeline, from);
+                send_info(scene, from);
+            }
             // As if it had spent the rest of its time in queues already.
             (Command::Within { millis }, _) => {
                 let spent = QUEUE_TIME_MAX.saturating_sub(Duration::from_millis(millis.into()));
@@ -96,10 +112,15 @@ pub fn obey(
     from: &ReturnAddress,
     (frame, command): (Frame, Command),
 ) {
-    pipeline.dispatch.hear_application(scene.now, from);
+    pipeline.dispatch.hear_application(scene, from);
     if let Command::Answer { token, .. } | Command::HandBack { token, .. } = command {
         let shard = Token(token).shard();
-        if scene.config.handling != Handling::Attached || shard >= scene.snapshot.me.shards {
+        // A flow is with one shard, and only that one knows its ticket.
+        let is_stray = from.ticket().is_some() && shard != scene.config.index;
+        if scene.config.handling != Handling::Attached
+            || shard >= scene.snapshot.me.shards
+            || is_stray
+        {
             return scene.counters.drops.add(DropReason::StaleAnswer, 1);
         } else if shard != scene.config.index {
             let passed = scene.egress.pass(Destination::Shard(shard), from, frame.into());
@@ -109,6 +130,14 @@ pub fn obey(
     pipeline.dispatch.obey(scene, from, command);
 }
 
+#[inline]
+fn warn_of_closing(scene: &mut ShardScene, pipeline: &Pipeline, to: &ReturnAddress) {
+    if pipeline.is_closed() {
+        let session = scene.snapshot.me.session.0.to_le_bytes();
+        scene.send_back(to, Pieces::new(kind::CLOSING, 0, &session));
+    }
+}
+
 fn send_info(scene: &mut ShardScene, to: &ReturnAddress) {
     let is_plain = matches!(to.context().caller, Caller::Client(_, None));
     let info = Info {
@@ -116,7 +145,7 @@ fn send_info(scene: &mut ShardScene, to: &ReturnAddress) {
         cluster: scene.snapshot.cluster,
         session: scene.snapshot.me.session,
         key_bytes_max: KEY_BYTES_MAX as u16,
-        payload_bytes_max: PAYLOAD_BYTES_MAX as u16,
+        payload_bytes_max: LOOSE_PAYLOAD_BYTES_MAX as u16,
         datagram_bytes: if is_plain { UDP_BYTES_MAX } else { scene.config.datagram_bytes } as u16,
         name: scene.snapshot.name.as_str(),
     };

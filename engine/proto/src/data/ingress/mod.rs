@@ -1,10 +1,13 @@
 //! The way in: opens datagrams and parcels, and reads their frames.
 
 mod commands;
+mod door;
 pub(super) mod gateways;
+mod signals;
 
 use std::net::SocketAddr;
 
+use self::door::{Clearance, Door};
 use super::{
     Arrival, Port, ShardConfig,
     egress::Destination,
@@ -26,6 +29,7 @@ use crate::{
     support::reassembly::Reassembly,
     wire::{
         client::{self, Command},
+        flow::Signal,
         frame::{Caller, Context, Frame, Frames, Pieces, Remote, kind},
     },
 };
@@ -45,6 +49,12 @@ fn is_reply(frame: Frame) -> bool {
         && frame.body.len() <= REPLY_BYTES_MAX
 }
 
+#[inline]
+fn client_frames(datagram: &[u8]) -> Result<Frames<'_>, DropReason> {
+    let frames = client::frames(datagram, client::TO_NODE)?;
+    if frames.0[0] == kind::PADDING { Err(DropReason::Malformed) } else { Ok(frames) }
+}
+
 /// Who wrote some frames with contexts, which decides the kinds that they may hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Writer {
@@ -60,7 +70,7 @@ pub(super) struct Ingress {
     pub seals: Seals,
     pub reassembly: Reassembly,
     tallies: ReceivedTallies,
-    is_closed: bool,
+    door: Door,
     /// The last caller's address, since one read may hold many of its datagrams.
     caller: Option<ReturnAddress>,
     /// The last context frame, and what it says. A batch repeats it in each datagram.
@@ -74,7 +84,7 @@ impl Ingress {
             seals: Seals::new(config, snapshot),
             reassembly: Reassembly::new(REASSEMBLIES_MAX, SPLIT_BYTES_MAX, REASSEMBLY_TIME_MAX),
             tallies: ReceivedTallies::new(),
-            is_closed: false,
+            door: Door::new(config),
             caller: None,
             context: (Vec::new(), None),
             missteered: Vec::new(),
@@ -84,11 +94,6 @@ impl Ingress {
     pub fn follow(&mut self, snapshot: &Snapshot) {
         self.seals.set_keys(&snapshot.keys);
         self.caller = None;
-    }
-
-    /// Refuses callers from now on.
-    pub fn close(&mut self) {
-        self.is_closed = true;
     }
 
     pub fn read_datagram(
@@ -111,26 +116,28 @@ impl Ingress {
                 let frame = Pieces::new(kind::MISSTEERED, (port == Port::Client).into(), datagram);
                 scene.egress.pass(Destination::Shard(shard), &from, frame)
             }
-            (Port::Data, _) => match self.seals.open_peer(scene, remote, datagram)? {
-                Some((peer, body)) => {
-                    self.read_frames(scene, pipeline, Writer::Peer(peer, from), body)
-                }
-                None => Ok(()),
-            },
-            (Port::Client, _) => {
-                let (seal, body) =
-                    if scene.config.plain_clients && !seal::is_sealed_client(datagram) {
-                        (None, datagram)
-                    } else {
-                        let opened = self.seals.open_client(scene, (port, remote), datagram)?;
-                        let Some((client, _, body)) = opened else { return Ok(()) };
-                        (Some(client), body)
-                    };
-                let frames = client::frames(body, client::TO_NODE)?;
-                if body[client::HEADER_BYTES] == kind::PADDING {
-                    return Err(DropReason::Malformed);
-                }
-                self.read_commands(scene, pipeline, Caller::Client(remote, seal), frames)
+            (Port::Client, _)
+                if scene.config.plain_clients && !seal::is_sealed_client(datagram) =>
+            {
+                let caller = (Caller::Client(remote, None), Clearance::Proved);
+                self.read_commands(scene, pipeline, caller, client_frames(datagram)?)
+            }
+            (Port::Data, _) if !seal::is_sealed_client(datagram) => {
+                let opened = self.seals.open_peer(scene, remote, datagram)?;
+                let Some((peer, body)) = opened else { return Ok(()) };
+                self.read_frames(scene, pipeline, Writer::Peer(peer, from), body)
+            }
+            (Port::Client | Port::Data, _) => {
+                let opened = self.seals.open_client(scene, (port, remote), datagram)?;
+                let Some((client, role, body)) = opened else { return Ok(()) };
+                let caller = match port {
+                    Port::Data => Caller::Visitor(remote, client),
+                    _ => Caller::Client(remote, Some(client)),
+                };
+                let mut frames = client_frames(body)?;
+                let clearance = self.door.admit(scene, (caller, from, role), &mut frames)?;
+                clearance
+                    .map_or(Ok(()), |it| self.read_commands(scene, pipeline, (caller, it), frames))
             }
             (Port::Gateway(index), _) => {
                 gateways::read(scene, pipeline, (index, remote, 0), datagram)
@@ -143,19 +150,29 @@ impl Ingress {
         }
     }
 
-    #[inline]
-    pub fn read_commands(
+    /// Reads the frames of a client in this process.
+    pub fn read_local(
         &mut self,
         scene: &mut ShardScene,
         pipeline: &mut Pipeline,
-        caller: Caller,
+        frames: Frames,
+    ) -> Taken {
+        self.read_commands(scene, pipeline, (Caller::Local, Clearance::Proved), frames)
+    }
+
+    #[inline]
+    fn read_commands(
+        &mut self,
+        scene: &mut ShardScene,
+        pipeline: &mut Pipeline,
+        (caller, clearance): (Caller, Clearance),
         frames: Frames,
     ) -> Taken {
         let from = match &mut self.caller {
             Some(last) if last.context().caller == caller => last,
             other => other.insert(scene.egress.entering(caller)),
         };
-        commands::read(scene, pipeline, (from, self.is_closed), frames)
+        commands::read(scene, pipeline, (from, clearance), frames)
     }
 
     /// Reads frames that start with a context.
@@ -201,7 +218,8 @@ impl Ingress {
         }
         let context = Context::decode(frame)?;
         let (entry, me) = (context.entry.endpoint, &scene.snapshot.me);
-        if entry.session == me.session && entry.shard >= me.shards {
+        let is_impossible = entry.session == me.session && entry.shard >= me.shards;
+        if is_impossible || matches!(context.caller, Caller::Flow(_)) {
             return Err(DropReason::Malformed);
         }
         let (source, known) = &mut self.context;
@@ -237,6 +255,10 @@ impl Ingress {
                         scene.egress.outbox.push_fitting(slot, from, Leg::Back, frames, is_reply)
                     });
                     from_gateways = if frame.kind == kind::RETURNED { replies as u64 } else { 0 };
+                } else if Signal::is_for_shard(frame.kind) {
+                    signals::read(scene, pipeline, from, frame)?;
+                } else if Signal::is_from_shard(frame.kind) && frame.body.len() <= REPLY_BYTES_MAX {
+                    scene.send_back(from, frame.into());
                 } else {
                     self.read_rare_frame(scene, pipeline, (writer, from), frame)?;
                 }
@@ -266,6 +288,11 @@ impl Ingress {
                 router.take_presence(scene, peer.session, frame)?
             }
             (kind::REDIRECT, Writer::Peer(..), _) => router.take_redirect(scene, from, frame)?,
+            (kind::LOCATE, ..) => pipeline.locate(scene, Message::decode(from, frame)?),
+            (kind::ROUTES, ..) if frame.body.len() <= REPLY_BYTES_MAX => {
+                router.tunnels.overhear(frame);
+                scene.send_back(from, frame.into());
+            }
             (kind::TALLY, Writer::Peer(peer, _), _) => {
                 let lost = self.tallies.take(peer, frame.body)?;
                 scene.counters.drops.add(DropReason::LostInTransit, lost);

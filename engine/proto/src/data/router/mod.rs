@@ -3,11 +3,13 @@
 mod checks;
 mod reach;
 mod territory;
+mod tunnels;
 
+pub(super) use self::territory::Territory;
 use self::{
     checks::{Checked, Checks},
     reach::{Questions, Reach},
-    territory::Territory,
+    tunnels::Tunnels,
 };
 use super::{
     egress::{Destination, Pushed},
@@ -43,6 +45,7 @@ pub(super) struct Router {
     pub territory: Territory,
     pub checks: Checks,
     pub reach: Reach,
+    pub tunnels: Tunnels,
     /// Replies that other nodes owe, and when to take those for lost.
     expected: usize,
     expected_until: Time,
@@ -58,6 +61,7 @@ impl Router {
             territory: Territory::default(),
             checks: Checks::new(),
             reach: Reach::default(),
+            tunnels: Tunnels::new(),
             expected: 0,
             expected_until: Time::ZERO,
             redirect: None,
@@ -82,7 +86,10 @@ impl Router {
                 false => DropReason::NoHandler.into(),
             }),
             (None, _) if !self.territory.contains(key) => self.route_away(scene, message),
-            (_, shard) if shard != scene.config.index => Ok(Way::Across(shard)),
+            (_, shard) if shard != scene.config.index => match message.from.ticket() {
+                Some(_) => Err(Setback::Moved),
+                None => Ok(Way::Across(shard)),
+            },
             (Some(lease), _) => Ok(Way::Here(lease)),
             // Older messages for the key come first, even if they will end up waiting too.
             _ if !is_next && scene.waiting[Wait::Handler].has(key) => {
@@ -100,7 +107,9 @@ impl Router {
     ) -> Result<Way<'a>, Setback> {
         let (routes, relays) = (&scene.snapshot.routes, &scene.snapshot.relays);
         let mut hop = routes.next_hop(message.id).ok_or(Setback::Wait(Wait::Owner))?;
-        if routes.is_doubted(hop.peer()) {
+        if message.from.ticket().is_some() {
+            return Err(Setback::Moved);
+        } else if routes.is_doubted(hop.peer()) {
             hop = self.checked_hop(scene, message, hop).ok_or(Setback::Wait(Wait::Check))?;
         }
         let (peer, is_direct) = (&routes.peers()[hop.peer()], matches!(hop, Hop::Owner(_)));

@@ -39,6 +39,7 @@ failures! {
     Unanswered 130 "unanswered" "the handler did not answer in time; the request may have been handled";
     ReplyTooLarge 131 "reply_too_large" "the request was handled, but its reply is over the size limit";
     OwnerLost 132 "owner_lost" "the owner died before its reply came; the request may have been handled";
+    Partial 133 "partial" "the broadcast stopped on its way; only some nodes have handled it";
 }
 
 impl Failure {

@@ -125,6 +125,8 @@ pub mod kind {
     pub const PONG: u8 = 0x92;
     /// In a flow: a push.
     pub const PUSHED: u8 = 0x93;
+    /// The node is about to stop, so no new call should go through it.
+    pub const CLOSING: u8 = 0x94;
 }
 
 /// One frame, borrowed from a datagram.

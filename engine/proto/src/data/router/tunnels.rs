@@ -1,0 +1,93 @@
+//! Passes clients' signals on, unread, to the shards that they name.
+
+use std::net::SocketAddr;
+
+use crate::{
+    DropReason, Endpoint, Occupancy, Session, Time,
+    data::{
+        egress::{Destination, Pushed},
+        return_address::{Leg, ReturnAddress},
+        scene::ShardScene,
+    },
+    limits::{
+        flow::{REPAIR_LINGER, TUNNELS_MAX},
+        shard::{DIRECT_HOPS_MAX, LOOSE_PAYLOAD_BYTES_MAX},
+    },
+    support::Table,
+    wire::{flow::Page, frame::Frame},
+};
+
+pub(in crate::data) struct Tunnels {
+    /// A node stays here while it is in use, since one that has left still owes replies.
+    addresses: Table<SocketAddr>,
+    busy_until: Time,
+}
+
+fn node(session: Session) -> Endpoint {
+    Endpoint { session, shard: 0 }
+}
+
+impl Tunnels {
+    pub fn new() -> Tunnels {
+        Tunnels { addresses: Table::new(TUNNELS_MAX), busy_until: Time::ZERO }
+    }
+
+    /// Sends `frame` towards shard `to`, which is not this one. A client names only a session, so
+    /// it cannot aim a node at an address of its choosing.
+    pub fn pass(
+        &mut self,
+        scene: &mut ShardScene,
+        (from, to): (&ReturnAddress, Endpoint),
+        frame: Frame,
+    ) -> Pushed {
+        let snapshot = scene.snapshot;
+        if to.session == snapshot.me.session && to.shard < snapshot.me.shards {
+            return scene.egress.pass(Destination::Shard(to.shard), from, frame.into());
+        } else if from.hops() >= DIRECT_HOPS_MAX {
+            return Err(DropReason::HopLimit);
+        } else if frame.body.len() > LOOSE_PAYLOAD_BYTES_MAX {
+            return Err(DropReason::TooLarge);
+        }
+        let outbox = &mut scene.egress.outbox;
+        let slot = match snapshot.relays.iter().find(|relay| relay.target == to.session) {
+            Some(relay) => outbox.peer_slot(&relay.via, to.shard % relay.via.shards.max(1)),
+            None => {
+                if self.addresses.peek(node(to.session)).is_none() {
+                    let mut peers = snapshot.routes.peers().iter();
+                    let peer = peers.find(|peer| peer.session == to.session);
+                    self.note(to.session, peer.ok_or(DropReason::NoRoute)?.data_address());
+                }
+                let address = self.addresses.get(node(to.session)).expect("it has been noted");
+                outbox.slot(Destination::Peer(to, *address))
+            }
+        };
+        self.busy_until = scene.now + REPAIR_LINGER;
+        scene.counters.forwarded += 1;
+        outbox.push_frame(slot, from, Leg::Onward(0), frame.into())
+    }
+
+    /// Learns the nodes that another has named to a client, which may lie beyond this one's table.
+    pub fn overhear(&mut self, routes: Frame) {
+        for (_, owner) in Page::decode(routes).iter().flat_map(Page::routes) {
+            self.note(owner.session, owner.address);
+        }
+    }
+
+    fn note(&mut self, session: Session, address: SocketAddr) {
+        self.addresses.get_or(node(session), || address);
+    }
+
+    /// Whether no client seems to wait for anything through this shard.
+    pub fn is_idle(&self, now: Time) -> bool {
+        now >= self.busy_until
+    }
+
+    /// Forgets the nodes that no client has needed since the last call.
+    pub fn trim(&mut self) {
+        self.addresses.sweep(|_, _| {});
+    }
+
+    pub fn occupancy(&self) -> Occupancy {
+        Occupancy { name: "tunnels", len: self.addresses.len(), bound: TUNNELS_MAX }
+    }
+}
