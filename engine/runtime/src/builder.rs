@@ -15,7 +15,8 @@ use ringway_proto::{
 };
 
 use crate::{
-    Consistency, Error, ForwardTo, Gateway, Handler, Io, Keyring, Node, Pinning, settings::Settings,
+    Consistency, Error, ForwardTo, Gateway, Handler, Io, Keyring, Message, Node, Pinning,
+    settings::Settings,
 };
 
 pub(crate) type MakeHandler = Arc<dyn Fn(usize) -> Box<dyn Handler> + Send + Sync>;
@@ -238,7 +239,12 @@ impl Builder {
 
     /// Answers each request with its own payload, in place of [`Builder::handler`].
     pub fn echo(self) -> Builder {
-        Builder { handling: Handling::Echo, handler: None, ..self }
+        self.handler(|_| {
+            |message: Message<'_>| {
+                let payload = message.payload();
+                message.reply(payload);
+            }
+        })
     }
 
     /// Checks the settings and reads the key file, as [`Builder::start`] does first. It binds and

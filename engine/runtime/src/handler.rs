@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use ringway_proto::data::{Delivery, Outcome, Token};
 
-use crate::{Epoch, Range, mailbox::Mailbox};
+use crate::{Client, Epoch, Range, RequestError, mailbox::Mailbox};
 
 /// Handles the messages that one shard owns. Any `FnMut(Message)` is a handler.
 ///
@@ -41,7 +41,13 @@ pub struct Message<'a> {
     pub(crate) delivery: &'a Delivery<'a>,
     pub(crate) reply: &'a mut Vec<u8>,
     pub(crate) outcome: &'a mut Outcome,
-    pub(crate) mailbox: &'a Arc<Mailbox>,
+    pub(crate) shard: &'a Surroundings,
+}
+
+/// What a handler can reach from its shard.
+pub(crate) struct Surroundings {
+    pub mailbox: Arc<Mailbox>,
+    pub client: Client,
 }
 
 impl<'a> Message<'a> {
@@ -51,7 +57,7 @@ impl<'a> Message<'a> {
         self.delivery.key
     }
 
-    /// The payload, of up to 16 KiB.
+    /// The payload, of up to 1 MiB.
     #[inline]
     pub fn payload(&self) -> &'a [u8] {
         self.delivery.payload
@@ -70,7 +76,31 @@ impl<'a> Message<'a> {
         self.delivery.is_request
     }
 
-    /// Replies now, with up to 16 KiB. The reply leaves only if the node still holds the key.
+    /// Whether every node's handler gets this message, by [`Client::broadcast`]. The node need not
+    /// own its key.
+    #[inline]
+    pub fn is_broadcast(&self) -> bool {
+        self.delivery.is_broadcast
+    }
+
+    /// The client that sent it, to push to, if that has called [`Client::pushes`].
+    #[inline]
+    pub fn caller(&self) -> Option<Caller> {
+        self.delivery.caller.map(Caller)
+    }
+
+    /// [`Client::push`] under this message's key. It never blocks.
+    pub fn push(&self, to: Caller, payload: impl AsRef<[u8]>) -> Result<(), RequestError> {
+        self.client().push(to, self.key(), payload)
+    }
+
+    /// The same as [`Node::client`](crate::Node::client).
+    #[inline]
+    pub fn client(&self) -> &'a Client {
+        &self.shard.client
+    }
+
+    /// Replies now, with up to 1 MiB. The reply leaves only if the node still holds the key.
     #[inline]
     pub fn reply(self, payload: impl AsRef<[u8]>) {
         if self.delivery.is_request {
@@ -83,7 +113,7 @@ impl<'a> Message<'a> {
     pub fn reply_later(self) -> Responder {
         *self.outcome = Outcome::Later;
         Responder {
-            mailbox: self.mailbox.clone(),
+            mailbox: self.shard.mailbox.clone(),
             token: self.delivery.token,
             payload: (!self.delivery.is_request).then(Vec::new),
         }
@@ -93,6 +123,23 @@ impl<'a> Message<'a> {
 impl fmt::Debug for Message<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.delivery.fmt(f)
+    }
+}
+
+/// Names a client, for pushes. It is good on every node of the cluster for as long as that client
+/// lives, so it can be stored with a key's state and move with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Caller([u8; 16]);
+
+impl Caller {
+    /// The form to store.
+    pub const fn to_bytes(self) -> [u8; 16] {
+        self.0
+    }
+
+    /// Reads what [`Caller::to_bytes`] gave.
+    pub const fn from_bytes(bytes: [u8; 16]) -> Caller {
+        Caller(bytes)
     }
 }
 

@@ -37,6 +37,8 @@
 //! | handle messages | [`Handler`], [`Message`], [`Responder`] |
 //! | send and request | [`Node::send`], [`Node::request`], [`Pending`], [`Reply`], [`RequestError`] |
 //! | do so from another process | [`Builder::client`], [`Client`] |
+//! | make many requests at once | [`Client::request_many`], [`Replies`] |
+//! | push and broadcast | [`Message::caller`], [`Message::push`], [`Client::pushes`], [`Client::broadcast`] |
 //! | follow ranges and members | [`Node::events`], [`Event`] |
 //! | look inside | [`Node::status`], [`Node::members`], [`Node::owner`], [`Node::metrics`] |
 //! | operate | [`Node::init`], [`Node::leave`], [`Node::reload_keys`], [`Node::recover`], [`check_host`] |
@@ -77,11 +79,13 @@ mod timer;
 mod worker;
 
 pub use builder::Builder;
-pub use client::{Client, ClientOptions, Pending, Reply, RequestError};
+pub use client::{
+    Client, ClientOptions, Pending, Push, PushError, Pushes, Replies, Reply, ReplyRef, RequestError,
+};
 pub use doctor::{Check, check_host};
 pub use error::{Error, Fatal};
 pub use events::{Event, EventError, Events};
-pub use handler::{Handler, Message, Responder};
+pub use handler::{Caller, Handler, Message, Responder};
 pub use init::{Init, InitOptions, init};
 #[doc(hidden)]
 pub use io::heap::Heap;
@@ -101,6 +105,15 @@ pub use ringway_proto::{
     wire::client::Failure,
 };
 pub use settings::default_data_dir;
+
+/// For the project's own programs that drive the core's client themselves.
+#[doc(hidden)]
+pub mod driver {
+    pub use crate::{
+        client::socket::ClientSocket,
+        io::{clock::now, poller::wait_readable},
+    };
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../embedding.md")]

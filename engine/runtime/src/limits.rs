@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-pub(crate) use ringway_proto::limits::client::CALLS_MAX;
 use ringway_proto::limits::shard::{READ_BATCH, REPLY_EXPECTED_FOR};
 
 /// Unread events for each subscriber: a whole routing table of joins.
@@ -50,8 +49,42 @@ pub(crate) const SEEDS_MAX: usize = 64;
 /// The longest name that DNS allows, with a port.
 pub(crate) const HOST_BYTES_MAX: usize = 254 + ":65535".len();
 
-/// In-process messages on their way to one shard. A sender that finds it full tries again.
+/// Datagrams between the in-process client and a shard. One that finds no room is repaired.
 pub(crate) const LOCAL_QUEUE_MAX: usize = 4096;
+
+/// Emptied buffers of such datagrams that are kept for the next ones.
+pub(crate) const LOCAL_SPARES_MAX: usize = 64;
+
+/// The client port when an address names none.
+pub(crate) const CLIENT_PORT_DEFAULT: u16 = 7410;
+
+/// How long a client's calls may lie unsent, or its datagrams unread, before the timer thread
+/// steps in. It wakes that often beside a busy client, which costs under a hundredth of a core.
+pub(crate) const BACKSTOP: Duration = Duration::from_millis(1);
+
+/// A thread that reads for its own call looks this often whether another's flush has ended it.
+pub(crate) const LEADER_SLEEP_MAX: Duration = Duration::from_millis(50);
+
+/// Calls that wait for room in a client's connection: two million small ones. More are `Busy`.
+pub(crate) const BACKLOG_BYTES_MAX: usize = 256 << 20;
+
+/// The least time between two searches of those calls for the ones whose time is up.
+pub(crate) const BACKLOG_SWEEP_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Requests of one batch in flight: full datagrams for every shard of a large cluster.
+pub(crate) const BATCH_WINDOW: usize = 8192;
+
+/// Requests of a batch that are submitted under one hold of the client's lock.
+pub(crate) const BATCH_STEP: usize = 256;
+
+/// Unread pushes for each stream.
+pub(crate) const PUSHES_MAX: usize = 4096;
+
+/// The bytes of their payloads.
+pub(crate) const PUSH_BYTES_MAX: usize = 64 << 20;
+
+/// Callers that a handler's push has not found. One that is forgotten costs one more push.
+pub(crate) const GONE_CALLERS_MAX: usize = 1 << 16;
 
 /// Questions and redirects waiting for the control thread.
 pub(crate) const CONTROL_QUEUE_MAX: usize = 256;

@@ -3,6 +3,7 @@
 use std::{
     io,
     net::SocketAddr,
+    os::fd::{AsFd, BorrowedFd},
     sync::{Arc, OnceLock},
 };
 
@@ -11,6 +12,7 @@ use crossbeam::{
     channel::Sender,
     queue::{ArrayQueue, SegQueue},
 };
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use ringway_proto::{
     Route, Vitals,
     data::{Parcel, Token},
@@ -18,10 +20,9 @@ use ringway_proto::{
 };
 
 use crate::{
-    DropCounts, Error, ShardMetrics,
-    client::calls::Caller,
+    Client, DropCounts, Error, ShardMetrics,
     io::bell::Bell,
-    limits::{CONTROL_QUEUE_MAX, LOCAL_QUEUE_MAX},
+    limits::{CONTROL_QUEUE_MAX, LOCAL_QUEUE_MAX, LOCAL_SPARES_MAX},
 };
 
 /// A queue in which only the newest value matters.
@@ -48,12 +49,65 @@ impl<T> Latest<T> {
     }
 }
 
-/// A message from this process.
-pub(crate) struct Letter {
-    pub key: Vec<u8>,
-    pub payload: Vec<u8>,
-    /// Who waits for the reply, if it is a request.
-    pub caller: Option<Caller>,
+/// What the shards have for the in-process client. It is readable while any of that waits.
+pub(crate) struct Post {
+    datagrams: ArrayQueue<Vec<u8>>,
+    spares: ArrayQueue<Vec<u8>>,
+    signal: EventFd,
+    closed: OnceLock<()>,
+}
+
+impl Post {
+    fn new() -> io::Result<Post> {
+        Ok(Post {
+            datagrams: ArrayQueue::new(LOCAL_QUEUE_MAX),
+            spares: ArrayQueue::new(LOCAL_SPARES_MAX),
+            signal: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+            closed: OnceLock::new(),
+        })
+    }
+
+    /// An empty buffer for a datagram in either direction.
+    pub(crate) fn buffer(&self) -> Vec<u8> {
+        self.spares.pop().unwrap_or_default()
+    }
+
+    pub(crate) fn recycle(&self, mut buffer: Vec<u8>) {
+        buffer.clear();
+        _ = self.spares.push(buffer);
+    }
+
+    /// False if there was no room.
+    pub(crate) fn deliver(&self, datagram: Vec<u8>) -> bool {
+        let is_taken = self.datagrams.push(datagram).is_ok();
+        _ = self.signal.write(1);
+        is_taken
+    }
+
+    /// Gives `take` up to `limit` datagrams, and says whether any more can come.
+    pub(crate) fn collect(&self, limit: usize, mut take: impl FnMut(&mut [u8])) -> bool {
+        _ = self.signal.read();
+        let is_open = self.closed.get().is_none();
+        for _ in 0..limit {
+            let Some(mut datagram) = self.datagrams.pop() else { return is_open };
+            take(&mut datagram);
+            self.recycle(datagram);
+        }
+        _ = self.signal.write(1);
+        true
+    }
+
+    /// Tells the client that the shards have ended.
+    pub(crate) fn close(&self) {
+        self.closed.get_or_init(|| ());
+        _ = self.signal.write(1);
+    }
+}
+
+impl AsFd for Post {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.signal.as_fd()
+    }
 }
 
 /// What a shard says about itself.
@@ -71,7 +125,8 @@ pub(crate) enum Stop {
 pub(crate) struct Mailbox {
     pub bell: Arc<Bell>,
     pub parcels: ArrayQueue<Parcel>,
-    pub letters: ArrayQueue<Letter>,
+    /// The frames of the in-process client's datagrams.
+    pub letters: ArrayQueue<Vec<u8>>,
     /// Each entry takes the place of a `Responder`, so what bounds those bounds this.
     pub answers: SegQueue<(Token, Option<Vec<u8>>)>,
     pub report_wanted: Latest<Sender<Report>>,
@@ -81,7 +136,7 @@ pub(crate) struct Mailbox {
     /// The server has refused some shard's datagram.
     pub server_refused: Latest<()>,
     pub application_up: Latest<bool>,
-    /// Set once the shard takes no more letters.
+    /// Set once the shard takes no more calls.
     pub closed: OnceLock<()>,
 }
 
@@ -114,17 +169,14 @@ impl Mailbox {
                 && self.server_refused.is_empty()
                 && self.report_wanted.is_empty())
     }
-
-    /// Drops the letters that wait, which tells their callers.
-    pub(crate) fn discard_letters(&self) {
-        while self.letters.pop().is_some() {}
-    }
 }
 
 /// What a node's threads share.
 pub(crate) struct Shared {
     pub snapshot: Arc<ArcSwap<Snapshot>>,
     pub shards: Box<[Arc<Mailbox>]>,
+    pub post: Arc<Post>,
+    pub client: Client,
     pub control_bell: Arc<Bell>,
     pub redirects: ArrayQueue<Route>,
     /// Has the thread that follows a `forward-to` name try another of its addresses.
@@ -136,12 +188,15 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn new(snapshot: Snapshot) -> io::Result<Shared> {
-        let shards = snapshot.me.shards;
+        let count = snapshot.me.shards;
+        let shards: Box<[_]> =
+            (0..count).map(|_| Mailbox::new(count).map(Arc::new)).collect::<Result<_, _>>()?;
+        let post = Arc::new(Post::new()?);
         Ok(Shared {
             snapshot: Arc::new(ArcSwap::from_pointee(snapshot)),
-            shards: (0..shards)
-                .map(|_| Mailbox::new(shards).map(Arc::new))
-                .collect::<Result<_, _>>()?,
+            client: Client::in_process(&shards, post.clone())?,
+            shards,
+            post,
             control_bell: Arc::new(Bell::new()?),
             redirects: ArrayQueue::new(CONTROL_QUEUE_MAX),
             server_refused: Latest::new(),

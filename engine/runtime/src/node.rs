@@ -69,7 +69,7 @@ impl Node {
 
     pub(crate) fn new(identity: Identity, shared: Arc<Shared>, control: Handle) -> Node {
         let reports = Mutex::new(shared.shards.iter().map(|_| Reports::default()).collect());
-        Node { identity, client: Client::local(shared.clone()), shared, control, reports }
+        Node { identity, client: shared.client.clone(), shared, control, reports }
     }
 
     /// Where the node listens.
@@ -99,7 +99,7 @@ impl Node {
     /// [`Node::wait_ready`] as a future.
     pub fn wait_ready_async(&self, timeout: Duration) -> Pending<(), Error> {
         let (control, deadline) = (self.control.clone(), clock::now() + timeout);
-        Pending(Box::pin(async move {
+        Pending::new(async move {
             let mut asked = None;
             loop {
                 if let Some(ended) = control.wait(Duration::ZERO) {
@@ -122,7 +122,7 @@ impl Node {
                 }
                 timer::until(next_look).await;
             }
-        }))
+        })
     }
 
     /// A handle that sends through this node with no socket in between, for other threads and for
@@ -301,14 +301,14 @@ impl Node {
     pub fn leave_async(&self) -> Pending<(), Error> {
         self.start_leaving();
         let control = self.control.clone();
-        Pending(Box::pin(async move {
+        Pending::new(async move {
             loop {
                 match control.wait(Duration::ZERO) {
                     Some(ended) => return ended,
                     None => timer::until(clock::now() + LOOK_INTERVAL).await,
                 }
             }
-        }))
+        })
     }
 
     /// Stops the node without a word to its peers, as a crash would, and blocks until it has.

@@ -1,6 +1,7 @@
-//! Turns `join` and `forward-to` settings into addresses, on a thread that serves neither packets nor leases.
+//! Turns the names of seeds, servers and client ports into addresses, on a thread that serves neither packets nor leases.
 
 use std::{
+    collections::HashSet,
     net::{IpAddr, SocketAddr},
     str::FromStr,
 };
@@ -22,13 +23,19 @@ pub(crate) enum Seed {
 impl FromStr for Seed {
     type Err = &'static str;
     fn from_str(text: &str) -> Result<Seed, &'static str> {
+        Seed::parse(text, PORT_DEFAULT)
+    }
+}
+
+impl Seed {
+    pub(crate) fn parse(text: &str, default_port: u16) -> Result<Seed, &'static str> {
         const BAD_PORT: &str = "a port is a number from 1 to 65535";
         let text = text.trim();
         if text.len() > HOST_BYTES_MAX {
             return Err("that is longer than any host name");
         }
         let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
-        let literal = text.parse().or(bare.parse().map(|ip: IpAddr| (ip, PORT_DEFAULT).into()));
+        let literal = text.parse().or(bare.parse().map(|ip: IpAddr| (ip, default_port).into()));
         if let Ok(address) = literal.map(canonical) {
             return match (is_unicast(address.ip()), address.port()) {
                 (false, _) => Err("that is not the address of one host"),
@@ -42,7 +49,7 @@ impl FromStr for Seed {
         {
             return Err("that is neither an IP address nor a host name");
         }
-        let port = port.map_or(Ok(PORT_DEFAULT), str::parse).ok().filter(|&port| port != 0);
+        let port = port.map_or(Ok(default_port), str::parse).ok().filter(|&port| port != 0);
         Ok(Seed::Name(host.into(), port.ok_or(BAD_PORT)?))
     }
 }
@@ -78,11 +85,16 @@ impl Resolver {
 
     /// Every address known, each once.
     pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
-        let mut all: Vec<_> =
-            self.entries.iter().flat_map(|entry| entry.addresses.clone()).collect();
+        let mut all = self.in_order();
         all.sort();
-        all.dedup();
         all
+    }
+
+    /// The same in the order of the seeds.
+    pub(crate) fn in_order(&self) -> Vec<SocketAddr> {
+        let mut seen = HashSet::new();
+        let all = self.entries.iter().flat_map(|entry| &entry.addresses);
+        all.copied().filter(|&address| seen.insert(address)).collect()
     }
 
     /// The names that have never had an address.

@@ -35,7 +35,7 @@ pub struct Args {
     /// What to send
     #[arg(allow_negative_numbers = true)]
     payload: Option<OsString>,
-    /// Ask for no reply
+    /// Ask for no reply; the command still waits until the owners have the messages
     #[arg(long)]
     one_way: bool,
     /// How long to wait for each reply
@@ -68,16 +68,20 @@ impl Sent {
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
     let address = args.target.client;
-    let options =
-        ClientOptions { keys: args.target.keys()?, cluster: None, timeout: Some(args.timeout) };
+    let options = ClientOptions {
+        keys: args.target.keys()?,
+        timeout: Some(args.timeout),
+        ..Default::default()
+    };
     let client = match Client::connect_with(address, options) {
         Ok(client) => client,
         Err(error) => return print(&Err(error.clone()), json).and(Err(error.into())),
     };
     let (Some(key), Some(payload)) = (&args.key, &args.payload) else {
-        return stream(client, args, json);
+        return stream(&client, args, json);
     };
     let outcome = Sent::new(&client, args.one_way, key.as_bytes(), payload.as_bytes()).wait();
+    let outcome = outcome.and_then(|reply| client.confirm_sends().map(|()| reply));
     print(&outcome, json)?;
     let reply = outcome.map_err(|error| anyhow!(explain(&error)))?;
     if let (Some(Reply { owner, epoch, hops, .. }), false) = (reply, json) {
@@ -87,13 +91,13 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     Ok(())
 }
 
-fn stream(client: Client, args: &Args, json: bool) -> Result<()> {
+fn stream(client: &Client, args: &Args, json: bool) -> Result<()> {
     if io::stdin().is_terminal() {
         let form = if args.key.is_some() { "a payload" } else { "a key, a space and a payload" };
         output::note(format_args!("Each line is {form}. Ctrl-D ends."));
     }
     let (window, in_flight) = mpsc::sync_channel(SEND_WINDOW);
-    let (key, one_way) = (args.key.clone(), args.one_way);
+    let (sender, key, one_way) = (client.clone(), args.key.clone(), args.one_way);
     // Not scoped: if standard output closes, the command ends without waiting for more input.
     let read = move || -> Result<()> {
         let (mut input, mut buffer) = (io::stdin().lock(), Vec::new());
@@ -106,7 +110,7 @@ fn stream(client: Client, args: &Args, json: bool) -> Result<()> {
                 None if !line.trim_ascii().is_empty() => split(line),
                 _ => continue,
             };
-            if window.send((number, Sent::new(&client, one_way, key, payload))).is_err() {
+            if window.send((number, Sent::new(&sender, one_way, key, payload))).is_err() {
                 break;
             }
         }
@@ -123,9 +127,10 @@ fn stream(client: Client, args: &Args, json: bool) -> Result<()> {
             output::note(format_args!("line {number}: {}", explain(&error)));
         }
     }
+    let confirmed = client.confirm_sends().map_err(|error| anyhow!(explain(&error)));
     reader.join().expect("reading lines does not panic")?;
     ensure!(failed == 0, "{failed} of {} failed", counted(lines, "line"));
-    Ok(())
+    confirmed
 }
 
 /// The next line without its ending. One that is too long is cut to a length that is still too

@@ -56,7 +56,7 @@ fn keys_take_no_memory() {
 fn a_sealed_client_takes_a_few_kibibytes() {
     compare("clients", 100, 4, &["--echo"], |node, clients| {
         let keys = Some(ringway::read_keys(&node.key_file).unwrap());
-        let options = ClientOptions { keys, cluster: None, timeout: Some(PATIENCE) };
+        let options = ClientOptions { keys, timeout: Some(PATIENCE), ..Default::default() };
         let connect = |_| Client::connect_with(node.client, options.clone()).unwrap();
         let clients: Vec<_> = (0..clients).map(connect).collect();
         for client in clients.iter().cycle().take(MESSAGES) {

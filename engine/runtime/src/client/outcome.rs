@@ -1,8 +1,8 @@
 //! How a request ends.
 
-use std::net::SocketAddr;
+use std::{io, net::SocketAddr};
 
-use ringway_proto::client::CallError;
+use ringway_proto::client::{Answer, CallError};
 
 use crate::{Epoch, Failure, Name};
 
@@ -16,15 +16,22 @@ pub struct Reply {
     pub owner: Name,
     /// The key's epoch at that time.
     pub epoch: Epoch,
-    /// Hops from the node that took the request to the owner; zero if they are the same.
+    /// How often the request was passed from node to node; zero if it went straight to the owner.
     pub hops: u8,
+}
+
+impl Reply {
+    #[inline]
+    pub(super) fn copied(Answer { payload, owner, epoch, hops }: Answer<'_>) -> Reply {
+        Reply { payload: payload.into(), owner: owner.clone(), epoch, hops }
+    }
 }
 
 /// Why a request got no reply, or a message did not leave.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RequestError {
-    /// The request or its reply was lost, or the owner crashed.
+    /// The owner could not be reached, or did not answer, within the timeout.
     #[error("no reply came in time; the request may have been handled")]
     Timeout,
     /// The cluster said why. `Busy` and `Retry` come only after retries until the timeout.
@@ -55,9 +62,19 @@ pub enum RequestError {
     /// A handler made a blocking request, which would stall the shard that has to carry it.
     #[error("a handler must not wait for a request; use request_async and wait on another thread")]
     WouldDeadlock,
+    /// An address that the client was given is none, or no name among them has one.
+    #[error("cannot use the client's addresses: {0}")]
+    Address(String),
+    /// This many one-way messages have left, and were never confirmed.
+    #[error("{0} of the one-way messages got no confirmation; they may have been handled")]
+    SendsLost(u64),
 }
 
 impl RequestError {
+    pub(super) fn no_socket(address: SocketAddr, error: &io::Error) -> RequestError {
+        RequestError::Unreachable { address, why: error.to_string() }
+    }
+
     /// A short name for programs, such as `timeout` or `busy`.
     pub fn name(&self) -> &'static str {
         match self {
@@ -68,6 +85,8 @@ impl RequestError {
             RequestError::Malformed => "malformed",
             RequestError::Stopped => "stopped",
             RequestError::WouldDeadlock => "would_deadlock",
+            RequestError::Address(_) => "bad_address",
+            RequestError::SendsLost(_) => "sends_lost",
         }
     }
 
@@ -75,7 +94,9 @@ impl RequestError {
     pub fn may_have_been_handled(&self) -> bool {
         match self {
             RequestError::Failed(failure) => failure.may_have_been_handled(),
-            RequestError::Unreachable { .. } | RequestError::Refused { .. } => false,
+            RequestError::Unreachable { .. }
+            | RequestError::Refused { .. }
+            | RequestError::Address(_) => false,
             _ => true,
         }
     }

@@ -152,6 +152,8 @@ pub(super) struct Reads {
     filled: usize,
     /// A read has met the refusal of an earlier send.
     pub refused: bool,
+    /// The last call met an error of the socket in place of any datagram.
+    pub has_failed: bool,
 }
 
 impl Reads {
@@ -165,7 +167,16 @@ impl Reads {
                 parts.header(NAME_BYTES, CONTROL_BYTES)
             })
             .collect();
-        Ok(Reads { headers, parts, buffers, slot: 0, taken: 0, filled: 0, refused: false })
+        Ok(Reads {
+            headers,
+            parts,
+            buffers,
+            slot: 0,
+            taken: 0,
+            filled: 0,
+            refused: false,
+            has_failed: false,
+        })
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -196,6 +207,7 @@ impl Reads {
         });
         (self.slot, self.taken, self.filled) = (slot, 0, result.unwrap_or(0) as usize);
         self.refused |= result == Err(Errno::ECONNREFUSED);
+        self.has_failed = result.is_err_and(|errno| errno != Errno::EAGAIN);
         // A socket error is reported once, ahead of whatever is queued.
         self.filled == RECEIVE_BATCH || matches!(result, Err(Errno::ECONNREFUSED | Errno::EINTR))
     }

@@ -6,6 +6,7 @@ pub(crate) mod advertise;
 #[allow(unsafe_code)]
 mod batch;
 pub(crate) mod bell;
+pub(crate) mod caller_socket;
 pub(crate) mod clock;
 pub(crate) mod cores;
 mod endpoint;
@@ -16,6 +17,7 @@ mod header;
 #[allow(unsafe_code)]
 pub(crate) mod heap;
 mod mio;
+pub(crate) mod poller;
 #[allow(unsafe_code)]
 mod pool;
 mod reactor;
@@ -111,12 +113,7 @@ impl<'a> Outgoing<'a> {
 /// Joined datagrams all go to one socket, so those for different shards must stay apart. Lane 0
 /// has the system's limit, which is almost always 64.
 pub(crate) fn hop_limit_of_lane(lane: u8) -> Option<u8> {
-    (lane > 0).then(|| hop_limit(lane) as u8)
-}
-
-/// The hop limit of a lane above 0.
-pub(crate) fn hop_limit(lane: u8) -> u32 {
-    128 + u32::from(lane % 128)
+    (lane > 0).then_some(128 + lane % 128)
 }
 
 #[inline]

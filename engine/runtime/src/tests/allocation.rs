@@ -10,8 +10,8 @@ use ringway_proto::wire::client::{
     Command, Notice, {self},
 };
 
-use super::support::{ANY_PORT, PATIENCE, builder, cluster};
-use crate::{Gateway, Io, Message, io::faults::allocations};
+use super::support::{ANY_PORT, PATIENCE, builder, cluster, sealed};
+use crate::{Client, Gateway, Io, Message, io::faults::allocations};
 
 /// For each of the four shards, how often its thread had allocated at its last reply.
 type Counts = BTreeMap<u8, u64>;
@@ -77,5 +77,25 @@ fn once_warm_no_shard_allocates_on_any_path_or_back_end() {
         assert!((0..30).any(|_| still()), "the shards keep allocating");
         WASTEFUL.store(true, Ordering::Relaxed);
         assert!(!still(), "the count sees no allocation");
+    }
+}
+
+#[test]
+fn a_batch_allocates_nothing_for_each_request_at_its_caller_or_its_owner() {
+    let [node] =
+        cluster([builder("a")
+            .handler(|_| |message: Message<'_>| message.reply(allocations().to_le_bytes()))]);
+    let remote = Client::connect_with(node.addresses().client.unwrap(), sealed()).unwrap();
+    for client in [remote, node.client()].map(|client| client.with_timeout(PATIENCE)) {
+        let round = || {
+            let before = allocations();
+            let replies = client.request_many((0..20_000u32).map(|key| (key.to_le_bytes(), "")));
+            let at_caller = allocations() - before;
+            let count = |index| replies.get(index).unwrap().unwrap().payload.try_into().unwrap();
+            (at_caller, u64::from_le_bytes(count(19_999)) - u64::from_le_bytes(count(0)))
+        };
+        // Buffers grow to their working size first.
+        let rounds: Vec<_> = (0..10).map(|_| round()).collect();
+        assert!(rounds.iter().any(|&(caller, owner)| caller < 20 && owner == 0), "{rounds:?}");
     }
 }

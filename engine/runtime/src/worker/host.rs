@@ -2,42 +2,82 @@
 
 use std::{
     io::ErrorKind,
+    mem,
     net::{SocketAddr, UdpSocket},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
 
+use nix::sys::time::TimeSpec;
 use ringway_proto::{
     Time,
     data::{Delivery, Host, Outcome, RangeChange},
-    wire::client::{Failure, Reply},
+    wire::{
+        client::FROM_NODE,
+        frame::{self, Frame},
+    },
 };
 
 use crate::{
     Handler, Message,
-    client::calls::Calls,
+    handler::Surroundings,
     io::{clock, socket},
-    mailbox::Mailbox,
+    mailbox::{Post, Shared},
 };
 
 pub(super) struct Process {
-    pub handler: Option<Box<dyn Handler>>,
-    pub calls: Calls,
-    pub mailbox: Arc<Mailbox>,
+    handler: Option<Box<dyn Handler>>,
+    surroundings: Surroundings,
+    /// The kernel's tick at the last reading of the clock.
+    tick: TimeSpec,
+    index: u8,
+    post: Arc<Post>,
+    /// This turn's datagram for the in-process client.
+    heard: Vec<u8>,
+}
+
+impl Process {
+    pub(super) fn new(handler: Option<Box<dyn Handler>>, shared: &Shared, index: u8) -> Process {
+        let mailbox = shared.shards[usize::from(index)].clone();
+        Process {
+            handler,
+            surroundings: Surroundings { mailbox, client: shared.client.clone() },
+            tick: clock::tick(),
+            index,
+            post: shared.post.clone(),
+            heard: Vec::new(),
+        }
+    }
+
+    /// Gives the in-process client what this turn has for it. False if there was no room.
+    #[inline]
+    pub(super) fn post_heard(&mut self) -> bool {
+        self.heard.is_empty() || self.post.deliver(mem::take(&mut self.heard))
+    }
 }
 
 impl Host for Process {
     #[inline]
     fn now(&mut self) -> Time {
+        self.tick = clock::tick();
         clock::now()
+    }
+
+    #[inline]
+    fn has_ticked(&mut self) -> bool {
+        clock::tick() != self.tick
     }
 
     #[inline]
     fn handle(&mut self, delivery: Delivery<'_>, reply: &mut Vec<u8>) -> Outcome {
         let Some(handler) = &mut self.handler else { return Outcome::Failed };
         let mut outcome = Outcome::Done;
-        let message =
-            Message { delivery: &delivery, reply, outcome: &mut outcome, mailbox: &self.mailbox };
+        let message = Message {
+            delivery: &delivery,
+            reply,
+            outcome: &mut outcome,
+            shard: &self.surroundings,
+        };
         match catch_unwind(AssertUnwindSafe(|| handler.handle(message))) {
             // Once there is a `Responder`, the answer is up to it.
             Err(_) if outcome != Outcome::Later => Outcome::Failed,
@@ -45,10 +85,12 @@ impl Host for Process {
         }
     }
 
-    fn complete(&mut self, id: u64, result: Result<Reply<'_>, Failure>) {
-        if let Some(caller) = self.calls.remove(id) {
-            caller.complete(result);
+    fn hear(&mut self, frame: Frame<'_>) {
+        if self.heard.is_empty() {
+            self.heard = self.post.buffer();
+            self.heard.extend([FROM_NODE, self.index]);
         }
+        frame::put(&mut self.heard, frame.kind, frame.small, &[frame.body]);
     }
 
     fn is_bound(&mut self, address: SocketAddr) -> bool {

@@ -5,14 +5,13 @@ mod host;
 mod ports;
 mod spawn;
 
-use std::{io, sync::Arc};
+use std::{io, mem, sync::Arc};
 
 use arc_swap::{ArcSwap, Cache};
 use ringway_proto::{
     DropReason, Occupancy, Time, Vitals,
     data::{Backend, Parcel, Port, Read, Shard, ShardEvent, ShardLoop, Token, Transmit, Word},
     snapshot::Snapshot,
-    wire::client::Command,
 };
 
 use self::{host::Process, ports::Ports};
@@ -22,9 +21,9 @@ pub(crate) use self::{
 };
 use crate::{
     ShardMetrics,
+    client::flush_handlers_calls,
     io::clock,
-    limits::CALLS_MAX,
-    mailbox::{Letter, Mailbox, Report, Shared, Stop},
+    mailbox::{Mailbox, Report, Shared, Stop},
 };
 
 struct Worker {
@@ -34,8 +33,8 @@ struct Worker {
     snapshots: Cache<Arc<ArcSwap<Snapshot>>, Arc<Snapshot>>,
     /// The serial of the snapshot that the shard has.
     serial: u64,
-    /// A local message, encoded.
-    frame: Vec<u8>,
+    /// The letter that the shard took last.
+    letter: Vec<u8>,
     turns: u64,
     core: Option<usize>,
 }
@@ -52,15 +51,19 @@ impl Worker {
             }
             self.turns += 1;
             shard.take_input(&mut process, self);
+            flush_handlers_calls();
+            if !process.post_heard() {
+                self.ports.reactor.tally().dropped.add(DropReason::SendQueueFull, 1);
+            }
             if let Some(asker) = self.mailbox.report_wanted.take() {
-                _ = asker.try_send(self.metrics(shard.shard(), &process));
+                _ = asker.try_send(self.metrics(shard.shard()));
             }
             shard.give_output(clock::now(), self)?;
         }
         Ok(())
     }
 
-    fn metrics(&mut self, shard: &Shard, process: &Process) -> Report {
+    fn metrics(&mut self, shard: &Shard) -> Report {
         let (counters, tally) = (shard.counters(), self.ports.reactor.tally().clone());
         let mut dropped = tally.dropped;
         let incomplete = counters.drops.get(DropReason::Incomplete);
@@ -77,7 +80,6 @@ impl Worker {
         queues.extend([
             Occupancy { name: "parcel_queue", len: parcels.len(), bound: parcels.capacity() },
             Occupancy { name: "local_queue", len: letters.len(), bound: letters.capacity() },
-            Occupancy { name: "local_requests", len: process.calls.len(), bound: CALLS_MAX },
         ]);
         let metrics = ShardMetrics {
             received: tally.received,
@@ -131,17 +133,10 @@ impl Backend for Worker {
         self.mailbox.answers.pop()
     }
 
-    fn letter(&mut self, process: &mut Process) -> Option<Result<&[u8], DropReason>> {
-        let Letter { key, payload, caller } = self.mailbox.letters.pop()?;
-        let (key, payload) = (&key[..], &payload[..]);
-        let commands = match caller {
-            None => Some([None, Some(Command::Send { key, payload })]),
-            Some(caller) => process.calls.request(clock::now(), caller, key, payload),
-        };
-        let Some(commands) = commands else { return Some(Err(DropReason::Overloaded)) };
-        self.frame.clear();
-        let fits = commands.iter().flatten().all(|command| command.encode(&mut self.frame).is_ok());
-        Some(if fits { Ok(&self.frame) } else { Err(DropReason::TooLarge) })
+    fn letter(&mut self, _: &mut Process) -> Option<&[u8]> {
+        let last = mem::replace(&mut self.letter, self.mailbox.letters.pop()?);
+        self.shared.post.recycle(last);
+        Some(&self.letter)
     }
 
     #[inline]

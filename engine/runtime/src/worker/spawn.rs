@@ -18,7 +18,6 @@ use super::{Wiring, Worker, host::Process, ports::Ports};
 use crate::{
     Error, Io,
     builder::MakeHandler,
-    client::calls::Calls,
     doctor::explain_uring,
     error::Doing,
     io::{Reactor, cores::Seat},
@@ -104,6 +103,7 @@ impl Drop for Workers {
                 "a handler has not returned, so its shard keeps its ports until it does"
             );
         }
+        self.shared.post.close();
     }
 }
 
@@ -119,9 +119,7 @@ fn serve(shared: &Arc<Shared>, plan: Plan, started: Sender<Started>) {
     }
     let mailbox = &shared.shards[usize::from(index)];
     mailbox.closed.get_or_init(|| ());
-    // The fence in this pairs with that of a sender, who looks at `closed` after its own push.
     shared.control_bell.ring();
-    mailbox.discard_letters();
 }
 
 fn run(shared: &Arc<Shared>, plan: Plan, started: &Sender<Started>) -> Result<(), Error> {
@@ -144,14 +142,14 @@ fn run(shared: &Arc<Shared>, plan: Plan, started: &Sender<Started>) -> Result<()
     };
     let mut snapshots = Cache::new(shared.snapshot.clone());
     let snapshot = snapshots.load().clone();
-    let process = Process { handler, calls: Calls::new(), mailbox: mailbox.clone() };
+    let process = Process::new(handler, shared, plan.config.index);
     let mut worker = Worker {
         serial: snapshot.serial,
         ports: Ports::new(reactor, plan.wiring).doing("watch the node's sockets")?,
         shared: shared.clone(),
         mailbox,
         snapshots,
-        frame: Vec::new(),
+        letter: Vec::new(),
         turns: 0,
         core: seat.as_ref().map(|seat| seat.core),
     };

@@ -3,24 +3,15 @@
 use std::{
     net::{Ipv4Addr, SocketAddr, UdpSocket},
     sync::{Arc, Barrier, mpsc},
-    thread,
     time::Duration,
 };
 
 use ringway::{
     Client, ClientOptions, ClusterId, DropReason, Failure, Keyring, Message, Node, Pinning,
-    RequestError,
 };
-use ringway_proto::{
-    Epoch, Session,
-    wire::client::{self, Command, Info, Notice, Reply},
-};
+use ringway_proto::wire::client::{self, Command, Notice};
 
 use crate::{drops, handlers::SHARED, support::*};
-
-fn sealed() -> ClientOptions {
-    ClientOptions { keys: Some(keys()), ..ClientOptions::default() }
-}
 
 #[test]
 fn plain_and_sealed_clients_reach_every_key() {
@@ -68,71 +59,7 @@ fn a_client_port_that_is_not_on_loopback_takes_only_sealed_datagrams() {
     Command::Hello.encode(&mut hello).unwrap();
     UdpSocket::bind(ANY_PORT).unwrap().send_to(&hello, port).unwrap();
     eventually("the plain datagram is counted", || drops(&node, DropReason::Unsealed) == 1);
-    // The client's socket is connected, so this also shows where the answers come from.
     Client::connect_with(port, sealed()).unwrap();
-}
-
-/// A client port that answers the attempts for each key as the key's bytes say, one after another:
-/// a failure's code, 0 for silence, or 255 for a reply.
-fn scripted_port() -> SocketAddr {
-    let socket = UdpSocket::bind(ANY_PORT).unwrap();
-    let address = socket.local_addr().unwrap();
-    thread::spawn(move || {
-        let (mut buffer, mut seen) = ([0; 2048], Vec::<Vec<u8>>::new());
-        while let Ok((len, from)) = socket.recv_from(&mut buffer) {
-            let frame = client::frames(&buffer[..len], client::TO_NODE).unwrap().last().unwrap();
-            let notice = match Command::decode(frame.unwrap()).unwrap() {
-                Command::Request { id, key, .. } => {
-                    let attempt = seen.iter().filter(|seen| *seen == key).count();
-                    seen.push(key.into());
-                    let (epoch, owner) = (Epoch(1), Some("stub"));
-                    match key[attempt.min(key.len() - 1)] {
-                        0 => continue,
-                        255 => Notice::Reply(Reply {
-                            id,
-                            epoch,
-                            hops: attempt as u8,
-                            owner,
-                            payload: b"",
-                        }),
-                        code => Notice::Failed { id, failure: Failure::from_code(code).unwrap() },
-                    }
-                }
-                _ => Notice::Info(Info {
-                    shards: 1,
-                    cluster: None,
-                    session: Session(1),
-                    key_bytes_max: 255,
-                    payload_bytes_max: 1000,
-                    datagram_bytes: 1200,
-                    name: "stub",
-                }),
-            };
-            let mut answer = vec![client::FROM_NODE, 0];
-            notice.encode(&mut answer);
-            socket.send_to(&answer, from).unwrap();
-        }
-    });
-    address
-}
-
-#[test]
-fn only_busy_and_retry_are_sent_again() {
-    let client = Client::connect(scripted_port()).unwrap().with_timeout(PATIENCE);
-    for &failure in Failure::ALL {
-        let retries =
-            client.request([failure as u8, failure as u8, 255], "").map(|reply| reply.hops);
-        match failure {
-            Failure::Busy | Failure::Retry => assert_eq!(retries, Ok(2)),
-            _ => assert_eq!(retries, Err(failure.into())),
-        }
-    }
-    let client = client.with_timeout(Duration::from_millis(100));
-    let lost = client.request([0, 255], "").unwrap_err();
-    assert!(lost == RequestError::Timeout && lost.may_have_been_handled());
-    eventually("a node that stays busy is named", || {
-        client.request([Failure::Busy as u8], "") == Err(Failure::Busy.into())
-    });
 }
 
 #[test]

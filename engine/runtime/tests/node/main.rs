@@ -1,6 +1,8 @@
 //! The library as its users see it: real nodes, on loopback.
 
+mod callers;
 mod clients;
+mod delivery;
 #[path = "../../examples/directory.rs"]
 mod directory;
 mod futures;
@@ -8,8 +10,10 @@ mod gateways;
 mod handlers;
 mod lifecycle;
 mod names;
+mod pushes;
 #[path = "../../examples/rate_limiter.rs"]
 mod rate_limiter;
+mod relay;
 mod settings;
 mod sickness;
 mod stress;

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ringway::{Builder, Keyring, Node, Pinning};
+use ringway::{Builder, ClientOptions, Keyring, Node, Pinning};
 use tempfile::TempDir;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -15,6 +15,10 @@ pub const ANY_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
 
 pub fn keys() -> Keyring {
     Keyring::new([7; 32])
+}
+
+pub fn sealed() -> ClientOptions {
+    ClientOptions { keys: Some(keys()), ..ClientOptions::default() }
 }
 
 /// One shard on free ports, with an echo handler.
