@@ -13,9 +13,11 @@ fn breach(message: &Message, what: &str) -> Result<(), Breach> {
 pub fn check_call(message: &Message, call: &Call) -> Result<(), Breach> {
     let refused =
         matches!(message.outcome, Some((_, Err(failure))) if !failure.may_have_been_handled());
+    // A client may send again what a node has dropped.
+    let is_dropped = message.dropped.is_some() && message.client.is_none();
     if message.call.is_some() {
         breach(message, &format!("n{} handles it again", call.host))
-    } else if message.dropped.is_some() || refused {
+    } else if is_dropped || refused {
         breach(message, &format!("n{} handles it after it was dropped", call.host))
     } else {
         Ok(())
@@ -28,7 +30,8 @@ pub fn check_outcome(message: &Message, outcome: Result<Reply, Failure>) -> Resu
         Ok(reply) => message.call.as_ref().is_some_and(|call| call.epoch == reply.epoch),
         Err(failure) => failure.may_have_been_handled() || message.call.is_none(),
     };
-    match message.is_request && message.outcome.is_none() && true_to_the_record {
+    let is_awaited = message.is_request || message.client.is_some();
+    match is_awaited && message.outcome.is_none() && true_to_the_record {
         true => Ok(()),
         false => breach(message, &format!("the caller is told {outcome:?}")),
     }
@@ -52,6 +55,7 @@ mod tests {
                 .is_err()
         );
         assert!(check_call(&Message { outcome: refused, ..sent() }, &call()).is_err());
+        assert!(check_call(&Message { outcome: refused, ..called() }, &call()).is_err());
     }
 
     #[test]

@@ -8,6 +8,7 @@ pub mod coverage;
 pub mod epochs;
 pub mod failover;
 pub mod lossless;
+pub mod order;
 #[cfg(test)]
 mod samples;
 pub mod single_owner;

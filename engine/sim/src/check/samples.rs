@@ -7,7 +7,7 @@ use ringway_proto::{
 };
 
 use super::clusters::Clusters;
-use crate::world::{Call, HostId, Message, Reply, Way};
+use crate::world::{Call, HostId, Message, ProgramId, Reply, Way};
 
 pub const REPLY: Reply = Reply { epoch: Epoch(1), hops: 1 };
 
@@ -27,14 +27,21 @@ pub fn sent() -> Message {
         is_request: true,
         payload_bytes: 8,
         entry: 0,
-        way: Way::Embedded,
+        way: Way::Datagram,
+        client: None,
         sent_at: Duration::ZERO,
         delivered: None,
         call: None,
         dropped: None,
         lost: None,
         outcome: None,
+        ended: None,
     }
+}
+
+/// Sent by a client.
+pub fn called() -> Message {
+    Message { way: Way::Client, client: Some(ProgramId { host: 0, port: 1 }), ..sent() }
 }
 
 pub fn handled() -> Message {

@@ -6,7 +6,6 @@ use ringway_proto::{
     Consistency,
     control::Fatal,
     limits::{
-        client::QUIET_TIME,
         lease::HOLD,
         shard::{ANSWER_TIME_MAX, QUEUE_TIME_MAX},
     },
@@ -19,7 +18,7 @@ use super::{
 use crate::{
     HostId, Network, Violation, World,
     check::{Breach, accounted, bounds, coverage, failover, lossless},
-    world::{Handler, Loss, SOCKET_BYTES_DEFAULT, SYNC_TIME_DEFAULT},
+    world::{Handler, SOCKET_BYTES_DEFAULT, SYNC_TIME_DEFAULT},
 };
 
 /// A leaving arbiter may wait 25 s for a successor, and a restarted node 30 s for company.
@@ -125,8 +124,8 @@ pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
     world.converge(CONVERGE_LIMIT, !plan.tight_tables)?;
     world.run_until_ok(QUEUE_TIME_MAX + ANSWER_TIME_MAX, |world| {
         accounted::check(world.messages())?;
-        // Those that a stale client lost are counted in the report instead.
-        let judged = world.messages().iter().filter(|it| it.lost != Some(Loss::StaleClient));
+        // Only a client repairs what the network loses.
+        let judged = world.messages().iter().filter(|it| it.client.is_some() || !plan.is_lossy);
         if plan.graceful { lossless::check(judged) } else { Ok(()) }
     })?;
 
@@ -134,9 +133,7 @@ pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
         world.running().into_iter().all(|host| world.snapshot(host).relays.is_empty())
     })?;
 
-    // A ring that looks right must also work. Until a sealed client has been quiet for a while, it
-    // takes a crashed process for alive.
-    world.run_for(if plan.clients { 2 * QUIET_TIME } else { Duration::ZERO })?;
+    // A ring that looks right must also work.
     let first = world.messages().len();
     let keys = [*b"a", *b"b", *b"c", *b"d", *b"e", *b"f", *b"g", *b"h"];
     for entry in world.running() {

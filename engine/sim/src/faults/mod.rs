@@ -27,7 +27,7 @@ use crate::{
     Error, Violation, World,
     check::Breach,
     leases, parallel, require,
-    world::{Loss, Message, Way},
+    world::{Message, Way},
 };
 
 /// Only the first failures are replayed for a trace: they usually share a cause.
@@ -73,8 +73,6 @@ pub struct Totals {
     pub handled: u64,
     /// The way that those took.
     pub messages_by_way: Ways,
-    /// Messages that sealed clients sent to a node just after its planned restart, and so lost.
-    pub lost_to_planned_restarts: u64,
     /// Clusters that lost most of their seats, and were recovered.
     pub recoveries: u64,
     /// Those of them that still had most of their arbiters' disks.
@@ -94,7 +92,7 @@ pub struct Ways {
     pub handler: u64,
     /// An attached application.
     pub attached: u64,
-    /// A client.
+    /// A client, or a sender of raw datagrams.
     pub client: u64,
     /// A gateway and a server.
     pub gateway: u64,
@@ -108,7 +106,7 @@ impl Ways {
             *match way {
                 Way::Embedded if call.is_outside => &mut ways.attached,
                 Way::Embedded => &mut ways.handler,
-                Way::Client => &mut ways.client,
+                Way::Client | Way::Datagram => &mut ways.client,
                 Way::Gateway => &mut ways.gateway,
             } += 1;
         }
@@ -191,14 +189,12 @@ fn follow(plan: &Plan, world: &mut World) -> Result<Totals, Violation> {
     calm::audit(plan, world)?;
     let failover = calm::fail_over(plan, world)?;
     let (messages, recoveries) = (world.messages(), storm.operator.recoveries());
-    let stale = messages.iter().filter(|message| message.lost == Some(Loss::StaleClient));
     Ok(Totals {
         simulated_seconds: world.now().as_secs() as f64,
         faults: storm.faults,
         messages: messages.len() as u64,
         handled: messages.iter().filter(|message| message.call.is_some()).count() as u64,
         messages_by_way: Ways::of(messages),
-        lost_to_planned_restarts: if plan.graceful { stale.count() as u64 } else { 0 },
         recoveries: recoveries.total(),
         needless_recoveries: recoveries.needless(),
         recoveries_by_cause: recoveries,
@@ -217,7 +213,6 @@ impl std::ops::AddAssign for Totals {
         self.messages_by_way.attached += other.messages_by_way.attached;
         self.messages_by_way.client += other.messages_by_way.client;
         self.messages_by_way.gateway += other.messages_by_way.gateway;
-        self.lost_to_planned_restarts += other.lost_to_planned_restarts;
         self.recoveries += other.recoveries;
         self.needless_recoveries += other.needless_recoveries;
         self.recoveries_by_cause += other.recoveries_by_cause;

@@ -122,6 +122,8 @@ pub(super) struct Plan {
     pub tight_tables: bool,
     /// Only changes that must lose nothing.
     pub graceful: bool,
+    /// They happen on a network that loses, duplicates and reorders a little.
+    pub is_lossy: bool,
     /// Each run draws from only some kinds, so that each kind sometimes comes thick and fast.
     pub faults: Vec<Fault>,
     /// Every one of the first nodes has `--init`, as when all share one configuration.
@@ -178,6 +180,7 @@ impl Plan {
             clients: rng.bool(),
             tight_tables,
             graceful,
+            is_lossy: graceful && rng.bool(),
             faults,
             all_init: rng.u8(..8) == 0,
             warm_up: (graceful || rng.u8(..8) > 0).then(|| Duration::from_millis(rng.u64(..9000))),
@@ -214,6 +217,9 @@ impl fmt::Display for Plan {
         }
         if self.graceful {
             write!(f, ", graceful")?;
+        }
+        if self.is_lossy {
+            write!(f, ", lossy")?;
         }
         if self.tight_tables {
             write!(f, ", {tables:?}")?;

@@ -111,6 +111,10 @@ impl<'a> Storm<'a> {
     /// One storm.
     pub fn rage(&mut self, world: &mut World) -> Result<(), Violation> {
         world.set_load(Some(Load { ready_only: self.plan.graceful, ..Load::default() }));
+        if self.plan.is_lossy {
+            let (loss, duplication, jitter) = (0.02, 0.02, millis(2));
+            world.set_network(Network { loss, duplication, jitter, ..Network::default() });
+        }
         let end = world.now() + self.plan.storm_length;
         self.steps = Agenda::new();
         self.steps.push(world.now(), Step::Strike);

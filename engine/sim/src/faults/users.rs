@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 use super::plan::{Fault, Plan};
-use crate::{HostId, World, world::ProgramId};
+use crate::{
+    HostId, World,
+    world::{Access, ProgramId},
+};
 
 /// What is left to do after a fault.
 #[derive(Clone, Copy)]
@@ -72,8 +75,13 @@ impl<'a> Users<'a> {
         let address = Some(world.address(host));
         if self.plan.clients && std::mem::replace(&mut beside.client_knows, address) != address {
             let hosts = world.hosts();
-            let home = if world.rng().bool() { host } else { world.rng().usize(hosts) };
-            world.start_client(home, host);
+            let accesses = [Access::Plain, Access::Member, Access::Guest, Access::Walled];
+            let access = accesses[world.rng().usize(..accesses.len())];
+            let seat =
+                if access == Access::Plain { host } else { world.rng().usize(hosts.clone()) };
+            let spare = world.rng().usize(hosts);
+            let nodes = if access == Access::Plain { &[host][..] } else { &[host, spare] };
+            world.start_client(seat, access, nodes);
         }
     }
 

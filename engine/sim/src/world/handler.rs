@@ -4,8 +4,8 @@ use std::{mem, time::Duration};
 
 use ringway_proto::{
     DropReason, Time,
-    data::{self, Delivery, Outcome, Port, Token},
-    wire::client::{self, Failure},
+    data::{self, Delivery, Outcome, Token},
+    wire::frame::{self, Frame},
 };
 
 use super::{Call, Cargo, Clock, Ledger, Loss, ledger::Receiver};
@@ -37,11 +37,12 @@ pub(super) struct Witness<'a> {
     pub verdict: Result<(), Breach>,
     /// What the shard's application has handed back.
     pub handed_back: Vec<usize>,
+    /// Frames for the client in the node's process.
+    pub heard: Vec<u8>,
     /// The process has ended, and the shard turns only to show what it held.
     pub is_post_mortem: bool,
     /// Of the datagram that the shard is reading.
     reading: Cargo,
-    port: Port,
 }
 
 impl<'a> Witness<'a> {
@@ -52,8 +53,7 @@ impl<'a> Witness<'a> {
         rng: &'a mut fastrand::Rng,
         ledger: &'a mut Ledger,
     ) -> Witness<'a> {
-        let (deferred, handed_back, is_post_mortem, reading) = Default::default();
-        let (verdict, port) = (Ok(()), Port::Data);
+        let (deferred, handed_back, heard, is_post_mortem, reading) = Default::default();
         Witness {
             node,
             clock,
@@ -62,23 +62,23 @@ impl<'a> Witness<'a> {
             rng,
             ledger,
             deferred,
-            verdict,
+            verdict: Ok(()),
             handed_back,
+            heard,
             is_post_mortem,
             reading,
-            port,
         }
     }
 
     /// The shard takes a datagram with this cargo.
-    pub fn read(&mut self, port: Port, cargo: Cargo) {
+    pub fn read(&mut self, cargo: Cargo) {
         self.end_read();
         match cargo {
             Cargo::HandBack(number) => self.handed_back.push(number),
             Cargo::Answer(number) => self.ledger.finish(number, self.node.host, self.at),
             _ => {}
         }
-        (self.port, self.reading) = (port, cargo);
+        self.reading = cargo;
     }
 
     /// The shard is done with a datagram, which it has opened unless it has rejected it.
@@ -136,18 +136,12 @@ impl data::Host for Witness<'_> {
         Outcome::Done
     }
 
-    fn complete(&mut self, id: u64, result: Result<client::Reply<'_>, Failure>) {
-        if !self.is_post_mortem
-            && let Err(breach) = self.ledger.conclude(id as usize, self.at, result)
-        {
-            self.fail(breach);
-        }
+    fn hear(&mut self, frame: Frame<'_>) {
+        frame::put(&mut self.heard, frame.kind, frame.small, &[frame.body]);
     }
 
     fn rejected(&mut self, reason: DropReason) {
-        let is_stale_client = reason == DropReason::StaleSession && self.port == Port::Client;
-        let loss = if is_stale_client { Loss::StaleClient } else { Loss::Unreadable(reason) };
-        mem::take(&mut self.reading).lose(self.ledger, loss);
+        mem::take(&mut self.reading).lose(self.ledger, Loss::Unreadable(reason));
     }
 
     fn dropped(&mut self, reason: DropReason, payload: &[u8]) {

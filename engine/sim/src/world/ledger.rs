@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use ringway_proto::{
-    ClusterId, DropReason, Epoch, Id, Range, Session,
-    snapshot::Snapshot,
-    wire::client::{self, Failure},
+    ClusterId, DropReason, Epoch, Id, Range, Session, client::CallError, snapshot::Snapshot,
+    wire::client::Failure,
 };
 
-use super::HostId;
+use super::{HostId, ProgramId};
 use crate::check::{
     Breach, at_most_once,
     clusters::Clusters,
     epochs::{Epochs, Tenure},
+    order::Order,
     single_owner::Owners,
 };
 
@@ -32,18 +32,22 @@ pub struct Message {
     pub entry: HostId,
     /// How it got there.
     pub way: Way,
+    /// The client whose flows carry it. No datagram of those is followed: it is judged at the ends.
+    pub client: Option<ProgramId>,
     /// When it was sent.
     pub sent_at: Duration,
     /// When a node last gave it to a handler, an application or a server, and in which cluster.
     pub delivered: Option<(Duration, Option<ClusterId>)>,
     /// The call that took it.
     pub call: Option<Call>,
-    /// Why a node dropped it, unless its client has sent it again since.
+    /// Why a node last dropped it.
     pub dropped: Option<DropReason>,
     /// What destroyed it.
     pub lost: Option<Loss>,
     /// When the sender heard of it, and what.
     pub outcome: Option<(Duration, Result<Reply, Failure>)>,
+    /// When its call ended: with that outcome, in a timeout, or as a one-way message that has left.
+    pub ended: Option<Duration>,
 }
 
 impl Message {
@@ -56,10 +60,12 @@ impl Message {
 /// A way into the ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
-    /// From the node's own process.
+    /// From the client in the node's own process.
     Embedded,
-    /// From a client, at the client port.
+    /// From a client in another.
     Client,
+    /// In a raw datagram at the client port, which nodes forward and nobody repairs.
+    Datagram,
     /// As a StatsD line, at the gateway.
     Gateway,
 }
@@ -75,17 +81,14 @@ pub enum Loss {
     FullBuffer,
     /// Its receiver could not open it, and counted it under this reason.
     Unreadable(DropReason),
-    /// A client sealed it for the node's last process, and the next one got it. The product does
-    /// not prevent this when a node restarts within 2 s of the client's last answer.
-    StaleClient,
     /// Part of it came after the receiver may have given up on the rest.
     LatePart,
     /// A process ended while it held the message.
     ProcessEnded,
     /// Its application handed it back after the node had counted it as unanswered, or had ended.
     HandedBackLate,
-    /// Its client found no node, and said so.
-    Unsent,
+    /// Its client could not get it confirmed, and counted it in `lost_sends`.
+    GivenUp,
 }
 
 /// A call of a handler or an application, or a line's arrival at a server.
@@ -135,6 +138,7 @@ pub(super) struct Ledger {
     pub is_exclusive: bool,
     /// The epochs that handlers and applications were given.
     epochs: Epochs,
+    order: Order,
 }
 
 /// The StatsD line of message `number`.
@@ -144,8 +148,8 @@ pub(super) fn line(metric: &[u8], number: usize) -> Vec<u8> {
 
 impl Ledger {
     pub fn new(is_exclusive: bool) -> Ledger {
-        let (messages, owners, clusters, epochs) = Default::default();
-        Ledger { messages, owners, clusters, is_exclusive, epochs }
+        let (messages, owners, clusters, epochs, order) = Default::default();
+        Ledger { messages, owners, clusters, is_exclusive, epochs, order }
     }
 
     /// Records a new message, and returns its number.
@@ -153,7 +157,7 @@ impl Ledger {
         &mut self,
         sent_at: Duration,
         entry: HostId,
-        way: Way,
+        (way, client): (Way, Option<ProgramId>),
         (key, is_request, payload_bytes): (&[u8], bool, usize),
     ) -> usize {
         assert!(payload_bytes >= NUMBER_BYTES, "a payload must hold its message's number");
@@ -163,12 +167,14 @@ impl Ledger {
             payload_bytes,
             entry,
             way,
+            client,
             sent_at,
             delivered: None,
             call: None,
             dropped: None,
             lost: None,
             outcome: None,
+            ended: None,
         });
         self.messages.len() - 1
     }
@@ -176,7 +182,9 @@ impl Ledger {
     /// The payload of a message that is no line, and of its reply.
     pub fn payload(&self, number: usize) -> Vec<u8> {
         let mut payload = (number as u64).to_le_bytes().to_vec();
-        payload.resize(self.messages[number].payload_bytes, number as u8);
+        // No two stretches are alike, so parts that change places show.
+        payload.resize(self.messages[number].payload_bytes, 0);
+        fastrand::Rng::with_seed(number as u64).fill(&mut payload[NUMBER_BYTES..]);
         payload
     }
 
@@ -226,7 +234,7 @@ impl Ledger {
         let message = &mut self.messages[number];
         at_most_once::check_call(message, &call)?;
         message.call = Some(call);
-        Ok(())
+        self.order.observe(number, message)
     }
 
     /// An application starts a call under a permit, which promises that the key has not moved.
@@ -248,20 +256,31 @@ impl Ledger {
         }
     }
 
-    /// The sender of a request hears how it has ended.
-    pub fn conclude(
+    /// A call ends, with what came with its reply and the reply's payload.
+    pub fn end(
         &mut self,
         number: usize,
         at: Duration,
-        result: Result<client::Reply, Failure>,
+        result: Result<(Reply, &[u8]), CallError>,
     ) -> Result<(), Breach> {
-        if let Ok(reply) = result
-            && self.identify(reply.payload)? != number
-        {
-            return Err(Breach::new("intact", format!("request {number} got another's reply")));
+        let Message { is_request, ref mut ended, .. } = self.messages[number];
+        if ended.replace(at).is_some() {
+            return Err(Breach::new("at most once", format!("call {number} ends twice")));
         }
+        let outcome = match result {
+            Ok(_) if !is_request => return Ok(()),
+            Ok((reply, payload)) if self.identify(payload)? == number => Ok(reply),
+            Err(CallError::Timeout) if is_request => return Ok(()),
+            Err(CallError::Timeout) => Err(Failure::Unanswered),
+            Err(CallError::Failed(failure)) => Err(failure),
+            // These also tell the caller that nothing was handled.
+            Err(CallError::Unreachable(..) | CallError::Refused(..)) => Err(Failure::Retry),
+            wrong => {
+                let wrong = wrong.map(|_| "another's reply");
+                return Err(Breach::new("intact", format!("call {number} ends in {wrong:?}")));
+            }
+        };
         let message = &mut self.messages[number];
-        let outcome = result.map(|reply| Reply { epoch: reply.epoch, hops: reply.hops });
         at_most_once::check_outcome(message, outcome)?;
         message.outcome = Some((at, outcome));
         let unfit = message.call.as_ref().and_then(|call| call.unfit_to_reply.clone());

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, convert::Infallible, marker::PhantomData};
 
 use ringway_proto::{
-    DropReason, Time, Vitals,
+    Time, Vitals,
     data::{Arrival, Backend, Parcel, Port, Read, ShardEvent, Token, Transmit, Word},
 };
 
@@ -30,8 +30,8 @@ pub(super) struct Mailbox {
     pub parcels: VecDeque<Parcel>,
     /// Each with the number of its message.
     pub answers: VecDeque<(Token, usize)>,
-    /// Encoded commands, and the messages among them.
-    pub letters: VecDeque<(Vec<u8>, Cargo)>,
+    /// Frames from the client in this process.
+    pub letters: VecDeque<Vec<u8>>,
     /// The size of each socket's buffer.
     pub socket_bytes: usize,
     /// The one that is read next comes first.
@@ -84,8 +84,9 @@ impl Mailbox {
     /// Empties the sockets, and takes the letters and answers away. The parcels stay.
     pub fn take_unread(&mut self) -> impl Iterator<Item = Cargo> {
         self.answers.clear();
+        self.letters.clear();
         let packets = self.sockets.drain(..).flat_map(|socket| socket.packets);
-        packets.map(|packet| packet.cargo).chain(self.letters.drain(..).map(|(_, cargo)| cargo))
+        packets.map(|packet| packet.cargo)
     }
 }
 
@@ -136,9 +137,9 @@ impl<'w> Backend for Wired<'_, 'w> {
         Some((token, Some(witness.finish(number))))
     }
 
-    fn letter(&mut self, _: &mut Witness<'w>) -> Option<Result<&[u8], DropReason>> {
-        self.buffer = self.mailbox.letters.pop_front()?.0;
-        Some(Ok(&self.buffer))
+    fn letter(&mut self, _: &mut Witness<'w>) -> Option<&[u8]> {
+        self.buffer = self.mailbox.letters.pop_front()?;
+        Some(&self.buffer)
     }
 
     fn read(&mut self, witness: &mut Witness<'w>) -> Option<Read<'_>> {
@@ -149,7 +150,7 @@ impl<'w> Backend for Wired<'_, 'w> {
         socket.bytes -= bytes.len() + DATAGRAM_OVERHEAD_BYTES;
         socket.is_wanted &= !socket.packets.is_empty();
         self.buffer = bytes;
-        witness.read(socket.port, cargo);
+        witness.read(cargo);
         let arrival = Arrival { port: socket.port, from, local: None };
         Some(Read { arrival, bytes: &mut self.buffer, segment_bytes: 0, passes: 0, truncated: 0 })
     }

@@ -2,13 +2,20 @@
 
 use std::time::Duration;
 
-use ringway_proto::{limits::shard::PAYLOAD_BYTES_MAX, wire::client::Command};
+use ringway_proto::{
+    limits::shard::{LOOSE_PAYLOAD_BYTES_MAX, PAYLOAD_BYTES_MAX},
+    wire::client,
+};
 
 use super::{
-    Cargo, HostId, Message, Packet, Task, Way, Work, World,
+    Cargo, HostId, Message, Packet, Task, Way, World,
     ledger::{NUMBER_BYTES, line},
-    network::{GATEWAY_PORT, loopback},
+    network::{CLIENT_PORT, GATEWAY_PORT, loopback},
+    programs::caller,
 };
+
+/// A raw caller adds no message to a datagram of this size.
+const DATAGRAM_FULL_BYTES: usize = 32 << 10;
 
 /// Steady traffic: bursts of requests and one-way messages, mostly small. It takes each way that
 /// the entry node has.
@@ -37,53 +44,61 @@ impl World {
         self.ledger.messages.len() - 1
     }
 
-    /// Enters messages in one batch, from the node's own process. Each is a key, whether it is a
+    /// Enters messages in one batch of raw datagrams. Each is a key, whether it is a
     /// request, and a payload size from 8 bytes to the limit.
     pub fn enter(&mut self, entry: HostId, batch: &[(&[u8], bool, usize)]) {
-        self.enter_by(Way::Embedded, entry, batch);
+        self.enter_by(Way::Datagram, entry, batch);
     }
 
     /// The ways in that the host's node has.
     pub fn ways(&self, entry: HostId) -> Vec<Way> {
         let client = self.programs.client_of(entry).map(|_| Way::Client);
         let gateway = self.settings.gateways.then_some(Way::Gateway);
-        [Way::Embedded].into_iter().chain(client).chain(gateway).collect()
+        [Way::Embedded, Way::Datagram].into_iter().chain(client).chain(gateway).collect()
     }
 
     /// As [`World::enter`], by one of [`World::ways`]. For a gateway each becomes a line, whose
     /// metric is the key.
     pub fn enter_by(&mut self, way: Way, entry: HostId, batch: &[(&[u8], bool, usize)]) {
+        let client = match way {
+            Way::Embedded => Some(self.embedded_client(entry)),
+            Way::Client => Some(self.programs.client_of(entry).expect("the node has a client")),
+            Way::Datagram | Way::Gateway => None,
+        };
         let open = |&(key, is_request, bytes): &(&[u8], bool, usize)| {
-            self.ledger.open(self.now, entry, way, (key, is_request && way != Way::Gateway, bytes))
+            let message = (key, is_request && way != Way::Gateway, bytes);
+            self.ledger.open(self.now, entry, (way, client), message)
         };
         let numbers: Vec<_> = batch.iter().map(open).collect();
         let messages = numbers.iter().copied().zip(batch);
-        match way {
-            Way::Embedded => {
-                let mut frames = Vec::new();
-                for (number, &(key, is_request, _)) in messages {
-                    let payload = &self.ledger.payload(number);
-                    let command = match is_request {
-                        true => Command::Request { id: number as u64, key, payload, named: false },
-                        false => Command::Send { key, payload },
-                    };
-                    command.encode(&mut frames).expect("a key and a payload are within limits");
-                }
-                let shard = self.rng.u8(..self.hosts[entry].config.shards);
-                self.turn(entry, shard, Work::Local(frames, Cargo::of(numbers)));
-            }
-            Way::Client => {
-                let client = self.programs.client_of(entry).expect("the node has a client");
+        match (way, client) {
+            (_, Some(client)) => {
                 for (number, (key, ..)) in messages {
-                    self.programs.call(client, self.now, number, key);
+                    self.programs.call(client, number, key);
                 }
                 self.run_program(client);
             }
-            Way::Gateway => {
+            (Way::Gateway, _) => {
                 let lines: Vec<_> = messages.map(|(number, (key, ..))| line(key, number)).collect();
                 let (from, to) = (loopback(self.rng.u16(1..1000)), loopback(GATEWAY_PORT));
                 let (bytes, cargo) = (lines.join(&b'\n'), Cargo::of(numbers));
                 self.transmit(entry, Packet { from, to, layer: None, bytes, cargo });
+            }
+            _ => {
+                let (from, to) = (self.raw_caller(entry), loopback(CLIENT_PORT));
+                let shard = self.rng.u8(..self.hosts[entry].config.shards);
+                let mut messages = messages.peekable();
+                while messages.peek().is_some() {
+                    let (mut bytes, mut held) = (client::header(shard).to_vec(), Vec::new());
+                    while let Some((number, (key, ..))) =
+                        messages.next_if(|_| bytes.len() < DATAGRAM_FULL_BYTES)
+                    {
+                        caller::encode(&self.ledger, number, key, &mut bytes);
+                        held.push(number);
+                    }
+                    let cargo = Cargo::of(held);
+                    self.transmit(entry, Packet { from, to, layer: None, bytes, cargo });
+                }
             }
         }
     }
@@ -116,13 +131,20 @@ impl World {
         }
         let count = self.rng.usize(1..=load.burst);
         let keys: Vec<_> = (0..count).map(|_| format!("k{}", self.rng.u32(..load.keys))).collect();
+        let ways = self.ways(entry);
+        let way = ways[self.rng.usize(..ways.len())];
+        // The simulator's applications take raw datagrams.
+        let takes_large = matches!(way, Way::Embedded | Way::Client) && self.attached.is_empty();
         let batch = keys.iter().map(|key| {
-            let most = if self.rng.u8(..100) == 0 { PAYLOAD_BYTES_MAX } else { 64 };
+            let most = match self.rng.u16(..1000) {
+                0 if takes_large => PAYLOAD_BYTES_MAX,
+                1..5 if takes_large => 4 * LOOSE_PAYLOAD_BYTES_MAX,
+                ..15 => LOOSE_PAYLOAD_BYTES_MAX,
+                _ => 64,
+            };
             (key.as_bytes(), self.rng.u8(..4) > 0, self.rng.usize(NUMBER_BYTES..=most))
         });
         let batch: Vec<_> = batch.collect();
-        let ways = self.ways(entry);
-        let way = ways[self.rng.usize(..ways.len())];
         self.enter_by(way, entry, &batch);
     }
 }

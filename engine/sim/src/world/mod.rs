@@ -69,7 +69,7 @@ pub use self::{
     mailbox::SOCKET_BYTES_DEFAULT,
     messages::Load,
     network::{Bytes, Fate, Network, Sent, Traffic},
-    programs::ProgramId,
+    programs::{Access, ProgramId},
     trace::Line,
 };
 use crate::check::{Breach, epochs::Epochs};

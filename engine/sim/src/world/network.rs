@@ -14,7 +14,7 @@ use ringway_proto::{
 use super::{Cargo, HostId, Input, Loss, ProgramId, Task, Work, World};
 
 /// What a NAT adds to the source ports of the host behind it.
-const NAT_PORT_SHIFT: u16 = 30_000;
+pub(super) const NAT_PORT_SHIFT: u16 = 30_000;
 
 pub(super) const CONTROL_PORT: u16 = 7420;
 const DATA_PORT: u16 = CONTROL_PORT + 1;
@@ -306,15 +306,15 @@ impl World {
         } else {
             packet.cargo.lose(&mut self.ledger, Loss::NoListener);
             match packet.from.port() {
-                _ if !is_local => {}
-                port if program.port == SERVER_PORT => {
+                port if is_local && program.port == SERVER_PORT => {
                     for shard in 0..host.config.shards {
                         let is_sender = port == FORWARD_PORT + u16::from(shard);
                         let word = if is_sender { Word::Refused } else { Word::RefusedNearby };
                         self.turn(id, shard, Work::Word(word));
                     }
                 }
-                port => self.programs.refuse(ProgramId { host: id, port }),
+                _ if is_here => self.refuse(id, &packet),
+                _ => {}
             }
         }
     }

@@ -11,7 +11,7 @@ use ringway_proto::{
 };
 
 use super::{
-    Cargo, HostId, Input, Ledger, Loss, Packet, Process, Task, World,
+    HostId, Input, Ledger, Loss, Packet, Process, Task, World,
     handler::Witness,
     inspector::Inspector,
     ledger::Receiver,
@@ -51,8 +51,8 @@ pub(super) enum Work {
     Wake,
     Timer(Duration),
     Datagram(Packet),
-    /// Encoded commands, and the messages among them.
-    Local(Vec<u8>, Cargo),
+    /// Frames from the client in this process.
+    Letter(Vec<u8>),
     Word(Word),
     Answer(Token, usize),
 }
@@ -60,7 +60,7 @@ pub(super) enum Work {
 impl Work {
     /// The process will never see this.
     pub fn lose(&self, ledger: &mut Ledger) {
-        if let Work::Datagram(Packet { cargo, .. }) | Work::Local(_, cargo) = self {
+        if let Work::Datagram(Packet { cargo, .. }) = self {
             cargo.lose(ledger, Loss::ProcessEnded);
         }
     }
@@ -162,7 +162,7 @@ impl World {
                 Ok(false) => return,
                 Err(cargo) => return cargo.lose(&mut self.ledger, Loss::FullBuffer),
             },
-            Work::Local(frames, cargo) => worker.mailbox.letters.push_back((frames, cargo)),
+            Work::Letter(frames) => worker.mailbox.letters.push_back(frames),
             Work::Word(word) => worker.mailbox.words.push_back(word),
             Work::Answer(token, number) => worker.mailbox.answers.push_back((token, number)),
         }
@@ -221,13 +221,14 @@ impl World {
         if stale(shard) > stale_before {
             witness.ledger.lose(witness.handed_back.iter().copied(), Loss::HandedBackLate);
         }
-        let Witness { at, deferred, verdict, .. } = witness;
+        let Witness { at, deferred, heard, verdict, .. } = witness;
         for (due, token, number) in deferred {
             self.agenda
                 .push(due.max(at), Task::Shard(id, host.life, index, Work::Answer(token, number)));
         }
         let sizes = bounds::check(id, shard.shard().occupancy());
         self.judge(verdict.and(sizes));
+        self.tell_embedded_client(id, index, at, &heard);
         at
     }
 
@@ -302,6 +303,7 @@ impl World {
     /// on with nobody listening, and with so long between turns that no queue keeps anything.
     pub(super) fn abandon_shards(&mut self, id: HostId) {
         self.ledger.owners.retire(id, u64::MAX);
+        self.programs.cut_off_embedded(id);
         let (host, mut at) = (&mut self.hosts[id], self.now);
         let Some(Process { workers, .. }) = host.process.as_deref_mut() else { return };
         let mut lost: Vec<_> = workers.iter_mut().flat_map(|it| it.mailbox.take_unread()).collect();

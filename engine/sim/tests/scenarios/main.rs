@@ -1,6 +1,7 @@
 //! Named situations, each with the right result. The world checks the safety invariants in all.
 
 mod addresses;
+mod clients;
 mod disks;
 mod experiments;
 mod hardship;

@@ -1,7 +1,9 @@
 //! Key rotation, upgrades, and things that outgrow a datagram.
 
 use ringway_proto::{
-    limits::{KEY_BYTES_MAX, NAME_BYTES_MAX, seal::DATAGRAM_BYTES_MIN, shard::PAYLOAD_BYTES_MAX},
+    limits::{
+        KEY_BYTES_MAX, NAME_BYTES_MAX, seal::DATAGRAM_BYTES_MIN, shard::LOOSE_PAYLOAD_BYTES_MAX,
+    },
     seal::Versions,
 };
 
@@ -65,7 +67,7 @@ fn the_next_wire_version_rolls_in_under_traffic_and_the_old_one_is_then_refused(
 fn a_message_at_the_size_limit_crosses_the_ring_whole() -> Outcome {
     let mut world = cluster(1, 3, Settings { shards_max: 3, ..Settings::default() })?;
     for entry in world.hosts() {
-        world.enter(entry, &[(&[b'k'; KEY_BYTES_MAX], true, PAYLOAD_BYTES_MAX)]);
+        world.enter(entry, &[(&[b'k'; KEY_BYTES_MAX], true, LOOSE_PAYLOAD_BYTES_MAX)]);
     }
     world.run_until_ok(seconds(1), |world| lossless::check(world.messages())).map(drop)
 }

@@ -2,7 +2,7 @@
 
 use ringway_sim::{
     check::accounted,
-    world::{Handler, Loss, Message, ProgramId, Way},
+    world::{Access, Handler, Loss, Message, ProgramId, Way},
 };
 
 use crate::*;
@@ -15,7 +15,7 @@ fn attended(seed: u64, is_timed: bool, settings: Settings) -> Outcome<(World, [P
         world.expect_application(host);
         world.start(host);
         world.start_server(host);
-        world.start_client((host + 1) % 3, host);
+        world.start_client((host + 1) % 3, Access::Guest, &[host]);
         world.start_application(host, is_timed)
     });
     world.come_to_rest(seconds(8), seconds(60))?;
@@ -47,7 +47,7 @@ fn a_deploy_and_a_leave_lose_nothing_by_any_way() -> Outcome {
         world.leave(1);
         world.run_for(seconds(3))?;
         nothing_was_lost(&mut world)?;
-        for way in [Way::Embedded, Way::Client, Way::Gateway] {
+        for way in [Way::Embedded, Way::Client, Way::Datagram, Way::Gateway] {
             assert!(world.messages().iter().filter(|message| message.way == way).count() > 100);
         }
     }
@@ -101,7 +101,6 @@ fn a_client_sends_again_what_was_refused_and_outlives_its_node() -> Outcome {
     world.kill(0);
     world.start(0);
     world.settle(seconds(10))?;
-    world.run_for(seconds(2))?;
     world.enter_by(Way::Client, 0, &[(&key, true, 8)]);
     assert!(casualties(&mut world)?.is_empty());
     assert!(

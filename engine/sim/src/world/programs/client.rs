@@ -1,151 +1,171 @@
 //! A program that sends and requests through the product's own client.
 
-use std::{collections::BTreeMap, io, net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use ringway_proto::{
-    Session, Time,
-    client::{Attempts, CallError, Connection, ConnectionConfig, Requester, Socket},
+    Time,
+    client::{
+        Answer, Call, CallError, CallKind, Connection, ConnectionConfig, Listener, Statistics,
+    },
     limits::client::TIMEOUT_DEFAULT,
     seal::Keyring,
-    wire::client::Failure,
 };
 
-use super::Scene;
+use super::{CLIENT_PORT, Scene};
 use crate::{
     check::Breach,
-    world::{Cargo, Loss},
+    world::{Cargo, Ledger, Loss, Reply, network::NAT_PORT_SHIFT},
 };
 
-struct Call {
-    key: Vec<u8>,
-    attempts: Attempts,
-    /// When it goes again, unless an attempt is under way.
-    retry_at: Option<Time>,
-}
+const SPINS_MAX: u32 = 1000;
 
-struct Waiter(usize, Attempts);
-
-impl Requester for Waiter {
-    fn start_by(&self) -> Time {
-        self.1.start_by()
-    }
-
-    fn has_given_up(&self, now: Time) -> bool {
-        now >= self.1.give_up()
-    }
-}
-
-#[derive(Default)]
-struct Datagrams(Vec<Vec<u8>>);
-
-impl Socket for Datagrams {
-    fn send(&mut self, _shard: u8, datagram: &[u8]) -> io::Result<()> {
-        self.0.push(datagram.into());
-        Ok(())
-    }
+/// How a client reaches the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Unsealed, on its node's host.
+    Plain,
+    /// With the cluster key, straight to owners.
+    Member,
+    /// The same with a key for clients.
+    Guest,
+    /// With the cluster key, from behind a NAT that lets only client ports through.
+    Walled,
 }
 
 pub(super) struct Client {
-    address: SocketAddr,
-    connection: Connection<Waiter>,
-    /// By their messages' numbers.
-    calls: BTreeMap<usize, Call>,
+    pub access: Access,
+    /// Whom its client key is issued to.
+    pub holder: [u8; 8],
+    connection: Connection<usize>,
+    /// Calls to make in the next turn: each a message's number and key.
+    due: Vec<(usize, Vec<u8>)>,
+    /// Turns in a row after which it wanted another at once.
+    spins: u32,
+    sends: Sends,
+}
+
+/// The one-way messages that have left since the connection last had nothing open.
+#[derive(Default)]
+struct Sends {
+    numbers: Vec<usize>,
+    /// How many the connection had given up by then.
+    lost_before: u64,
+}
+
+/// Takes the endings of one turn to the ledger.
+struct Clerk<'a> {
+    ledger: &'a mut Ledger,
+    sends: &'a mut Sends,
+    now: Duration,
+    verdict: Result<(), Breach>,
+}
+
+impl Listener<usize> for Clerk<'_> {
+    fn ended(&mut self, number: usize, result: Result<Answer<'_>, CallError>) {
+        if result.is_ok() && !self.ledger.messages[number].is_request {
+            self.sends.numbers.push(number);
+        }
+        let result = result.map(|it| (Reply { epoch: it.epoch, hops: it.hops }, it.payload));
+        let verdict = self.ledger.end(number, self.now, result);
+        if self.verdict.is_ok() {
+            self.verdict = verdict;
+        }
+    }
 }
 
 impl Client {
-    /// A client of the port at `address`, which needs keys unless it is on loopback.
-    pub fn new(address: SocketAddr, keys: Option<Keyring>, rng: &mut fastrand::Rng) -> Client {
-        let (session, random) = (Session(rng.u64(..)), rng.u64(..));
-        let config = ConnectionConfig { address, keys, pin: None, session, random };
+    pub fn new(access: Access, holder: [u8; 8], config: ConnectionConfig) -> Client {
         let connection = Connection::new(config).expect("a client of another host has keys");
-        Client { address, connection, calls: BTreeMap::new() }
+        let (due, sends) = Default::default();
+        Client { access, holder, connection, due, spins: 0, sends }
     }
 
     pub fn set_keys(&mut self, keys: &Keyring) {
         self.connection.set_keys(keys);
     }
 
-    pub fn call(&mut self, now: Time, number: usize, key: &[u8]) {
-        let attempts = Attempts::new(now, TIMEOUT_DEFAULT);
-        self.calls.insert(number, Call { key: key.into(), attempts, retry_at: Some(now) });
+    pub fn call(&mut self, number: usize, key: &[u8]) {
+        self.due.push((number, key.into()));
     }
 
-    /// The messages that only this process knows of.
-    pub fn held(&self) -> Vec<usize> {
-        let waiting = self.calls.iter().filter(|(_, call)| call.retry_at.is_some());
-        waiting.map(|(&number, _)| number).collect()
+    pub fn statistics(&self) -> Statistics {
+        self.connection.statistics()
     }
 
-    pub fn receive_refusal(&mut self) {
-        self.connection.receive_error(&io::ErrorKind::ConnectionRefused.into());
+    pub fn is_idle(&self) -> bool {
+        self.due.is_empty() && self.connection.open_calls() == 0
     }
 
-    pub fn receive(&mut self, scene: &mut Scene, datagram: &mut [u8]) -> Result<(), Breach> {
-        let (mut sent, mut failures, mut verdict) = (Datagrams::default(), Vec::new(), Ok(()));
-        self.connection.receive(scene.time(), datagram, &mut sent, |Waiter(number, _), result| {
-            match result {
-                Err(failure) => failures.push((number, failure)),
-                Ok(_) if self.calls.remove(&number).is_some() && verdict.is_ok() => {
-                    verdict = scene.ledger.conclude(number, scene.now, result);
-                }
-                Ok(_) => {}
-            }
-        });
-        sent.0.into_iter().for_each(|datagram| scene.send(self.address, datagram, Cargo::None));
-        verdict?;
-        failures.into_iter().try_for_each(|(number, why)| self.fail(scene, number, why.into()))
+    /// Whether datagrams pass between it and that address.
+    pub fn can_reach(&self, address: SocketAddr) -> bool {
+        self.access != Access::Walled || address.port() % NAT_PORT_SHIFT == CLIENT_PORT
     }
 
-    /// Makes the attempts that are due, and returns when there is more to do.
+    pub fn receive_refusal(&mut self, to: SocketAddr) {
+        self.connection.receive_refusal(to);
+    }
+
+    pub fn receive(
+        &mut self,
+        scene: &mut Scene,
+        from: SocketAddr,
+        datagram: &mut [u8],
+    ) -> Result<(), Breach> {
+        let (now, mut clerk) = (scene.time(), Clerk::new(scene, &mut self.sends));
+        self.connection.receive(now, from, datagram, &mut clerk);
+        clerk.verdict
+    }
+
+    /// Makes the calls that are due, and returns when there is more to do.
     pub fn work(&mut self, scene: &mut Scene) -> Result<Option<Duration>, Breach> {
-        let now = scene.time();
-        self.calls.retain(|_, call| call.retry_at.is_some() || now < call.attempts.give_up());
-        let due = self.calls.iter().filter(|(_, call)| call.retry_at.is_some_and(|at| at <= now));
-        for number in due.map(|(&number, _)| number).collect::<Vec<_>>() {
-            self.attempt(scene, number)?;
-        }
-        let next = self.calls.values().map(|call| call.retry_at.unwrap_or(call.attempts.give_up()));
-        Ok(next.min().map(|next| scene.clock.when(next)))
-    }
-
-    fn attempt(&mut self, scene: &mut Scene, number: usize) -> Result<(), Breach> {
-        let call = self.calls.get_mut(&number).expect("the call is due");
-        let is_request = scene.ledger.messages[number].is_request;
-        let waiter = is_request.then_some(Waiter(number, call.attempts));
-        let (payload, mut sent) = (scene.ledger.payload(number), Datagrams::default());
-        let result = self.connection.submit(scene.time(), &call.key, &payload, waiter, &mut sent);
-        // Any datagram before the message's own is a greeting.
-        let message = result.is_ok().then(|| sent.0.pop()).flatten();
-        sent.0.into_iter().for_each(|datagram| scene.send(self.address, datagram, Cargo::None));
-        if let Some(datagram) = message {
-            scene.send(self.address, datagram, Cargo::of(vec![number]));
-            let message = &mut scene.ledger.messages[number];
-            (message.dropped, message.lost) = (None, None);
-            call.retry_at = None;
-            if !is_request {
-                self.calls.remove(&number);
+        let (now, mut clerk) = (scene.time(), Clerk::new(scene, &mut self.sends));
+        for (number, key) in self.due.drain(..) {
+            let is_request = clerk.ledger.messages[number].is_request;
+            let kind = if is_request { CallKind::Request } else { CallKind::Send };
+            let payload = &clerk.ledger.payload(number);
+            let call = Call { kind, key: &key, payload, timeout: TIMEOUT_DEFAULT };
+            if let Err((number, error)) = self.connection.submit(now, call, number) {
+                clerk.ended(number, Err(error));
             }
         }
-        result.or_else(|error| self.fail(scene, number, error))
-    }
-
-    fn fail(&mut self, scene: &mut Scene, number: usize, error: CallError) -> Result<(), Breach> {
-        let Some(call) = self.calls.get_mut(&number) else { return Ok(()) };
-        let has_left = call.retry_at.is_none();
-        let failure = match call.attempts.retry(scene.time(), error) {
-            Ok(at) => {
-                call.retry_at = Some(at);
-                return Ok(());
+        self.connection.flush(now, &mut clerk);
+        clerk.verdict?;
+        for sending in self.connection.sendings().iter().filter(|it| self.can_reach(it.to)) {
+            for datagram in sending.bytes.chunks(sending.segment_bytes.max(1)) {
+                scene.send(sending.to, datagram.into(), Cargo::None);
             }
-            Err(CallError::Failed(failure)) => failure,
-            // The rest also tell the caller that nothing was handled.
-            Err(_) => Failure::Retry,
-        };
-        self.calls.remove(&number);
-        scene.ledger.lose((!has_left).then_some(number), Loss::Unsent);
-        match scene.ledger.messages[number].is_request {
-            true => scene.ledger.conclude(number, scene.now, Err(failure)),
-            false => Ok(()),
         }
+        self.connection.clear_sendings();
+        if self.connection.open_calls() == 0 {
+            self.sends.settle(self.connection.statistics().lost_sends, scene.ledger);
+        }
+        let due = self.connection.due();
+        self.spins = if due <= now { self.spins + 1 } else { 0 };
+        if self.spins > SPINS_MAX {
+            return Err(Breach::new("progress", "a client never sleeps".into()));
+        }
+        Ok((due != Time::NEVER).then(|| scene.clock.when(due).max(scene.now)))
+    }
+}
+
+impl<'a> Clerk<'a> {
+    fn new(scene: &'a mut Scene, sends: &'a mut Sends) -> Clerk<'a> {
+        Clerk { ledger: scene.ledger, sends, now: scene.now, verdict: Ok(()) }
+    }
+}
+
+impl Sends {
+    /// Excuses those that no node has taken, if the connection has counted as many as lost.
+    fn settle(&mut self, lost: u64, ledger: &mut Ledger) {
+        let counted = lost - std::mem::replace(&mut self.lost_before, lost);
+        let messages = &ledger.messages;
+        self.numbers.retain(|&it| messages[it].call.is_none() && messages[it].lost.is_none());
+        if self.numbers.iter().filter(|&&it| messages[it].delivered.is_none()).count() as u64
+            <= counted
+            && counted > 0
+        {
+            ledger.lose(self.numbers.iter().copied(), Loss::GivenUp);
+        }
+        self.numbers.clear();
     }
 }

@@ -1,7 +1,9 @@
 //! The programs around the nodes: attached applications, clients and StatsD servers.
 
 mod application;
+pub(super) mod caller;
 mod client;
+mod clients;
 mod script;
 mod server;
 mod store;
@@ -13,11 +15,12 @@ use std::{
     time::Duration,
 };
 
-use ringway_proto::{Epoch, Time, seal::Keyring};
+use ringway_proto::{Epoch, Time};
 
+pub use self::client::Access;
 use self::{application::Application, client::Client, store::Store};
 use super::{
-    Call, Cargo, Clock, Handler, HostId, Ledger, Loss, Packet, keyring,
+    Call, Cargo, Clock, Handler, HostId, Ledger, Loss, Packet,
     mailbox::DATAGRAM_OVERHEAD_BYTES,
     network::{CLIENT_PORT, SERVER_PORT, loopback},
 };
@@ -32,8 +35,8 @@ const FIRST_PORT: u16 = 10_000;
 /// Names a program by where it listens. Traces show it as `n3:10001`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProgramId {
-    pub(super) host: HostId,
-    pub(super) port: u16,
+    pub(crate) host: HostId,
+    pub(crate) port: u16,
 }
 
 impl fmt::Display for ProgramId {
@@ -44,8 +47,8 @@ impl fmt::Display for ProgramId {
 
 enum Program {
     Application(Box<Application>),
-    /// With the host whose node it was told to use.
-    Client(Box<Client>, HostId),
+    Client(Box<Client>),
+    Caller,
     Server,
 }
 
@@ -102,7 +105,13 @@ pub(super) struct Programs {
     running: BTreeMap<ProgramId, Process>,
     next_port: u16,
     store: Store,
-    client_keys: Keyring,
+    /// The [`keyring`](super::keyring) numbers of sealed clients.
+    client_keys: Vec<u8>,
+    /// For each host, the newest client that was told to use its node.
+    clients: BTreeMap<HostId, ProgramId>,
+    /// The client inside each running node, from its first call on.
+    embedded: BTreeMap<HostId, ProgramId>,
+    callers: BTreeMap<HostId, ProgramId>,
 }
 
 impl Programs {
@@ -112,7 +121,10 @@ impl Programs {
             running: BTreeMap::new(),
             next_port: FIRST_PORT,
             store,
-            client_keys: keyring(&[0]),
+            client_keys: vec![0],
+            clients: BTreeMap::new(),
+            embedded: BTreeMap::new(),
+            callers: BTreeMap::new(),
         }
     }
 
@@ -127,12 +139,9 @@ impl Programs {
     fn end(&mut self, id: ProgramId, ledger: &mut Ledger) {
         let Some(Process { program, socket, .. }) = self.running.remove(&id) else { return };
         socket.iter().for_each(|packet| packet.cargo.lose(ledger, Loss::ProcessEnded));
-        let held = match program {
-            Program::Application(application) => application.held(),
-            Program::Client(client, _) => client.held(),
-            Program::Server => Vec::new(),
-        };
-        ledger.lose(held, Loss::ProcessEnded);
+        if let Program::Application(application) = program {
+            ledger.lose(application.held(), Loss::ProcessEnded);
+        }
     }
 
     pub fn is_running(&self, id: ProgramId) -> bool {
@@ -141,18 +150,27 @@ impl Programs {
 
     /// The newest client of the node on `host`.
     pub fn client_of(&self, host: HostId) -> Option<ProgramId> {
-        let clients = self.running.iter().filter_map(|(&id, process)| {
-            matches!(process.program, Program::Client(_, node) if node == host).then_some(id)
-        });
-        clients.max_by_key(|id| id.port)
+        self.clients.get(&host).copied().filter(|&id| self.is_running(id))
+    }
+
+    fn client(&mut self, id: ProgramId) -> Option<&mut Client> {
+        match &mut self.running.get_mut(&id)?.program {
+            Program::Client(client) => Some(client),
+            _ => None,
+        }
     }
 
     /// Has a client send message `number` in its next turn.
-    pub fn call(&mut self, id: ProgramId, now: Duration, number: usize, key: &[u8]) {
-        if let Some(Process { program: Program::Client(client, _), clock, .. }) =
-            self.running.get_mut(&id)
+    pub fn call(&mut self, id: ProgramId, number: usize, key: &[u8]) {
+        self.client(id).expect("the client runs").call(number, key);
+    }
+
+    /// The node on `host` has ended. Its client goes on, to end the calls that it has open.
+    pub fn cut_off_embedded(&mut self, host: HostId) {
+        if let Some(id) = self.embedded.remove(&host)
+            && self.client(id).is_some_and(|client| client.is_idle())
         {
-            client.call(clock.read(now), number, key);
+            self.running.remove(&id);
         }
     }
 
@@ -163,14 +181,6 @@ impl Programs {
         match used.sum::<usize>() < SOCKET_BYTES {
             true => socket.push_back(packet),
             false => packet.cargo.lose(ledger, Loss::FullBuffer),
-        }
-    }
-
-    /// A datagram from the program has found nobody listening.
-    pub fn refuse(&mut self, id: ProgramId) {
-        if let Some(Process { program: Program::Client(client, _), .. }) = self.running.get_mut(&id)
-        {
-            client.receive_refusal();
         }
     }
 
@@ -200,17 +210,21 @@ impl Programs {
 
 impl Process {
     fn run(&mut self, scene: &mut Scene) -> Result<Option<Duration>, Breach> {
-        while let Some(Packet { mut bytes, .. }) = self.socket.pop_front() {
+        while let Some(Packet { from, mut bytes, .. }) = self.socket.pop_front() {
             match &mut self.program {
                 Program::Application(application) => application.receive(scene, &bytes)?,
-                Program::Client(client, _) => client.receive(scene, &mut bytes)?,
+                Program::Client(client) if client.can_reach(from) => {
+                    client.receive(scene, from, &mut bytes)?
+                }
+                Program::Client(_) => {}
+                Program::Caller => caller::receive(scene, &bytes)?,
                 Program::Server => server::receive(scene, &bytes)?,
             }
         }
         match &mut self.program {
             Program::Application(application) => application.work(scene),
-            Program::Client(client, _) => client.work(scene),
-            Program::Server => Ok(None),
+            Program::Client(client) => client.work(scene),
+            Program::Caller | Program::Server => Ok(None),
         }
     }
 }

@@ -1,11 +1,9 @@
 //! What a script can do to the programs around the nodes.
 
-use std::{net::SocketAddr, time::Duration};
+use std::time::Duration;
 
-use super::{
-    Application, CLIENT_PORT, Client, Process, Program, ProgramId, Surroundings, loopback,
-};
-use crate::world::{HostId, Task, World, keyring};
+use super::{Application, Process, Program, ProgramId, Surroundings};
+use crate::world::{HostId, Task, World};
 
 impl World {
     /// From its next start on, the host's node has no handler of its own, and takes applications.
@@ -20,24 +18,17 @@ impl World {
         self.start_program(host, kind, Program::Application(Box::new(Application::new(is_timed))))
     }
 
-    /// Starts a client of the node on `node`: a plain one on that host, and on any other a sealed
-    /// one.
-    pub fn start_client(&mut self, host: HostId, node: HostId) -> ProgramId {
-        let remote = SocketAddr::new(self.address(node).ip(), CLIENT_PORT);
-        let (address, keys) = match host == node {
-            true => (loopback(CLIENT_PORT), None),
-            false => (remote, Some(self.programs.client_keys.clone())),
-        };
-        let client = Box::new(Client::new(address, keys, &mut self.rng));
-        self.start_program(host, &format!("a client of n{node}"), Program::Client(client, node))
-    }
-
     /// Starts the server behind the host's `--forward-to`, unless it runs.
     pub fn start_server(&mut self, host: HostId) -> ProgramId {
         self.start_program(host, "a server", Program::Server)
     }
 
-    fn start_program(&mut self, host: HostId, kind: &str, program: Program) -> ProgramId {
+    pub(super) fn start_program(
+        &mut self,
+        host: HostId,
+        kind: &str,
+        program: Program,
+    ) -> ProgramId {
         let id = self.programs.start(host, self.hosts[host].clock, program);
         self.note(format_args!("start {kind} as {id}"));
         self.run_program(id);
@@ -76,16 +67,6 @@ impl World {
         });
     }
 
-    /// Gives every sealed client, present or future, these [`keyring`] numbers.
-    pub fn set_client_keys(&mut self, numbers: &[u8]) {
-        self.programs.client_keys = keyring(numbers);
-        for process in self.programs.running.values_mut() {
-            if let Program::Client(client, _) = &mut process.program {
-                client.set_keys(&self.programs.client_keys);
-            }
-        }
-    }
-
     fn change_program(&mut self, id: ProgramId, change: impl FnOnce(&mut Process, Duration)) {
         if let Some(process) = self.programs.running.get_mut(&id) {
             change(process, self.now);
@@ -107,6 +88,6 @@ impl World {
             Ok(Some(due)) => self.agenda.push(due, Task::Program(id)),
             verdict => self.judge(verdict.map(drop)),
         }
-        sent.into_iter().for_each(|packet| self.transmit(id.host, packet));
+        sent.into_iter().for_each(|packet| self.send_from(id, packet));
     }
 }
