@@ -5,10 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ringway_proto::{
-    Epoch,
-    wire::client::{Failure, Reply},
-};
+use ringway_proto::{Epoch, wire::client::Failure};
 
 /// Ways to watch and stop a run. They are called on the sending threads, so keep them short.
 #[derive(Clone, Copy, Default)]
@@ -50,7 +47,7 @@ pub struct Outcome<'a> {
 pub enum Ending<'a> {
     /// A handler answered.
     Replied(Answer<'a>),
-    /// A node said why it could not be handled.
+    /// The client or a node said why it got no reply.
     Failed(Failure),
     /// Nothing came back in time.
     Lost,
@@ -67,11 +64,4 @@ pub struct Answer<'a> {
     pub hops: u8,
     /// What the handler said.
     pub payload: &'a [u8],
-}
-
-impl<'a> From<Reply<'a>> for Answer<'a> {
-    #[inline]
-    fn from(Reply { epoch, hops, owner, payload, .. }: Reply<'a>) -> Answer<'a> {
-        Answer { owner: owner.unwrap_or_default(), epoch, hops, payload }
-    }
 }

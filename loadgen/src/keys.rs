@@ -4,8 +4,7 @@ use fastrand::Rng;
 
 use crate::Distribution;
 
-/// Every key is this long, so that full datagrams are equal in size, as GSO needs.
-pub(crate) const KEY_BYTES: usize = 12;
+const KEY_BYTES: usize = 12;
 
 /// The key with this number: `key-` and eight hex digits.
 #[inline]

@@ -1,8 +1,8 @@
 //! An open-loop load generator for ringway.
 //!
 //! Each request is due at a fixed time, and its latency counts from then, so a stall shows in the
-//! tail however long it kept the generator from sending. Requests that are due together are packed
-//! into datagrams and sent with GSO, as a busy client would; none waits for company.
+//! tail however long it kept the generator from sending. It runs the connection that every client
+//! runs, so requests that are due together share datagrams, and none waits for company.
 //!
 //! ```no_run
 //! use ringway_loadgen::{Hooks, Plan, Rate, run};
@@ -14,19 +14,25 @@
 //! ```
 #![forbid(unsafe_code)]
 
-mod client;
-mod dialect;
+mod books;
+mod cluster;
+mod echo;
 mod hooks;
 mod keys;
 mod pace;
-mod packer;
-mod pending;
+mod payloads;
 mod plan;
 mod report;
-mod socket;
+mod target;
 mod worker;
 
-use std::{io, net::SocketAddr, thread, time::Instant};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::OnceLock,
+    thread,
+    time::{Duration, Instant},
+};
 
 pub use hooks::{Answer, Ending, Hooks, Outcome, Progress};
 pub use keys::key;
@@ -34,11 +40,10 @@ pub use plan::{Distribution, Plan, Protocol, Rate};
 pub use report::{Generator, Percentiles, Report};
 
 use crate::{
-    client::Client,
-    dialect::{Dialect, Echo},
-    keys::Keys,
+    cluster::Cluster,
+    echo::Echo,
     report::Tally,
-    socket::Socket,
+    target::Target,
     worker::{Shared, Worker},
 };
 
@@ -48,12 +53,12 @@ pub enum Error {
     /// A field of the plan is out of range. The text starts with its name.
     #[error("{0}")]
     BadPlan(String),
-    /// The target refused the datagrams, and never answered.
+    /// The bare echo refused the datagrams, and never answered.
     #[error("nothing listens on {0}")]
     Refused(SocketAddr),
-    /// The target did not complete the handshake.
-    #[error("{0} did not answer: is it a client port? Off loopback it also needs its cluster key")]
-    NoHandshake(SocketAddr),
+    /// The node could not be greeted.
+    #[error(transparent)]
+    Connect(#[from] ringway::RequestError),
     /// A system call failed.
     #[error("cannot send load: {0}")]
     Io(#[from] io::Error),
@@ -62,33 +67,25 @@ pub enum Error {
 /// Offers the load, waits for the last answers, and reports.
 pub fn run(plan: &Plan, hooks: Hooks<'_>) -> Result<Report, Error> {
     plan.check().map_err(Error::BadPlan)?;
-    let keys = match &plan.protocol {
-        Protocol::Plain => None,
-        Protocol::Sealed(keys) => Some(keys),
-        Protocol::Echo => return run_in(plan, hooks, |_| Ok(Echo { size: plan.size })),
-    };
-    let named = hooks.outcome.is_some();
-    run_in(plan, hooks, |socket| Client::connect(socket, plan.target, keys, named))
+    match &plan.protocol {
+        Protocol::Plain => run_on(plan, hooks, || Cluster::connect(plan, None)),
+        Protocol::Sealed(keys) => run_on(plan, hooks, || Cluster::connect(plan, Some(keys))),
+        Protocol::Echo => run_on(plan, hooks, || Echo::connect(plan)),
+    }
 }
 
-fn run_in<D: Dialect + Send>(
+fn run_on<T: Target + Send>(
     plan: &Plan,
     hooks: Hooks<'_>,
-    open: impl Fn(&mut Socket) -> Result<D, Error>,
+    connect: impl Fn() -> Result<T, Error>,
 ) -> Result<Report, Error> {
-    let keys = Keys::new(plan.keys, plan.distribution);
-    let shared = Shared::new(plan, hooks, keys);
-    let workers = (0..plan.threads).map(|thread| {
-        let mut socket = Socket::connect(plan.target, plan.uses_gso())?;
-        let dialect = open(&mut socket)?;
-        Worker::new(&shared, thread, socket, dialect)
-    });
-    let workers = workers.collect::<Result<Vec<_>, Error>>()?;
-    let start = std::sync::OnceLock::new();
+    let (shared, start) = (&Shared::new(plan, hooks), &OnceLock::new());
+    let targets = (0..plan.threads).map(|_| connect()).collect::<Result<Vec<_>, Error>>()?;
     let tally = thread::scope(|scope| {
-        let threads = workers.into_iter().map(|worker| {
-            thread::Builder::new()
-                .spawn_scoped(scope, || worker.run(*start.get_or_init(Instant::now)))
+        let threads = targets.into_iter().enumerate().map(|(thread, target)| {
+            thread::Builder::new().spawn_scoped(scope, move || {
+                Worker::new(shared, thread, target, *start.get_or_init(Instant::now)).run()
+            })
         });
         let threads = threads.collect::<io::Result<Vec<_>>>()?;
         threads.into_iter().try_fold(Tally::new(), |sum, thread| {
@@ -97,4 +94,8 @@ fn run_in<D: Dialect + Send>(
         })
     })?;
     Ok(tally.report(plan))
+}
+
+fn nanos(time: Duration) -> u64 {
+    time.as_nanos() as u64
 }

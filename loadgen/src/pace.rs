@@ -35,22 +35,22 @@ pub(crate) struct Window {
     most: u64,
     /// Timely replies since it last grew, or `None` until the first sign of overload.
     credit: Option<u64>,
-    /// Trouble with requests before this one has already been answered by shrinking.
+    /// Trouble with requests due before this time has already been answered by shrinking.
     shrunk_at: u64,
 }
 
 impl Window {
-    /// A request unanswered for this long is a sign of overload, and leaves the window.
+    /// A request unanswered for this long is a sign of overload.
     pub const PATIENCE: Duration = Duration::from_millis(100);
 
     pub fn new(most: u64) -> Window {
         Window { size: most.min(16), most, credit: None, shrunk_at: 0 }
     }
 
-    /// How many to send now. It waits for room for a full send, or half of a smaller window.
-    pub fn room(&self, in_flight: u64, full_send: u64) -> u64 {
+    /// How many to send now. It waits for room for a full burst, or half of a smaller window.
+    pub fn room(&self, in_flight: u64, burst: u64) -> u64 {
         let room = self.size.saturating_sub(in_flight);
-        if room >= full_send.min(self.size / 2) { room } else { 0 }
+        if room >= burst.min(self.size / 2) { room } else { 0 }
     }
 
     /// Doubles each round trip at first, and after an overload grows by a sixteenth.
@@ -66,12 +66,12 @@ impl Window {
         self.size = self.most.min(self.size + growth);
     }
 
-    /// Halves, once for all the requests sent before `next`.
-    pub fn shrink(&mut self, request: u64, next: u64) {
-        if request >= self.shrunk_at {
+    /// Halves, once for all the requests that were due before `now`.
+    pub fn shrink(&mut self, due: u64, now: u64) {
+        if due >= self.shrunk_at {
             self.size = self.size.div_ceil(2);
             self.credit = Some(0);
-            self.shrunk_at = next;
+            self.shrunk_at = now;
         }
     }
 }

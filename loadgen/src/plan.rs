@@ -2,8 +2,13 @@
 
 use std::{fmt, net::SocketAddr, str::FromStr, time::Duration};
 
-use ringway_proto::{limits::shard::PAYLOAD_BYTES_MAX, seal::Keyring};
+use ringway_proto::{
+    limits::shard::{LOOSE_PAYLOAD_BYTES_MAX, PAYLOAD_BYTES_MAX},
+    seal::{Cipher, Keyring},
+};
 use serde::{Serialize, Serializer};
+
+use crate::echo::NUMBER_BYTES;
 
 /// Each thread holds a few megabytes of buffers.
 const THREADS_MAX: u64 = 256;
@@ -21,13 +26,17 @@ pub struct Plan {
     pub target: SocketAddr,
     /// What that port speaks.
     pub protocol: Protocol,
+    /// What seals, under [`Protocol::Sealed`].
+    pub cipher: Cipher,
+    /// Whether sealed requests go straight to their owners. If not, the target forwards them.
+    pub direct: bool,
     /// Requests a second, over all threads.
     pub rate: Rate,
     /// How long to send for.
     pub duration: Duration,
     /// Bytes of payload in each request.
     pub size: usize,
-    /// The most requests in a datagram. `None` packs as many as are due and fit 1,200 bytes.
+    /// The most requests that leave together. `None` packs all that are due.
     pub batch: Option<usize>,
     /// Whether to hand the kernel many datagrams as one buffer (GSO). `None` does so unless
     /// `batch` is 1, which then means that each request crosses the network stack alone.
@@ -53,6 +62,8 @@ impl Plan {
         Plan {
             target,
             protocol: Protocol::Plain,
+            cipher: Cipher::default(),
+            direct: true,
             rate: Rate::Max,
             duration: Duration::from_secs(10),
             size: 64,
@@ -76,8 +87,11 @@ impl Plan {
             ((least..=most).contains(&value).then_some(()))
                 .ok_or_else(|| format!("{name} must be from {least} to {most}, not {value}"))
         };
-        let least_size = if matches!(self.protocol, Protocol::Echo) { 8 } else { 0 };
-        within("size", self.size as u64, least_size, PAYLOAD_BYTES_MAX as u64)?;
+        let (least, most) = match self.protocol {
+            Protocol::Echo => (NUMBER_BYTES, LOOSE_PAYLOAD_BYTES_MAX),
+            Protocol::Plain | Protocol::Sealed(_) => (0, PAYLOAD_BYTES_MAX),
+        };
+        within("size", self.size as u64, least as u64, most as u64)?;
         within("batch", self.batch.unwrap_or(1) as u64, 1, u16::MAX.into())?;
         within("threads", self.threads as u64, 1, THREADS_MAX)?;
         within("keys", self.keys.into(), 1, u32::MAX.into())?;
@@ -104,7 +118,7 @@ impl Plan {
 pub enum Protocol {
     /// The client protocol in the clear, as on loopback.
     Plain,
-    /// The client protocol, sealed with the cluster key.
+    /// The client protocol, sealed with the cluster key or a client key.
     Sealed(Keyring),
     /// Nothing: a bare UDP echo, which is the floor in benchmarks. Needs 8 bytes of payload.
     Echo,

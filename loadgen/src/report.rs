@@ -78,6 +78,7 @@ pub(crate) struct Tally {
     pub sent: u64,
     pub datagrams: u64,
     pub replied: u64,
+    pub failed: u64,
     pub errors: BTreeMap<&'static str, u64>,
     pub lost: u64,
     pub mismatched: u64,
@@ -99,6 +100,7 @@ impl Tally {
             sent: 0,
             datagrams: 0,
             replied: 0,
+            failed: 0,
             errors: BTreeMap::new(),
             lost: 0,
             mismatched: 0,
@@ -113,10 +115,16 @@ impl Tally {
         }
     }
 
+    /// The requests that have not ended.
+    pub fn open(&self) -> u64 {
+        self.sent - self.replied - self.failed - self.lost
+    }
+
     pub fn merge(mut self, other: Tally) -> Tally {
         self.sent += other.sent;
         self.datagrams += other.datagrams;
         self.replied += other.replied;
+        self.failed += other.failed;
         for (name, count) in other.errors {
             *self.errors.entry(name).or_default() += count;
         }
@@ -154,7 +162,7 @@ impl Tally {
             seconds,
             sent: self.sent,
             replied: self.replied,
-            failed: self.errors.values().sum(),
+            failed: self.failed,
             errors: self.errors,
             lost: self.lost,
             mismatched: self.mismatched,

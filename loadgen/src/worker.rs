@@ -6,17 +6,16 @@ use std::{
 };
 
 use fastrand::Rng;
-use ringway_proto::wire::client::Failure;
 
 use crate::{
-    Ending, Error, Hooks, Outcome, Plan, Progress, Rate,
-    dialect::Dialect,
-    keys::{Keys, key},
+    Error, Hooks, Plan, Progress, Rate,
+    books::Books,
+    keys::Keys,
+    nanos,
     pace::{Schedule, Window},
-    packer::Packer,
-    pending::{Pending, Request},
+    payloads::Payloads,
     report::Tally,
-    socket::Socket,
+    target::{Request, Target},
 };
 
 /// The longest sleep, so that the stop flag and time-outs are seen.
@@ -24,8 +23,8 @@ const NAP_NS: u64 = 10_000_000;
 const PROGRESS_NS: u64 = 100_000_000;
 /// How long past the planned end a generator that is behind may go on catching up.
 const CATCH_UP_NS: u64 = 500_000_000;
-/// The window holds at most this many full sends: more only adds delay, and misses the caches.
-const WINDOW_SENDS: u64 = 8;
+/// The window holds at most this many bursts: more only adds delay, and misses the caches.
+const WINDOW_BURSTS: u64 = 8;
 /// About what the kernel charges a socket's buffer for a datagram, beyond its bytes.
 const DATAGRAM_OVERHEAD_BYTES: usize = 1024;
 
@@ -34,243 +33,136 @@ pub(crate) struct Shared<'a> {
     plan: &'a Plan,
     hooks: Hooks<'a>,
     keys: Keys,
+    payloads: Payloads,
     sent: AtomicU64,
     replied: AtomicU64,
 }
 
 impl<'a> Shared<'a> {
-    pub fn new(plan: &'a Plan, hooks: Hooks<'a>, keys: Keys) -> Shared<'a> {
-        Shared { plan, hooks, keys, sent: AtomicU64::new(0), replied: AtomicU64::new(0) }
-    }
-
-    #[inline]
-    fn observe(&self, start: Instant, request: Request, now: u64, ending: Ending<'_>) {
-        if let Some(observer) = self.hooks.outcome {
-            let [due, ended] = [request.due, now].map(|time| start + Duration::from_nanos(time));
-            observer(&Outcome { key: request.key, due, ended, ending });
-        }
+    pub fn new(plan: &'a Plan, hooks: Hooks<'a>) -> Shared<'a> {
+        let keys = Keys::new(plan.keys, plan.distribution);
+        let (payloads, (sent, replied)) = (Payloads::new(plan.size, plan.seed), Default::default());
+        Shared { plan, hooks, keys, payloads, sent, replied }
     }
 }
 
-enum Pace {
-    Fixed { schedule: Schedule, total: u64 },
-    Max(Window),
-}
-
-pub(crate) struct Worker<'a, D> {
+pub(crate) struct Worker<'a, T> {
     shared: &'a Shared<'a>,
     leads: bool,
-    socket: Socket,
-    dialect: D,
-    pace: Pace,
+    target: T,
+    /// At a fixed rate: when each request is due, and how many there are.
+    schedule: Option<(Schedule, u64)>,
     rng: Rng,
-    pending: Pending,
-    tally: Tally,
-    packer: Packer,
-    /// What every request carries, but for its number in the first 8 bytes.
-    payload: Vec<u8>,
-    start: Instant,
+    books: Books<'a>,
     /// What has been added to the shared counts of requests and replies.
     published: (u64, u64),
 }
 
-impl<'a, D: Dialect> Worker<'a, D> {
-    pub fn new(
-        shared: &'a Shared<'a>,
-        thread: usize,
-        socket: Socket,
-        dialect: D,
-    ) -> Result<Worker<'a, D>, Error> {
+impl<'a, T: Target> Worker<'a, T> {
+    pub fn new(shared: &'a Shared<'a>, thread: usize, target: T, start: Instant) -> Worker<'a, T> {
         let plan = shared.plan;
-        let packer = Packer::new(plan, &dialect);
-        let pace = match plan.rate {
+        let schedule = match plan.rate {
             Rate::PerSecond(rate) => {
                 let (thread, threads) = (thread as u64, plan.threads as u64);
                 let schedule = Schedule { rate, thread, threads };
-                Pace::Fixed { total: schedule.due_before(nanos(plan.duration)), schedule }
+                let total = schedule.due_before(nanos(plan.duration));
+                Some((schedule, total))
             }
-            Rate::Max => {
-                // Our own buffer is the best guess at the node's, which all threads share.
-                let room = socket.buffer_bytes()? / 2 / plan.threads;
-                let datagrams = room / (packer.datagram_bytes + DATAGRAM_OVERHEAD_BYTES);
-                let requests = (datagrams.max(1) * packer.per_datagram) as u64;
-                Pace::Max(Window::new(requests.min(WINDOW_SENDS * packer.capacity())))
-            }
+            Rate::Max => None,
         };
-        let mut rng = Rng::with_seed(plan.seed.wrapping_add(thread as u64));
-        Ok(Worker {
+        // Our own buffer is the best guess at the target's, which all threads share.
+        let room = target.buffer_bytes() / 2 / plan.threads;
+        let packed = plan.batch.unwrap_or(DATAGRAM_OVERHEAD_BYTES / plan.size.max(1)).max(1);
+        let fit = (room / (plan.size + DATAGRAM_OVERHEAD_BYTES.div_ceil(packed))).max(1) as u64;
+        let window = Window::new(fit.min(WINDOW_BURSTS * target.burst()));
+        Worker {
             shared,
             leads: thread == 0,
-            socket,
-            dialect,
-            pace,
-            payload: (0..plan.size).map(|_| rng.u8(..)).collect(),
-            rng,
-            pending: Pending::default(),
-            tally: Tally::new(),
-            packer,
-            start: Instant::now(),
+            target,
+            schedule,
+            rng: Rng::with_seed(plan.seed.wrapping_add(thread as u64)),
+            books: Books::new(start, window, &shared.payloads, shared.hooks.outcome),
             published: (0, 0),
-        })
+        }
     }
 
-    pub fn run(mut self, start: Instant) -> Result<Tally, Error> {
+    pub fn run(mut self) -> Result<Tally, Error> {
         let plan = self.shared.plan;
         // The default lets a sleep run 50 µs over, which would count as the node's latency.
         nix::sys::prctl::set_timerslack(1).map_err(std::io::Error::from)?;
-        self.start = start;
         let mut end = nanos(plan.duration);
         let (mut idle, mut last_work, mut next_progress) = (0, 0, 0);
         loop {
-            let now = self.now();
+            let has_read = self.target.receive(&mut self.books)?;
+            self.books.close_page();
+            let now = self.books.now();
             if now < end && self.shared.hooks.stop.is_some_and(|stop| stop.load(Relaxed)) {
                 end = now;
-                if let Pace::Fixed { schedule, total } = &mut self.pace {
-                    *total = schedule.due_before(now).max(self.tally.sent);
+                if let Some((schedule, total)) = &mut self.schedule {
+                    *total = schedule.due_before(now).max(self.books.tally.sent);
                 }
             }
             let (count, wake) = self.due(now, end);
-            if count > 0 {
-                self.send(count.min(self.packer.capacity()), now)?;
-            }
-            let worked = self.receive()? || count > 0;
-            self.expire(now);
-            if self.socket.refused && !self.socket.heard {
-                return Err(Error::Refused(plan.target));
-            }
+            self.send(count.min(self.target.burst()), now)?;
             if now >= next_progress {
                 next_progress = now + PROGRESS_NS;
                 self.publish(now);
             }
-            if worked {
-                last_work = self.now();
-            } else if wake.is_none() && self.pending.is_empty() {
+            if has_read || count > 0 {
+                last_work = now;
+            } else if wake.is_none() && self.books.tally.open() == 0 {
                 break;
             } else {
                 if !plan.spin {
-                    let time = wake.map_or(NAP_NS, |wake| wake.saturating_sub(self.now()));
-                    self.socket.wait(Duration::from_nanos(time.min(NAP_NS)))?;
+                    let time = wake.map_or(NAP_NS, |wake| wake.saturating_sub(self.books.now()));
+                    self.target.wait(Duration::from_nanos(time.min(NAP_NS)))?;
                 }
-                idle += self.now().min(end).saturating_sub(now);
+                idle += self.books.now().min(end).saturating_sub(now);
             }
         }
-        if let Pace::Fixed { total, .. } = self.pace {
-            self.tally.unsent = total - self.tally.sent;
-        }
-        self.tally.busy = 1.0 - idle as f64 / self.now().min(end).max(1) as f64;
-        self.tally.elapsed = Duration::from_nanos(last_work.max(end));
-        self.tally.datagrams = self.packer.datagrams;
-        self.tally.dropped = self.socket.dropped.into();
-        Ok(self.tally)
-    }
-
-    fn now(&self) -> u64 {
-        nanos(self.start.elapsed())
+        let (now, mut tally) = (self.books.now(), self.books.tally);
+        tally.unsent = self.schedule.map_or(0, |(_, total)| total - tally.sent);
+        tally.busy = 1.0 - idle as f64 / now.min(end).max(1) as f64;
+        tally.elapsed = Duration::from_nanos(last_work.max(end));
+        self.target.count_datagrams(&mut tally);
+        Ok(tally)
     }
 
     /// How many requests may go now, and when to look again unless all have gone.
     fn due(&self, now: u64, end: u64) -> (u64, Option<u64>) {
-        let sent = self.tally.sent;
-        match &self.pace {
-            Pace::Fixed { schedule, total } if sent < *total && now < end + CATCH_UP_NS => {
+        let sent = self.books.tally.sent;
+        match &self.schedule {
+            Some((schedule, total)) if sent < *total && now < end + CATCH_UP_NS => {
                 (schedule.due_before(now + 1).min(*total) - sent, Some(schedule.due(sent)))
             }
-            Pace::Max(window) if now < end => {
-                (window.room(self.pending.timely(), self.packer.capacity()), Some(end))
+            None if now < end => {
+                (self.books.window.room(self.target.in_flight(), self.target.burst()), Some(end))
             }
             _ => (0, None),
         }
     }
 
     fn send(&mut self, count: u64, now: u64) -> Result<(), Error> {
-        let (mut due, step) = match &self.pace {
-            Pace::Fixed { schedule, .. } => (schedule.due(self.tally.sent), schedule.step()),
-            Pace::Max(_) => (now, 0),
-        };
-        self.tally.lag_ns.saturating_record_n(now - due, count);
-        self.tally.sent += count;
-        let Worker { shared, socket, dialect, packer, pending, rng, payload, .. } = self;
-        for _ in 0..count {
-            let drawn = shared.keys.draw(rng);
-            packer.push(dialect, socket, pending.next(), &key(drawn), payload)?;
-            pending.open(due, drawn);
-            due += step;
+        let Worker { shared, target, schedule, rng, books, .. } = self;
+        let first = books.tally.sent;
+        let (due, step) = schedule.as_ref().map_or((now, 0), |(it, _)| (it.due(first), it.step()));
+        if count > 0 {
+            books.tally.lag_ns.saturating_record_n(now - due, count);
+            books.tally.sent += count;
         }
-        if let Some(greeting) = dialect.take_greeting() {
-            socket.send(&greeting, greeting.len())?;
-        }
-        Ok(packer.flush(dialect, socket)?)
-    }
-
-    /// Returns whether anything came.
-    fn receive(&mut self) -> Result<bool, Error> {
-        let Worker { shared, socket, dialect, pending, tally, payload, start, .. } = self;
-        let mut datagrams = socket.receive()?.peekable();
-        if datagrams.peek().is_none() {
-            return Ok(false);
-        }
-        let now = nanos(start.elapsed());
-        let replied_before = tally.replied;
-        let mut shed = None;
-        // Replies with one latency are recorded together.
-        let (mut run_due, mut run_length) = (0, 0);
-        for datagram in datagrams {
-            let readable = dialect.read(datagram, |number, answer| {
-                let Some(request) = pending.close(number) else {
-                    tally.unexpected += 1;
-                    return;
-                };
-                match answer {
-                    Ok(answer) => {
-                        tally.replied += 1;
-                        tally.hops[usize::from(answer.hops)] += 1;
-                        tally.mismatched += u64::from(!echoes(answer.payload, number, payload));
-                        if request.due != run_due {
-                            record(tally, now - run_due, run_length);
-                            (run_due, run_length) = (request.due, 0);
-                        }
-                        run_length += 1;
-                        shared.observe(*start, request, now, Ending::Replied(answer.into()));
-                    }
-                    Err(reason) => {
-                        *tally.errors.entry(reason.label()).or_default() += 1;
-                        shed = shed.max((reason == Failure::Busy).then_some(number));
-                        shared.observe(*start, request, now, Ending::Failed(reason));
-                    }
-                }
-            });
-            tally.unexpected += u64::from(!readable);
-        }
-        record(tally, now - run_due, run_length);
-        if let Pace::Max(window) = &mut self.pace {
-            match shed {
-                Some(number) => window.shrink(number, pending.next()),
-                None if now - run_due < nanos(Window::PATIENCE) / 2 => {
-                    window.grow(tally.replied - replied_before);
-                }
-                None => {}
-            }
-        }
-        Ok(true)
-    }
-
-    fn expire(&mut self, now: u64) {
-        if let Pace::Max(window) = &mut self.pace
-            && let Some(late) =
-                self.pending.mark_overdue(now.saturating_sub(nanos(Window::PATIENCE)))
-        {
-            window.shrink(late, self.pending.next());
-        }
-        let too_old = now.saturating_sub(nanos(self.shared.plan.timeout));
-        while let Some(request) = self.pending.expire(too_old) {
-            self.tally.lost += 1;
-            self.shared.observe(self.start, request, now, Ending::Lost);
-        }
+        let requests = (0..count).map(|index| Request {
+            due: due + index * step,
+            key: shared.keys.draw(rng),
+            variant: (first + index) as u32 % Payloads::VARIANTS,
+        });
+        target.send(requests, books)?;
+        books.close_page();
+        Ok(())
     }
 
     fn publish(&mut self, now: u64) {
         let Some(progress) = self.shared.hooks.progress else { return };
-        let counts = (self.tally.sent, self.tally.replied);
+        let counts = (self.books.tally.sent, self.books.tally.replied);
         let before = std::mem::replace(&mut self.published, counts);
         let add = |sum: &AtomicU64, more| sum.fetch_add(more, Relaxed) + more;
         let sent = add(&self.shared.sent, counts.0 - before.0);
@@ -279,23 +171,4 @@ impl<'a, D: Dialect> Worker<'a, D> {
             progress(Progress { elapsed: Duration::from_nanos(now), sent, replied });
         }
     }
-}
-
-#[inline]
-fn record(tally: &mut Tally, latency: u64, count: u64) {
-    if count > 0 {
-        tally.latency_ns.saturating_record_n(latency, count);
-    }
-}
-
-#[inline]
-fn echoes(reply: &[u8], number: u64, payload: &[u8]) -> bool {
-    match (reply.split_first_chunk(), payload.get(8..)) {
-        (Some((stamp, rest)), Some(sent)) => *stamp == number.to_le_bytes() && rest == sent,
-        _ => reply == payload,
-    }
-}
-
-fn nanos(time: Duration) -> u64 {
-    time.as_nanos() as u64
 }

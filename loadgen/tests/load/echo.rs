@@ -130,8 +130,12 @@ fn a_closed_port_is_named() {
     let target = closed.local_addr().unwrap();
     closed.connect(target).unwrap();
     for protocol in [Protocol::Plain, Protocol::Echo] {
-        let error = run(&Plan { protocol, ..plan(target, 100) }, Hooks::default()).unwrap_err();
-        assert_eq!(error.to_string(), format!("nothing listens on {target}"));
+        let plan = Plan { protocol, timeout: Duration::from_secs(1), ..plan(target, 100) };
+        let error = run(&plan, Hooks::default()).unwrap_err().to_string();
+        assert!(
+            error.contains("nothing listens") && error.contains(&target.to_string()),
+            "{error}"
+        );
     }
 }
 

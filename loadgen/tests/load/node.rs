@@ -28,7 +28,7 @@ fn every_request_is_echoed_plain_and_sealed_at_any_size() {
         assert!(matches!(outcome.ending, Ending::Replied(answer) if answer.owner == "only"));
     };
     for protocol in [Protocol::Plain, Protocol::Sealed(keys())] {
-        for size in [0, 64, 16_384] {
+        for size in [0, 64, 16_384, 1 << 20] {
             let plan = Plan { protocol: protocol.clone(), size, threads: 2, ..plan(target, 10) };
             let report = run(&plan, Hooks { outcome: Some(&check), ..Hooks::default() }).unwrap();
             assert_eq!((report.replied, report.mismatched, report.hops), (10, 0, vec![10]));

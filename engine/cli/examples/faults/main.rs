@@ -3,6 +3,7 @@
 //! It needs root. `docs/fault-testing.md` describes the scenarios.
 
 mod cluster;
+mod flood;
 mod history;
 mod network;
 mod node;
@@ -87,7 +88,7 @@ fn main() -> Result<ExitCode> {
             }
         },
         Some(Role::Node(settings)) => node::run(&settings)?,
-        Some(Role::Flood { rate, keys, seconds }) => node::flood(rate, keys, seconds)?,
+        Some(Role::Flood { rate, keys, seconds }) => flood::run(rate, keys, seconds)?,
         None => return run_all(&cli),
     }
     Ok(ExitCode::SUCCESS)

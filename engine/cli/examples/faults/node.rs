@@ -7,7 +7,7 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
         mpsc,
     },
@@ -15,10 +15,9 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use cap::Cap;
 use ringway::{Client, Consistency, Epoch, Event, Io, Keyring, Message, Node, Pinning, Range};
-use ringway_loadgen::{Hooks, Plan, Progress, Rate};
 use serde::{Deserialize, Serialize};
 
 use crate::{history::Call, network::address, now};
@@ -30,7 +29,7 @@ static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 pub const PORT: u16 = 7420;
 /// The keys whose history is kept. Each node asks for them in turn.
 pub const KEYS: u64 = 64;
-const CLIENT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 7410);
+pub const CLIENT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 7410);
 const REQUEST_GAP: Duration = Duration::from_millis(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 const REPORT_GAP: Duration = Duration::from_millis(50);
@@ -197,26 +196,4 @@ fn report(node: &Node, tally: &Tally) -> Result<Report> {
         dropped: node.metrics()?.dropped.iter().map(|(_, count)| count).sum(),
         heap_bytes: HEAP.allocated(),
     })
-}
-
-/// Loads the node on this host, and prints the requests and the replies of each second.
-pub fn flood(rate: Rate, keys: u32, seconds: u64) -> Result<()> {
-    let plan =
-        Plan { rate, keys, duration: Duration::from_secs(seconds), ..Plan::new(CLIENT.into()) };
-    // Replies that drain from the queues after the sending has ended do not count.
-    let rates = Mutex::new([0.0; 2]);
-    let progress = |Progress { elapsed, sent, replied }| {
-        if elapsed <= plan.duration {
-            *rates.lock().unwrap() =
-                [sent, replied].map(|count| count as f64 / elapsed.as_secs_f64());
-        }
-    };
-    let report =
-        ringway_loadgen::run(&plan, Hooks { progress: Some(&progress), ..Hooks::default() })?;
-    if report.mismatched > 0 {
-        bail!("{} replies were not their request's", report.mismatched);
-    }
-    eprintln!("{}", serde_json::to_string(&report)?);
-    println!("{:?}", rates.into_inner()?);
-    Ok(())
 }

@@ -32,7 +32,7 @@ pub struct Args {
     /// The payload of each request
     #[arg(long, value_name = "BYTES", default_value = "64")]
     size: usize,
-    /// The most requests in a datagram [default: as many as are due and fit]
+    /// The most requests that leave together [default: all that are due]
     #[arg(long, value_name = "N")]
     batch: Option<usize>,
     /// Sending threads
@@ -58,6 +58,9 @@ pub struct Args {
     #[arg(long = "gso", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
     offload: Option<bool>,
+    /// Let the node forward every request, even with a key that could reach the owners
+    #[arg(long)]
+    through_home: bool,
     /// The target is a bare UDP echo, not a node
     #[arg(long)]
     bare_echo: bool,
@@ -77,6 +80,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     let plan = Plan {
         target,
         protocol,
+        direct: !args.through_home,
         rate,
         duration,
         size,
@@ -88,6 +92,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         timeout,
         spin,
         seed,
+        ..Plan::new(target)
     };
 
     let stop = Arc::new(AtomicBool::new(false));

@@ -70,7 +70,7 @@ fn commands_describe_a_cluster_and_send_through_it() {
     has_numbers(&report, "sent replied lost messages_per_second datagrams_per_second");
     has_numbers(&report["latency_us"], "p50 p99 p999 max");
     assert!(report["sent"] == report["replied"] && report["lost"] == 0, "{report}");
-    node.cli(&["load", "--size", "1000000"]).fails(2, &["size"]);
+    node.cli(&["load", "--size", "2000000"]).fails(2, &["size"]);
     assert!(node.cli(&["doctor"]).text().contains("at least three nodes"));
 }
 

@@ -2,21 +2,16 @@
 
 use std::collections::VecDeque;
 
-/// The most requests remembered, 128 MiB a thread. Past it the oldest count as lost at once.
-const PENDING_MAX: usize = 1 << 23;
+use crate::target::Request;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Request {
-    /// Nanoseconds from the start of the run.
-    pub due: u64,
-    pub key: u32,
-    open: bool,
-}
+/// The most requests remembered, 192 MiB a thread. Past it the oldest count as lost at once.
+const PENDING_MAX: usize = 1 << 23;
 
 /// Requests are numbered in the order of their sending.
 #[derive(Default)]
-pub(crate) struct Pending {
-    requests: VecDeque<Request>,
+pub(super) struct Pending {
+    /// `None` once closed.
+    requests: VecDeque<Option<Request>>,
     /// The number of the first in `requests`.
     first: u64,
     /// Open requests before this one are overdue.
@@ -25,46 +20,37 @@ pub(crate) struct Pending {
 }
 
 impl Pending {
-    /// The number that the next request gets.
-    #[inline]
-    pub fn next(&self) -> u64 {
-        self.first + self.requests.len() as u64
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.requests.is_empty()
-    }
-
     /// How many are open and not overdue.
     pub fn timely(&self) -> u64 {
         self.timely
     }
 
+    /// Returns the request's number.
     #[inline]
-    pub fn open(&mut self, due: u64, key: u32) {
-        self.requests.push_back(Request { due, key, open: true });
+    pub fn open(&mut self, request: Request) -> u64 {
+        self.requests.push_back(Some(request));
         self.timely += 1;
+        self.first + self.requests.len() as u64 - 1
     }
 
     /// Closes a request, if it is open.
     #[inline]
     pub fn close(&mut self, number: u64) -> Option<Request> {
         let place = usize::try_from(number.checked_sub(self.first)?).ok()?;
-        let request = self.requests.get_mut(place).filter(|request| request.open)?;
-        request.open = false;
+        let request = self.requests.get_mut(place)?.take()?;
         self.timely -= u64::from(number >= self.first_timely);
-        Some(*request)
+        Some(request)
     }
 
-    /// Marks the open requests due before `time` as overdue, and returns the last one's number.
+    /// Marks the open requests due before `time` as overdue, and returns when the last was due.
     pub fn mark_overdue(&mut self, time: u64) -> Option<u64> {
         self.first_timely = self.first_timely.max(self.first);
         let mut last = None;
         let unmarked = self.requests.range((self.first_timely - self.first) as usize..);
-        for request in unmarked.take_while(|request| request.due < time) {
-            if request.open {
+        for request in unmarked.take_while(|request| request.is_none_or(|it| it.due < time)) {
+            if let Some(request) = request {
                 self.timely -= 1;
-                last = Some(self.first_timely);
+                last = Some(request.due);
             }
             self.first_timely += 1;
         }
@@ -73,10 +59,10 @@ impl Pending {
 
     /// Forgets the closed requests at the front, and closes the oldest if it was due before `time`.
     pub fn expire(&mut self, time: u64) -> Option<Request> {
-        let closed = self.requests.iter().take_while(|request| !request.open).count();
+        let closed = self.requests.iter().take_while(|request| request.is_none()).count();
         self.requests.drain(..closed);
         self.first += closed as u64;
-        let expired = self.requests.front()?.due < time || self.requests.len() > PENDING_MAX;
+        let expired = (*self.requests.front()?)?.due < time || self.requests.len() > PENDING_MAX;
         if expired { self.close(self.first) } else { None }
     }
 }

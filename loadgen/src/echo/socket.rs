@@ -30,10 +30,12 @@ const READS: usize = 32;
 /// Asked for; the kernel caps it at `net.core.rmem_max`.
 const BUFFER_BYTES: usize = 8 << 20;
 
-pub(crate) struct Socket {
+pub(super) struct Socket {
     socket: socket2::Socket,
     gso: bool,
     inbox: Vec<u8>,
+    /// The size of the receive buffer, as the kernel counts it.
+    pub buffer_bytes: usize,
     /// Whether the kernel has said that nothing listens on the target.
     pub refused: bool,
     /// Whether anything has come from the target.
@@ -51,13 +53,16 @@ impl Socket {
         // A kernel without GRO has no GSO worth trying either; both only save time.
         let offloads = setsockopt(&socket, sockopt::UdpGroSegment, &true).is_ok();
         socket.connect(&target.into())?;
-        let inbox = vec![0; READS * READ_BYTES];
-        Ok(Socket { socket, gso: gso && offloads, inbox, refused: false, heard: false, dropped: 0 })
-    }
-
-    /// The size of the receive buffer, as the kernel counts it.
-    pub fn buffer_bytes(&self) -> io::Result<usize> {
-        self.socket.recv_buffer_size()
+        let (inbox, buffer_bytes) = (vec![0; READS * READ_BYTES], socket.recv_buffer_size()?);
+        Ok(Socket {
+            socket,
+            gso: gso && offloads,
+            inbox,
+            buffer_bytes,
+            refused: false,
+            heard: false,
+            dropped: 0,
+        })
     }
 
     /// Sends `bytes` as datagrams of `segment` bytes; the last may be shorter.
@@ -92,7 +97,7 @@ impl Socket {
     }
 
     /// Reads what has arrived, without waiting.
-    pub fn receive(&mut self) -> io::Result<impl Iterator<Item = &mut [u8]>> {
+    pub fn receive(&mut self) -> io::Result<impl Iterator<Item = &[u8]>> {
         // The length of each read, and of the datagrams in it.
         let mut shapes = [(0, 1); READS];
         let mut count = 0;
@@ -126,8 +131,8 @@ impl Socket {
             }
         }
         self.heard |= count > 0;
-        let reads = self.inbox.chunks_mut(READ_BYTES).zip(shapes).take(count);
-        Ok(reads.flat_map(|(buffer, (bytes, segment))| buffer[..bytes].chunks_mut(segment)))
+        let reads = self.inbox.chunks(READ_BYTES).zip(shapes).take(count);
+        Ok(reads.flat_map(|(buffer, (bytes, segment))| buffer[..bytes].chunks(segment)))
     }
 
     /// Waits until something arrives, for at most `time`.
