@@ -9,10 +9,11 @@ use std::{
 
 use fastrand::Rng;
 use hashring::HashRing;
+use nix::{sys::time::TimeSpec, time::ClockId};
 use ringway_proto::{
     ClusterId, Epoch, Id, Peer, Range, Route, Served, Session, Time,
     control::tables::filter::Bloom,
-    data::{Arrival, Handling, Host, Port, Shard, ShardConfig, shard_of},
+    data::{Arrival, Delivery, Handling, Host, Outcome, Port, Shard, ShardConfig, shard_of},
     seal::Keyring,
     snapshot::{Routes, Snapshot},
     wire::client::{
@@ -147,11 +148,30 @@ pub fn count_matches(hashes: &[u64], holds: impl Fn(u64) -> bool) -> usize {
     hashes.iter().filter(|&&hash| holds(hash)).count()
 }
 
-struct Clock(Instant);
+/// A process whose handler echoes.
+struct Echoing {
+    start: Instant,
+    /// The coarse clock at the last reading of the precise one.
+    tick: Option<TimeSpec>,
+}
 
-impl Host for Clock {
+fn tick() -> Option<TimeSpec> {
+    ClockId::CLOCK_MONOTONIC_COARSE.now().ok()
+}
+
+impl Host for Echoing {
     fn now(&mut self) -> Time {
-        Time::ZERO + self.0.elapsed()
+        self.tick = tick();
+        Time::ZERO + self.start.elapsed()
+    }
+
+    fn has_ticked(&mut self) -> bool {
+        self.tick != tick()
+    }
+
+    fn handle(&mut self, delivery: Delivery<'_>, reply: &mut Vec<u8>) -> Outcome {
+        reply.extend_from_slice(delivery.payload);
+        Outcome::Done
     }
 }
 
@@ -159,7 +179,7 @@ impl Host for Clock {
 /// datagrams straight to one another. Requests enter at the first, and are echoed.
 pub struct Routine {
     shards: Vec<(SocketAddr, Shard)>,
-    clock: Clock,
+    host: Echoing,
     /// One GRO read of requests, and the size of its datagrams.
     requests: Vec<u8>,
     segment: usize,
@@ -174,7 +194,7 @@ impl Routine {
     pub fn new(snapshots: &[Arc<Snapshot>], index: u8) -> Routine {
         let config = ShardConfig {
             index,
-            handling: Handling::Echo,
+            handling: Handling::InProcess,
             plain_clients: true,
             ..ShardConfig::default()
         };
@@ -193,7 +213,7 @@ impl Routine {
         }
         Routine {
             shards: snapshots.iter().map(start).collect(),
-            clock: Clock(Instant::now()),
+            host: Echoing { start: Instant::now(), tick: None },
             segment: requests.len() / 56,
             requests,
             inbox: Vec::new(),
@@ -208,7 +228,7 @@ impl Routine {
         let from = SocketAddr::from((Ipv4Addr::LOCALHOST, 9));
         let entry = &mut self.shards[0].1;
         let arrival = Arrival { port: Port::Client, from, local: None };
-        entry.handle_datagrams(&mut self.clock, arrival, &mut self.requests, self.segment);
+        entry.handle_datagrams(&mut self.host, arrival, &mut self.requests, self.segment);
         // Out from the entry, back from each owner, and out to the client.
         let senders = (0..self.shards.len()).chain([0]);
         let replied: usize = senders.map(|sender| self.pass_on(sender)).sum();
@@ -232,7 +252,7 @@ impl Routine {
             self.inbox.clone_from(&transmit.bytes);
             let arrival = Arrival { port: Port::Data, from: *from, local: None };
             receiver.handle_datagrams(
-                &mut self.clock,
+                &mut self.host,
                 arrival,
                 &mut self.inbox,
                 transmit.segment_bytes,

@@ -2,24 +2,23 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
     process::Command,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ringway_loadgen::Plan;
 use ringway_proto::seal::Keyring;
 use ringway_testbed::Site;
 use tempfile::TempDir;
 
-use super::{Lab, Process, wait_until};
+use super::{Lab, Process, myself, visits::VisitsNode, wait_until};
 use crate::data::Figures;
 
 pub struct Cluster {
     pub processes: Vec<Process>,
     /// The first node's client port.
     pub client: SocketAddr,
-    key_file: PathBuf,
+    first: Site,
     _directory: TempDir,
 }
 
@@ -31,12 +30,52 @@ impl Cluster {
         })
     }
 
+    /// Nodes of one shard that count each key's requests.
+    pub fn counting(lab: &Lab, nodes: usize) -> Result<Cluster> {
+        Cluster::start(lab, nodes, |_, command| _ = command.arg("--counter"))
+    }
+
+    /// The same, as programs that embed a handler of their own.
+    pub fn embedding(lab: &Lab, nodes: usize) -> Result<Cluster> {
+        let command = |_, site: &Site, first: Option<&Site>| {
+            let mut command = myself()?;
+            command.args(["visits", "--key-file"]).arg(&site.key_file);
+            command.arg("--data-dir").arg(&site.data_dir);
+            command
+                .args([format!("--listen={}", site.listen), format!("--client={}", site.client)]);
+            command.args(first.map(|first| format!("--join={}", first.listen)));
+            Ok(command)
+        };
+        Cluster::form(lab, nodes, command, |_, processes| {
+            processes.iter().all(|process| process.log().contains(VisitsNode::READY))
+        })
+    }
+
     /// Starts nodes named `node-0` and up, with one shard each and what `configure` adds, and waits
     /// until all serve and know one another.
     pub fn start(
         lab: &Lab,
         nodes: usize,
         configure: impl Fn(usize, &mut Command),
+    ) -> Result<Cluster> {
+        let command = |node, site: &Site, _: Option<&Site>| {
+            let mut command = site.run_by(lab.ringway()?);
+            // No variable may change what is measured.
+            command.env_clear().args(["--shards=1", &format!("--advertise={}", site.listen)]);
+            configure(node, &mut command);
+            Ok(command)
+        };
+        Cluster::form(lab, nodes, command, |sites, _| {
+            sites.iter().all(|site| is_ready(site, sites.len()))
+        })
+    }
+
+    /// `command` gets each node's number and site, and the founder's site.
+    fn form(
+        lab: &Lab,
+        nodes: usize,
+        command: impl Fn(usize, &Site, Option<&Site>) -> Result<Command>,
+        are_ready: impl Fn(&[Site], &[Process]) -> bool,
     ) -> Result<Cluster> {
         let directory = TempDir::new()?;
         let key = Command::new(lab.ringway()?).arg("keygen").output()?;
@@ -46,22 +85,25 @@ impl Cluster {
         for node in 0..nodes {
             let site =
                 Site::new(format!("node-{node}"), host, directory.path(), &key, sites.first())?;
-            let mut command = site.run_by(lab.ringway()?);
-            // No variable may change what is measured.
-            command.env_clear().args(["--shards=1", &format!("--advertise={}", site.listen)]);
-            configure(node, &mut command);
-            processes.push(lab.serve(&mut command)?);
+            processes.push(lab.serve(&mut command(node, &site, sites.first())?)?);
             sites.push(site);
-            wait_until("the nodes form a ring", &processes, || {
-                sites.iter().all(|site| is_ready(site, sites.len()))
-            })?;
+            wait_until("the nodes form a ring", &processes, || are_ready(&sites, &processes))?;
         }
-        let Site { client, key_file, .. } = sites.swap_remove(0);
-        Ok(Cluster { processes, client, key_file, _directory: directory })
+        let first = sites.swap_remove(0);
+        Ok(Cluster { processes, client: first.client, first, _directory: directory })
+    }
+
+    /// How many the first node's shards have sent and received.
+    pub fn datagrams(&self) -> Result<f64> {
+        let (_, metrics) = self.first.get("/metrics").context("the node gives no metrics")?;
+        let names = ["ringway_sent_datagrams_total", "ringway_received_datagrams_total"];
+        let lines = metrics.lines().filter(|line| names.iter().any(|name| line.starts_with(name)));
+        let counts = lines.filter_map(|line| line.rsplit_once(' ')?.1.parse::<f64>().ok());
+        counts.reduce(|sum, count| sum + count).context("the node counts no datagrams")
     }
 
     pub fn keys(&self) -> Result<Keyring> {
-        Ok(ringway::read_keys(&self.key_file)?)
+        Ok(ringway::read_keys(&self.first.key_file)?)
     }
 
     /// Measures all nodes under the usual plan, as changed by `change`, entered at the first.

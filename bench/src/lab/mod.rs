@@ -1,10 +1,13 @@
 //! The bench on which real processes are started, placed on cores, loaded and timed.
 
+mod callers;
 mod cluster;
 mod echo;
 pub mod membership;
 mod process;
 mod tools;
+mod valkey;
+mod visits;
 
 use std::{
     env,
@@ -17,6 +20,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+pub use callers::Callers;
 pub use cluster::Cluster;
 pub use echo::Echo;
 use nix::{
@@ -27,6 +31,7 @@ pub use process::{Process, free_address, wait_until};
 use ringway_loadgen::{Hooks, Plan};
 use serde::{Deserialize, Serialize};
 pub use tools::Tool;
+pub use valkey::Valkey;
 
 use crate::{
     data::{Figures, figures},
@@ -45,6 +50,15 @@ pub struct Options {
     /// The length of one measurement
     #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
     time: Duration,
+    /// Of the cases that take turns, measure only those whose names hold one of these words
+    #[arg(
+        long,
+        value_name = "WORD",
+        value_delimiter = ',',
+        requires = "only",
+        conflicts_with = "out"
+    )]
+    cases: Vec<String>,
     /// Let the scheduler place the generator and the servers
     #[arg(long)]
     unpinned: bool,
@@ -69,6 +83,8 @@ pub enum Role {
     Failover(membership::Trial),
     #[command(hide = true)]
     Routine(sections::RoutineThreads),
+    #[command(hide = true)]
+    Visits(visits::VisitsNode),
 }
 
 impl Role {
@@ -78,6 +94,7 @@ impl Role {
             Role::Foca(member) => member.run(),
             Role::Failover(trial) => trial.run(&Lab::new(options)?),
             Role::Routine(threads) => threads.run(options.time),
+            Role::Visits(node) => node.run(),
         }
     }
 }
@@ -88,6 +105,35 @@ pub struct Method {
     pub rounds: u32,
     pub seconds_each: f64,
     pub pinned: bool,
+}
+
+/// What some requests cost.
+pub struct Usage {
+    requests: u64,
+    /// User plus system time.
+    server_seconds: f64,
+    client_seconds: f64,
+    per_second: f64,
+    /// The median and the 99th percentile.
+    latency_us: [f64; 2],
+}
+
+impl Usage {
+    pub const SERVERS: &str = "per_server_cpu_second";
+    pub const CLIENT: &str = "per_client_cpu_second";
+    pub const TOGETHER: &str = "per_total_cpu_second";
+
+    fn figures(&self) -> Figures {
+        let requests = self.requests as f64;
+        figures([
+            (Usage::SERVERS, requests / self.server_seconds),
+            (Usage::CLIENT, requests / self.client_seconds),
+            (Usage::TOGETHER, requests / (self.server_seconds + self.client_seconds)),
+            ("per_second", self.per_second),
+            ("p50_us", self.latency_us[0]),
+            ("p99_us", self.latency_us[1]),
+        ])
+    }
 }
 
 pub struct Lab {
@@ -127,6 +173,11 @@ impl Lab {
         0..self.options.rounds.min(3)
     }
 
+    pub fn wants(&self, case: &str) -> bool {
+        let words = &self.options.cases;
+        words.is_empty() || words.iter().any(|word| case.contains(word))
+    }
+
     pub fn time(&self) -> Duration {
         self.options.time
     }
@@ -154,7 +205,11 @@ impl Lab {
 
     /// Runs `work` on the generator's core.
     pub fn generate<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        on_cores(self.placed(&self.cores[self.cores.len() - 1..]), work)
+        on_cores(self.generator_cores(), work)
+    }
+
+    fn generator_cores(&self) -> &[usize] {
+        self.placed(&self.cores[self.cores.len() - 1..])
     }
 
     fn placed<'a>(&'a self, cores: &'a [usize]) -> &'a [usize] {

@@ -37,6 +37,10 @@ impl Process {
         Ok(self.log())
     }
 
+    pub fn resident_bytes(&self) -> Result<f64> {
+        Ok(self.running.resident_kibibytes()? as f64 * 1024.0)
+    }
+
     /// User plus system time so far, over all their threads.
     pub fn cpu_seconds(processes: &[Process]) -> Result<f64> {
         processes.iter().map(|process| Ok(process.running.cpu_time()?.as_secs_f64())).sum()

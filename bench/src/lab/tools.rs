@@ -18,6 +18,7 @@ pub enum Tool {
     Serf,
     SerfLibrary,
     Namespaces,
+    Valkey,
 }
 
 impl Tool {
@@ -40,6 +41,12 @@ impl Tool {
             Tool::SerfLibrary => (
                 build_serf_member(&serf_member()?),
                 "cannot build bench/serf: install golang-go and golang-github-hashicorp-serf-dev",
+            ),
+            Tool::Valkey => (
+                ["valkey-server", "valkey-cli", "valkey-benchmark"]
+                    .iter()
+                    .all(|program| runs(program, &["--version"])),
+                "Valkey 9.1 or later is not on the PATH: install conda-forge's valkey-server",
             ),
             Tool::Namespaces => (
                 runs("unshare", &["--map-root-user", "--net", "ip", "link", "set", "lo", "up"]),

@@ -110,7 +110,7 @@ fn measure_lookups(lab: &Lab) -> Result<Data> {
         (HASHRINGS[0], &|| theirs(&|| keys.iter().for_each(|key| _ = black_box(default.get(key))))),
         (HASHRINGS[1], &|| theirs(&|| keys.iter().for_each(|key| _ = black_box(tuned.get(key))))),
     ];
-    interleave(lab.rounds(), &cases)
+    interleave(lab, &cases)
 }
 
 const BLOOMS: [&str; 2] = ["`fastbloom`", "`sbbf-rs-safe`"];
@@ -161,7 +161,7 @@ fn measure_probes(lab: &Lab) -> Result<Data> {
             })
         }),
     ];
-    interleave(lab.rounds(), &cases)
+    interleave(lab, &cases)
 }
 
 const TWO_SHARDS: &str = "one node of two shards";
@@ -189,7 +189,7 @@ pub const SHARDS: Section = Section {
             (TWO_SHARDS, &|| run(&[cores])),
             (TWO_PROCESSES, &|| run(&[&cores[..1], &cores[1..]])),
         ];
-        interleave(lab.rounds(), &cases)
+        interleave(lab, &cases)
     },
     render: |data, page| {
         page.text(

@@ -36,7 +36,7 @@ pub const LATENCY: Section = Section {
             ("ringway, `--busy-poll 200us`", &|| polling.load(lab, plan)),
             ("ringway, three nodes", &|| ring.load(lab, plan)),
         ];
-        interleave(lab.rounds(), &cases)
+        interleave(lab, &cases)
     },
     render: |data, page| {
         page.text(

@@ -1,5 +1,7 @@
 //! The sections of the report, in its order.
 
+mod clients;
+mod counters;
 mod failover;
 mod filters;
 mod in_memory;
@@ -28,6 +30,11 @@ pub struct Section {
 }
 
 pub const SECTIONS: &[Section] = &[
+    counters::COUNTER,
+    counters::FEW,
+    counters::SIXTEEN,
+    counters::CIPHERS,
+    clients::CLIENTS,
     requests::SINGLE,
     requests::BATCHED,
     requests::ROUTED,

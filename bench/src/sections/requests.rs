@@ -27,11 +27,12 @@ const COLUMNS: &[(&str, &str)] = &[
 pub type Case<'a> = (&'a str, &'a dyn Fn() -> Result<Figures>);
 
 /// Measures the cases in turn, round after round, once each has been run to warm it up.
-pub fn interleave(rounds: impl Iterator, cases: &[Case<'_>]) -> Result<Data> {
-    cases.iter().try_for_each(|(_, measure)| measure().map(drop))?;
+pub fn interleave(lab: &Lab, cases: &[Case<'_>]) -> Result<Data> {
+    let cases = cases.iter().filter(|(name, _)| lab.wants(name));
+    cases.clone().try_for_each(|(_, measure)| measure().map(drop))?;
     let mut data = Data::default();
-    for _ in rounds {
-        for (name, measure) in cases {
+    for _ in lab.rounds() {
+        for (name, measure) in cases.clone() {
             data.push(name, 0.0, measure()?);
         }
     }
@@ -54,7 +55,7 @@ pub const SINGLE: Section = Section {
         let (node, echo) = (Cluster::echoing(lab, 1, &[])?, Echo::bare(lab)?);
         let cases: [Case<'_>; _] =
             [(RINGWAY, &|| node.load(lab, unbatched)), (BARE, &|| echo.load(lab, unbatched))];
-        interleave(lab.rounds(), &cases)
+        interleave(lab, &cases)
     },
     render: |data, page| {
         page.text(
@@ -88,13 +89,13 @@ pub const BATCHED: Section = Section {
             }),
             (PACKED, &|| offloaded.load(lab, |plan| plan)),
         ];
-        interleave(lab.rounds(), &cases)
+        interleave(lab, &cases)
     },
     render: |data, page| {
         page.text(
-            "The same node, with requests packed into 1,200-byte datagrams and sent with GSO. On \
-             loopback the client port is unsealed by default, so a lone node seals nothing; the \
-             sealed row is what a client on another host costs.",
+            "The same node, with requests packed. On loopback a client needs no key, and its \
+             datagrams hold up to 64 KB. The sealed row is what a client on another host costs: \
+             1,200-byte datagrams, sent with GSO.",
         );
         page.series_table(data, COLUMNS);
         page.text(&format!(
@@ -116,17 +117,23 @@ pub const ROUTED: Section = Section {
     needs: &[Tool::Ringway],
     measure: |lab| {
         let (ring, echo) = (Cluster::echoing(lab, 3, &[])?, Echo::bare(lab)?);
+        let keys = ring.keys()?;
+        let sealed =
+            |direct, plan| Plan { protocol: Protocol::Sealed(keys.clone()), direct, ..plan };
         let cases: [Case<'_>; _] = [
             (RINGWAY, &|| ring.load(lab, |plan| plan)),
             (BARE, &|| echo.load(lab, unbatched)),
             ("ringway, one request a datagram", &|| ring.load(lab, unbatched)),
+            ("sealed, `--through-home`", &|| ring.load(lab, |plan| sealed(false, plan))),
+            ("sealed, straight to the owners", &|| ring.load(lab, |plan| sealed(true, plan))),
         ];
-        interleave(lab.rounds(), &cases)
+        interleave(lab, &cases)
     },
     render: |data, page| {
         page.text(
             "Batched requests enter at one of three nodes. Those for the other two go there and \
-             back, sealed both ways. CPU time is summed over all three.",
+             back, sealed both ways. A client with a key goes straight to the owners unless told \
+             not to. CPU time is summed over all three.",
         );
         page.series_table(data, &[COLUMNS, &[("Forwarded, %", "forwarded_percent")]].concat());
         let ratio = ratio(data, RINGWAY, BARE);
@@ -134,13 +141,13 @@ pub const ROUTED: Section = Section {
     },
 };
 
-/// Each step adds one thing to the one before: its name, then packing, GSO, GRO and sealing.
+/// Each step adds one thing to the one before: its name, then packing, sealing, GSO and GRO.
 const STEPS: [(&str, [bool; 4]); 5] = [
     ("one request a datagram", [false, false, false, false]),
     ("+ packing", [true, false, false, false]),
-    ("+ GSO", [true, true, false, false]),
-    ("+ GRO", [true, true, true, false]),
-    ("+ sealing", [true, true, true, true]),
+    ("+ sealing", [true, true, false, false]),
+    ("+ GSO", [true, true, true, false]),
+    ("+ GRO", [true, true, true, true]),
 ];
 const BACK_ENDS: [&str; 2] = ["uring", "mio"];
 
@@ -155,7 +162,7 @@ pub const PARTS: Section = Section {
 fn measure_parts(lab: &Lab) -> Result<Data> {
     let mut data = Data::default();
     for _ in lab.sweep_rounds() {
-        for (step, [packing, gso, gro, sealing]) in STEPS {
+        for (step, [packing, sealing, gso, gro]) in STEPS {
             for io in BACK_ENDS {
                 let flags =
                     [&format!("--io={io}"), &format!("--gso={gso}"), &format!("--gro={gro}")];
@@ -175,8 +182,9 @@ fn measure_parts(lab: &Lab) -> Result<Data> {
 
 fn render_parts(data: &Data, page: &mut Page) {
     page.text(
-        "One node, with each row adding one thing to the row above. GSO is switched at the \
-         generator and the node together, GRO at the node, and sealing on the client port. The \
+        "One node, with each row adding one thing to the row above. Sealing also cuts \
+         datagrams to 1,200 bytes. GSO is switched at the generator and the node together, and GRO \
+         at the node. The \
          figures are requests per CPU-second, over three rounds.",
     );
     page.bars("parts", ("requests per CPU-second", Scale::Log), data, PER_CPU);

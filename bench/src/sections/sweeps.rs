@@ -55,17 +55,10 @@ pub const BATCH: Section = Section {
         let (node, ring) = (Cluster::echoing(lab, 1, &[])?, Cluster::echoing(lab, 3, &[])?);
         let mut data = Data::default();
         for _ in lab.sweep_rounds() {
-            for batch in [1, 2, 4, 13, 50, 200] {
+            for batch in [1, 2, 4, 16, 64, 256] {
                 for (name, cluster) in [("one node", &node), ("three nodes", &ring)] {
-                    for (suffix, gso) in [(", GSO", true), ("", false)] {
-                        let plan =
-                            |plan| Plan { batch: Some(batch), gso: Some(gso), ..brief(plan) };
-                        data.push(
-                            &format!("{name}{suffix}"),
-                            batch as f64,
-                            cluster.load(lab, plan)?,
-                        );
-                    }
+                    let plan = |plan| Plan { batch: Some(batch), ..brief(plan) };
+                    data.push(name, batch as f64, cluster.load(lab, plan)?);
                 }
             }
         }
@@ -73,10 +66,10 @@ pub const BATCH: Section = Section {
     },
     render: |data, page| {
         page.text(
-            "64-byte requests, from a client with and without GSO; three rounds, each a third of \
-             the usual time. Thirteen requests fill 1,200 bytes. More need jumbo frames or loopback.",
+            "64-byte requests, of which so many leave together; three rounds, each a third of the \
+             usual time.",
         );
-        let (title, x) = ("Throughput against batch size", ("requests a datagram", Scale::Log));
+        let (title, x) = ("Throughput against batch size", ("requests a send", Scale::Log));
         page.lines("batch", Lines { title, x, y: AXIS, series: Lines::of(data, "per_cpu_second") });
     },
 };

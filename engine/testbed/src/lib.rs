@@ -11,7 +11,7 @@ use std::{
 };
 
 pub use ports::{above, free_ports, private_loopback, random};
-pub use process::{Running, clean};
+pub use process::{Running, clean, resident_kibibytes};
 pub use site::Site;
 
 /// Only a fault takes this long, however busy the machine is.

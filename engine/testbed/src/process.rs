@@ -26,6 +26,13 @@ pub fn clean(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+/// The memory that a process holds now, from its `status` under `/proc`.
+pub fn resident_kibibytes(status: &Path) -> Result<u64> {
+    let status = fs::read_to_string(status)?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    Ok(line.context("no VmRSS")?.trim().parse()?)
+}
+
 /// A child that is killed when dropped.
 pub struct Running(pub Child);
 
@@ -53,9 +60,7 @@ impl Running {
 
     /// The memory that it holds now.
     pub fn resident_kibibytes(&self) -> Result<u64> {
-        let status = fs::read_to_string(self.proc("status"))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-        Ok(line.context("no VmRSS")?.trim().parse()?)
+        resident_kibibytes(&self.proc("status"))
     }
 
     /// User plus system time so far, over all its threads.

@@ -1,0 +1,176 @@
+//! A counter for each key, through the public client, beside a Valkey cluster's `INCR`.
+
+use std::cell::LazyCell;
+
+use anyhow::Result;
+use ringway::{Cipher, ClientOptions};
+
+use super::{
+    Section,
+    requests::{Case, interleave},
+};
+use crate::{
+    data::{Data, Figures, Rounds},
+    lab::{Callers, Cluster, Lab, Tool, Usage, Valkey},
+    output::{Goal, Page},
+};
+
+const VALKEY: &str = "Valkey";
+const FUTURES: &str = "futures";
+const BATCH: &str = "batch call";
+const THREADS: &str = "threads";
+const VISITS: &str = "`HashMap` handler";
+const AEGIS: &str = "AEGIS";
+const AES_GCM: &str = "AES-GCM";
+
+const NEEDS: &[Tool] = &[Tool::Ringway, Tool::Valkey];
+
+const COLUMNS: &[(&str, &str)] = &[
+    ("Per CPU-second of servers", Usage::SERVERS),
+    ("Of the client", Usage::CLIENT),
+    ("Of both", Usage::TOGETHER),
+    ("A second", "per_second"),
+    ("p50, µs", "p50_us"),
+    ("p99, µs", "p99_us"),
+    ("Forwarded, %", "forwarded_percent"),
+    ("Connections", "connections"),
+];
+
+/// Servers start at their first use, so that a run of one case waits for no others.
+fn started<T>(servers: &Result<T>) -> Result<&T> {
+    servers.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))
+}
+
+fn call(lab: &Lab, ring: &Result<Cluster>, callers: Callers, cipher: Cipher) -> Result<Figures> {
+    let ring = started(ring)?;
+    let options = ClientOptions { keys: Some(ring.keys()?), cipher, ..ClientOptions::default() };
+    callers.measure(lab, (ring.client, options), &ring.processes)
+}
+
+/// Measures `--counter` nodes under each of `callers`, then `others`, then as many Valkey nodes.
+fn race(
+    lab: &Lab,
+    (nodes, in_flight): (usize, usize),
+    callers: [(&str, Callers); 2],
+    others: &[Case<'_>],
+) -> Result<Data> {
+    let ring = LazyCell::new(|| Cluster::counting(lab, nodes));
+    let valkey = LazyCell::new(|| {
+        let valkey = Valkey::start(lab, nodes)?;
+        Ok((valkey.best_splits(lab, in_flight)?, valkey))
+    });
+    let ours: [Case<'_>; _] = [
+        (callers[0].0, &|| call(lab, &ring, callers[0].1, Cipher::default())),
+        (callers[1].0, &|| call(lab, &ring, callers[1].1, Cipher::default())),
+    ];
+    let theirs: Case<'_> =
+        (VALKEY, &|| started(&valkey).and_then(|(splits, valkey)| valkey.measure(lab, splits)));
+    interleave(lab, &[&ours, others, &[theirs]].concat())
+}
+
+fn against_valkey(data: &Data, series: &str, figure: &str) -> Rounds {
+    data.of(series, figure).over(&data.of(VALKEY, figure))
+}
+
+fn target(data: &Data, page: &mut Page, work: &str, (series, figure): (&str, &str), goal: Goal) {
+    page.target(work, VALKEY, against_valkey(data, series, figure), goal);
+}
+
+pub const COUNTER: Section = Section {
+    name: "counter",
+    title: "A counter on three nodes, 768 requests in flight",
+    needs: NEEDS,
+    measure: |lab| {
+        let ring = LazyCell::new(|| Cluster::embedding(lab, 3));
+        let visits = || call(lab, &ring, Callers::Tasks(768), Cipher::default());
+        let callers = [(FUTURES, Callers::Tasks(768)), (BATCH, Callers::Batches(768))];
+        race(lab, (3, 768), callers, &[(VISITS, &visits)])
+    },
+    render: |data, page| {
+        page.text(
+            "A sealed `Client` with default settings increments 100,000 keys on `--counter` nodes: \
+             from 768 tokio tasks that each await one request at a time, or with `request_many`. \
+             The `HashMap` handler is the one in [the guide](../docs/embedding.md). Valkey runs \
+             `INCR` over plain TCP under `valkey-benchmark --cluster`, with the same number in \
+             flight split over the number of connections that suits it best.",
+        );
+        page.series_table(data, COLUMNS);
+        page.text(&format!(
+            "With the `HashMap` handler, the servers do {} times Valkey's work per CPU-second, and \
+             servers and client together {} times.",
+            against_valkey(data, VISITS, Usage::SERVERS).show(),
+            against_valkey(data, VISITS, Usage::TOGETHER).show(),
+        ));
+        let rows = [
+            ("counter, 768 futures, servers alone", (FUTURES, Usage::SERVERS), 3.0),
+            ("counter, 768 futures, with the client", (FUTURES, Usage::TOGETHER), 2.0),
+            ("counter, batch call, with the client", (BATCH, Usage::TOGETHER), 4.0),
+        ];
+        for (work, figure, least) in rows {
+            target(data, page, work, figure, Goal::AtLeast(least));
+        }
+    },
+};
+
+pub const FEW: Section = Section {
+    name: "few",
+    title: "A counter on three nodes, 3 requests in flight",
+    needs: NEEDS,
+    measure: |lab| {
+        race(lab, (3, 3), [(FUTURES, Callers::Tasks(3)), (THREADS, Callers::Threads(3))], &[])
+    },
+    render: |data, page| {
+        page.text(
+            "The same with three tasks, or three threads that make blocking calls on one `Client`. \
+             `valkey-benchmark` has one connection to each node.",
+        );
+        page.series_table(data, COLUMNS);
+        for series in [FUTURES, THREADS] {
+            let rows = [
+                ("with the client", Usage::TOGETHER, Goal::AtLeast(1.0)),
+                ("p50", "p50_us", Goal::AtMost(1.0)),
+                ("p99", "p99_us", Goal::AtMost(1.0)),
+            ];
+            for (what, figure, goal) in rows {
+                target(data, page, &format!("counter, 3 {series}, {what}"), (series, figure), goal);
+            }
+        }
+    },
+};
+
+pub const SIXTEEN: Section = Section {
+    name: "sixteen",
+    title: "A counter on 16 nodes, 4,096 requests in flight",
+    needs: NEEDS,
+    measure: |lab| {
+        let callers = [(FUTURES, Callers::Tasks(4096)), (BATCH, Callers::Batches(4096))];
+        race(lab, (16, 4096), callers, &[])
+    },
+    render: |data, page| {
+        page.text("The same on 16 nodes of each kind.");
+        page.series_table(data, COLUMNS);
+        for series in [FUTURES, BATCH] {
+            let work = format!("counter, 16 nodes, {series}, with the client");
+            target(data, page, &work, (series, Usage::TOGETHER), Goal::AtLeast(2.0));
+        }
+    },
+};
+
+pub const CIPHERS: Section = Section {
+    name: "ciphers",
+    title: "AEGIS against AES-GCM",
+    needs: &[Tool::Ringway],
+    measure: |lab| {
+        let ring = Cluster::counting(lab, 3);
+        let batches = |cipher| call(lab, &ring, Callers::Batches(768), cipher);
+        let cases: [Case<'_>; _] =
+            [(AEGIS, &|| batches(Cipher::Aegis)), (AES_GCM, &|| batches(Cipher::AesGcm))];
+        interleave(lab, &cases)
+    },
+    render: |data, page| {
+        page.text("The batch call on three `--counter` nodes, with each cipher at the client.");
+        page.series_table(data, &COLUMNS[..6]);
+        let ratio = data.of(AEGIS, Usage::TOGETHER).over(&data.of(AES_GCM, Usage::TOGETHER));
+        page.target("counter, batch call, AEGIS", AES_GCM, ratio, Goal::AtLeast(1.0));
+    },
+};
