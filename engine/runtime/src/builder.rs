@@ -15,7 +15,7 @@ use ringway_proto::{
 };
 
 use crate::{
-    Consistency, Error, ForwardTo, Gateway, Handler, Io, Keyring, Message, Node, Pinning,
+    Cipher, Consistency, Error, ForwardTo, Gateway, Handler, Io, Keyring, Message, Node, Pinning,
     settings::Settings,
 };
 
@@ -39,6 +39,7 @@ pub struct Builder {
     pub(crate) consistency: Consistency,
     pub(crate) join: Vec<String>,
     pub(crate) keys: Option<KeySource>,
+    pub(crate) cipher: Cipher,
     pub(crate) data_dir: Option<PathBuf>,
     pub(crate) cluster: String,
     pub(crate) name: Option<String>,
@@ -68,6 +69,7 @@ impl Builder {
             consistency: Consistency::default(),
             join: Vec::new(),
             keys: None,
+            cipher: Cipher::default(),
             data_dir: None,
             cluster: "ringway".into(),
             name: None,
@@ -213,6 +215,12 @@ impl Builder {
     /// fit the path between any two nodes, since IP fragmentation is forbidden there.
     pub fn datagram_bytes(self, datagram_bytes: usize) -> Builder {
         Builder { datagram_bytes, ..self }
+    }
+
+    /// What the node seals with, by default AEGIS. With AES-GCM it also refuses clients that use
+    /// AEGIS.
+    pub fn cipher(self, cipher: Cipher) -> Builder {
+        Builder { cipher, ..self }
     }
 
     /// Which cores the shards run on.

@@ -5,7 +5,7 @@ use std::{fs::File, io::Read, path::Path};
 use libc::{EMFILE, ENFILE, ENOMEM};
 use ringway_proto::limits::seal::KEY_FILE_BYTES_MAX;
 
-use crate::{Error, Keyring};
+use crate::{Error, KeyFileError, Keyring};
 
 /// Reads a key file: one key a line, of which the first seals and all open.
 pub fn read_keys(path: impl AsRef<Path>) -> Result<Keyring, Error> {
@@ -23,6 +23,11 @@ pub fn read_keys(path: impl AsRef<Path>) -> Result<Keyring, Error> {
             Err(_) => Error::setting("key-file", format!("cannot read {path:?}: {error}")),
         })?;
     Keyring::parse(bytes).map_err(|error| Error::setting("key-file", format!("{path:?}: {error}")))
+}
+
+/// Refuses a client key.
+pub(crate) fn require_cluster_keys(keys: &Keyring) -> Result<(), Error> {
+    if keys.is_client() { Err(Error::setting("key-file", KeyFileError::ClientKey)) } else { Ok(()) }
 }
 
 /// A new cluster key, as a line of a key file without its line break.

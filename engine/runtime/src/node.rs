@@ -254,6 +254,7 @@ impl Node {
 
     /// Replaces the cluster keys, under traffic.
     pub fn set_keys(&self, keys: Keyring) -> Result<(), Error> {
+        crate::keys::require_cluster_keys(&keys)?;
         let count = keys.count();
         self.control.ask(|control, _| control.node.set_keys(keys))?;
         tracing::info!(keys = count, "replaced the cluster keys");

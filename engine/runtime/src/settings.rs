@@ -86,6 +86,7 @@ impl Settings {
             },
             cores,
         };
+        crate::keys::require_cluster_keys(&settings.keys)?;
         settings.check_addresses(builder)?;
         settings.check_limits(builder)?;
         require(!settings.data_dir.as_os_str().is_empty(), "data-dir", "the path is empty")?;

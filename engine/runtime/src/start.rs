@@ -116,6 +116,7 @@ fn protocol(
         keys: settings.keys.clone(),
         datagram_bytes: builder.datagram_bytes,
         versions: Versions::CURRENT,
+        cipher: builder.cipher,
         tables: builder.tables.clone(),
         incarnation: Incarnation(u128::from_ne_bytes(random())),
         seed: u64::from_ne_bytes(random()),
@@ -228,6 +229,7 @@ impl BoundPorts {
         let config = ShardConfig {
             handling: builder.handling,
             datagram_bytes: builder.datagram_bytes,
+            cipher: builder.cipher,
             plain_clients: self
                 .client
                 .as_ref()

@@ -10,7 +10,7 @@ use clap::{
     Arg, ArgAction, Args, ValueHint,
     builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser},
 };
-use ringway::{Builder, Consistency, Gateway, Io, Keyring, Name, Node, Pinning};
+use ringway::{Builder, Cipher, Consistency, Gateway, Io, Keyring, Name, Node, Pinning};
 use ringway_proto::{
     control::tables::TableConfig,
     limits::{DATAGRAM_BYTES_DEFAULT, shard::LINGER},
@@ -62,6 +62,10 @@ pub struct Settings {
     /// The cluster keys, one a line; the first seals and all open [required]
     #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath, help_heading = "Cluster")]
     key_file: Option<PathBuf>,
+    /// What the node seals with; aes-gcm also refuses clients that use aegis
+    #[arg(long, value_name = "NAME", default_value = "aegis", help_heading = "Cluster")]
+    #[arg(value_parser = cipher())]
+    cipher: Cipher,
     /// Where the node keeps its identity [default: ~/.local/state/ringway]
     #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath, help_heading = "Cluster")]
     data_dir: Option<PathBuf>,
@@ -150,6 +154,10 @@ pub fn consistency(name: String) -> Consistency {
     if name == "available" { Consistency::Available } else { Consistency::Exclusive }
 }
 
+fn cipher() -> impl TypedValueParser<Value = Cipher> {
+    PossibleValuesParser::new(["aegis", "aes-gcm"]).try_map(|name| name.parse::<Cipher>())
+}
+
 /// Reads `--io`.
 pub fn io() -> impl TypedValueParser<Value = Io> {
     PossibleValuesParser::new(["auto", "uring", "mio"]).try_map(|name| name.parse::<Io>())
@@ -174,6 +182,7 @@ impl Settings {
         let mut node = Node::builder()
             .init(self.init)
             .key_file(self.key_file()?)
+            .cipher(self.cipher)
             .cluster(self.cluster.as_str())
             .consistency(self.consistency)
             .client(self.client)
@@ -229,7 +238,7 @@ pub struct ClientTarget {
     /// The node's client port
     #[arg(long, value_name = "HOST:PORT", value_parser = parse::target, default_value = CLIENT_DEFAULT)]
     pub client: SocketAddr,
-    /// The cluster keys, for a client port that is not on loopback
+    /// A client key or the cluster keys, for a client port that is not on loopback
     #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
     key_file: Option<PathBuf>,
     #[command(flatten)]

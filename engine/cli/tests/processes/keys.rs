@@ -130,3 +130,32 @@ fn only_the_cluster_key_makes_or_renews_client_keys() {
     ringway(&["keygen", "--client", "--key-file", &theirs, "--renew", &client])
         .fails(2, &["--renew", "not a client key"]);
 }
+
+#[test]
+fn a_node_refuses_to_run_on_a_client_key() {
+    let cluster = Cluster::of(1);
+    let key = client_key(&cluster[0], "client", &[]);
+    let mut check = ringway(&["run", "--check", "--init", "--key-file"]);
+    check.arg(&key).arg("--data-dir").arg(cluster.dir.path().join("other"));
+    check.fails(2, &["key-file", "needs the cluster key"]);
+    reload(&cluster[0], &read(&key), "needs the cluster key");
+    assert_eq!(cluster[0].cli(&["send", "k", "v", "--key-file"]).arg(&key).text(), "v\n");
+}
+
+#[test]
+fn a_node_that_is_kept_to_aes_gcm_works_with_other_nodes_and_refuses_aegis_clients() {
+    let mut cluster = Cluster::of(1);
+    cluster.add(&["--echo", "--cipher", "aes-gcm"]).start();
+    cluster.settle();
+    let send = |node: &Node, key: &str| {
+        let mut send = node.cli(&["send", key, "v", "--key-file"]);
+        send.arg(&node.key_file);
+        send
+    };
+    send(&cluster[1], "k").fails(1, &["only AES-GCM"]);
+    wait_until("the drop to be counted", || cluster[1].dropped("wrong_cipher") > 0);
+    for key in 0..20 {
+        assert_eq!(cluster[1].cli(&["send", &key.to_string(), "v"]).text(), "v\n");
+    }
+    assert!(cluster.running().all(|node| node.metric("ringway_delivered_total") > 0.0));
+}

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use crate::{
     Consistency, Incarnation, Name,
     control::tables::TableConfig,
-    seal::{Keyring, Versions},
+    seal::{Cipher, Keyring, Versions},
 };
 
 /// The settings of one process.
@@ -29,6 +29,8 @@ pub struct NodeConfig {
     pub datagram_bytes: usize,
     /// [`Versions::CURRENT`], except to stand in for another release.
     pub versions: Versions,
+    /// What it seals with.
+    pub cipher: Cipher,
     /// The size and budget of the routing tables.
     pub tables: TableConfig,
     /// Must come from the system's random generator: nonces and leases depend on it.

@@ -93,7 +93,8 @@ impl Node {
                 keys: config.keys.clone(),
                 datagram_bytes: config.datagram_bytes,
                 versions: config.versions,
-            }),
+            })
+            .with_cipher(config.cipher),
             ring: Ring::new(now, ring),
             tables: Tables::new(now, config.tables.clone(), rng.u64(..), saved_tables),
             census: Census::default(),

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, time::Duration};
 use crate::{
     data::gateway::Gateway,
     limits::{DATAGRAM_BYTES_DEFAULT, shard::*},
-    seal::Versions,
+    seal::{Cipher, Versions},
 };
 
 /// Who handles the messages that a node owns.
@@ -29,6 +29,8 @@ pub struct ShardConfig {
     pub datagram_bytes: usize,
     /// Those of the data port: [`Versions::CURRENT`], except to stand in for another release.
     pub versions: Versions,
+    /// What it seals with for other nodes. With AES-GCM, clients must use that too.
+    pub cipher: Cipher,
     /// Whether the client port takes unsealed datagrams. Only for a port bound to loopback.
     pub plain_clients: bool,
     /// The gateways, as [`Port::Gateway`](super::Port::Gateway) numbers them.
@@ -62,6 +64,7 @@ impl Default for ShardConfig {
             handling: Handling::default(),
             datagram_bytes: DATAGRAM_BYTES_DEFAULT,
             versions: Versions::CURRENT,
+            cipher: Cipher::default(),
             plain_clients: false,
             gateways: Vec::new(),
             forward_to: None,

@@ -21,7 +21,11 @@ impl Seals {
     pub fn new(config: &ShardConfig, Snapshot { me, keys, .. }: &Snapshot) -> Seals {
         let endpoint = Endpoint { session: me.session, shard: config.index };
         let peers = Sealer::new(endpoint, keys).with_versions(config.versions);
-        Seals { peers, clients: ClientPort::new(endpoint, me.shards, keys) }
+        let clients = ClientPort::new(endpoint, me.shards, keys);
+        Seals {
+            peers: peers.with_cipher(config.cipher),
+            clients: clients.with_cipher(config.cipher),
+        }
     }
 
     pub fn set_keys(&mut self, keys: &Keyring) {

@@ -6,7 +6,7 @@ use super::{
     CLIENT_HELLO_BYTES, Cipher, Keyring, OVERHEAD_BYTES, Role, Sealer, Versions,
     guest::{TICKET_BYTES, Ticket},
     handshake::{Greeting, Rebuff, first_byte},
-    header::kind,
+    header::{Header, kind},
 };
 use crate::{DropReason, Endpoint, Occupancy, Session, Time};
 
@@ -30,6 +30,7 @@ pub struct ClientPort {
     /// One for each [`Role`], so that guests cannot fill the tables of members.
     sealers: [Sealer; 2],
     shards: u8,
+    takes_aegis: bool,
     /// The sealer that holds the answer to the last datagram.
     answering: Role,
 }
@@ -38,7 +39,12 @@ impl ClientPort {
     /// The port of shard `me`, in a node of `shards`. Make only one for an endpoint.
     pub fn new(me: Endpoint, shards: u8, keys: &Keyring) -> ClientPort {
         let sealers = [Role::Member, Role::Guest].map(|role| Sealer::for_port(role, me, keys));
-        ClientPort { sealers, shards, answering: Role::Member }
+        ClientPort { sealers, shards, takes_aegis: true, answering: Role::Member }
+    }
+
+    /// With [`Cipher::AesGcm`] it refuses AEGIS. Otherwise it takes both.
+    pub fn with_cipher(self, cipher: Cipher) -> ClientPort {
+        ClientPort { takes_aegis: cipher == Cipher::Aegis, ..self }
     }
 
     /// As [`Sealer::set_keys`].
@@ -90,6 +96,9 @@ impl ClientPort {
         let opened = match first {
             first_byte::CLIENT_HELLO => {
                 welcome(sealer, role, self.shards, now, datagram).map(|()| None)
+            }
+            _ if !self.takes_aegis && Header::cipher_of(first) == Cipher::Aegis => {
+                Err(DropReason::WrongCipher)
             }
             _ => sealer.open(datagram),
         };

@@ -48,6 +48,9 @@ pub enum Refusal {
     /// The node has none of the cluster keys that this client key was made from.
     #[error("it does not know this client key; make a new one with `ringway keygen --client`")]
     WrongClientKey,
+    /// The node is kept to AES-GCM, and this client seals with AEGIS.
+    #[error("it takes only AES-GCM; set this client's cipher to aes-gcm")]
+    WrongCipher,
 }
 
 /// The start of a `Hello` or a `Welcome`. A node's cluster name or a guest's ticket may follow,
@@ -156,6 +159,7 @@ pub(super) struct Rebuff {
 const STALE_SESSION: u8 = 1;
 const WRONG_KEY: u8 = 2;
 const WRONG_VERSION: u8 = 3;
+const WRONG_CIPHER: u8 = 4;
 
 impl Rebuff {
     /// The notice for a datagram that was dropped for `reason`, if it deserves one.
@@ -165,6 +169,7 @@ impl Rebuff {
             DropReason::StaleSession | DropReason::BadSeal => STALE_SESSION,
             DropReason::WrongKey => WRONG_KEY,
             DropReason::WrongVersion => WRONG_VERSION,
+            DropReason::WrongCipher => WRONG_CIPHER,
             _ => return None,
         };
         let session = datagram.get(..OVERHEAD_BYTES)?[SESSION_BYTES].try_into().ok()?;
@@ -181,6 +186,7 @@ impl Rebuff {
         match notice.cause {
             STALE_SESSION => Ok(None),
             WRONG_KEY => Ok(Some(Refusal::WrongKey)),
+            WRONG_CIPHER => Ok(Some(Refusal::WrongCipher)),
             WRONG_VERSION => Ok(Some(Refusal::Version {
                 theirs: Versions::from_bytes(notice.versions),
                 ours: sealer.versions(),

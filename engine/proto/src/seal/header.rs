@@ -59,8 +59,8 @@ impl Header {
     }
 
     #[inline]
-    pub fn cipher(&self) -> Cipher {
-        if self.first_byte & AEGIS_BIT == 0 { Cipher::AesGcm } else { Cipher::Aegis }
+    pub fn cipher_of(first_byte: u8) -> Cipher {
+        if first_byte & AEGIS_BIT == 0 { Cipher::AesGcm } else { Cipher::Aegis }
     }
 
     #[inline]

@@ -177,7 +177,7 @@ impl Sealer {
         let path = Path { channel: self.channel, from, to: self.me };
         let ticket = Ticket::ref_from_bytes(&head[HEADER_BYTES..]).ok();
         let holder = ticket.map(|ticket| ticket.holder);
-        let suite = Suite { key: key.id, cipher: header.cipher(), holder };
+        let suite = Suite { key: key.id, cipher: Header::cipher_of(header.first_byte), holder };
         let counter = header.counter();
         if header.kind() == kind::RESUME {
             let channel = if self.ticket().is_some() { kind::RESUME } else { self.channel };

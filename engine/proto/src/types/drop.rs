@@ -32,6 +32,7 @@ reasons! {
     TooLarge "too_large" "the datagram or message is over the size limit";
     WrongVersion "wrong_version" "the sender speaks another wire version";
     WrongKey "wrong_key" "the datagram was sealed with a key that this node lacks";
+    WrongCipher "wrong_cipher" "a client used AEGIS, and this node takes only AES-GCM";
     BadSeal "bad_seal" "the datagram failed authentication";
     Unsealed "unsealed" "this port takes only sealed datagrams";
     StaleSession "stale_session" "the datagram was sealed for another process";

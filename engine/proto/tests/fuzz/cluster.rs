@@ -65,6 +65,7 @@ impl Cluster {
         hints: Option<&[u8]>,
     ) -> bool {
         let config = NodeConfig {
+            cipher: Default::default(),
             has_handler: true,
             cluster_name: "ringway".parse().unwrap(),
             name: format!("node-{index}").parse().unwrap(),

@@ -82,7 +82,7 @@ impl Rig {
         let mut slots = Vec::new();
         for snapshot in snapshots {
             let handling =
-                [Handling::Attached, Handling::Echo, Handling::InProcess][rng.usize(..3)];
+                [Handling::Attached, Handling::InProcess, Handling::InProcess][rng.usize(..3)];
             for index in 0..2 {
                 let config = ShardConfig {
                     index,

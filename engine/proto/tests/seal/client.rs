@@ -126,3 +126,16 @@ fn datagrams_cross_a_change_of_key_in_any_order() {
         assert_eq!(port.open(millis(600), &mut sent[index].clone()), Err(DropReason::Replayed));
     }
 }
+
+#[test]
+fn a_port_that_is_kept_to_aes_gcm_names_that_to_an_aegis_client() {
+    let mut port = port(1, 0, &[1]).with_cipher(Cipher::AesGcm);
+    let mut client = connect(&mut port, millis(0), &[1]);
+    let mut notice = answer(&mut port, millis(0), &seal(&mut client, 0, b"ping"));
+    assert_eq!(client.open(&mut notice), Ok(FromNode::Refused(Refusal::WrongCipher)));
+
+    let mut client = ClientSeal::new(session(8), &keys(&[1]), Cipher::AesGcm);
+    let mut welcome = answer(&mut port, millis(0), &client.hello());
+    client.open(&mut welcome).unwrap();
+    assert!(matches!(port.open(millis(0), &mut seal(&mut client, 0, b"ping")), Ok(Some(_))));
+}

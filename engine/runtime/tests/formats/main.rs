@@ -67,6 +67,7 @@ fn the_hints_of_format_1_are_read_whole() {
         keys: Keyring::new([1; 32]),
         datagram_bytes: DATAGRAM_BYTES_DEFAULT,
         versions: Versions::CURRENT,
+        cipher: Default::default(),
         tables: Default::default(),
         incarnation: Incarnation(1),
         seed: 1,

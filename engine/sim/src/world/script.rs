@@ -45,6 +45,7 @@ impl World {
                 keys: keyring(&[0]),
                 datagram_bytes: self.settings.datagram_bytes,
                 versions: Versions::CURRENT,
+                cipher: Default::default(),
                 tables: self.settings.tables.clone(),
                 incarnation: Incarnation(0),
                 seed: 0,

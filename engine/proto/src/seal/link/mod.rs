@@ -325,6 +325,7 @@ fn drop_reason(refusal: &Refusal) -> DropReason {
         Refusal::OtherCluster { .. } => DropReason::WrongCluster,
         Refusal::Version { .. } => DropReason::WrongVersion,
         Refusal::WrongKey | Refusal::WrongClientKey => DropReason::WrongKey,
+        Refusal::WrongCipher => DropReason::WrongCipher,
     }
 }
 
