@@ -11,8 +11,9 @@ use ringway_proto::{
     },
     seal::Keyring,
     snapshot::{Routes, Snapshot},
-    wire::client::{
-        Command, Failure, Notice, Reply, {self},
+    wire::{
+        client::{self, Command, Notice},
+        frame::Frame,
     },
 };
 
@@ -48,12 +49,12 @@ impl Host for Process {
         Outcome::Done
     }
 
-    fn complete(&mut self, _: u64, result: Result<Reply<'_>, Failure>) {
-        self.completed += usize::from(result.is_ok());
+    fn hear(&mut self, frame: Frame<'_>) {
+        self.completed += usize::from(matches!(Notice::decode(frame), Ok(Notice::Reply(_))));
     }
 }
 
-/// Three nodes, one for each kind of handler. Shard 0 reads everything, so strays abound, and
+/// Three nodes, the last with an attached application. Shard 0 reads everything, so strays abound, and
 /// node 1 checks its routes.
 struct Ring {
     process: Process,
@@ -101,7 +102,7 @@ impl Ring {
             };
             (0..SHARDS).map(|index| Shard::new(config(index), snapshot.clone())).collect()
         };
-        let handlers = [Handling::Echo, Handling::InProcess, Handling::Attached];
+        let handlers = [Handling::InProcess, Handling::InProcess, Handling::Attached];
         Ring {
             process: Process::default(),
             nodes: handlers.into_iter().enumerate().map(node).collect(),

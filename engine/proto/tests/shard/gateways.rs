@@ -8,7 +8,7 @@ use ringway_proto::{
         Arrival, Port, ShardConfig, ShardEvent,
         gateway::{Gateway, passes},
     },
-    limits::shard::{LINGER, PAYLOAD_BYTES_MAX, STATSD_DATAGRAM_BYTES, UDP_BYTES_MAX},
+    limits::shard::{LINGER, LOOSE_PAYLOAD_BYTES_MAX, STATSD_DATAGRAM_BYTES, UDP_BYTES_MAX},
 };
 
 use crate::net::*;
@@ -94,7 +94,7 @@ fn a_line_at_the_limit_arrives_whole_and_a_longer_one_is_counted() {
     let mut net = Net::with(2, 1, configure);
     let short = [&net.key(1)[..], b":1|c"].concat();
     let mut long = short.clone();
-    long.resize(PAYLOAD_BYTES_MAX, b'x');
+    long.resize(LOOSE_PAYLOAD_BYTES_MAX, b'x');
     net.inject(0, STATSD, caller(), &[&long[..], b"\n", &long, b"x\n", &short].concat());
     net.settle();
     assert_eq!(lines(&mut net), [(1, long), (1, short)]);

@@ -29,24 +29,36 @@ fn answer(net: &mut Net, call: usize) -> Vec<Result<Vec<u8>, Failure>> {
 
 #[test]
 fn nothing_is_handled_once_the_lease_has_ended() {
-    for handling in [Handling::Echo, Handling::InProcess] {
-        let mut net = leased(handling);
-        net.advance(2 * SECOND);
-        assert_eq!(net.ask(0, b"k", b"x"), []);
-        assert_eq!(net.shards[0][0].counters().handled(), 0);
-        renew(&mut net, Epoch(6));
-        net.settle();
-        assert!(net.answers().iter().map(|answer| answer.epoch).eq([Epoch(6)]));
-    }
+    let mut net = leased(Handling::InProcess);
+    net.advance(2 * SECOND);
+    assert_eq!(net.ask(0, b"k", b"x"), []);
+    assert_eq!(net.shards[0][0].counters().handled(), 0);
+    renew(&mut net, Epoch(6));
+    net.settle();
+    assert!(net.answers().iter().map(|answer| answer.epoch).eq([Epoch(6)]));
 }
 
 #[test]
-fn a_handler_that_outlasts_the_lease_loses_its_reply_and_stops_the_next_message() {
-    let mut net = leased(Handling::InProcess);
-    net.process.slow_call = 2 * SECOND;
-    net.command(0, &[request(0, b"k", b"slow"), request(1, b"other", b"x")]);
-    assert_eq!(net.results(), [Err(Failure::LeaseEnded)]);
-    assert_eq!(net.process.calls.len(), 1);
+fn a_handler_that_outlasts_the_lease_stops_the_next_message_and_replies_only_if_it_was_renewed() {
+    for renewal in [None, Some(Epoch(6)), Some(EPOCH)] {
+        let mut net = leased(Handling::InProcess);
+        net.process.slow_call = 2 * SECOND;
+        net.command(
+            0,
+            &[request(0, b"a", b"x"), request(1, b"k", b"slow"), request(2, b"b", b"y")],
+        );
+        assert_eq!((net.results(), net.process.calls.len()), (vec![], 2));
+        renewal.into_iter().for_each(|epoch| renew(&mut net, epoch));
+        net.advance(100 * MS);
+        let expected = match renewal {
+            None => vec![Err(Failure::LeaseEnded); 2],
+            Some(EPOCH) => vec![ok(b"x"), ok(b"slow"), ok(b"y")],
+            Some(_) => vec![Err(Failure::LeaseEnded), Err(Failure::LeaseEnded), ok(b"y")],
+        };
+        let mut answers = net.answers();
+        answers.sort_by_key(|answer| answer.id);
+        assert_eq!(Vec::from_iter(answers.into_iter().map(|answer| answer.result)), expected);
+    }
 }
 
 #[test]

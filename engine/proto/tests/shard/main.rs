@@ -2,8 +2,10 @@
 
 mod application;
 mod bad_input;
+mod caller;
 mod checks;
 mod codec;
+mod flows;
 mod gateways;
 mod hand_over;
 mod leases;

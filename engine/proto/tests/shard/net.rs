@@ -11,8 +11,10 @@ use ringway_proto::{
     limits::shard::{SEGMENTS_MAX, UDP_BYTES_MAX},
     seal::Keyring,
     snapshot::{Routes, Snapshot},
-    wire::client::{
-        Command, Failure, Notice, Reply, {self},
+    wire::{
+        client::{self, Command, Failure, Notice, Reply},
+        flow::Handle,
+        frame::Frame,
     },
 };
 
@@ -45,6 +47,14 @@ pub struct Answer {
 }
 
 impl Answer {
+    fn of(notice: Result<Notice<'_>, DropReason>) -> Answer {
+        match notice {
+            Ok(Notice::Reply(reply)) => Answer::new(reply.id, Ok(reply)),
+            Ok(Notice::Failed { id, failure }) => Answer::new(id, Err(failure)),
+            other => panic!("not an answer: {other:?}"),
+        }
+    }
+
     fn new(id: u64, result: Result<Reply<'_>, Failure>) -> Answer {
         Answer {
             id,
@@ -61,12 +71,14 @@ pub struct Call {
     pub key: Vec<u8>,
     pub payload: Vec<u8>,
     pub token: Token,
+    pub caller: Option<Handle>,
 }
 
 /// The clock, and a handler that echoes unless the payload says otherwise.
 #[derive(Default)]
 pub struct Process {
     pub now: Time,
+    last_reading: Time,
     /// The node and shard that is running.
     at: (usize, usize),
     pub slow_call: Duration,
@@ -77,25 +89,36 @@ pub struct Process {
 
 impl Host for Process {
     fn now(&mut self) -> Time {
+        self.last_reading = self.now;
         self.now
     }
 
     fn handle(&mut self, delivery: Delivery<'_>, reply: &mut Vec<u8>) -> Outcome {
-        let Delivery { key, payload, token, .. } = delivery;
-        self.calls.push(Call { at: self.at, key: key.into(), payload: payload.into(), token });
+        let Delivery { key, payload, token, caller, .. } = delivery;
+        self.calls.push(Call {
+            at: self.at,
+            key: key.into(),
+            payload: payload.into(),
+            token,
+            caller,
+        });
         reply.extend_from_slice(payload);
         match payload {
             b"later" => return Outcome::Later,
             b"fail" => return Outcome::Failed,
             b"slow" => self.now = self.now + self.slow_call,
-            b"huge" => reply.resize(100_000, 0),
+            b"huge" => reply.extend([0; 100_000 - 4]),
             _ => {}
         }
         Outcome::Done
     }
 
-    fn complete(&mut self, id: u64, result: Result<Reply<'_>, Failure>) {
-        self.completed.push(Answer::new(id, result));
+    fn has_ticked(&mut self) -> bool {
+        self.now != self.last_reading
+    }
+
+    fn hear(&mut self, frame: Frame<'_>) {
+        self.completed.push(Answer::of(Notice::decode(frame)));
     }
 
     fn range_changed(&mut self, change: RangeChange) {
@@ -205,8 +228,13 @@ impl Net {
 
     /// Has `node` stop serving, but keep its leases for the calls that have started.
     pub fn give_up(&mut self, node: usize) {
-        self.edit(node, |view| view.finishing = std::mem::take(&mut view.served));
+        self.give_up_quietly(node);
         self.settle();
+    }
+
+    /// The same, and carries nothing that this sends.
+    pub fn give_up_quietly(&mut self, node: usize) {
+        self.edit(node, |view| view.finishing = std::mem::take(&mut view.served));
     }
 
     /// Publishes a changed snapshot.
@@ -356,10 +384,5 @@ pub fn datagram(shard: u8, commands: &[Command<'_>]) -> Vec<u8> {
 }
 
 pub fn answers(datagram: &[u8]) -> Vec<Answer> {
-    let answer = |notice| match notice {
-        Ok(Notice::Reply(reply)) => Answer::new(reply.id, Ok(reply)),
-        Ok(Notice::Failed { id, failure }) => Answer::new(id, Err(failure)),
-        other => panic!("not an answer: {other:?}"),
-    };
-    client::notices(datagram).map(answer).collect()
+    client::notices(datagram).map(Answer::of).collect()
 }

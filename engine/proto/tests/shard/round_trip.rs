@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use ringway_proto::{
     ClusterId, DropReason, Id, Session, Time,
     data::{Arrival, Handling, Port, shard_of},
-    limits::shard::PAYLOAD_BYTES_MAX,
+    limits::shard::LOOSE_PAYLOAD_BYTES_MAX,
     seal,
     seal::{Cipher, ClientSeal, FromNode},
     snapshot::Relay,
@@ -23,23 +23,15 @@ use crate::net::*;
 
 #[test]
 fn a_reply_carries_epoch_hops_and_on_request_the_owner() {
-    for handling in [Handling::Echo, Handling::InProcess] {
-        let mut net = Net::with(3, 2, |config| config.handling = handling);
-        for (owner, named) in [(0, false), (0, true), (1, false), (2, true)] {
-            net.command(
-                0,
-                &[Command::Request { id: 9, key: &net.key(owner), payload: b"x", named }],
-            );
-            let (hops, owner) = (u8::from(owner != 0), named.then(|| format!("node-{owner}")));
-            assert_eq!(
-                net.answers(),
-                [Answer { id: 9, result: ok(b"x"), epoch: EPOCH, hops, owner }]
-            );
-        }
-        assert_eq!(net.drops(), []);
-        assert_eq!(net.next_timeout(), Time::NEVER);
-        assert!(net.shards.iter().flatten().all(|shard| shard.is_idle(net.process.now)));
+    let mut net = Net::new(3, 2);
+    for (owner, named) in [(0, false), (0, true), (1, false), (2, true)] {
+        net.command(0, &[Command::Request { id: 9, key: &net.key(owner), payload: b"x", named }]);
+        let (hops, owner) = (u8::from(owner != 0), named.then(|| format!("node-{owner}")));
+        assert_eq!(net.answers(), [Answer { id: 9, result: ok(b"x"), epoch: EPOCH, hops, owner }]);
     }
+    assert_eq!(net.drops(), []);
+    assert_eq!(net.next_timeout(), Time::NEVER);
+    assert!(net.shards.iter().flatten().all(|shard| shard.is_idle(net.process.now)));
 }
 
 #[test]
@@ -51,7 +43,7 @@ fn each_key_runs_on_one_shard_of_its_owner_in_order_at_any_size() {
         let mut sent = Vec::new();
         while sent.len() < 4000 {
             let mut bytes = client::header(1).to_vec();
-            let largest = [8, 80, 700, 1300, PAYLOAD_BYTES_MAX][rng.usize(..5)];
+            let largest = [8, 80, 700, 1300, LOOSE_PAYLOAD_BYTES_MAX][rng.usize(..5)];
             while bytes.len() < 45_000 && rng.u8(..50) > 0 {
                 let key = format!("{:x<1$}", rng.u8(..20), [1, 255][rng.usize(..2)]).into_bytes();
                 let mut payload = (sent.len() as u32).to_le_bytes().to_vec();
@@ -87,7 +79,7 @@ fn each_key_runs_on_one_shard_of_its_owner_in_order_at_any_size() {
 
 #[test]
 fn echoes_of_mixed_kinds_come_back_in_order_for_each_key() {
-    let mut net = Net::with(3, 2, |config| config.handling = Handling::Echo);
+    let mut net = Net::new(3, 2);
     let mut rng = fastrand::Rng::with_seed(2);
     let keys: Vec<_> = (0..1500).map(|_| [rng.u8(..12)]).collect();
     let command = |(id, key): (u64, _)| match rng.u8(..10) {
@@ -125,7 +117,7 @@ fn a_message_at_the_limit_arrives_and_one_a_byte_over_is_refused_at_entry() {
     let mut net = Net::new(2, 1);
     let long_keys = (0..=255).map(|byte| [byte; 255]);
     let key = long_keys.into_iter().find(|key| net.range(1).contains(Id::of_key(key))).unwrap();
-    let payload = [3; PAYLOAD_BYTES_MAX + 1];
+    let payload = [3; LOOSE_PAYLOAD_BYTES_MAX + 1];
     net.command(0, &[Command::Request { id: 0, key: &key, payload: &payload[1..], named: true }]);
     assert_eq!(net.results(), [ok(&payload[1..])]);
 
