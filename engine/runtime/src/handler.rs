@@ -4,13 +4,13 @@ use std::{fmt, sync::Arc};
 
 use ringway_proto::data::{Delivery, Outcome, Token};
 
-use crate::{Client, Epoch, Range, RequestError, mailbox::Mailbox};
+use crate::{Client, Epoch, Failure, Range, RequestError, mailbox::Mailbox};
 
 /// Handles the messages that one shard owns. Any `FnMut(Message)` is a handler.
 ///
 /// All messages for a key go to one shard, so a handler keeps per-key state without locks.
 ///
-/// **If it panics,** that request fails with [`Failure::HandlerFailed`](crate::Failure), and the
+/// **If it panics,** that request fails with [`Failure::HandlerFailed`], and the
 /// same handler gets the next message, with its state as the panic left it.
 ///
 /// **If it is slow,** the other keys of its shard wait, and so does the traffic that enters or
@@ -115,7 +115,7 @@ impl<'a> Message<'a> {
         Responder {
             mailbox: self.shard.mailbox.clone(),
             token: self.delivery.token,
-            payload: (!self.delivery.is_request).then(Vec::new),
+            outcome: (!self.delivery.is_request).then(Vec::new).ok_or(Failure::HandlerFailed),
         }
     }
 }
@@ -144,25 +144,33 @@ impl Caller {
 }
 
 /// The right to answer one message, from any thread. If it is dropped unused, the request fails
-/// with [`Failure::HandlerFailed`](crate::Failure).
+/// with [`Failure::HandlerFailed`].
 #[must_use = "dropping it fails the request"]
 pub struct Responder {
     mailbox: Arc<Mailbox>,
     token: Token,
-    payload: Option<Vec<u8>>,
+    outcome: Result<Vec<u8>, Failure>,
 }
 
 impl Responder {
     /// Replies, without blocking. The reply leaves only if the node still holds the key under the
     /// message's epoch.
     pub fn reply(mut self, payload: impl Into<Vec<u8>>) {
-        self.payload = Some(payload.into());
+        self.outcome = Ok(payload.into());
+    }
+
+    /// Fails the message by name, and counts it as `handler_failed`. The name must be true: the
+    /// client sends again after [`Failure::Busy`] and [`Failure::Retry`].
+    pub fn fail(mut self, failure: Failure) {
+        self.outcome = Err(failure);
     }
 }
 
 impl Drop for Responder {
     fn drop(&mut self) {
-        self.mailbox.answers.push((self.token, self.payload.take()));
+        self.mailbox
+            .answers
+            .push((self.token, std::mem::replace(&mut self.outcome, Ok(Vec::new()))));
         self.mailbox.bell.ring();
     }
 }

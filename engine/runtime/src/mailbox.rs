@@ -15,7 +15,7 @@ use crossbeam::{
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use ringway_proto::{
     Route, Vitals,
-    data::{Parcel, Token},
+    data::{LateAnswer, Parcel},
     snapshot::Snapshot,
 };
 
@@ -128,7 +128,7 @@ pub(crate) struct Mailbox {
     /// The frames of the in-process client's datagrams.
     pub letters: ArrayQueue<Vec<u8>>,
     /// Each entry takes the place of a `Responder`, so what bounds those bounds this.
-    pub answers: SegQueue<(Token, Option<Vec<u8>>)>,
+    pub answers: SegQueue<LateAnswer>,
     pub report_wanted: Latest<Sender<Report>>,
     pub vitals: Latest<Vitals>,
     /// Where the `forward-to` name points now.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use crate::{
     DropReason, Epoch, Keys, Range, Time,
-    wire::{flow::Handle, frame::Frame},
+    wire::{client::Failure, flow::Handle, frame::Frame},
 };
 
 /// The clock, the in-process handler and the in-process client.
@@ -71,6 +71,9 @@ pub enum Outcome {
     /// The handler panicked or gave up.
     Failed,
 }
+
+/// The reply to a message that was put off, or why it failed.
+pub type LateAnswer = (Token, Result<Vec<u8>, Failure>);
 
 /// Names a message that awaits its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

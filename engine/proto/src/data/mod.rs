@@ -33,7 +33,7 @@ mod turn;
 mod waiting;
 
 pub use config::{Handling, ShardConfig};
-pub use host::{Delivery, Host, Outcome, RangeChange, Token, range_changes};
+pub use host::{Delivery, Host, LateAnswer, Outcome, RangeChange, Token, range_changes};
 pub use io::{Arrival, Counters, Parcel, Port, ShardEvent, Transmit};
 pub use message::shard_of;
 pub use shard::Shard;

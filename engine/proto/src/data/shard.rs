@@ -15,7 +15,10 @@ use crate::{
     DropReason, Occupancy, Time, Vitals,
     limits::shard::{REASSEMBLIES_MAX, TRIM_INTERVAL},
     snapshot::Snapshot,
-    wire::frame::{Frames, Remote},
+    wire::{
+        client::Failure,
+        frame::{Frames, Remote},
+    },
 };
 
 /// One event loop's share of a node. [`ShardLoop`](super::ShardLoop) shows how to drive it.
@@ -129,8 +132,13 @@ impl Shard {
         });
     }
 
-    /// Takes the answer that a handler put off: its reply, or `None` if it failed.
-    pub fn handle_answer(&mut self, host: &mut dyn Host, token: Token, reply: Option<&[u8]>) {
+    /// Takes the answer that a handler put off: its reply, or why it failed.
+    pub fn handle_answer(
+        &mut self,
+        host: &mut dyn Host,
+        token: Token,
+        reply: Result<&[u8], Failure>,
+    ) {
         self.take(host, |scene, _, pipeline| pipeline.dispatch.take_answer(scene, token, reply));
     }
 

@@ -3,7 +3,8 @@
 use std::{mem, sync::Arc, time::Duration};
 
 use super::{
-    Arrival, Host, Parcel, Port, Shard, ShardConfig, ShardEvent, Token, Transmit, gateway::Gateway,
+    Arrival, Host, LateAnswer, Parcel, Port, Shard, ShardConfig, ShardEvent, Transmit,
+    gateway::Gateway,
 };
 use crate::{
     DropReason, Time, Vitals,
@@ -53,7 +54,7 @@ pub trait Backend {
     /// The next parcel from another shard.
     fn parcel(&mut self) -> Option<Parcel>;
     /// The next answer that a handler put off.
-    fn answer(&mut self, host: &mut Self::Host) -> Option<(Token, Option<Vec<u8>>)>;
+    fn answer(&mut self, host: &mut Self::Host) -> Option<LateAnswer>;
     /// The next frames from this process, as [`Shard::handle_local`] takes them.
     fn letter(&mut self, host: &mut Self::Host) -> Option<&[u8]>;
     /// The next read of this turn.
@@ -196,7 +197,9 @@ impl ShardLoop {
         batch(|shard, host, backend| backend.parcel().map(|it| shard.handle_parcel(host, it)));
         batch(|shard, host, backend| {
             let answer = backend.answer(host);
-            answer.map(|(token, reply)| shard.handle_answer(host, token, reply.as_deref()))
+            answer.map(|(token, reply)| {
+                shard.handle_answer(host, token, reply.as_deref().map_err(|&failure| failure))
+            })
         });
         batch(|shard, host, backend| backend.letter(host).map(|it| shard.handle_local(host, it)));
     }

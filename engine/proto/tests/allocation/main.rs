@@ -144,7 +144,7 @@ impl Ring {
                 self.nodes[node][usize::from(token.shard())].handle_answer(
                     &mut self.process,
                     token,
-                    Some(b"late"),
+                    Ok(b"late"),
                 );
             }
             for node in 0..3 {

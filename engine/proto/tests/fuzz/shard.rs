@@ -181,7 +181,7 @@ impl Rig {
             5 => frugally(|| slots[at].shard.handle_local(process, &datagram[2..])),
             6 => {
                 let token = Token(*rng.choice(&process.tokens).unwrap());
-                frugally(|| slots[at].shard.handle_answer(process, token, Some(&datagram)));
+                frugally(|| slots[at].shard.handle_answer(process, token, Ok(&datagram)));
             }
             7 => {
                 let lines = self.damage(rng, b"a:1|c\nb,x=1:2|ms\n_sc|c|0\nd:1|c|#t:1\n".to_vec());

@@ -42,6 +42,7 @@ fn commands_match_the_manual() {
         Command::Detach,
         Command::Answer { token: 0x100, payload: Some(PAYLOAD) },
         Command::Answer { token: 0x100, payload: None },
+        Command::Fail { token: 0x100, failure: Failure::MailboxFull },
         Command::TimedAttach { window: 100_000, clock: 0x2000 },
         Command::TimedHeartbeat { window: 100_000, clock: 0x2000, is_stuck: true },
         Command::HandBack { token: 0x100, key: KEY, payload: PAYLOAD },

@@ -137,7 +137,7 @@ fn a_leaving_node_is_busy_until_its_replies_are_back_and_fails_the_rest_when_it_
     net.ask(0, &net.key(1), b"later");
     assert!(!net.shards[0][0].is_idle(net.process.now));
     let token = net.process.calls[0].token;
-    net.shards[1][0].handle_answer(&mut net.process, token, Some(b"x"));
+    net.shards[1][0].handle_answer(&mut net.process, token, Ok(b"x"));
     net.settle();
     assert!(net.shards[0][0].is_idle(net.process.now));
 

@@ -22,7 +22,7 @@ fn renew(net: &mut Net, epoch: Epoch) {
 
 fn answer(net: &mut Net, call: usize) -> Vec<Result<Vec<u8>, Failure>> {
     let token = net.process.calls[call].token;
-    net.shards[0][0].handle_answer(&mut net.process, token, Some(b"done"));
+    net.shards[0][0].handle_answer(&mut net.process, token, Ok(b"done"));
     net.settle();
     net.results()
 }

@@ -103,7 +103,7 @@ fn messages_wait_while_too_many_are_unanswered() {
     net.command(0, &[request(0, b"k", b"later"); 3]);
     assert_eq!(net.process.calls.len(), 2);
     let token = net.process.calls[1].token;
-    net.shards[0][0].handle_answer(&mut net.process, token, Some(b"x"));
+    net.shards[0][0].handle_answer(&mut net.process, token, Ok(b"x"));
     net.settle();
     assert_eq!(net.process.calls.len(), 3);
 }

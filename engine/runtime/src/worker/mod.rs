@@ -10,7 +10,7 @@ use std::{io, mem, sync::Arc};
 use arc_swap::{ArcSwap, Cache};
 use ringway_proto::{
     DropReason, Occupancy, Time, Vitals,
-    data::{Backend, Parcel, Port, Read, Shard, ShardEvent, ShardLoop, Token, Transmit, Word},
+    data::{Backend, LateAnswer, Parcel, Port, Read, Shard, ShardEvent, ShardLoop, Transmit, Word},
     snapshot::Snapshot,
 };
 
@@ -129,7 +129,7 @@ impl Backend for Worker {
         self.mailbox.parcels.pop()
     }
 
-    fn answer(&mut self, _: &mut Process) -> Option<(Token, Option<Vec<u8>>)> {
+    fn answer(&mut self, _: &mut Process) -> Option<LateAnswer> {
         self.mailbox.answers.pop()
     }
 

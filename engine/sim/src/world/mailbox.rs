@@ -4,7 +4,7 @@ use std::{collections::VecDeque, convert::Infallible, marker::PhantomData};
 
 use ringway_proto::{
     Time, Vitals,
-    data::{Arrival, Backend, Parcel, Port, Read, ShardEvent, Token, Transmit, Word},
+    data::{Arrival, Backend, LateAnswer, Parcel, Port, Read, ShardEvent, Token, Transmit, Word},
 };
 
 use super::{Cargo, Packet, handler::Witness};
@@ -132,9 +132,9 @@ impl<'w> Backend for Wired<'_, 'w> {
         self.mailbox.parcels.pop_front()
     }
 
-    fn answer(&mut self, witness: &mut Witness<'w>) -> Option<(Token, Option<Vec<u8>>)> {
+    fn answer(&mut self, witness: &mut Witness<'w>) -> Option<LateAnswer> {
         let (token, number) = self.mailbox.answers.pop_front()?;
-        Some((token, Some(witness.finish(number))))
+        Some((token, Ok(witness.finish(number))))
     }
 
     fn letter(&mut self, _: &mut Witness<'w>) -> Option<&[u8]> {

@@ -295,7 +295,7 @@ impl Dispatch {
                 Some(call) if scene.now >= call.until && scene.now < deadline => {
                     self.overdue.push((token, reply, deadline));
                 }
-                Some(_) => self.take_answer(scene, token, Some(&reply)),
+                Some(_) => self.take_answer(scene, token, Ok(&reply)),
                 None => {}
             }
         }
@@ -326,7 +326,14 @@ impl Dispatch {
             }
             Command::Detach => return self.application.detach(scene, &mut self.calls, from),
             Command::Answer { token, payload } => {
-                return self.take_answer(scene, Token(token), payload);
+                return self.take_answer(
+                    scene,
+                    Token(token),
+                    payload.ok_or(Failure::HandlerFailed),
+                );
+            }
+            Command::Fail { token, failure } => {
+                return self.take_answer(scene, Token(token), Err(failure));
             }
             Command::HandBack { token, key, payload } => {
                 return self.take_back(scene, Token(token), key, payload);
@@ -339,15 +346,23 @@ impl Dispatch {
         }
     }
 
-    /// Takes a late answer: a reply, or `None` if the call failed.
-    pub fn take_answer(&mut self, scene: &mut ShardScene, token: Token, reply: Option<&[u8]>) {
+    /// Takes a late answer: a reply, or why the call failed.
+    pub fn take_answer(
+        &mut self,
+        scene: &mut ShardScene,
+        token: Token,
+        reply: Result<&[u8], Failure>,
+    ) {
         self.stalls.note_answer(scene.now);
         let Some(ended) = self.calls.remove(token) else {
             return scene.counters.drops.add(DropReason::StaleAnswer, 1);
         };
         let Call { context, request, epoch, until, .. } = ended.call;
         let to = scene.egress.address(context, None);
-        finish(scene, &to, request, (epoch, until), reply);
+        match reply {
+            Ok(reply) => finish(scene, &to, request, (epoch, until), Some(reply)),
+            Err(failure) => scene.fail(&to, request, (DropReason::HandlerFailed, failure)),
+        }
         self.release_key(scene, &ended);
     }
 

@@ -73,7 +73,10 @@ pub fn read(
                 let reason = mismatch.map_or(DropReason::ShuttingDown, |(reason, _)| reason);
                 scene.set_back(Message::decode(from, frame)?, reason);
             }
-            (Command::Answer { .. } | Command::HandBack { .. }, Some((reason, _))) => {
+            (
+                Command::Answer { .. } | Command::Fail { .. } | Command::HandBack { .. },
+                Some((reason, _)),
+            ) => {
                 scene.counters.drops.add(reason, 1);
             }
             (_, Some((_, failure))) => scene.notify(from, Notice::Refused(failure)),
@@ -113,7 +116,10 @@ pub fn obey(
     (frame, command): (Frame, Command),
 ) {
     pipeline.dispatch.hear_application(scene, from);
-    if let Command::Answer { token, .. } | Command::HandBack { token, .. } = command {
+    if let Command::Answer { token, .. }
+    | Command::Fail { token, .. }
+    | Command::HandBack { token, .. } = command
+    {
         let shard = Token(token).shard();
         // A flow is with one shard, and only that one knows its ticket.
         let is_stray = from.ticket().is_some() && shard != scene.config.index;

@@ -7,6 +7,9 @@ use crate::{
     wire::frame::{Fields, Frame, HEAD_BYTES, kind, put},
 };
 
+/// The `small` of an `ANSWER` that holds a failure's code.
+const FAILED_BY_NAME: u8 = 2;
+
 /// A frame from an application to its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command<'a> {
@@ -81,6 +84,13 @@ pub enum Command<'a> {
         /// The reply, or `None` if the handler failed.
         payload: Option<&'a [u8]>,
     },
+    /// Ends a delivery with a failure of the handler's choice.
+    Fail {
+        /// From the delivery.
+        token: u64,
+        /// What the caller gets.
+        failure: Failure,
+    },
 }
 
 impl<'a> Command<'a> {
@@ -98,6 +108,7 @@ impl<'a> Command<'a> {
                 Command::Attach { .. } | Command::Heartbeat { .. } | Command::Within { .. } => 4,
                 Command::TimedAttach { .. } | Command::TimedHeartbeat { .. } => 12,
                 Command::Answer { payload, .. } => 8 + payload.map_or(0, <[u8]>::len),
+                Command::Fail { .. } => 9,
             }
     }
 
@@ -136,6 +147,9 @@ impl<'a> Command<'a> {
                 }
                 put(out, kind::ANSWER, payload.is_none().into(), &[&token.to_le_bytes(), reply]);
             }
+            Command::Fail { token, failure } => {
+                put(out, kind::ANSWER, FAILED_BY_NAME, &[&token.to_le_bytes(), &[failure as u8]]);
+            }
         }
         Ok(())
     }
@@ -173,6 +187,14 @@ impl<'a> Command<'a> {
             },
             kind::WITHIN => Command::Within { millis: fields.u32()? },
             kind::DETACH => Command::Detach,
+            kind::ANSWER if frame.small == FAILED_BY_NAME => Command::Fail {
+                token: fields.u64()?,
+                failure: fields
+                    .u8()
+                    .ok()
+                    .and_then(Failure::from_code)
+                    .unwrap_or(Failure::HandlerFailed),
+            },
             kind::ANSWER => Command::Answer {
                 token: fields.u64()?,
                 payload: (frame.small == 0).then_some(fields.0),
