@@ -58,6 +58,7 @@ pub fn snapshot(ring: &[Route], me: usize) -> Arc<Snapshot> {
         relays: Vec::new(),
         finishing: Vec::new(),
         witnesses: Vec::new(),
+        gains: Default::default(),
         is_unattended: false,
     })
 }

@@ -255,6 +255,12 @@ impl Builder {
         })
     }
 
+    /// Counts each key's messages and replies with the count in decimal, in place of
+    /// [`Builder::handler`]. The counts move with their keys.
+    pub fn counter(self) -> Builder {
+        self.handler(|_| crate::state::counter())
+    }
+
     /// Checks the settings and reads the key file, as [`Builder::start`] does first. It binds and
     /// creates nothing.
     pub fn check(&self) -> Result<(), Error> {

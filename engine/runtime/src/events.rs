@@ -10,11 +10,14 @@ use std::{
 use futures_channel::mpsc;
 use futures_core::Stream;
 use futures_executor::block_on;
-use ringway_proto::control;
+use ringway_proto::{
+    control,
+    data::{self, Moved, Party, StateEvent},
+};
 
 use crate::{
     ClusterId, Epoch, Id, Member, Peer, Range, Sickness, Unready, io::clock, limits::EVENTS_MAX,
-    timer,
+    mirror::mirror, timer,
 };
 
 /// A change that an application may care about.
@@ -60,10 +63,114 @@ pub enum Event {
     Recovered,
     /// A recovery has failed, for this reason.
     RecoveryFailed(String),
+    /// A shard has begun to take state.
+    #[non_exhaustive]
+    StateTaking {
+        /// The shard.
+        shard: u8,
+        /// The node that has it, or `None` for the application before the present one.
+        from: Option<SocketAddr>,
+    },
+    /// A shard has all of that state.
+    #[non_exhaustive]
+    StateTaken {
+        /// The shard.
+        shard: u8,
+        /// As in [`Event::StateTaking`].
+        from: Option<SocketAddr>,
+        /// How many keys had state.
+        keys: u64,
+        /// Its size.
+        bytes: u64,
+        /// How long it took.
+        took: Duration,
+    },
+    /// A shard has given a shard of another node all that it asked for.
+    #[non_exhaustive]
+    StateGiven {
+        /// The shard.
+        shard: u8,
+        /// The other node.
+        to: Option<SocketAddr>,
+        /// How many keys had state.
+        keys: u64,
+        /// Its size.
+        bytes: u64,
+        /// How long it took.
+        took: Duration,
+    },
+    /// Any state that a shard's keys in `range` had is gone, unless it had arrived already.
+    #[non_exhaustive]
+    StateLost {
+        /// The shard.
+        shard: u8,
+        /// The keys.
+        range: Range,
+        /// Why.
+        reason: StateLoss,
+    },
+    /// One key's state is gone.
+    #[non_exhaustive]
+    KeyStateLost {
+        /// The key.
+        key: Vec<u8>,
+        /// Why.
+        reason: StateLoss,
+    },
+}
+
+mirror! {
+    /// Why state is gone.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum StateLoss: data::StateLoss {
+        /// The last owner has crashed or is cut off, or the whole cluster was stopped.
+        OwnerGone,
+        /// The node that had it stopped answering midway.
+        GiverSilent,
+        /// The node that was taking it stopped answering midway.
+        TakerSilent,
+        /// The application that had it fell silent, or gave way to one that keeps no state.
+        ApplicationGone,
+        /// No handler was left to take it.
+        NoTaker,
+        /// It is over [`STATE_BYTES_MAX`](crate::STATE_BYTES_MAX).
+        TooLarge,
+        /// The handler could not save it.
+        Unsaved,
+        /// The handler could not restore it.
+        Unusable,
+        /// The key stayed busy for 10 s.
+        Busy,
+    }
 }
 
 impl Event {
-    fn new(event: control::Event) -> Event {
+    /// Gives `emit` the events for a shard's news of its state.
+    pub(crate) fn of_state(shard: u8, event: StateEvent<'_>, mut emit: impl FnMut(Event)) {
+        // People know a node by its control port, one below the data port.
+        let node = |party| match party {
+            Party::Node(data) => Some(SocketAddr::new(data.ip(), data.port().wrapping_sub(1))),
+            Party::Application => None,
+        };
+        match event {
+            StateEvent::Taking(from) => emit(Event::StateTaking { shard, from: node(from) }),
+            StateEvent::Taken(from, Moved { keys, bytes }, took) => {
+                emit(Event::StateTaken { shard, from: node(from), keys, bytes, took });
+            }
+            StateEvent::Given(to, Moved { keys, bytes }, took) => {
+                emit(Event::StateGiven { shard, to: node(to), keys, bytes, took });
+            }
+            StateEvent::Lost(keys, why) => {
+                keys.ranges()
+                    .for_each(|range| emit(Event::StateLost { shard, range, reason: why.into() }));
+            }
+            StateEvent::KeyLost(key, why) => {
+                emit(Event::KeyStateLost { key: key.into(), reason: why.into() });
+            }
+        }
+    }
+
+    pub(crate) fn new(event: control::Event) -> Event {
         use control::Event as Core;
         match event {
             Core::Founded(cluster) => Event::Founded(cluster),
@@ -152,8 +259,8 @@ impl Subscriber {
         (Subscriber { sender, missed: 0 }, Events(receiver))
     }
 
-    pub(crate) fn offer(&mut self, event: control::Event) {
-        if !self.catch_up() || self.sender.try_send(Ok(Event::new(event))).is_err() {
+    pub(crate) fn offer(&mut self, event: Event) {
+        if !self.catch_up() || self.sender.try_send(Ok(event)).is_err() {
             self.missed += 1;
         }
     }
@@ -180,13 +287,13 @@ mod tests {
         timer::start().unwrap();
         let (mut subscriber, mut events) = Subscriber::new();
         for _ in 0..EVENTS_MAX + 7 {
-            subscriber.offer(control::Event::Recovered);
+            subscriber.offer(Event::Recovered);
         }
         for _ in 0..EVENTS_MAX {
             assert_eq!(events.try_recv(), Ok(Event::Recovered));
         }
         assert_eq!(events.recv_timeout(Duration::from_millis(1)), Err(EventError::Empty));
-        subscriber.offer(control::Event::Recovered);
+        subscriber.offer(Event::Recovered);
         drop(subscriber);
         assert_eq!(events.recv(), Err(EventError::Missed(7)));
         assert_eq!(events.recv(), Ok(Event::Recovered));

@@ -2,13 +2,18 @@
 
 use std::{fmt, sync::Arc};
 
-use ringway_proto::data::{Delivery, Outcome, Token};
+use ringway_proto::{
+    Keys,
+    data::{Delivery, Outcome, Token},
+};
 
-use crate::{Client, Epoch, Failure, Range, RequestError, mailbox::Mailbox};
+use crate::{Client, Epoch, Failure, Id, Keeper, Range, RequestError, mailbox::Mailbox};
 
 /// Handles the messages that one shard owns. Any `FnMut(Message)` is a handler.
 ///
-/// All messages for a key go to one shard, so a handler keeps per-key state without locks.
+/// All messages for a key go to one shard, so a handler keeps per-key state without locks. Give
+/// the node that state through [`Handler::keeper`], or use [`stateful`](crate::stateful), and it moves
+/// with its keys.
 ///
 /// **If it panics,** that request fails with [`Failure::HandlerFailed`], and the
 /// same handler gets the next message, with its state as the panic left it.
@@ -24,9 +29,15 @@ pub trait Handler: 'static {
     /// If the node served those keys under a lower epoch, another may have served them since.
     fn range_gained(&mut self, _range: Range, _epoch: Epoch) {}
 
-    /// The node no longer serves `range`, so state for its keys is stale. It comes after the last
-    /// such message. A key is in the range if `range.contains(Id::of_key(key))`.
+    /// The node no longer serves `range`, so state for its keys is stale, unless the keeper has it.
+    /// It comes after the last such message. A key is in the range if
+    /// `range.contains(Id::of_key(key))`.
     fn range_lost(&mut self, _range: Range) {}
+
+    /// The state that moves with its keys. A handler has a keeper always or never.
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        None
+    }
 }
 
 impl<F: FnMut(Message<'_>) + 'static> Handler for F {
@@ -48,6 +59,8 @@ pub struct Message<'a> {
 pub(crate) struct Surroundings {
     pub mailbox: Arc<Mailbox>,
     pub client: Client,
+    /// The keys that may have had state which is gone.
+    pub lost: Keys,
 }
 
 impl<'a> Message<'a> {
@@ -68,6 +81,12 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn epoch(&self) -> Epoch {
         self.delivery.epoch
+    }
+
+    /// For a key that has no state here: whether it may have had some. That is so for every key of
+    /// a range whose owner has ever crashed, since nobody knows which of them had any.
+    pub fn is_state_lost(&self) -> bool {
+        self.shard.lost.contains(Id::of_key(self.key()))
     }
 
     /// Whether anybody waits for a reply.

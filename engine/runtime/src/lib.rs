@@ -2,11 +2,11 @@
 //!
 //! Nodes form a ring over UDP. Any node takes a message for any key, and passes it to the key's
 //! owner, where a [`Handler`] gets it on the key's shard. A key never has two owners, so the
-//! handler can keep that key's state in plain memory.
+//! handler can keep that key's state in plain memory. When the key moves, its state goes with it.
 //!
 //! ```
-//! use ringway::{Message, Node};
-//! use std::{collections::HashMap, time::Duration};
+//! use ringway::{Message, Node, stateful};
+//! use std::time::Duration;
 //! # let directory = tempfile::tempdir()?;
 //! # let (key_file, data_dir) = (directory.path().join("key"), directory.path().join("data"));
 //! # std::fs::write(&key_file, ringway::generate_key())?;
@@ -17,12 +17,10 @@
 //!     .listen(([127, 0, 0, 1], 0))
 //!     .init(true) // on every other node: .join("host-a")
 //!     .handler(|_shard| {
-//!         let mut visits = HashMap::<Vec<u8>, u64>::new();
-//!         move |message: Message| {
-//!             let count = visits.entry(message.key().to_vec()).or_default();
-//!             *count += 1;
-//!             message.reply(count.to_string());
-//!         }
+//!         stateful(|visits: &mut u64, message: Message| {
+//!             *visits += 1;
+//!             message.reply(visits.to_string());
+//!         })
 //!     })
 //!     .start()?;
 //! node.wait_ready(Duration::from_secs(30))?;
@@ -35,6 +33,7 @@
 //! |---|---|
 //! | start a node | [`Node::builder`], [`Builder`], [`generate_key`], [`Error`] |
 //! | handle messages | [`Handler`], [`Message`], [`Responder`] |
+//! | keep state that moves with its key | [`stateful`], [`State`], [`StateMap`], [`Keeper`], [`Message::is_state_lost`] |
 //! | send and request | [`Node::send`], [`Node::request`], [`Pending`], [`Reply`], [`RequestError`] |
 //! | do so from another process | [`Builder::client`], [`Client`] |
 //! | make many requests at once | [`Client::request_many`], [`Replies`] |
@@ -72,6 +71,7 @@ mod report;
 mod resolver;
 mod settings;
 mod start;
+mod state;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -84,7 +84,7 @@ pub use client::{
 };
 pub use doctor::{Check, check_host};
 pub use error::{Error, Fatal};
-pub use events::{Event, EventError, Events};
+pub use events::{Event, EventError, Events, StateLoss};
 pub use handler::{Caller, Handler, Message, Responder};
 pub use init::{Init, InitOptions, init};
 #[doc(hidden)]
@@ -94,17 +94,20 @@ pub use node::Node;
 pub use options::{ForwardTo, Gateway, Io, Pinning};
 pub use recovery::recover;
 pub use report::{
-    Addresses, Member, Metrics, Occupancy, Peer, Rival, ShardMetrics, Status, Traffic, Unready,
+    Addresses, Member, Metrics, Occupancy, Peer, Rival, ShardMetrics, StateMetrics, Status,
+    Traffic, Unready,
 };
 // Only values that the client protocol, the key file or the metrics fix are shared with the core.
 pub use ringway_proto::{
     ClusterId, Consistency, DropCounts, DropReason, Epoch, Id, Name, NameError, ParseIdError,
     Range, Sickness,
-    limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX},
+    data::{Given, Keeper},
+    limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX, state::STATE_BYTES_MAX},
     seal::{Cipher, KeyFileError, Keyring},
     wire::client::Failure,
 };
 pub use settings::default_data_dir;
+pub use state::{State, StateMap, stateful};
 
 /// For the project's own programs that drive the core's client themselves.
 #[doc(hidden)]

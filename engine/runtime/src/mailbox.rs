@@ -20,9 +20,9 @@ use ringway_proto::{
 };
 
 use crate::{
-    Client, DropCounts, Error, ShardMetrics,
+    Client, DropCounts, Error, Event, ShardMetrics,
     io::bell::Bell,
-    limits::{CONTROL_QUEUE_MAX, LOCAL_QUEUE_MAX, LOCAL_SPARES_MAX},
+    limits::{CONTROL_QUEUE_MAX, EVENTS_MAX, LOCAL_QUEUE_MAX, LOCAL_SPARES_MAX},
 };
 
 /// A queue in which only the newest value matters.
@@ -179,6 +179,7 @@ pub(crate) struct Shared {
     pub client: Client,
     pub control_bell: Arc<Bell>,
     pub redirects: ArrayQueue<Route>,
+    pub state_events: ArrayQueue<Event>,
     /// Has the thread that follows a `forward-to` name try another of its addresses.
     pub server_refused: Latest<()>,
     /// Why a shard has ended unasked.
@@ -198,6 +199,7 @@ impl Shared {
             shards,
             post,
             control_bell: Arc::new(Bell::new()?),
+            state_events: ArrayQueue::new(EVENTS_MAX),
             redirects: ArrayQueue::new(CONTROL_QUEUE_MAX),
             server_refused: Latest::new(),
             failure: OnceLock::new(),

@@ -204,10 +204,47 @@ pub struct ShardMetrics {
     pub hops: Vec<u64>,
     /// Times that segmentation offload failed and was switched off.
     pub gso_failures: u64,
+    /// The state that it has moved.
+    pub state: StateMetrics,
     /// Its queues and tables.
     pub queues: Vec<Occupancy>,
     /// The core that it is pinned to.
     pub core: Option<usize>,
+}
+
+/// What one shard has done with state since the node started.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct StateMetrics {
+    /// Keys whose state it has given to other nodes.
+    pub keys_given: u64,
+    /// The bytes of that state.
+    pub bytes_given: u64,
+    /// Keys whose state it has taken, from other nodes or from an earlier application.
+    pub keys_taken: u64,
+    /// The bytes of that state.
+    pub bytes_taken: u64,
+    /// Keys that it has asked for ahead of the others, since a message waited.
+    pub keys_fetched: u64,
+    /// How often state was lost, of one key or of a range.
+    pub losses: u64,
+    /// The transfers that are under way now.
+    pub transfers: u64,
+}
+
+impl StateMetrics {
+    pub(crate) fn new(counters: proto::data::StateCounters) -> StateMetrics {
+        let proto::data::StateCounters { given, taken, fetched, losses, transfers } = counters;
+        StateMetrics {
+            keys_given: given.keys,
+            bytes_given: given.bytes,
+            keys_taken: taken.keys,
+            bytes_taken: taken.bytes,
+            keys_fetched: fetched,
+            losses,
+            transfers,
+        }
+    }
 }
 
 /// What a node has done since it started.

@@ -7,7 +7,7 @@ use prometheus_client::{
     metrics::{MetricType, TypedMetric, counter::ConstCounter, gauge::ConstGauge},
     registry::{Metric, Registry},
 };
-use ringway::{Metrics, Occupancy, ShardMetrics, Status, Traffic, Unready};
+use ringway::{Metrics, Occupancy, ShardMetrics, StateMetrics, Status, Traffic, Unready};
 
 use crate::logs;
 
@@ -24,6 +24,7 @@ pub fn page(status: &Status, members: usize, metrics: &Metrics) -> String {
     let mut page = Page(Registry::with_prefix("ringway"));
     page.node(status, members);
     page.messages(metrics);
+    page.state(metrics);
     page.traffic(metrics);
     page.queues(metrics);
     let mut text = String::new();
@@ -97,6 +98,21 @@ impl Page {
             "hops",
             hops,
         );
+    }
+
+    fn state(&mut self, metrics: &Metrics) {
+        let shards = || metrics.shards.iter().map(|shard| shard.state);
+        let mut count = |name, help, read: fn(StateMetrics) -> u64| {
+            self.counters(name, help, "shard", shards().map(read).enumerate());
+        };
+        count("state_given_keys", "Keys whose state went to another node", |s| s.keys_given);
+        count("state_given_bytes", "The bytes of that state", |s| s.bytes_given);
+        count("state_taken_keys", "Keys whose state came here", |s| s.keys_taken);
+        count("state_taken_bytes", "The bytes of that state", |s| s.bytes_taken);
+        count("state_fetched_keys", "Keys asked for ahead of the others", |s| s.keys_fetched);
+        count("state_losses", "Times that a key or a range lost its state", |s| s.losses);
+        let transfers: u64 = shards().map(|state| state.transfers).sum();
+        self.gauge("state_transfers", "Transfers of state that are under way", transfers);
     }
 
     fn traffic(&mut self, metrics: &Metrics) {

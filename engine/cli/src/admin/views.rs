@@ -151,6 +151,11 @@ pub enum Change {
     Refused { address: SocketAddr, reason: String },
     Recovered,
     RecoveryFailed { reason: String },
+    StateTaking { shard: u8, from: Option<SocketAddr> },
+    StateTaken { shard: u8, from: Option<SocketAddr>, keys: u64, bytes: u64, seconds: f64 },
+    StateGiven { shard: u8, to: Option<SocketAddr>, keys: u64, bytes: u64, seconds: f64 },
+    StateLost { shard: u8, start: String, end: String, share: f64, reason: String },
+    KeyStateLost { key: String, reason: String },
     Missed { events: u64 },
 }
 
@@ -177,6 +182,24 @@ impl Change {
             Event::Refused { address, reason } => Change::Refused { address, reason },
             Event::Recovered => Change::Recovered,
             Event::RecoveryFailed(reason) => Change::RecoveryFailed { reason },
+            Event::StateTaking { shard, from, .. } => Change::StateTaking { shard, from },
+            Event::StateTaken { shard, from, keys, bytes, took, .. } => {
+                Change::StateTaken { shard, from, keys, bytes, seconds: took.as_secs_f64() }
+            }
+            Event::StateGiven { shard, to, keys, bytes, took, .. } => {
+                Change::StateGiven { shard, to, keys, bytes, seconds: took.as_secs_f64() }
+            }
+            Event::StateLost { shard, range, reason, .. } => Change::StateLost {
+                shard,
+                start: range.start.to_string(),
+                end: range.end.to_string(),
+                share: range.share(),
+                reason: reason.to_string(),
+            },
+            Event::KeyStateLost { key, reason, .. } => Change::KeyStateLost {
+                key: String::from_utf8_lossy(&key).into(),
+                reason: reason.to_string(),
+            },
             _ => return None,
         })
     }

@@ -1,6 +1,9 @@
 //! `ringway watch`.
 
-use std::io::{BufRead, Read};
+use std::{
+    io::{BufRead, Read},
+    net::SocketAddr,
+};
 
 use anyhow::{Context, Result, bail};
 
@@ -35,6 +38,16 @@ pub fn run(admin: Admin, json: bool) -> Result<()> {
 fn describe(change: Change) -> String {
     let range =
         |start, end, share| format!("{}..{} ({})", short_id(start), short_id(end), percent(share));
+    let party = |node: &Option<SocketAddr>| {
+        node.map_or("the application before".into(), |it| it.to_string())
+    };
+    let amount = |&keys, &bytes, seconds| {
+        format!(
+            "{}, {} in {seconds:.3} s",
+            output::counted(keys, "key"),
+            output::counted(bytes, "byte")
+        )
+    };
     match &change {
         Change::Founded { cluster_id } => format!("founded cluster {cluster_id}"),
         Change::Joined { id } => format!("entered the ring at {}", short_id(id)),
@@ -57,6 +70,23 @@ fn describe(change: Change) -> String {
         Change::Refused { address, reason } => format!("refused {address}: {reason}"),
         Change::Recovered => "recovered the cluster".into(),
         Change::RecoveryFailed { reason } => format!("recovery failed: {reason}"),
+        Change::StateTaking { shard, from } => {
+            format!("shard {shard} is taking state from {}", party(from))
+        }
+        Change::StateTaken { shard, from, keys, bytes, seconds } => {
+            format!(
+                "shard {shard} took state from {}: {}",
+                party(from),
+                amount(keys, bytes, seconds)
+            )
+        }
+        Change::StateGiven { shard, to, keys, bytes, seconds } => {
+            format!("shard {shard} gave state to {}: {}", party(to), amount(keys, bytes, seconds))
+        }
+        Change::StateLost { shard, start, end, share, reason } => {
+            format!("shard {shard} lost the state of {}: {reason}", range(start, end, *share))
+        }
+        Change::KeyStateLost { key, reason } => format!("the key {key:?} lost its state: {reason}"),
         Change::Missed { events } => format!("missed {}", output::counted(*events, "event")),
     }
 }

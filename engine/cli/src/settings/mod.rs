@@ -98,6 +98,9 @@ pub struct Settings {
     /// Answer each request with its payload
     #[arg(long, switch = false, help_heading = "Messages")]
     echo: bool,
+    /// Answer each request with its key's count of them, which moves with the key
+    #[arg(long, switch = false, help_heading = "Messages")]
+    counter: bool,
     /// Route plain datagrams: statsd=IP:PORT or bytes:OFFSET:LEN=IP:PORT; repeatable
     #[arg(long, value_name = "KIND=IP:PORT", value_delimiter = ',', help_heading = "Messages")]
     #[arg(value_parser = |text: &str| text.trim().parse::<Gateway>())]
@@ -204,7 +207,14 @@ impl Settings {
         node = given(node, self.forward_to.as_ref(), Builder::forward_to);
         node = given(node, self.shards, Builder::shards);
         node = given(node, self.busy_poll, Builder::busy_poll);
-        Ok(if self.echo { node.echo() } else { node })
+        match (self.echo, self.counter) {
+            (true, true) => {
+                Err(BadSetting("--echo and --counter are both handlers; choose one".into()).into())
+            }
+            (true, false) => Ok(node.echo()),
+            (false, true) => Ok(node.counter()),
+            (false, false) => Ok(node),
+        }
     }
 }
 

@@ -359,6 +359,7 @@ impl Node {
             keys: self.config.keys.clone(),
             served: self.serving.served().to_vec(),
             finishing: self.serving.finishing().to_vec(),
+            gains: Default::default(),
             held: ring.held(),
             routes: self.views.routes(tables, ring),
             relays: ring.relays(),
@@ -527,6 +528,7 @@ impl Node {
         }
         if self.ring.has_left()
             && !self.is_draining()
+            && !self.shards.has_state_to_give()
             && self.tables.is_flushed()
             && self.fence.as_ref().is_none_or(|fence| fence.may_exit(now))
         {

@@ -80,6 +80,12 @@ impl Shards {
         self.lags.iter_mut().flatten().for_each(|lag| *lag += step);
     }
 
+    /// Whether a shard that still turns has state that another node would take.
+    pub fn has_state_to_give(&self) -> bool {
+        let turns = |lag: &Option<Duration>| lag.is_none_or(|lag| lag < STUCK_AFTER);
+        self.vitals.iter().zip(&self.lags).any(|(shard, lag)| shard.has_state_to_give && turns(lag))
+    }
+
     pub fn spent_epoch(&self) -> Epoch {
         self.vitals.iter().map(|shard| shard.spent_epoch).max().unwrap_or_default()
     }

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use super::{Keeper, StateEvent};
 use crate::{
     DropReason, Epoch, Keys, Range, Time,
     wire::{client::Failure, flow::Handle, frame::Frame},
@@ -29,6 +30,17 @@ pub trait Host {
 
     /// Called before the first message of a gained range and after the last of a lost one.
     fn range_changed(&mut self, _change: RangeChange) {}
+
+    /// The in-process handler's state, if it keeps any.
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        None
+    }
+
+    /// These are now all the keys that may have had state which is gone.
+    fn set_lost(&mut self, _keys: &Keys) {}
+
+    /// State has moved or been lost.
+    fn state_event(&mut self, _event: StateEvent<'_>) {}
 
     /// Whether a socket on this host is known to have that address.
     fn is_bound(&mut self, _address: SocketAddr) -> bool {

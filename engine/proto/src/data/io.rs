@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use super::StateCounters;
 use crate::{
     DropCounts, Route,
     limits::shard::{HOPS_MAX, PARCELS_MAX},
@@ -128,6 +129,8 @@ pub struct Counters {
     pub missteered: u64,
     /// Messages handled here, by the hops that they took.
     pub hops: [u64; HOPS_MAX as usize + 1],
+    /// The state that it has moved.
+    pub state: StateCounters,
     /// Datagrams, messages and replies that went no further.
     pub drops: DropCounts,
 }
@@ -152,6 +155,7 @@ impl Default for Counters {
             handed_back: 0,
             missteered: 0,
             hops: [0; _],
+            state: StateCounters::default(),
             drops: DropCounts::default(),
         }
     }

@@ -8,6 +8,7 @@
 //! | `flows` | keeps the reliable streams that clients' messages come in and their replies leave by |
 //! | `router` | says where each belongs |
 //! | `dispatch` | gives those that belong here to the handler, the application or the server |
+//! | `state` | moves each key's state to its next owner, and holds its messages back until that has come |
 //! | `egress` | packs whatever leaves into sends |
 //!
 //! One that cannot go on is refused, or is `waiting` until it meets the router again. A [`Shard`]
@@ -29,6 +30,7 @@ mod router;
 mod scene;
 mod seals;
 mod shard;
+mod state;
 mod turn;
 mod waiting;
 
@@ -37,4 +39,5 @@ pub use host::{Delivery, Host, LateAnswer, Outcome, RangeChange, Token, range_ch
 pub use io::{Arrival, Counters, Parcel, Port, ShardEvent, Transmit};
 pub use message::shard_of;
 pub use shard::Shard;
+pub use state::{Given, Keeper, Moved, Party, StateCounters, StateEvent, StateLoss};
 pub use turn::{Backend, Read, ShardLoop, Word};

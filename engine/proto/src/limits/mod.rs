@@ -7,6 +7,7 @@ pub mod ring;
 pub mod route;
 pub mod seal;
 pub mod shard;
+pub mod state;
 
 /// A key's length travels in one byte.
 pub const KEY_BYTES_MAX: usize = 255;

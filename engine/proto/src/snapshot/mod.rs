@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 pub use routes::{Detours, Hop, Routes, nearer};
 
-use crate::{ClusterId, Id, Name, Peer, Range, Served, Session, seal::Keyring};
+use crate::{ClusterId, Gain, Id, Name, Peer, Range, Served, Session, seal::Keyring};
 
 /// The direct link to a neighbour is down, so its traffic goes through another node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +34,8 @@ pub struct Snapshot {
     pub served: Vec<Served>,
     /// Keys that are moving. No call for them may start, but those that have may end (M1).
     pub finishing: Vec<Served>,
+    /// The latest starts of epochs, oldest first, whether or not the keys are still served.
+    pub gains: Arc<[Gain]>,
     /// Keys that wait here whenever they are not served: those that the node intends to own, and
     /// those that it is handing over.
     pub held: Vec<Range>,

@@ -4,6 +4,7 @@ mod drop;
 mod id;
 mod keys;
 mod lease;
+mod lineage;
 mod peer;
 mod range;
 mod standing;
@@ -15,6 +16,7 @@ pub use id::{Id, ParseIdError, Point};
 pub use keys::Keys;
 pub(crate) use keys::Span;
 pub use lease::{Epoch, Served};
+pub use lineage::{Gain, Giver, Predecessor};
 pub use peer::{
     ClusterId, Contact, Endpoint, Incarnation, Member, Name, NameError, Peer, Route, Session,
 };

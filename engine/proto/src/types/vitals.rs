@@ -33,6 +33,8 @@ pub struct Vitals {
     pub stalled_keys: usize,
     /// The handler has answered lately, so it is only slow if calls stall at another shard.
     pub is_answering: bool,
+    /// It has state that another node is taking, or would ask for if this one left.
+    pub has_state_to_give: bool,
     /// What else is wrong.
     pub sickness: Option<Sickness>,
 }

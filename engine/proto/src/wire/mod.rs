@@ -5,4 +5,5 @@ pub mod client;
 pub mod flow;
 pub mod form;
 pub mod frame;
+pub mod state;
 mod values;

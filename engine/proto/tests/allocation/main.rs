@@ -90,6 +90,7 @@ impl Ring {
                 relays: Vec::new(),
                 finishing: Vec::new(),
                 witnesses: Vec::new(),
+                gains: Default::default(),
                 is_unattended: false,
             });
             let config = |index| ShardConfig {

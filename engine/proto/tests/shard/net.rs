@@ -182,6 +182,7 @@ impl Net {
                 relays: Vec::new(),
                 finishing: Vec::new(),
                 witnesses: Vec::new(),
+                gains: Default::default(),
                 is_unattended: false,
             };
             let shard = |index| {

@@ -15,7 +15,7 @@ use std::{
 use crossbeam::channel::Receiver;
 use ringway_proto::{
     DropReason, Time,
-    control::{Actions, Event, Fatal, Node},
+    control::{Actions, Fatal, Node},
     limits::ring::CHORE_INTERVAL,
     seal::{ControlTransmit, Layer},
     support::{Backoff, Retry},
@@ -175,7 +175,9 @@ impl Control {
             traffic.add(1, transmit.datagram.len());
         }
         self.chores.take_on(&mut actions);
-        for event in actions.events {
+        let of_state =
+            std::iter::from_fn(|| self.shared.state_events.pop()).inspect(log::log_state);
+        for event in actions.events.into_iter().map(crate::Event::new).chain(of_state) {
             self.subscribers.iter_mut().for_each(|subscriber| subscriber.offer(event.clone()));
         }
         self.exchange(&actions.transmits, actions.wake_at).doing("use the control socket")
@@ -184,9 +186,10 @@ impl Control {
     /// Sends, and sleeps until there is work or `deadline` has come.
     fn exchange(&mut self, transmits: &[ControlTransmit], deadline: Time) -> std::io::Result<()> {
         let now = clock::now();
-        let Shared { control_bell, redirects, failure, shards, .. } = &*self.shared;
+        let Shared { control_bell, redirects, state_events, failure, shards, .. } = &*self.shared;
         let has_work = || {
             !(self.tasks.is_empty() && redirects.is_empty() && failure.get().is_none())
+                || !state_events.is_empty()
                 || shards
                     .iter()
                     .any(|from| !(from.vitals.is_empty() && from.application_up.is_empty()))
@@ -229,7 +232,8 @@ impl Control {
     pub(crate) fn subscribe(&mut self, now: Time) -> Events {
         let (mut subscriber, events) = Subscriber::new();
         for served in self.node.status(now).served {
-            subscriber.offer(Event::RangeGained { range: served.range, epoch: served.epoch });
+            subscriber
+                .offer(crate::Event::RangeGained { range: served.range, epoch: served.epoch });
         }
         self.subscribers.push(subscriber);
         events

@@ -10,8 +10,8 @@ use std::{
 
 use nix::sys::time::TimeSpec;
 use ringway_proto::{
-    Time,
-    data::{Delivery, Host, Outcome, RangeChange},
+    Keys, Time,
+    data::{Delivery, Host, Keeper, Outcome, RangeChange, StateEvent},
     wire::{
         client::FROM_NODE,
         frame::{self, Frame},
@@ -19,32 +19,41 @@ use ringway_proto::{
 };
 
 use crate::{
-    Handler, Message,
+    Event, Handler, Message,
     handler::Surroundings,
     io::{clock, socket},
-    mailbox::{Post, Shared},
+    mailbox::Shared,
+    state::Guarded,
 };
 
 pub(super) struct Process {
-    handler: Option<Box<dyn Handler>>,
+    handler: Option<Guarded>,
     surroundings: Surroundings,
     /// The kernel's tick at the last reading of the clock.
     tick: TimeSpec,
     index: u8,
-    post: Arc<Post>,
+    shared: Arc<Shared>,
     /// This turn's datagram for the in-process client.
     heard: Vec<u8>,
 }
 
 impl Process {
-    pub(super) fn new(handler: Option<Box<dyn Handler>>, shared: &Shared, index: u8) -> Process {
+    pub(super) fn new(
+        handler: Option<Box<dyn Handler>>,
+        shared: &Arc<Shared>,
+        index: u8,
+    ) -> Process {
         let mailbox = shared.shards[usize::from(index)].clone();
         Process {
-            handler,
-            surroundings: Surroundings { mailbox, client: shared.client.clone() },
+            handler: handler.map(Guarded),
+            surroundings: Surroundings {
+                mailbox,
+                client: shared.client.clone(),
+                lost: Keys::default(),
+            },
             tick: clock::tick(),
             index,
-            post: shared.post.clone(),
+            shared: shared.clone(),
             heard: Vec::new(),
         }
     }
@@ -52,7 +61,7 @@ impl Process {
     /// Gives the in-process client what this turn has for it. False if there was no room.
     #[inline]
     pub(super) fn post_heard(&mut self) -> bool {
-        self.heard.is_empty() || self.post.deliver(mem::take(&mut self.heard))
+        self.heard.is_empty() || self.shared.post.deliver(mem::take(&mut self.heard))
     }
 }
 
@@ -70,7 +79,7 @@ impl Host for Process {
 
     #[inline]
     fn handle(&mut self, delivery: Delivery<'_>, reply: &mut Vec<u8>) -> Outcome {
-        let Some(handler) = &mut self.handler else { return Outcome::Failed };
+        let Some(Guarded(handler)) = &mut self.handler else { return Outcome::Failed };
         let mut outcome = Outcome::Done;
         let message = Message {
             delivery: &delivery,
@@ -87,10 +96,25 @@ impl Host for Process {
 
     fn hear(&mut self, frame: Frame<'_>) {
         if self.heard.is_empty() {
-            self.heard = self.post.buffer();
+            self.heard = self.shared.post.buffer();
             self.heard.extend([FROM_NODE, self.index]);
         }
         frame::put(&mut self.heard, frame.kind, frame.small, &[frame.body]);
+    }
+
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        let handler = self.handler.as_mut()?;
+        handler.0.keeper().is_some().then_some(handler)
+    }
+
+    fn set_lost(&mut self, keys: &Keys) {
+        self.surroundings.lost.clone_from(keys);
+    }
+
+    fn state_event(&mut self, event: StateEvent<'_>) {
+        // Each is counted too, so a flood of them loses only detail.
+        Event::of_state(self.index, event, |event| _ = self.shared.state_events.push(event));
+        self.shared.control_bell.ring();
     }
 
     fn is_bound(&mut self, address: SocketAddr) -> bool {
@@ -99,7 +123,7 @@ impl Host for Process {
     }
 
     fn range_changed(&mut self, change: RangeChange) {
-        let Some(handler) = &mut self.handler else { return };
+        let Some(Guarded(handler)) = &mut self.handler else { return };
         let told = catch_unwind(AssertUnwindSafe(|| match change {
             RangeChange::Gained(range, epoch) => handler.range_gained(range, epoch),
             RangeChange::Lost(range) => handler.range_lost(range),

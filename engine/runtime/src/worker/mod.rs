@@ -20,7 +20,7 @@ pub(crate) use self::{
     spawn::{Plan, Workers, on_shard_thread},
 };
 use crate::{
-    ShardMetrics,
+    ShardMetrics, StateMetrics,
     client::flush_handlers_calls,
     io::clock,
     mailbox::{Mailbox, Report, Shared, Stop},
@@ -93,6 +93,7 @@ impl Worker {
             handed_back: counters.handed_back,
             missteered: counters.missteered,
             hops: counters.hops.to_vec(),
+            state: StateMetrics::new(counters.state),
             gso_failures: tally.gso_failures,
             queues: queues.into_iter().map(Into::into).collect(),
             core: self.core,

@@ -94,6 +94,11 @@ impl Application {
         }
     }
 
+    /// Whether that client is the handler.
+    pub fn is_at(&self, scene: &ShardScene, from: &ReturnAddress) -> bool {
+        client_at(scene, from).is_some_and(|at| self.attachment.is_attached(at))
+    }
+
     /// A client has sent a frame that only an application would.
     pub fn hear(&mut self, scene: &ShardScene, from: &ReturnAddress) {
         client_at(scene, from).into_iter().for_each(|at| self.attachment.hear(scene.now, at));
@@ -130,7 +135,7 @@ impl Application {
 
     /// The client is refused from now on, which also tells it that no more deliveries follow.
     pub fn detach(&mut self, scene: &mut ShardScene, calls: &mut Unanswered, from: &ReturnAddress) {
-        if client_at(scene, from).is_some_and(|at| self.attachment.is_attached(at)) {
+        if self.is_at(scene, from) {
             self.end_round(scene, calls);
             self.attachment.detach(None);
         }

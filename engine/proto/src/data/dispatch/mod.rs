@@ -26,6 +26,7 @@ use super::{
     return_address::ReturnAddress,
     router::Territory,
     scene::{Setback, ShardScene},
+    state::Custody,
     waiting::Wait,
 };
 use crate::{
@@ -41,6 +42,7 @@ use crate::{
 pub(super) struct Dispatch {
     pub outlet: Outlet,
     pub slowness: Slowness,
+    pub custody: Custody,
     application: Application,
     calls: Unanswered,
     calls_made: u64,
@@ -64,6 +66,7 @@ impl Dispatch {
         Dispatch {
             outlet: Outlet::new(config, &snapshot.me),
             slowness: Slowness::default(),
+            custody: Custody::new(),
             application: Application::new(config, snapshot),
             calls: Unanswered::new(config.index, config.unanswered),
             calls_made: 0,
@@ -80,6 +83,7 @@ impl Dispatch {
     /// Carries the leases of a new snapshot over to what is under way.
     pub fn follow(&mut self, scene: &mut ShardScene) {
         self.outlet.follow(scene.snapshot);
+        self.custody.follow(scene);
         self.application.follow(scene.now, scene.snapshot);
         if self.calls.follow(scene.now, scene.snapshot) {
             self.application.end_round(scene, &mut self.calls);
@@ -130,6 +134,12 @@ impl Dispatch {
             self.application.admit(scene.now, &self.calls, key, lease.0)?;
         }
         match handling {
+            _ if self.custody.is_expecting()
+                && message.kind() != kind::BROADCAST
+                && !self.custody.admits(scene, key, message.key()) =>
+            {
+                return Err(Setback::Wait(Wait::Owner));
+            }
             _ if !is_next
                 && (scene.waiting[Wait::Handler].has(key)
                     || self.slowness.must_queue(key)
@@ -144,6 +154,7 @@ impl Dispatch {
             }
             Handling::InProcess => self.call_handler(scene, message, lease),
             Handling::Attached => {
+                self.custody.introduce(scene, key);
                 let token = self.application.deliver(scene, &self.calls, (message, lease.0))?;
                 let cost = message.key().len() + message.payload().len() + DELIVERY_OVERHEAD_BYTES;
                 self.await_answer(scene.now, message, lease, (token, cost));
@@ -170,6 +181,7 @@ impl Dispatch {
     ) -> u32 {
         let from = chunk[0].from;
         if self.slowness.was_blocked()
+            || self.custody.is_expecting()
             || !self.calls.has_room_for(CHUNK)
             || !scene.waiting[Wait::Handler].is_empty()
             || is_congested(scene, from)
@@ -313,6 +325,7 @@ impl Dispatch {
     /// A client has sent a frame that only an application would.
     pub fn hear_application(&mut self, scene: &ShardScene, from: &ReturnAddress) {
         self.application.hear(scene, from);
+        from.ticket().into_iter().for_each(|ticket| self.custody.hear(scene.now, ticket));
     }
 
     /// Acts on an application's command. A token in it must be this shard's.
@@ -324,7 +337,10 @@ impl Dispatch {
             Command::TimedHeartbeat { window, clock, is_stuck } => {
                 (window, Some(clock), is_stuck, false)
             }
-            Command::Detach => return self.application.detach(scene, &mut self.calls, from),
+            Command::Detach => {
+                self.application.detach(scene, &mut self.calls, from);
+                return self.custody.place(scene, from, false);
+            }
             Command::Answer { token, payload } => {
                 return self.take_answer(
                     scene,
@@ -344,6 +360,8 @@ impl Dispatch {
         if self.application.attach(scene, &mut self.calls, (from, beat, take_over)) {
             self.stalls.clear();
         }
+        let is_handler = self.application.is_at(scene, from);
+        self.custody.place(scene, from, is_handler);
     }
 
     /// Takes a late answer: a reply, or why the call failed.
@@ -412,6 +430,9 @@ impl Dispatch {
         self.application.expire(scene, &mut self.calls);
         self.settle_overdue(scene);
         self.expire_calls(scene, scene.now);
+        if scene.now >= self.custody.due() {
+            self.custody.tend(scene);
+        }
     }
 
     /// Fails the calls that have no answer `by` then.
@@ -433,7 +454,7 @@ impl Dispatch {
     #[inline]
     pub fn due(&self) -> Time {
         let overdue = self.overdue.first().map_or(Time::NEVER, |&(.., deadline)| deadline);
-        self.calls.due().min(self.application.attachment.due()).min(overdue)
+        self.calls.due().min(self.application.attachment.due()).min(overdue).min(self.custody.due())
     }
 
     pub fn end_turn(&mut self) {
@@ -454,16 +475,24 @@ impl Dispatch {
         let (told, finishing) = (&self.vitals, self.calls.unserved_keys());
         let (spent_epoch, stalled_keys) = (self.application.spent_epoch(), self.stalls.keys(now));
         let is_answering = self.stalls.is_answering(now);
+        let has_state_to_give = self.custody.has_state_to_give();
         if !std::mem::take(&mut self.owes_vitals)
-            && told.is_answering == is_answering
+            && (told.is_answering, told.has_state_to_give) == (is_answering, has_state_to_give)
             && (told.serial, told.spent_epoch, told.stalled_keys, told.sickness, &told.finishing)
                 == (serial, spent_epoch, stalled_keys, sickness, finishing)
         {
             return None;
         }
         let finishing = finishing.clone();
-        self.vitals =
-            Vitals { serial, finishing, spent_epoch, stalled_keys, is_answering, sickness };
+        self.vitals = Vitals {
+            serial,
+            finishing,
+            spent_epoch,
+            stalled_keys,
+            is_answering,
+            has_state_to_give,
+            sickness,
+        };
         Some(self.vitals.clone())
     }
 

@@ -19,6 +19,8 @@ pub(in crate::data) struct Declared {
     /// Messages start by this reading of the flow's clock.
     pub by: Option<u32>,
     pub handle: Option<Handle>,
+    /// As an application, it hands its state over.
+    pub keeps_state: bool,
 }
 
 pub(in crate::data) struct Flow {

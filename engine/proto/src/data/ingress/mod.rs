@@ -31,6 +31,7 @@ use crate::{
         client::{self, Command},
         flow::Signal,
         frame::{Caller, Context, Frame, Frames, Pieces, Remote, kind},
+        state::transfer,
     },
 };
 
@@ -286,6 +287,9 @@ impl Ingress {
             }
             (kind::PRESENT, Writer::Peer(peer, _), _) => {
                 router.take_presence(scene, peer.session, frame)?
+            }
+            (transfer::TO_GIVER..=transfer::GIVER_GONE, Writer::Peer(peer, address), _) => {
+                pipeline.dispatch.custody.read_peer(scene, (peer, address), frame)?;
             }
             (kind::REDIRECT, Writer::Peer(..), _) => router.take_redirect(scene, from, frame)?,
             (kind::LOCATE, ..) => pipeline.locate(scene, Message::decode(from, frame)?),

@@ -16,6 +16,7 @@ use crate::{
         client::{Command, Failure, Notice},
         flow::{Signal, handle_of},
         frame::{Caller, Context, Fields, Frame, Frames, Trail, kind},
+        state::application as state,
     },
 };
 
@@ -179,6 +180,11 @@ impl FlowReader {
             }
             kind::ATTACH..=kind::HAND_BACK => {
                 commands::obey(scene, pipeline, from, (frame, Command::decode(frame)?));
+            }
+            state::KEEP..=state::UNUSABLE => {
+                self.declared.keeps_state = true;
+                pipeline.dispatch.hear_application(scene, from);
+                pipeline.dispatch.custody.read_application(scene, self.ticket, frame)?;
             }
             _ => return Err(DropReason::Malformed),
         }
