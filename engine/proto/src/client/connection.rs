@@ -13,7 +13,7 @@ use crate::{
     ClusterId, DropReason, Endpoint, Session, Time,
     flow::Packet,
     limits::{
-        client::{CALL_BYTES_MAX, OWNER_SILENCE},
+        client::{CALL_BYTES_MAX, LOCATE_PAUSE_MAX, OWNER_SILENCE},
         flow::FLOW_IDLE,
         shard::CHECK_PATIENCE,
     },
@@ -474,7 +474,7 @@ impl<T> Connection<T> {
             }
             let due = link.tend(now, is_wanted, homes, &mut self.packer);
             report_leavers((id, link), calls, listener);
-            due
+            if is_needed && link.is_doubted(now) { due.min(now + LOCATE_PAUSE_MAX) } else { due }
         })
     }
 

@@ -7,7 +7,10 @@ use super::{
 };
 use crate::{
     Endpoint, Time,
-    limits::client::{LOCATE_PAUSE_MAX, LOCATE_PAUSE_MIN, LOCATES_MAX},
+    limits::{
+        client::{LOCATE_PAUSE_MAX, LOCATE_PAUSE_MIN, LOCATES_MAX},
+        flow::PROBE_PAUSE_MAX,
+    },
     support::{Backoff, Retry},
     wire::frame::{self, kind},
 };
@@ -23,11 +26,13 @@ pub(super) struct Guide {
     wanted: Vec<(u128, u8)>,
     rounds: Retry,
     unanswered: u32,
+    /// Questions have left, and those who asked have not been reminded since.
+    is_awaited: bool,
 }
 
 impl Guide {
     pub fn new() -> Guide {
-        Guide { wanted: Vec::new(), rounds: ROUNDS, unanswered: 0 }
+        Guide { wanted: Vec::new(), rounds: ROUNDS, unanswered: 0, is_awaited: false }
     }
 
     /// The first answer in a small ring makes more questions needless.
@@ -54,7 +59,7 @@ impl Guide {
     /// When those who still want something should say so again.
     #[inline]
     pub fn due(&self) -> Time {
-        if self.rounds.tries() == 0 { Time::NEVER } else { self.rounds.due() }
+        if self.is_awaited || !self.wanted.is_empty() { self.rounds.due() } else { Time::NEVER }
     }
 
     /// Sends the questions that are due. Only a client that `is_direct` can ask other nodes, and
@@ -66,12 +71,16 @@ impl Guide {
         (ring, homes, packer): (&KnownRing, &mut Homes, &mut Packer),
         (is_direct, stays): (bool, bool),
     ) {
-        if self.wanted.is_empty() && now >= self.due() {
+        if self.wanted.is_empty() {
+            self.is_awaited &= now < self.rounds.due();
+            return;
+        } else if now - self.rounds.due() > PROBE_PAUSE_MAX && self.rounds.tries() > 0 {
             (self.rounds, self.unanswered) = (ROUNDS, 0);
         }
-        if self.wanted.is_empty() || !self.rounds.poll(now) {
+        if !self.rounds.poll(now) {
             return;
         }
+        self.is_awaited = true;
         let round = self.rounds.tries();
         if self.unanswered >= 2 {
             homes.doubt();

@@ -118,7 +118,9 @@ impl Host for Process {
     }
 
     fn hear(&mut self, frame: Frame<'_>) {
-        self.completed.push(Answer::of(Notice::decode(frame)));
+        if let Ok(answer @ (Notice::Reply(_) | Notice::Failed { .. })) = Notice::decode(frame) {
+            self.completed.push(Answer::of(Ok(answer)));
+        }
     }
 
     fn range_changed(&mut self, change: RangeChange) {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use ringway_proto::{
     ClusterId, DropReason, Id, Session, Time,
-    data::{Arrival, Handling, Port, shard_of},
+    data::{Arrival, Port, shard_of},
     limits::shard::LOOSE_PAYLOAD_BYTES_MAX,
     seal,
     seal::{Cipher, ClientSeal, FromNode},
