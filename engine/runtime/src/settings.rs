@@ -12,7 +12,7 @@ use ringway_proto::{
         KEY_BYTES_MAX, SHARDS_MAX,
         route::{ENTRY_MEMORY_BYTES, TABLE_ENTRIES_MIN},
         seal::{DATAGRAM_BYTES_MAX, DATAGRAM_BYTES_MIN},
-        shard::PAYLOAD_BYTES_MAX,
+        shard::LOOSE_PAYLOAD_BYTES_MAX,
     },
 };
 
@@ -203,7 +203,7 @@ fn gateway(gateway: &Gateway) -> Result<gateway::Gateway, Error> {
     let Gateway::Bytes { offset, len, .. } = *gateway else { return Ok(gateway::Gateway::Statsd) };
     let problem = format!("a key has 1 to {KEY_BYTES_MAX} bytes, not {len}");
     require((1..=KEY_BYTES_MAX).contains(&len), "gateway", problem)?;
-    let problem = format!("the key must end within the first {PAYLOAD_BYTES_MAX} bytes");
-    require(offset <= PAYLOAD_BYTES_MAX - len, "gateway", problem)?;
+    let problem = format!("the key must end within the first {LOOSE_PAYLOAD_BYTES_MAX} bytes");
+    require(offset <= LOOSE_PAYLOAD_BYTES_MAX - len, "gateway", problem)?;
     Ok(gateway::Gateway::Bytes { offset, len: len as u8 })
 }

@@ -211,7 +211,9 @@ impl Link {
 
     /// Takes the answer to a trial of the way that is not in use.
     pub fn take_pong(&mut self, now: Time, way: u8) {
-        self.pongs += u8::from(way != self.way as u8);
+        // Once a slow shard has answered directly, the trials that it had queued prove nothing.
+        let is_stale = self.way == Way::Direct && self.stream.silence(now).1 <= 1;
+        self.pongs += u8::from(way != self.way as u8 && !is_stale);
         let (other, needed) = match self.way {
             Way::Direct => (Way::Home, PONGS_TO_CHANGE),
             Way::Home => (Way::Direct, 1),

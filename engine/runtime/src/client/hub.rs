@@ -14,7 +14,7 @@ use ringway_proto::client::{Call, Connection};
 
 use super::{
     link::{Link, Tag},
-    rota::{Rota, Steward},
+    rota::Rota,
     slots::{Content, SlotId, Waiter},
     way::Way,
 };
@@ -185,44 +185,40 @@ impl State {
             self.release(slot);
             return true;
         }
-        match self.rota.steward {
-            Some(steward) if steward.slot != slot => {}
-            Some(Steward { has_yielded: false, .. }) => return self.yield_as_steward(slot, waker),
-            None if self.link.has_unsent() => return self.yield_as_steward(slot, waker),
-            None if self.rota.is_watched() => {}
-            _ => return self.serve_as_steward(slot, waker),
+        let State { link, rota, .. } = self;
+        let is_free = !rota.is_with_tasks(link);
+        if is_free && link.has_unsent() {
+            // It yields, so that the calls of the other tasks that are ready leave with its own.
+            rota.steward = Some(slot);
+            link.ends.slots.woken.push(Waiter::Task(waker.clone()));
+            rota.cover(link);
+        } else if rota.steward == Some(slot) || is_free && !rota.is_watched() {
+            return self.serve_as_steward(slot, waker);
+        } else {
+            link.ends.slots.wait_as_task(slot, waker);
         }
-        self.link.ends.slots.wait_as_task(slot, waker);
-        false
-    }
-
-    fn yield_as_steward(&mut self, slot: SlotId, waker: &Waker) -> bool {
-        self.rota.steward = Some(Steward { slot, has_yielded: true });
-        self.link.ends.slots.woken.push(Waiter::Task(waker.clone()));
-        self.cover();
         false
     }
 
     fn serve_as_steward(&mut self, slot: SlotId, waker: &Waker) -> bool {
-        self.rota.serve(&mut self.link);
-        if self.link.ends.slots.is_ready(slot) {
-            self.rota.hand_on(&mut self.link);
+        let State { link, rota, .. } = self;
+        rota.serve(link);
+        if link.ends.slots.is_ready(slot) {
+            link.ends.slots.note_return(slot);
+            rota.hand_on(link);
             return true;
         }
-        // Those that it has woken are likely to call again.
-        if !self.link.ends.slots.woken.is_empty() {
-            return self.yield_as_steward(slot, waker);
-        }
-        self.rota.steward = None;
-        self.link.ends.slots.wait_as_task(slot, waker);
-        self.cover();
+        rota.steward = None;
+        link.ends.slots.wait_as_task(slot, waker);
+        rota.cover(link);
         false
     }
 
     /// For a slot that its caller waits on no longer.
     #[inline]
     pub(super) fn release(&mut self, slot: SlotId) {
-        if self.rota.steward.is_some_and(|steward| steward.slot == slot) {
+        let was_last = self.link.ends.slots.note_return(slot);
+        if self.rota.steward.map_or(was_last, |steward| steward == slot) {
             self.rota.hand_on(&mut self.link);
         }
     }

@@ -3,7 +3,7 @@
 //! | Who | When |
 //! |---|---|
 //! | the *leader*, a blocked thread that sleeps on the descriptor | whenever a thread blocks |
-//! | the *steward*, a future that has been woken for the purpose | after the tasks that are ready, so that their calls leave together |
+//! | the *steward*, a future that has been woken for the purpose | after the tasks that replies have woken, so that their next calls leave together |
 //! | the timer thread | when nobody else has within [`BACKSTOP`], and for pushes and repairs |
 //!
 //! While only futures wait, the timer thread watches the descriptor and appoints a steward, so that
@@ -20,17 +20,10 @@ use crate::{
     timer::{Alarm, Watch},
 };
 
-#[derive(Clone, Copy)]
-pub(super) struct Steward {
-    pub slot: SlotId,
-    /// The other tasks have had their turn.
-    pub has_yielded: bool,
-}
-
 pub(super) struct Rota {
     /// When the leader will wake at the latest, if there is one.
     leader: Option<Time>,
-    pub steward: Option<Steward>,
+    pub steward: Option<SlotId>,
     watch: Watch,
     /// When the timer thread takes over what has been left undone.
     backstop: Time,
@@ -54,6 +47,12 @@ impl Rota {
         self.has_leader() || self.watch.is_armed()
     }
 
+    /// Whether a task that is about to run will serve, or appoint a steward.
+    #[inline]
+    pub(super) fn is_with_tasks(&self, link: &Link) -> bool {
+        self.steward.is_some() || link.ends.slots.has_roused_tasks()
+    }
+
     pub(super) fn lead(&mut self, until: Time) {
         self.watch.set_armed(false);
         (self.leader, self.backstop) = (Some(until), Time::NEVER);
@@ -71,11 +70,12 @@ impl Rota {
 
     /// Sees to it that whatever the link needs next will be done.
     pub(super) fn cover(&mut self, link: &Link) {
-        if !self.has_leader() && self.steward.is_none() && link.is_awaited() {
+        let is_with_tasks = self.is_with_tasks(link);
+        if !self.has_leader() && !is_with_tasks && link.is_awaited() {
             self.watch.set_armed(true);
         }
         let is_unread = !self.is_watched() && (link.is_busy() || link.is_awaited());
-        if !(link.has_unsent() || is_unread || self.steward.is_some()) {
+        if !(link.has_unsent() || is_unread || is_with_tasks) {
             self.backstop = Time::NEVER;
         } else if self.backstop == Time::NEVER {
             self.backstop = clock::now() + BACKSTOP;
@@ -91,9 +91,8 @@ impl Rota {
     /// Passes the steward's duties to another future, if one waits and they need doing.
     pub(super) fn hand_on(&mut self, link: &mut Link) {
         self.steward = None;
-        if link.has_unsent() || !self.is_watched() {
-            let slot = link.ends.slots.wake_a_task();
-            self.steward = slot.map(|slot| Steward { slot, has_yielded: false });
+        if !self.is_with_tasks(link) && (link.has_unsent() || !self.is_watched()) {
+            self.steward = link.ends.slots.wake_a_task();
         }
         self.cover(link);
     }
@@ -101,10 +100,10 @@ impl Rota {
     /// For the timer thread.
     pub(super) fn on_readable(&mut self, link: &mut Link) {
         self.watch.note_fired();
-        if !self.has_leader() && self.steward.is_none() {
-            match link.ends.slots.wake_a_task() {
-                Some(slot) => self.steward = Some(Steward { slot, has_yielded: true }),
-                None => self.take_over(link),
+        if !self.has_leader() && !self.is_with_tasks(link) {
+            self.steward = link.ends.slots.wake_a_task();
+            if self.steward.is_none() {
+                self.take_over(link);
             }
         }
         self.cover(link);
@@ -121,8 +120,9 @@ impl Rota {
 
     fn take_over(&mut self, link: &mut Link) {
         self.steward = None;
+        link.ends.slots.forget_roused_tasks();
         self.serve(link);
-        if !self.has_leader() && link.is_busy() {
+        if !self.has_leader() && !self.is_with_tasks(link) && link.is_busy() {
             self.watch.set_armed(true);
         }
     }

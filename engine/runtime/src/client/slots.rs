@@ -59,6 +59,8 @@ struct Slot {
     content: Content,
     waiter: Option<Waiter>,
     is_listed: bool,
+    /// The round in which its end woke a task that has yet to take it.
+    roused_in: Option<u32>,
 }
 
 #[derive(Default)]
@@ -71,7 +73,10 @@ pub(super) struct Slots {
     /// Those to wake once the client's lock is free, since waking may run code that calls it.
     pub woken: Vec<Waiter>,
     /// Threads that have been woken and have yet to run.
-    roused: usize,
+    roused_threads: usize,
+    /// The same for tasks, in this round.
+    roused_tasks: usize,
+    round: u32,
 }
 
 impl Slots {
@@ -81,7 +86,7 @@ impl Slots {
             self.slots[id as usize].content = content;
             return id;
         }
-        self.slots.push(Slot { content, waiter: None, is_listed: false });
+        self.slots.push(Slot { content, waiter: None, is_listed: false, roused_in: None });
         (self.slots.len() - 1) as SlotId
     }
 
@@ -90,7 +95,25 @@ impl Slots {
     }
 
     pub(super) fn has_roused_threads(&self) -> bool {
-        self.roused > 0
+        self.roused_threads > 0
+    }
+
+    #[inline]
+    pub(super) fn has_roused_tasks(&self) -> bool {
+        self.roused_tasks > 0
+    }
+
+    /// Stops counting on the tasks that have been woken so far.
+    pub(super) fn forget_roused_tasks(&mut self) {
+        (self.roused_tasks, self.round) = (0, self.round.wrapping_add(1));
+    }
+
+    /// Notes that the slot's caller has come for it, and says whether that was the last roused task.
+    #[inline]
+    pub(super) fn note_return(&mut self, id: SlotId) -> bool {
+        let was_roused = self.slots[id as usize].roused_in.take() == Some(self.round);
+        self.roused_tasks -= usize::from(was_roused);
+        was_roused && self.roused_tasks == 0
     }
 
     #[inline]
@@ -120,12 +143,12 @@ impl Slots {
         match &mut self.slots[id as usize].content {
             content @ Content::Open => {
                 *content = Content::Ended(result.map(Reply::copied).map_err(Into::into));
-                self.wake(id);
+                self.rouse(id);
             }
             Content::Batch(batch) => {
                 batch.replies.end(item, result);
                 if batch.replies.open() == batch.ready_at {
-                    self.wake(id);
+                    self.rouse(id);
                 }
             }
             Content::Abandoned(1) => _ = self.take(id),
@@ -191,7 +214,7 @@ impl Slots {
     pub(super) fn resume(&mut self, id: SlotId) {
         match self.slots[id as usize].waiter.take() {
             Some(_) => self.waiting -= 1,
-            None => self.roused -= 1,
+            None => self.roused_threads -= 1,
         }
     }
 
@@ -204,10 +227,20 @@ impl Slots {
     }
 
     #[inline]
-    pub(super) fn wake(&mut self, id: SlotId) {
+    fn rouse(&mut self, id: SlotId) {
+        let slot = &mut self.slots[id as usize];
+        if matches!(slot.waiter, Some(Waiter::Task(_))) {
+            slot.roused_in = Some(self.round);
+            self.roused_tasks += 1;
+        }
+        self.wake(id);
+    }
+
+    #[inline]
+    fn wake(&mut self, id: SlotId) {
         if let Some(waiter) = self.slots[id as usize].waiter.take() {
             self.waiting -= 1;
-            self.roused += usize::from(matches!(waiter, Waiter::Thread(_)));
+            self.roused_threads += usize::from(matches!(waiter, Waiter::Thread(_)));
             self.woken.push(waiter);
         }
     }

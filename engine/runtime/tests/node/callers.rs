@@ -20,14 +20,14 @@ fn remote_and_in_process(node: &TestNode) -> [Client; 2] {
     [connect(node.addresses().client.unwrap(), sealed()), node.client().with_timeout(PATIENCE)]
 }
 
-/// A node whose handler tells each key that it gets, and holds that of `b"hold"` until released.
+/// A node whose handler tells the key and payload of each message, and stops at the key `hold`.
 fn observed() -> (TestNode, mpsc::Receiver<Vec<u8>>, Arc<Barrier>) {
     let ((seen, keys), gate) = (mpsc::channel(), Arc::new(Barrier::new(2)));
     let handlers_gate = gate.clone();
     let [node] = cluster([builder("a").handler(move |_| {
         let (seen, gate) = (seen.clone(), handlers_gate.clone());
         move |message: Message<'_>| {
-            _ = seen.send(message.key().to_vec());
+            _ = seen.send([message.key(), message.payload()].concat());
             if message.key() == b"hold" {
                 gate.wait();
             }
@@ -153,7 +153,7 @@ fn calls_that_find_no_room_wait_for_it_in_order_and_within_their_timeout() {
         let held = client.request_async("hold", "");
         assert_eq!(keys.recv_timeout(PATIENCE).unwrap(), b"hold");
         let calls: Vec<_> =
-            (0..70_000u32).map(|n| client.request_async(n.to_le_bytes(), "")).collect();
+            (0..70_000u32).map(|n| client.request_async("", n.to_le_bytes())).collect();
         let impatient = client.clone().with_timeout(Duration::from_millis(30));
         assert_eq!(impatient.request("late", ""), Err(Failure::Busy.into()));
         gate.wait();

@@ -186,7 +186,7 @@ fn lines_that_overflow_a_stuck_owner_are_counted_one_by_one() {
     while sent < 80_000 {
         (0..4).for_each(|_| _ = sender.send_to(datagram.as_bytes(), entry.addresses().gateways[0]));
         sent += 1000;
-        eventually("the lines enter", || entry.metrics().unwrap().shards[0].entered > sent);
+        eventually("the lines enter", || entry.metrics().unwrap().shards[0].entered >= sent);
     }
     drop(go_on);
     let dropped = || owner.metrics().unwrap().dropped.iter().map(|(_, count)| count).sum::<u64>();
@@ -222,7 +222,8 @@ fn lines_arrive_once_in_fewer_datagrams_and_replies_find_their_sender() {
 
         let senders: Vec<_> = (0..20u8).map(|number| (socket(), [number, number % 5, 0])).collect();
         for (sender, datagram) in &senders {
-            sender.send_to(datagram, gateways[1]).unwrap();
+            // A port that another test has let go of may still get that test's datagrams.
+            sender.connect(gateways[1]).and_then(|()| sender.send(datagram)).unwrap();
         }
         for _ in &senders {
             let (len, session) = server.recv_from(&mut buffer).unwrap();

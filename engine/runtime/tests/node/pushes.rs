@@ -94,7 +94,7 @@ fn a_reader_that_falls_behind_is_told_what_it_missed_and_holds_no_reply_up() {
 }
 
 #[test]
-fn a_broadcast_has_reached_every_nodes_handler_once_when_it_returns() {
+fn a_broadcast_has_reached_every_handler_once_when_it_returns() {
     let (seen, heard) = mpsc::channel();
     let nodes = cluster([("a", 1), ("b", 2), ("c", 3)].map(|(name, shards)| {
         let seen = seen.clone();
@@ -113,7 +113,10 @@ fn a_broadcast_has_reached_every_nodes_handler_once_when_it_returns() {
     let port = nodes[1].addresses().client.unwrap();
     for client in [connect(port, sealed()), connect(port, Default::default()), nodes[0].client()] {
         client.broadcast("key", "hello").unwrap();
-        assert_eq!(sorted(&heard), ["a", "b", "c"].map(|name| (name, true, b"hello".to_vec())));
+        assert_eq!(
+            sorted(&heard),
+            ["a", "b", "b", "c", "c", "c"].map(|name| (name, true, b"hello".to_vec()))
+        );
         client.request("key", "").unwrap();
         assert!(matches!(sorted(&heard)[..], [(_, false, _)]));
     }
