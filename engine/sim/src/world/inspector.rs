@@ -43,6 +43,7 @@ impl Inspector {
         for sent in transmits {
             let from = match sent.port {
                 Port::Data => snapshot.me.data_address(),
+                Port::Client if sent.to.ip().is_loopback() => loopback(CLIENT_PORT),
                 Port::Client => SocketAddr::new(snapshot.me.address.ip(), CLIENT_PORT),
                 _ => loopback(FORWARD_PORT + u16::from(self.shard)),
             };

@@ -235,7 +235,8 @@ impl World {
         if packet.is_between_nodes() {
             sender.traffic.of(packet.layer).sent += packet.wire_bytes();
         }
-        if sender.behind_nat {
+        // A client port only answers, by the mapping that the question came through.
+        if sender.behind_nat && packet.from.port() != CLIENT_PORT {
             packet.from.set_port(packet.from.port() + NAT_PORT_SHIFT);
         }
         let cargo = packet.cargo.clone();

@@ -14,7 +14,7 @@ use ringway_proto::{
 use super::{CLIENT_PORT, Scene};
 use crate::{
     check::Breach,
-    world::{Cargo, Ledger, Loss, Reply, network::NAT_PORT_SHIFT},
+    world::{Cargo, Ledger, Loss, Reply},
 };
 
 const SPINS_MAX: u32 = 1000;
@@ -98,7 +98,7 @@ impl Client {
 
     /// Whether datagrams pass between it and that address.
     pub fn can_reach(&self, address: SocketAddr) -> bool {
-        self.access != Access::Walled || address.port() % NAT_PORT_SHIFT == CLIENT_PORT
+        self.access != Access::Walled || address.port() == CLIENT_PORT
     }
 
     pub fn receive_refusal(&mut self, to: SocketAddr) {
