@@ -5,6 +5,8 @@ use crate::{Id, Range, Session, limits::client::SEGMENTS_KNOWN_MAX, wire::flow::
 pub(super) struct KnownRing {
     /// The first key of each segment. The first segment starts at zero.
     starts: Vec<u128>,
+    /// The upper half of each, which can be searched without a branch.
+    prefixes: Vec<u64>,
     owners: Vec<Option<Owner>>,
 }
 
@@ -15,7 +17,7 @@ fn key_from(id: Id) -> u128 {
 
 impl KnownRing {
     pub fn new() -> KnownRing {
-        KnownRing { starts: vec![0], owners: vec![None] }
+        KnownRing { starts: vec![0], prefixes: vec![0], owners: vec![None] }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -24,6 +26,12 @@ impl KnownRing {
 
     #[inline]
     fn segment(&self, key: u128) -> usize {
+        let prefix = (key >> 64) as u64;
+        let segment = self.prefixes.partition_point(|&start| start <= prefix) - 1;
+        if self.prefixes[segment] == prefix { self.search(key) } else { segment }
+    }
+
+    fn search(&self, key: u128) -> usize {
         self.starts.partition_point(|&start| start <= key) - 1
     }
 
@@ -77,7 +85,7 @@ impl KnownRing {
         }
         self.cut(first);
         self.cut(end);
-        let (first, end, count) = (self.segment(first), self.segment(end), self.starts.len());
+        let (first, end, count) = (self.search(first), self.search(end), self.starts.len());
         let mut has_changed = false;
         for segment in first..if end > first { end } else { end + count } {
             let owner = &mut self.owners[segment % count];
@@ -88,7 +96,7 @@ impl KnownRing {
     }
 
     fn cut(&mut self, at: u128) {
-        let segment = self.segment(at);
+        let segment = self.search(at);
         if self.starts[segment] != at {
             self.starts.insert(segment + 1, at);
             self.owners.insert(segment + 1, self.owners[segment]);
@@ -100,6 +108,7 @@ impl KnownRing {
         self.starts
             .retain(|_| segments.next().is_some_and(|n| n == 0 || owners[n] != owners[n - 1]));
         self.owners.dedup();
+        self.prefixes = self.starts.iter().map(|start| (start >> 64) as u64).collect();
     }
 }
 

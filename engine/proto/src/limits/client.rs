@@ -45,7 +45,7 @@ pub const LOCATE_PAUSE_MAX: Duration = Duration::from_millis(50);
 /// Positions that are asked for at once.
 pub const LOCATES_MAX: usize = 16;
 
-/// Stretches of the ring that a client remembers, at 64 bytes each. Past that it starts afresh.
+/// Stretches of the ring that a client remembers, at 72 bytes each. Past that it starts afresh.
 pub const SEGMENTS_KNOWN_MAX: usize = 1 << 16;
 
 /// Shards that a client has flows with.

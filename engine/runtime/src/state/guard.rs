@@ -35,6 +35,10 @@ impl Keeper for Guarded {
         self.call(|keeper| keeper.restore(key, state)).unwrap_or(false)
     }
 
+    fn prefetch(&mut self, keys: &[&[u8]]) {
+        self.call(|keeper| keeper.prefetch(keys));
+    }
+
     fn set_live(&mut self, live: &[Served]) {
         self.call(|keeper| keeper.set_live(live));
     }

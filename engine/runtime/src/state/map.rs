@@ -1,6 +1,6 @@
 //! A map that never holds its shard up, however many keys it has.
 
-use std::{fmt, hash::BuildHasher};
+use std::{fmt, hash::BuildHasher, hint::black_box};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -13,6 +13,8 @@ const SEGMENTS: usize = 1024;
 
 /// A listing takes in segments until it has shown this many keys.
 const PAGE_KEYS: usize = 256;
+
+const PREFETCH_KEYS: usize = 32;
 
 const SHORT_KEY_BYTES: usize = 22;
 
@@ -150,6 +152,22 @@ impl<V> StateMap<V> {
         }
     }
 
+    /// Brings these keys' entries into the processor's cache, as [`Keeper::prefetch`] does. The
+    /// reads do not depend on each other, so their misses overlap.
+    pub fn prefetch(&self, keys: &[&[u8]]) {
+        for keys in keys.chunks(PREFETCH_KEYS) {
+            let mut places = [(0, 0); PREFETCH_KEYS];
+            for (place, key) in places.iter_mut().zip(keys) {
+                *place = (segment_of(key), self.hasher.hash_one(key));
+            }
+            let is_short = |&(segment, hash): &(usize, u64)| {
+                let entry = self.segments[segment % SEGMENTS].find(hash, |_| true);
+                entry.is_some_and(|it| matches!(it.0, Key::Short(..)))
+            };
+            black_box(places[..keys.len()].iter().filter(|place| is_short(place)).count());
+        }
+    }
+
     /// Shows some of the keys, as [`Keeper::list`] does.
     pub fn list(&self, cursor: u64, visit: &mut dyn FnMut(&[u8])) -> u64 {
         let mut shown = 0;
@@ -188,6 +206,10 @@ impl<V: State> Keeper for StateMap<V> {
 
     fn forget(&mut self, key: &[u8]) {
         self.remove(key);
+    }
+
+    fn prefetch(&mut self, keys: &[&[u8]]) {
+        StateMap::prefetch(self, keys);
     }
 }
 

@@ -191,7 +191,7 @@ impl Dispatch {
         let (caller, horizon) = (scene.flows.handle(from.ticket()), scene.now + COARSE_CLOCK_LAG);
         let (mut done, mut last) = (0u32, None);
         let mut run = std::mem::take(&mut self.run);
-        run.begin();
+        run.begin(scene, chunk, which);
         for at in bits(which) {
             let message = &chunk[at];
             if !matches!(message.kind(), kind::SEND | kind::REQUEST | kind::POST)

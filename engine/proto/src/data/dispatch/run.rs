@@ -8,7 +8,7 @@ use crate::{
     Time,
     data::{
         Delivery, Outcome, Token,
-        message::{Lease, Message},
+        message::{CHUNK, Chunk, Lease, Message, bits},
         scene::ShardScene,
     },
     limits::shard::LOOSE_PAYLOAD_BYTES_MAX,
@@ -31,8 +31,16 @@ pub(super) struct Run {
 }
 
 impl Run {
+    /// Starts a run for `which` of the chunk's messages.
     #[inline]
-    pub fn begin(&mut self) {
+    pub fn begin(&mut self, scene: &mut ShardScene, chunk: &Chunk, which: u32) {
+        if which.count_ones() > 1
+            && let Some(keeper) = scene.host.keeper()
+        {
+            let mut keys = [&[][..]; CHUNK];
+            keys.iter_mut().zip(bits(which)).for_each(|(key, at)| *key = chunk[at].key());
+            keeper.prefetch(&keys[..which.count_ones() as usize]);
+        }
         self.replies.clear();
         (self.whole_bytes, self.until) = (0, Time::NEVER);
     }

@@ -21,6 +21,10 @@ pub trait Keeper {
     /// Drops a key's state, even if the key is busy.
     fn forget(&mut self, key: &[u8]);
 
+    /// Names some keys whose messages come next, so that their state can be fetched into the
+    /// processor's cache together. It need do nothing.
+    fn prefetch(&mut self, _keys: &[&[u8]]) {}
+
     /// Says which keys are leased, and have nothing here but their latest state. Only those may act
     /// by themselves, as on a timer, and each only until its lease ends.
     #[doc(hidden)]
