@@ -19,6 +19,9 @@ use crate::check::{
 /// A payload starts with its message's number.
 pub(super) const NUMBER_BYTES: usize = size_of::<u64>();
 
+/// Longer than any message waits and any simulated handler blocks.
+const REVIEW_TIME_MAX: Duration = Duration::from_secs(30);
+
 /// One message, and what has become of it so far.
 #[derive(Clone, Debug)]
 pub struct Message {
@@ -139,6 +142,8 @@ pub(super) struct Ledger {
     /// The epochs that handlers and applications were given.
     epochs: Epochs,
     order: Order,
+    /// The calls that had no lease for their replies when last judged, and when that was.
+    unfit: Vec<(usize, Duration)>,
 }
 
 /// The StatsD line of message `number`.
@@ -148,8 +153,8 @@ pub(super) fn line(metric: &[u8], number: usize) -> Vec<u8> {
 
 impl Ledger {
     pub fn new(is_exclusive: bool) -> Ledger {
-        let (messages, owners, clusters, epochs, order) = Default::default();
-        Ledger { messages, owners, clusters, is_exclusive, epochs, order }
+        let (messages, owners, clusters, epochs, order, unfit) = Default::default();
+        Ledger { messages, owners, clusters, is_exclusive, epochs, order, unfit }
     }
 
     /// Records a new message, and returns its number.
@@ -253,6 +258,21 @@ impl Ledger {
         if let (Some(call), Some((began, _)), true) = (call, *delivered, self.is_exclusive) {
             call.unfit_to_reply =
                 self.owners.check_reply(host, *key, began, at, &self.clusters).err();
+            self.unfit.extend(call.unfit_to_reply.as_ref().map(|_| (number, at)));
+        }
+    }
+
+    /// A shard of `host` turns. A reply that had no lease may leave now if the lease was renewed.
+    pub fn review_replies(&mut self, host: HostId, now: Duration) {
+        for (number, ended_at) in std::mem::take(&mut self.unfit) {
+            let Message { call, sent_at, .. } = &self.messages[number];
+            if call.as_ref().is_some_and(|call| call.host == host) && ended_at <= now {
+                if self.messages[number].ended.is_none() && now - *sent_at < REVIEW_TIME_MAX {
+                    self.finish(number, host, now);
+                }
+            } else {
+                self.unfit.push((number, ended_at));
+            }
         }
     }
 

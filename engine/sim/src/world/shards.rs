@@ -199,6 +199,7 @@ impl World {
 
     /// Returns the true time at which the shard is done with it.
     fn take_input(&mut self, id: HostId, index: u8) -> Duration {
+        self.ledger.review_replies(id, self.now);
         let host = &mut self.hosts[id];
         let process = host.process.as_mut().expect("a worker has a process");
         let snapshot = process.published.as_ref().expect("a worker starts from a snapshot");
