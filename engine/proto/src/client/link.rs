@@ -15,8 +15,8 @@ use crate::{
     flow::{Packet, Stream},
     limits::{
         client::{
-            DIRECT_TRIAL_PAUSE_MAX, KEEPALIVE_INTERVAL, LOCATE_PAUSE_MIN, START_HORIZON,
-            START_SLACK,
+            CORK_CALLS, CORK_TRIP_MAX, DIRECT_TRIAL_PAUSE_MAX, KEEPALIVE_INTERVAL,
+            LOCATE_PAUSE_MIN, START_HORIZON, START_SLACK,
         },
         flow::SEGMENT_BYTES_MAX,
         seal::{DATAGRAM_BYTES_MAX, DATAGRAM_BYTES_MIN},
@@ -77,6 +77,8 @@ pub(super) struct Link {
     heard: Time,
     /// The deadlines that the last `BY` frame stands for.
     by: (Time, Time),
+    /// Calls that have been written since anything was last sent.
+    unsent_calls: u32,
 }
 
 impl Link {
@@ -97,6 +99,7 @@ impl Link {
             is_outside_ring: false,
             heard: now,
             by: (Time::NEVER, Time::ZERO),
+            unsent_calls: 0,
         }
     }
 
@@ -161,6 +164,7 @@ impl Link {
             self.declare(now, start_by);
         }
         self.stream.write(kind, small, &[body]);
+        self.unsent_calls += 1;
         self.stream.written()
     }
 
@@ -299,7 +303,11 @@ impl Link {
             };
             grant.datagram_bytes - around - Signal::OVERHEAD_BYTES
         });
+        if self.unsent_calls >= CORK_CALLS && self.stream.trip() < CORK_TRIP_MAX {
+            self.stream.cork();
+        }
         while let Some(packet) = self.stream.poll(now, segment_bytes) {
+            self.unsent_calls = 0;
             let signal = match &self.grant {
                 Some(grant) => Signal::Up(grant.ticket, packet),
                 None => Signal::Open { nonce: self.nonce, packet },

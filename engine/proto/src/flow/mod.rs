@@ -32,6 +32,7 @@ pub struct Stream {
     timing: Timing,
     owes_answer: bool,
     asks: bool,
+    corks: bool,
     holes: Vec<u8>,
 }
 
@@ -91,6 +92,7 @@ impl Stream {
         let arrival = self.inbox.add(packet.offset, packet.data())?;
         let has_progress = self.sender.confirm(packet.ack) | arrival.is_new;
         self.timing.hear(now, packet, has_progress);
+        self.sender.is_corked = false;
         if packet.has(flag::HOLES) {
             self.sender.repair(now, self.timing.seen_until(now, packet), packet.holes());
         }
@@ -100,8 +102,22 @@ impl Stream {
 
     /// Asks the other side for a sign of life.
     pub fn ask(&mut self, now: Time) {
-        self.asks = true;
+        (self.asks, self.sender.is_corked) = (true, false);
         self.timing.note_question(now);
+    }
+
+    /// Has the other side answer what is about to be sent. After the polls that send it, a few more
+    /// bytes wait for that answer.
+    #[inline]
+    pub fn cork(&mut self) {
+        self.corks = self.sender.has_unsent();
+        self.asks |= self.corks;
+    }
+
+    /// The usual time that an answer takes.
+    #[inline]
+    pub fn trip(&self) -> Duration {
+        self.timing.trip()
     }
 
     /// Asks if the silence has been too long, and says when to look again. `expects` is whether
@@ -127,6 +143,9 @@ impl Stream {
             self.holes.clear();
             self.holes.extend(self.inbox.holes().flat_map(|hole| Packet::hole(ack, hole)));
             return Some(Packet { flags: flags | flag::HOLES, rest: &self.holes, ..packet });
+        }
+        if self.corks && !self.sender.has_unsent() {
+            (self.corks, self.sender.is_corked) = (false, true);
         }
         match self.sender.next(segment_bytes) {
             Some((offset, rest, wants_ack)) => {

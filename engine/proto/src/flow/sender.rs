@@ -5,7 +5,7 @@ use std::{collections::VecDeque, ops::Range};
 use super::{inbox::part, window::CongestionWindow};
 use crate::{
     Time,
-    limits::flow::{HOLES_MAX, PART_BYTES},
+    limits::flow::{CORK_BYTES, HOLES_MAX, PART_BYTES},
     wire::frame::{self, kind},
 };
 
@@ -49,6 +49,7 @@ pub(super) struct Sender {
     /// Holes before this offset have been sent again, the last of them at that time.
     repaired: (u64, Time),
     repaired_bytes: u64,
+    pub is_corked: bool,
 }
 
 impl Sender {
@@ -105,7 +106,7 @@ impl Sender {
     #[inline]
     pub fn has_unsent(&self) -> bool {
         let has_more = self.sent < self.written() || !self.bulk.frames.is_empty();
-        !self.repairs.is_empty() || has_more && self.in_flight() < self.window.bytes()
+        !self.repairs.is_empty() || has_more && !self.is_held()
     }
 
     pub fn repaired_bytes(&self) -> u64 {
@@ -115,6 +116,13 @@ impl Sender {
     #[inline]
     fn in_flight(&self) -> usize {
         (self.sent - self.confirmed) as usize
+    }
+
+    /// Whether new bytes must wait for word from the other side.
+    #[inline]
+    fn is_held(&self) -> bool {
+        let is_little = self.written() - self.sent < CORK_BYTES && self.bulk.frames.is_empty();
+        self.in_flight() >= self.window.bytes() || self.is_corked && is_little
     }
 
     /// Returns whether that is news.
@@ -158,12 +166,13 @@ impl Sender {
     pub fn next(&mut self, segment_bytes: usize) -> Option<(u64, &[u8], bool)> {
         let (start, end, wants_ack) = match self.next_repair(segment_bytes as u64) {
             Some(repair) => (repair.start, repair.end, true),
-            None if self.in_flight() >= self.window.bytes() => return None,
+            None if self.is_held() => return None,
             None => {
                 if !self.bulk.frames.is_empty() {
                     self.feed_bulk(segment_bytes as u64);
                 }
                 let start = self.sent;
+                self.is_corked = false;
                 self.sent = self.written().min(start + segment_bytes as u64);
                 (start, self.sent, 2 * self.in_flight() >= self.window.bytes())
             }

@@ -81,6 +81,11 @@ impl Timing {
         Time::from_nanos(echoed(now, packet).as_nanos().saturating_sub(jitter))
     }
 
+    #[inline]
+    pub fn trip(&self) -> Duration {
+        Duration::from_micros(self.trip.into())
+    }
+
     pub fn note_question(&mut self, now: Time) {
         self.unanswered.get_or_insert((now, 0)).1 += 1;
     }

@@ -24,6 +24,13 @@ pub const START_SLACK: Duration = Duration::from_millis(16);
 /// No such word reaches further, since a flow's clock wraps.
 pub const START_HORIZON: Duration = Duration::from_secs(600);
 
+/// After this many calls at once, a shard gets no few more until it has answered. They would only
+/// wait in its socket, or wake it again.
+pub const CORK_CALLS: u32 = 16;
+
+/// Not so on a longer round trip, where the way is most of the wait.
+pub const CORK_TRIP_MAX: Duration = Duration::from_millis(1);
+
 /// The first pause before a message that was not handled goes again. Each is twice the last.
 pub const RETRY_PAUSE_MIN: Duration = Duration::from_millis(1);
 

@@ -24,6 +24,9 @@ pub const WINDOW_BYTES_MAX: usize = 256 * 1024;
 /// What a window that has met loss gains in each round trip.
 pub const WINDOW_STEP_BYTES: usize = 2400;
 
+/// A corked stream sends once it has this much, which is enough to pay for a wake-up.
+pub const CORK_BYTES: u64 = 8 * 1024;
+
 /// Gaps in what has arrived that a receiver keeps track of, and names in one packet.
 pub const HOLES_MAX: usize = 32;
 

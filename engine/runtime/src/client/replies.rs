@@ -1,6 +1,6 @@
 //! The replies to many requests, in a few buffers.
 
-use std::fmt;
+use std::{fmt, ptr};
 
 use ringway_proto::client::{Answer, CallError};
 
@@ -114,7 +114,7 @@ impl Replies {
         self.open -= 1;
         self.items[index as usize] = match result {
             Ok(Answer { payload, owner, epoch, hops }) => {
-                if self.owners.last() != Some(owner) {
+                if !self.owners.last().is_some_and(|last| ptr::eq(last.as_str(), owner.as_str())) {
                     self.owners.push(owner.clone());
                 }
                 let (start, owner) = (self.payloads.len(), self.owners.len() as u32 - 1);

@@ -34,6 +34,19 @@ impl Key {
         Key::Short(key.len() as u8, short)
     }
 
+    /// Two words cover the commonest lengths, for less than a call of `memcmp` costs.
+    #[inline]
+    fn is(&self, key: &[u8]) -> bool {
+        let ends =
+            |bytes: &[u8]| (bytes.first_chunk::<8>().copied(), bytes.last_chunk::<8>().copied());
+        match self.bytes() {
+            own if own.len() == key.len() && (8..=16).contains(&key.len()) => {
+                ends(own) == ends(key)
+            }
+            own => own == key,
+        }
+    }
+
     #[inline]
     fn bytes(&self) -> &[u8] {
         match self {
@@ -100,14 +113,14 @@ impl<V> StateMap<V> {
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<&V> {
         let segment = &self.segments[segment_of(key)];
-        segment.find(self.hasher.hash_one(key), |it| it.0.bytes() == key).map(|it| &it.1)
+        segment.find(self.hasher.hash_one(key), |it| it.0.is(key)).map(|it| &it.1)
     }
 
     /// A key's value, to change.
     #[inline]
     pub fn get_mut(&mut self, key: &[u8]) -> Option<&mut V> {
         let segment = &mut self.segments[segment_of(key)];
-        segment.find_mut(self.hasher.hash_one(key), |it| it.0.bytes() == key).map(|it| &mut it.1)
+        segment.find_mut(self.hasher.hash_one(key), |it| it.0.is(key)).map(|it| &mut it.1)
     }
 
     /// A key's value, which `make` gives if it has none.
@@ -115,7 +128,7 @@ impl<V> StateMap<V> {
     pub fn get_or_insert_with(&mut self, key: &[u8], make: impl FnOnce() -> V) -> &mut V {
         let (segment, hasher) = (&mut self.segments[segment_of(key)], &self.hasher);
         let hash = hasher.hash_one(key);
-        let entry = match segment.find_entry(hash, |it| it.0.bytes() == key) {
+        let entry = match segment.find_entry(hash, |it| it.0.is(key)) {
             Ok(found) => found,
             Err(absent) => absent
                 .into_table()
@@ -134,7 +147,7 @@ impl<V> StateMap<V> {
     /// Removes a key, and returns its value.
     pub fn remove(&mut self, key: &[u8]) -> Option<V> {
         let (segment, hash) = (&mut self.segments[segment_of(key)], self.hasher.hash_one(key));
-        let ((_, value), _) = segment.find_entry(hash, |it| it.0.bytes() == key).ok()?.remove();
+        let ((_, value), _) = segment.find_entry(hash, |it| it.0.is(key)).ok()?.remove();
         shrink(segment, &self.hasher);
         Some(value)
     }
