@@ -118,6 +118,12 @@ impl<T> Connection<T> {
         Poll::Ready(result)
     }
 
+    /// Goes on greeting after [`Connection::poll_connect`] has found every port closed, for a
+    /// caller that may have started before its node.
+    pub fn keep_greeting(&mut self) {
+        self.is_connecting = true;
+    }
+
     fn is_foreign(&self, cluster: Option<ClusterId>) -> bool {
         self.pin.zip(cluster).is_some_and(|(pin, cluster)| pin != cluster)
     }
