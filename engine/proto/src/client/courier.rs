@@ -67,7 +67,7 @@ impl<T> Courier<T> {
             homes,
             order: Order::default(),
             parked: Vec::new(),
-            look: 2,
+            look: 1,
             next_look: Time::NEVER,
             is_direct,
             preamble: Preamble { pin, identity: None },
@@ -214,11 +214,8 @@ impl<T> Courier<T> {
     fn prepare(&mut self, now: Time, shard: Option<Endpoint>, position: u128) {
         let Some(shard) = shard else { return self.guide.want(position, 0, &self.ring) };
         let Some(link) = self.open_link(now, shard, Some(position)) else { return };
-        if self.links[link].has_way(self.homes.is_open())
-            && self.links.want(link, self.look)
-            && self.links[link].stream.silence(now).1 == 0
-        {
-            self.links[link].stream.ask(now);
+        if self.links[link].has_way(self.homes.is_open()) {
+            self.links.want(link, self.look).check(now);
         }
     }
 

@@ -139,6 +139,13 @@ impl Link {
         self.is_outside_ring || self.stream.silence(now).0 >= CHECK_PATIENCE
     }
 
+    /// Asks whether the node is still in the ring, unless it has just been asked.
+    pub fn check(&mut self, now: Time) {
+        if self.stream.silence(now).1 == 0 && now - self.heard >= CHECK_PATIENCE {
+            self.stream.ask(now);
+        }
+    }
+
     /// A node takes an application only on its client port.
     pub fn attach(&mut self) {
         (self.duties.is_attached, self.direct, self.way) = (true, None, Way::Home);

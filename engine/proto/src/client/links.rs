@@ -94,14 +94,10 @@ impl Links {
         &mut slot.link
     }
 
-    /// A call waits for the link in this `look`. Returns whether none did in the one before.
-    pub fn want(&mut self, id: LinkId, look: u64) -> bool {
-        let slot = self.slot(id);
-        let is_new = std::mem::replace(&mut slot.wanted_in, look) + 1 < look;
-        if is_new || slot.due == Time::NEVER {
-            self.rouse(id);
-        }
-        is_new
+    /// The link, for which a call waits in this `look`.
+    pub fn want(&mut self, id: LinkId, look: u64) -> &mut Link {
+        self.slot(id).wanted_in = look;
+        self.rouse(id)
     }
 
     /// Calls `tend` for each link that is due, with whether a call waits for it in this `look`.

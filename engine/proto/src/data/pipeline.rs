@@ -232,10 +232,6 @@ impl Pipeline {
     pub fn tend(&mut self, scene: &mut ShardScene) {
         self.dispatch.tend(scene);
         scene.flows.tend(scene.now);
-        if scene.flows.take_new_room() {
-            scene.waiting.release(Wait::Handler);
-            scene.waiting.release(Wait::Flow);
-        }
         self.router.try_reach(scene);
         for wait in Wait::ALL.into_iter().filter(|&wait| wait != Wait::Release) {
             let now = scene.now;

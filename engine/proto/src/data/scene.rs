@@ -266,5 +266,10 @@ impl ShardScene<'_> {
             packets.clear();
         }
         *self.scratch = packets;
+        // At once, or a later message could overtake them.
+        if self.flows.take_new_room() {
+            self.waiting.release(Wait::Handler);
+            self.waiting.release(Wait::Flow);
+        }
     }
 }

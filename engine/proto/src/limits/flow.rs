@@ -39,7 +39,7 @@ pub const PROBE_PAUSE_IDLE: Duration = Duration::from_millis(10);
 /// The pauses double up to this.
 pub const PROBE_PAUSE_MAX: Duration = Duration::from_millis(100);
 
-/// Flows that one shard keeps. An idle one takes about 500 bytes.
+/// Flows that one shard keeps. An idle one takes under 1 KiB.
 pub const FLOWS_MAX: usize = 1 << 16;
 
 /// A shard forgets a flow that has been silent for this long, or at most twice as long.

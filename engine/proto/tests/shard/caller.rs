@@ -82,6 +82,8 @@ pub struct Site {
     pub callers: Vec<Caller>,
     /// The share of datagrams that are lost, and that come twice.
     pub loss: f64,
+    /// The share in which a few bytes are changed.
+    pub damage: f64,
     pub jitter: Duration,
     /// Datagrams between these two are lost, in that direction.
     pub cuts: Vec<(SocketAddr, SocketAddr)>,
@@ -99,6 +101,7 @@ impl Site {
             net,
             callers: vec![Caller::new(9000, &[0], keys)],
             loss: 0.0,
+            damage: 0.0,
             jitter: Duration::ZERO,
             cuts: Vec::new(),
             dead: Vec::new(),
@@ -160,7 +163,8 @@ impl Site {
         let arrived: Vec<_> = self.wire.extract_if(.., |datagram| datagram.0 <= now).collect();
         self.callers.iter_mut().for_each(|caller| caller.heard.now = now);
         for (_, from, to, mut bytes) in arrived {
-            let (node, is_data) = (usize::from(to.port() - 7000) / 10, to.port() % 10 == 1);
+            let (node, is_data) =
+                (usize::from(to.port().wrapping_sub(7000)) / 10, to.port() % 10 == 1);
             match self.callers.iter_mut().find(|caller| caller.address == to) {
                 Some(caller) => caller.connection.receive(now, from, &mut bytes, &mut caller.heard),
                 None if self.dead.contains(&node) || node >= self.net.peers.len() => {}
@@ -188,7 +192,11 @@ impl Site {
             }
             connection.clear_sendings();
         }
-        for (from, to, bytes) in leaving {
+        for (from, to, mut bytes) in leaving {
+            for _ in 0..if self.rng.f64() < self.damage { self.rng.u8(1..4) } else { 0 } {
+                let at = self.rng.usize(..bytes.len().min(120));
+                bytes[at] = [0, 255, self.rng.u8(..), bytes[at] ^ 1][self.rng.usize(..4)];
+            }
             self.sent.push((from, to, bytes.len()));
             let copies = 1 + usize::from(self.rng.f64() < self.loss);
             if self.rng.f64() >= self.loss && !self.cuts.contains(&(from, to)) {

@@ -59,7 +59,11 @@ fn a_lone_request_takes_one_datagram_each_way_and_an_idle_client_is_silent() {
     site.run(60 * SECOND);
     assert_eq!(site.sent.len(), 2);
     assert_eq!([site.callers[0].connection.due(), site.net.next_timeout()], [Time::NEVER; 2]);
-    assert_eq!(site.ask(&key, b"again").result, Ok(b"again".to_vec()));
+    for idle in [0, 2, 2, 15] {
+        site.run(idle * SECOND);
+        let (start, ended) = (site.net.process.now, site.ask(&key, b"again"));
+        assert!(ended.result.is_ok() && ended.at - start < MS, "{idle}: {:?}", ended.at - start);
+    }
 }
 
 #[test]
@@ -152,6 +156,34 @@ fn large_replies_wait_for_room_rather_than_pile_up() {
         assert!(used.iter().any(|it| it.name == "flow_bytes" && it.len < 6 << 20), "{used:?}");
     }
     assert!(site.finish().iter().all(|it| it.result.as_ref().is_ok_and(|it| it.len() == 100_000)));
+}
+
+#[test]
+fn a_shard_that_is_asked_often_for_one_flow_opens_one() {
+    let mut site = Site::new(Net::new(2, 1), None, 0);
+    site.ask(&site.net.key(0), b"");
+    site.cuts = vec![(client_port(0), site.callers[0].address)];
+    site.request(&site.net.key(1), b"");
+    site.run(SECOND);
+    let used = site.net.shards[1][0].occupancy();
+    assert!(used.iter().any(|it| (it.name, it.len) == ("flows", 1)), "{used:?}");
+}
+
+#[test]
+fn damaged_datagrams_break_neither_end_and_every_call_ends() {
+    for seed in 0..40 {
+        let mut site = Site::new(Net::new(2, 2), None, seed);
+        (site.damage, site.loss) = (0.1, 0.02);
+        site.callers[0].connection.listen();
+        let mut rng = fastrand::Rng::with_seed(seed);
+        for _ in 0..200 {
+            let kinds = [CallKind::Request, CallKind::Send, CallKind::Push, CallKind::Broadcast];
+            let payload = vec![0; if rng.u8(..50) == 0 { 50_000 } else { rng.usize(..20) }];
+            site.call(0, kinds[rng.usize(..4)], &[rng.u8(..)], &payload);
+            site.run(MS * rng.u32(..3));
+        }
+        assert_eq!(site.finish().len(), 200, "{seed}");
+    }
 }
 
 #[test]

@@ -3,8 +3,11 @@
 mod flow;
 mod pushes;
 
+use std::collections::BTreeMap;
+
+use self::flow::Flow;
 pub(super) use self::{
-    flow::{Declared, Flow, Origin},
+    flow::{Declared, Origin},
     pushes::{Listeners, dismiss_listeners, take_push},
 };
 use super::ShardConfig;
@@ -27,6 +30,7 @@ const _: () = assert!(FLOWS_MAX <= 1 << 16);
 
 struct FlowSlot {
     ticket: u64,
+    nonce: u64,
     flow: Flow,
     /// Its share of [`Flows::bytes`].
     bytes: usize,
@@ -44,6 +48,8 @@ pub(super) struct Flows {
     pub listeners: Listeners,
     slots: Vec<Option<FlowSlot>>,
     free: Vec<u16>,
+    /// A client asks again and again while a shard is held up, and must not get a flow each time.
+    by_nonce: BTreeMap<u64, u64>,
     secrets: Secrets,
     active: Vec<u64>,
     watched: Vec<u64>,
@@ -65,6 +71,7 @@ impl Flows {
             listeners: Listeners::default(),
             slots: Vec::new(),
             free: Vec::new(),
+            by_nonce: BTreeMap::new(),
             secrets: Secrets::new(&config.secret, &[config.index, b't']),
             active: Vec::new(),
             watched: Vec::new(),
@@ -80,9 +87,11 @@ impl Flows {
         self.slots.len() - self.free.len()
     }
 
-    /// Returns its ticket.
-    pub fn open(&mut self, now: Time, flow: Flow) -> Result<u64, DropReason> {
-        if self.len() == FLOWS_MAX {
+    /// Returns the ticket of the flow that was asked for with `nonce`, now or before.
+    pub fn open(&mut self, now: Time, nonce: u64, path: Context) -> Result<u64, DropReason> {
+        if let Some(&ticket) = self.by_nonce.get(&nonce) {
+            return Ok(ticket);
+        } else if self.len() == FLOWS_MAX {
             return Err(DropReason::NoFlow);
         }
         let index = self.free.pop().unwrap_or_else(|| {
@@ -92,13 +101,15 @@ impl Flows {
         let ticket = self.secrets.draw() << 16 | u64::from(index);
         self.slots[usize::from(index)] = Some(FlowSlot {
             ticket,
-            flow,
+            nonce,
+            flow: Flow::new(path),
             bytes: 0,
             is_active: false,
             is_watched: false,
             is_congested: false,
             is_heard: true,
         });
+        self.by_nonce.insert(nonce, ticket);
         self.next_sweep = self.next_sweep.min(now + FLOW_IDLE);
         Ok(ticket)
     }
@@ -107,6 +118,7 @@ impl Flows {
         let place = self.slots.get_mut(usize::from(ticket as u16));
         if let Some(slot) = place.and_then(|place| place.take_if(|slot| slot.ticket == ticket)) {
             self.free.push(ticket as u16);
+            self.by_nonce.remove(&slot.nonce);
             self.bytes -= slot.bytes;
             self.has_new_room |= slot.is_congested;
             self.listeners.forget(slot.flow.declared.handle, ticket);
@@ -201,8 +213,9 @@ impl Flows {
         from: &Origin,
         out: &mut Vec<u8>,
     ) -> Option<Result<Context, DropReason>> {
-        let (ticket, bound) = (self.active.pop()?, backlog_bound(self.bytes));
-        let Some(slot) = slot_of(&mut self.slots, ticket) else { return self.poll(now, from, out) };
+        let mut active = std::iter::from_fn(|| self.active.pop());
+        let ticket = active.find(|&ticket| slot_of(&mut self.slots, ticket).is_some())?;
+        let (slot, bound) = (slot_of(&mut self.slots, ticket)?, backlog_bound(self.bytes));
         slot.is_active = false;
         let (due, sent) = (slot.flow.watch(now), slot.flow.stream.sent());
         if due != Time::NEVER && !std::mem::replace(&mut slot.is_watched, true) {

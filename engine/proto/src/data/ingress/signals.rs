@@ -4,10 +4,7 @@ use super::commands;
 use crate::{
     ClusterId, DropReason,
     data::{
-        flows::{Declared, Flow},
-        message::Message,
-        pipeline::Pipeline,
-        return_address::ReturnAddress,
+        flows::Declared, message::Message, pipeline::Pipeline, return_address::ReturnAddress,
         scene::ShardScene,
     },
     flow::{Inbox, Packet, Stream},
@@ -33,7 +30,7 @@ pub fn read(
         _ if to != scene.endpoint() => pipeline.router.tunnels.pass(scene, (from, to), frame),
         Signal::Up(ticket, packet) => take_packet(scene, pipeline, from, (ticket, &packet)),
         Signal::Open { nonce, packet } => {
-            let ticket = scene.flows.open(scene.now, Flow::new(*from.context()))?;
+            let ticket = scene.flows.open(scene.now, nonce, *from.context())?;
             let datagram_bytes = scene.config.datagram_bytes as u16;
             let name = scene.snapshot.name.as_str();
             scene.signal(from, Signal::Opened { nonce, ticket, datagram_bytes, name });
