@@ -4,10 +4,13 @@ import contextlib
 import json
 import os
 import random
+import select
 import socket
 import subprocess
+import threading
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent
@@ -44,6 +47,30 @@ def udp(peer=None):
     return bare
 
 
+@contextlib.contextmanager
+def relay(node, loss=0.0, is_cut=lambda: False):
+    """Stands before a node, for one client. Yields its address, and what the client has sent."""
+    sent, done, rng = [], threading.Event(), random.Random(1)
+
+    def run():
+        while not done.is_set():
+            for ready in select.select([front, back], [], [], 0.05)[0]:
+                datagram, sender = ready.recvfrom(65_536)
+                if ready is front:
+                    client = sender
+                    sent.append(datagram)
+                if is_cut() or rng.random() < loss:
+                    continue
+                back.send(datagram) if ready is front else front.sendto(datagram, client)
+
+    with udp() as front, udp(node.client) as back, ThreadPoolExecutor(1) as pool:
+        pool.submit(run)
+        try:
+            yield f"{HOST}:{front.getsockname()[1]}", sent
+        finally:
+            done.set()
+
+
 def http_get(address, path):
     with _direct.open(f"http://{address}{path}", timeout=10) as response:
         return response.read().decode()
@@ -70,7 +97,7 @@ class Node:
         self.cluster, self.name = cluster, name
         self.listen, self.client, self.admin = (f"{HOST}:{free_port()}" for _ in range(3))
         self.command = [
-            *(cluster.binary, "run", "--name", name, "--shards", "2"),
+            *(cluster.binary, "run", "--name", name, "--shards", str(cluster.shards)),
             *("--key-file", cluster.key_file, "--data-dir", cluster.directory / name),
             *("--listen", self.listen, "--advertise", self.listen),
             *("--client", self.client, "--admin", self.admin, *flags),
@@ -92,8 +119,8 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, directory):
-        self.directory = directory
+    def __init__(self, directory, shards=2):
+        self.directory, self.shards = directory, shards
         self.binary = from_environment("RINGWAY_BINARY")
         self.key_file = directory / "cluster.key"
         self.key_file.touch(0o600)

@@ -154,6 +154,20 @@ def serving(handler, node, **options):
             server.stop()
 
 
+@contextlib.asynccontextmanager
+async def entities(kinds, node, **options):
+    """Yields an `EntityServer` that has attached, and a client."""
+    server = ringway.EntityServer(kinds, node.client, timeout=30, **options)
+    running = asyncio.create_task(server.run())
+    try:
+        await asyncio.to_thread(eventually, lambda: server.ranges or running.done(), "it to attach")
+        async with ringway.AsyncClient(node.client, timeout=30) as client:
+            yield server, client
+    finally:
+        server.stop()
+        await running
+
+
 def outcome(result):
     """The name of the application that answered, or of the error."""
     return result.payload.decode() if isinstance(result, ringway.Reply) else type(result).__name__

@@ -4,7 +4,7 @@ import itertools
 
 import ringway
 from ringway._backlog import Backlog
-from ringway._frames import Delivery, Permit
+from ringway._frames import Chore, Delivery, Permit, Verb
 
 _tokens = itertools.count()
 
@@ -45,7 +45,7 @@ def test_a_late_call_goes_back_without_waiting_for_its_turn():
     assert backlog.start(0, b"key") is first
     assert (backlog.start(0, b"key"), backlog.take_void(199)) == (None, [])
     assert backlog.take_void(200) == [third]
-    backlog.finish(first)
+    backlog.finish(b"key")
     assert (backlog.start(900, b"key"), backlog.take_void(900)) == (None, [second])
 
 
@@ -56,3 +56,29 @@ def test_a_call_without_a_permit_holds_up_its_own_key_only():
     deliver(backlog, b"a", its_round=2)
     other = deliver(backlog, b"b", its_round=2)
     assert (backlog.start(0), backlog.start(0)) == (other, None)
+
+
+def test_a_chore_takes_its_keys_turn_and_needs_no_permit():
+    backlog = Backlog()
+    backlog.permit(Permit(0, 1, 500))
+    first, second = deliver(backlog), deliver(backlog)
+    give, other = Chore(0, Verb.GIVE, b"key"), Chore(0, Verb.GIVE, b"other")
+    backlog.add_chore(give)
+    backlog.add_chore(other)
+    assert backlog.start(0) is first
+    backlog.permit(Permit(0, 1, 0))
+    assert (backlog.take_void(0), list(backlog.chores)) == ([second], [other])
+    assert backlog.busy(0) == {b"key"}
+    backlog.finish(b"key")
+    assert list(backlog.chores) == [other, give]
+
+
+def test_what_a_call_writes_after_a_reset_is_forgotten():
+    backlog = Backlog()
+    backlog.permit(Permit(0, 1, 500))
+    running, waiting = deliver(backlog), deliver(backlog)
+    assert backlog.start(0) is running
+    backlog.add_chore(Chore(0, Verb.RESTORE, b"stale"))
+    assert backlog.reset(0) == [waiting]
+    backlog.finish(b"key")
+    assert [(c.verb, c.key) for c in backlog.chores] == [(Verb.RESET, None), (Verb.FORGET, b"key")]

@@ -1,16 +1,21 @@
 """Both clients against a real node."""
 
 import asyncio
+import collections
 import contextlib
 import os
-import struct
+import signal
+import subprocess
+import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import HOST, eventually, free_port, udp
+from harness import HOST, eventually, free_port, relay
+from service import FOR_EVER, keys_of, outcome, serving
 
 import ringway
-from ringway import _frames
 
 
 def in_a_child(check):
@@ -65,56 +70,128 @@ def test_an_async_client_follows_its_user_into_other_loops_and_children(echo, ke
     asyncio.run(client.close())
 
 
-def test_no_two_connections_use_the_same_request_id(echo):
-    """The kernel may give any of them another's port, and with it that one's late replies."""
-    ids = []
+def test_every_request_gets_through_losses_and_counts_once(node, key_of):
+    counts = collections.Counter()
 
-    def relay(front, back):
-        """Passes datagrams between the clients and the node, one exchange at a time."""
-        while (received := front.recvfrom(65_536))[0]:
-            datagram, sender = received
-            back.send(datagram)
-            answer = back.recv(65_536)
-            if answer[2] == 0x81:
-                ids.append(struct.unpack_from("<Q", answer, 6))
-            front.sendto(answer, sender)
+    def count(message):
+        counts[message.key] += 1
+        return str(counts[message.key])
 
-    async def ask(client):
-        async with client:
-            return await client.request("key")
-
-    with udp() as front, udp(echo.client) as back, ThreadPoolExecutor(1) as pool:
-        pool.submit(relay, front, back)
-        address = f"{HOST}:{front.getsockname()[1]}"
-        try:
-            for _ in range(2):
-                with ringway.Client(address) as client:
-                    in_a_child(lambda: client.request("key"))
-                    client.request("key")
-                made_before_the_fork = ringway.AsyncClient(address)
-                in_a_child(lambda client=made_before_the_fork: asyncio.run(ask(client)))
-                asyncio.run(ask(made_before_the_fork))
-        finally:
-            back.sendto(b"", front.getsockname())
-    assert len(set(ids)) == len(ids) == 8
+    with (
+        serving(count, node),
+        relay(node, loss=0.1) as (address, _),
+        ringway.Client(address, key_file=key_of(node), through_home=True, timeout=30) as client,
+    ):
+        assert [int(client.request("key").payload) for _ in range(200)] == list(range(1, 201))
+        assert client.statistics.repaired_bytes
 
 
-def test_a_reply_from_another_address_is_not_taken():
-    info = struct.pack("<BBBBHQQHHH", _frames.FROM_NODE, 0, 0x84, 1, 22, 1, 1, 255, 999, 1200)
+def test_a_lost_send_is_repaired_while_its_caller_does_other_things(node):
+    seen, cut = [], threading.Event()
+    with (
+        serving(lambda message: seen.append(message.payload), node),
+        relay(node, is_cut=cut.is_set) as (address, sent),
+        ringway.Client(address, timeout=30) as client,
+    ):
+        client.request("key", "first")
+        cut.set()
+        with ThreadPoolExecutor(1) as pool:
+            before, sending = len(sent), pool.submit(client.send, "key", "lost")
+            eventually(lambda: len(sent) > before, "a datagram to be lost")
+            cut.clear()
+            sending.result()
+        eventually(lambda: seen == [b"first", b"lost"], "the repair")
 
-    def ask(address):
-        with ringway.Client(address, timeout=30) as client:
-            return client.request("key").payload
 
-    with udp() as node, udp() as stranger, ThreadPoolExecutor(1) as pool:
-        asked = pool.submit(ask, f"{HOST}:{node.getsockname()[1]}")
-        while (received := node.recvfrom(65_536))[0][2:] == _frames.hello():
-            node.sendto(info, received[1])
-        request, client = received
-        for sender, payload in [(stranger, b"wrong"), (node, b"right")]:
-            head = struct.pack("<BBBBH", _frames.FROM_NODE, 0, 0x81, 0, 21)
-            sender.sendto(head + request[6:14] + bytes(8) + payload, client)
-        assert asked.result() == b"right"
+@pytest.mark.parametrize(
+    "program",
+    [
+        "c = ringway.Client(*A); [c.send('key', str(n)) for n in range(300)]",
+        "c = ringway.AsyncClient(*A)\n"
+        "async def main(): await c.open(); [await c.send('key', str(n)) for n in range(300)]\n"
+        "asyncio.run(main())",
+    ],
+    ids=["blocking", "async"],
+)
+def test_sends_arrive_though_their_program_ends_without_closing(node, program):
+    seen = []
+    with (
+        serving(lambda m: seen.append(int(m.payload)), node),
+        relay(node, loss=0.2) as (address, _),
+    ):
+        start = "import asyncio, ringway, sys; A = sys.argv[1:]\n"
+        subprocess.check_call([sys.executable, "-c", start + program, address], timeout=60)
+        eventually(lambda: len(seen) == 300, "every message")
+    assert seen == list(range(300))
+
+
+def test_ctrl_c_ends_a_wait_and_the_client_goes_on(node):
+    def interrupt(message):
+        if message.key == b"hang":
+            program.send_signal(signal.SIGINT)
+            interrupted.append(program.stdout.readline())
+        return message.key
+
+    code = (
+        "import ringway, signal, sys; client = ringway.Client(sys.argv[1], timeout=60)\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "try: client.request('hang')\n"
+        "except KeyboardInterrupt: print('interrupted', flush=True)\n"
+        "assert client.request('next').payload == b'next'"
+    )
+    interrupted = []
+    with serving(interrupt, node):
+        command = [sys.executable, "-c", code, node.client]
+        program = node.cluster.spawn(command, stdout=subprocess.PIPE)
+        assert program.wait(60) == 0
+    assert interrupted == [b"interrupted\n"]
+
+
+def test_closing_ends_the_waits_of_other_threads(echo):
+    cut = threading.Event()
+    with relay(echo, is_cut=cut.is_set) as (address, sent), ThreadPoolExecutor(3) as pool:
+        with ringway.Client(address, timeout=600) as client:
+            client.request("key")
+            cut.set()
+            pushes = pool.submit(list, client.pushes())
+            waits = [pool.submit(client.request, "key", word) for word in ("one", "two")]
+            eventually(lambda: all(w in b"".join(sent) for w in (b"one", b"two")), "both to leave")
+        assert all(isinstance(wait.exception(30), ringway.Timeout) for wait in waits)
+        assert pushes.result(30) == []
+    with pytest.raises(RuntimeError, match="closed"):
+        client.request("key")
+
+
+def test_a_keyed_client_goes_straight_to_owners_and_outlives_its_first_node(cluster):
+    nodes = [cluster.add("--echo") for _ in range(3)]
+    cluster.settle()
+    pairs = [(str(number), "x") for number in range(300)]
+    addresses = [f"{HOST}:{free_port()}", *(node.client for node in nodes)]
+    with ringway.Client(addresses, key_file=cluster.key_file, timeout=30) as client:
+        eventually(lambda: {reply.hops for reply in client.request_many(pairs)} == {0}, "routes")
+        [home] = [node for node in nodes if node.name == client.info.name]
+        home.process.terminate()
+        while home.process.poll() is None:
+            assert set(map(outcome, client.request_many(pairs))) == {"x"}
+        owners = {reply.owner for reply in client.request_many(pairs, name_owner=True)}
+        assert owners == {node.name for node in nodes} - {home.name}
+
+
+def test_a_call_on_a_node_that_dies_ends_by_name(service):
+    survivor, _, victim = service.start(3, "async")
+    [key] = keys_of(victim, 1)
+    assert service.burst(survivor, key, 1, FOR_EVER, then=victim.kill) == ["OwnerLost"]
+    assert ringway.OwnerLost.may_have_been_handled
+
+
+def test_more_requests_than_the_client_has_room_for_wait_their_turn(echo):
+    payloads = [bytes([number]) * (1 << 20) for number in range(100)]
+
+    async def ask():
+        async with ringway.AsyncClient(echo.client, timeout=60) as client:
+            return await asyncio.gather(*(client.request(p[:1], p) for p in payloads))
+
+    assert [reply.payload for reply in asyncio.run(ask())] == payloads
 
 
 def test_many_requests_at_once_under_asyncio(echo, key_of):
@@ -133,6 +210,17 @@ def test_a_wrong_key_is_named(echo, tmp_path):
         ringway.Client(echo.client, key_file=tmp_path / "other.key")
     with pytest.raises(ringway.Refused, match="key"):
         asyncio.run(ringway.AsyncClient(echo.client, key_file=tmp_path / "other.key").open())
+
+
+def test_a_client_waits_for_a_node_that_starts_after_it(cluster, key_of):
+    node = cluster.add("--echo")
+    node.kill()
+    with ThreadPoolExecutor(1) as pool:
+        connecting = pool.submit(ringway.Client, node.client, key_file=key_of(node), timeout=60)
+        time.sleep(0.3)
+        node.start()
+        with connecting.result() as client:
+            assert client.info.name == node.name
 
 
 def test_a_silent_address_is_named():

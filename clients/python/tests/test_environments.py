@@ -78,7 +78,7 @@ def test_web_workers_get_their_own_replies(cluster, command):
     try:
         eventually(all_answered, "the workers to answer")
         node.kill()
-        assert http_get(f"{HOST}:{port}", "/down") in ("Timeout", "Unreachable")
+        assert http_get(f"{HOST}:{port}", "/down") in ("Timeout", "OwnerLost", "NotSent")
         node.start()
         cluster.settle()
         eventually(all_answered, "answers after the restart")

@@ -9,7 +9,7 @@ import sys
 import venv
 
 import pytest
-from harness import DOCS, PACKAGE, eventually
+from harness import DOCS, PACKAGE, eventually, from_environment
 
 import ringway
 
@@ -49,17 +49,48 @@ def test_every_program_on_the_page_is_run_here():
         "ask.py",
         "ask_many.py",
         "counter.py",
+        "cached_counter.py",
         "async_counter.py",
         "async_ask.py",
+        "limiter.py",
+        "listen.py",
     }
 
 
-@pytest.mark.parametrize("handler", ["counter.py", "async_counter.py"])
+@pytest.mark.parametrize("handler", ["counter.py", "cached_counter.py", "async_counter.py"])
 def test_the_programs_work_together(node, handler):
     attach(handler, node)
     assert run("ask.py", node).startswith("2 ")
     assert run("async_ask.py", node) == "1 1 1\n"
     assert run("ask_many.py", node) == "1\n1\n1\n"
+
+
+def test_the_limiter_limits(node):
+    attach("limiter.py", node)
+    with ringway.Client(node.client) as client:
+        assert [client.request(key).payload for key in "aaab"] == [b"yes", b"yes", b"no", b"yes"]
+
+
+def test_chat_rooms_keep_their_lines_and_members_through_a_leave(cluster):
+    nodes = [cluster.add() for _ in range(2)]
+    for node in nodes:
+        eventually(lambda node=node: node.get("/readyz"), "the node to be ready")
+        cluster.spawn([sys.executable, PACKAGE / "examples/chat.py", node.client])
+    cluster.settle()
+    stayer, leaver = nodes
+    assert run("listen.py", stayer) == "room:lobby hello\n"
+    rooms, long_line = [f"room:{number}" for number in range(60)], "x" * 1000
+    with ringway.Client(stayer.client, key_file=cluster.key_file) as client:
+        pushes = client.pushes()
+        client.request_many((room, long_line) for room in rooms for _ in range(50))
+        owners = client.request_many([(room, "") for room in rooms], name_owner=True)
+        assert {reply.owner for reply in owners} == {stayer.name, leaver.name}
+        leaver.process.terminate()
+        assert leaver.process.wait(60) == 0
+        client.request_many((room, "bye") for room in rooms)
+        assert {pushes.get(30) for _ in rooms} == {ringway.Push(r.encode(), b"bye") for r in rooms}
+        for reply in client.request_many((room, "") for room in rooms):
+            assert reply.payload.decode().split("\n") == [long_line] * 49 + ["bye"]
 
 
 def test_the_bare_client_of_the_protocol_page_works(echo):
@@ -72,8 +103,7 @@ def test_the_wheel_works_in_a_fresh_environment(echo, tmp_path):
     venv.create(tmp_path / "fresh")
     python = tmp_path / "fresh/bin/python"
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    subprocess.check_call([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, PACKAGE])
-    subprocess.check_call([*pip, "--python", python, "install", *tmp_path.glob("ringway-*.whl")])
+    subprocess.check_call([*pip, "--python", python, "install", from_environment("RINGWAY_WHEEL")])
     assert list(tmp_path.glob("fresh/lib/*/site-packages/ringway/py.typed"))
     assert run("ask.py", echo, python).startswith("hello ")
     assert run("async_ask.py", echo, python) == "hello hello hello\n"
@@ -126,4 +156,4 @@ def test_counters_stay_right_while_a_node_is_killed(cluster):
             assert 1 <= int(result.payload) - (int(last.payload) if stayed else 0) <= 1 + doubtful
             assert last is None or result.epoch >= last.epoch + (not stayed), key
             last, doubtful = result, 0
-    assert set(errors) <= {ringway.Timeout, ringway.Busy, ringway.Retry, ringway.LeaseEnded}
+    assert set(errors) <= {ringway.OwnerLost, ringway.LeaseEnded}

@@ -4,18 +4,15 @@ import asyncio
 import collections
 import contextlib
 import os
-import select
-import struct
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import HOST, eventually, udp
+from harness import eventually, relay
 from service import outcome, serving
 
 import ringway
-from ringway import _connection, _frames
 
 
 @contextlib.contextmanager
@@ -50,30 +47,6 @@ def connect(request):
     return request.param
 
 
-@contextlib.contextmanager
-def relay(node):
-    """Stands before a node. Yields its address, and the datagrams that clients have sent there."""
-    sent, done = [], threading.Event()
-
-    def run():
-        while not done.is_set():
-            for ready in select.select([front, back], [], [], 0.05)[0]:
-                datagram, sender = ready.recvfrom(65_536)
-                if ready is front:
-                    client = sender
-                    sent.append(datagram)
-                    back.send(datagram)
-                else:
-                    front.sendto(datagram, client)
-
-    with udp() as front, udp(node.client) as back, ThreadPoolExecutor(1) as pool:
-        pool.submit(run)
-        try:
-            yield f"{HOST}:{front.getsockname()[1]}", sent
-        finally:
-            done.set()
-
-
 def numbered(count):
     return [(f"key-{number}", str(number).encode()) for number in range(count)]
 
@@ -94,7 +67,7 @@ def test_any_number_of_pairs_come_back_in_order_from_three_nodes(cluster, connec
 
 
 def test_a_bad_pair_fails_alone(echo, connect, key_of):
-    too_large = [(bytes(256), b""), ("key", bytes(16_385))]
+    too_large = [(bytes(256), b""), ("key", bytes(2**20 + 1))]
     malformed = [(42, b""), ("key", None), ("\ud800", b""), "ab", b"ab", ("key",), None, (1, 2, 3)]
     good = [bytearray(b"key"), memoryview(b"good")]
     with connect(echo.client, key_file=key_of(echo)) as many:
@@ -122,11 +95,9 @@ def test_a_keys_requests_run_once_each_and_in_order(node, connect, key_of):
     assert list(map(outcome, results)) == [str(n + 1) for n in range(400) for _ in range(8)]
 
 
-@pytest.mark.parametrize("buffer", [212_992, 4 << 20], ids=["stock", "tuned"])
-def test_the_largest_messages_overflow_no_buffer(echo, connect, key_of, monkeypatch, buffer):
-    monkeypatch.setattr(_connection, "_RECEIVE_BUFFER_BYTES", buffer)
-    large = os.urandom(16_384)
-    pairs = [*numbered(1000), *((key, large) for key, _ in numbered(1000))]
+def test_large_messages_overflow_no_buffer(echo, connect, key_of):
+    large, largest = os.urandom(16_384), os.urandom(1 << 20)
+    pairs = [*numbered(1000), *((key, large) for key, _ in numbered(1000)), *[("key", largest)] * 8]
     with connect(echo.client, key_file=key_of(echo)) as many, ThreadPoolExecutor(4) as pool:
         for results in pool.map(many, [pairs] * 4):
             assert_echoed(results, pairs)
@@ -160,15 +131,15 @@ def test_a_dead_node_ends_a_long_batch_and_a_new_cluster_is_refused(cluster, con
     with connect(node.client, key_file=key_of(node), cluster_id=cluster_id) as many:
         node.kill()
         results = many(numbered(100_000), timeout=0.2)
-        assert set(map(outcome, results)) == {"Timeout"}
+        assert all(isinstance(error, ringway.Timeout) for error in results)
         doubts = [error.may_have_been_handled for error in results]
-        assert 0 < sum(doubts) < 1000 and doubts == sorted(doubts, reverse=True)
+        assert sum(doubts) < 1000 and not any(doubts[1000:])
 
         (cluster.directory / node.name).rename(cluster.directory / "lost")
         node.start()
         cluster.settle()
         ends = set(map(outcome, many(numbered(5000))))
-        assert ends - {"NodeRestarted"} == {"WrongCluster"}
+        assert ends - {"OwnerLost"} == {"WrongCluster"}
 
 
 def test_no_call_of_a_batch_starts_after_its_timeout(service, connect):
@@ -187,7 +158,7 @@ def test_no_call_of_a_batch_starts_after_its_timeout(service, connect):
 
 
 def test_requests_that_are_ready_together_share_datagrams(echo, key_of):
-    pairs = numbered(200)
+    pairs, options = numbered(200), {"key_file": key_of(echo), "through_home": True}
 
     async def gathered(client):
         return await asyncio.gather(*(client.request(*pair) for pair in pairs))
@@ -197,26 +168,33 @@ def test_requests_that_are_ready_together_share_datagrams(echo, key_of):
         return [result for [result] in batches]
 
     async def ask(way):
-        async with ringway.AsyncClient(address, key_file=key_of(echo)) as client:
+        async with ringway.AsyncClient(address, **options) as client:
+            await way(client)
             sent.clear()
             return await way(client)
 
     for way in (gathered, small_batches):
         with relay(echo) as (address, sent):
             assert_echoed(asyncio.run(ask(way)), pairs)
-            assert len(sent) <= 10
-    with relay(echo) as (address, sent), blocking(address, key_file=key_of(echo)) as many:
+            assert 0 < len(sent) <= 20
+    with relay(echo) as (address, sent), blocking(address, **options) as many:
+        many(pairs)
         sent.clear()
         assert_echoed(many(pairs), pairs)
-        # A stock receive buffer lets out six at a time, for two shards.
-        assert len(sent) <= 70
+        assert 0 < len(sent) <= 20
 
 
 @pytest.mark.parametrize("as_batch", [False, True])
 def test_a_lone_request_does_not_wait_for_the_event_loop(echo, as_batch):
     async def ask():
         async with ringway.AsyncClient(address) as client:
-            call = client.request_many([("key", "lone")]) if as_batch else client.request("lone")
+            await client.request("key")
+            await asyncio.sleep(0)
+            call = (
+                client.request_many([("key", "lone")])
+                if as_batch
+                else client.request("key", "lone")
+            )
             task = asyncio.create_task(call)
             await asyncio.sleep(0)
             eventually(lambda: any(b"lone" in datagram for datagram in sent), "it to leave", 20)
@@ -227,18 +205,17 @@ def test_a_lone_request_does_not_wait_for_the_event_loop(echo, as_batch):
 
 
 @contextlib.asynccontextmanager
-async def unanswered():
-    """An open client of a node that says no more than its name."""
-    info = struct.pack("<BBBBHQQHHH", _frames.FROM_NODE, 0, 0x84, 1, 22, 1, 1, 255, 16_384, 1200)
-    with udp() as node:
-        client = ringway.AsyncClient(f"{HOST}:{node.getsockname()[1]}", timeout=600)
-        greeting = asyncio.to_thread(lambda: node.sendto(info, node.recvfrom(65_536)[1]))
-        await asyncio.gather(client.open(), greeting)
-        async with asyncio.timeout(60), client:
+async def unanswered(node):
+    """An open client, whose way to its node has just been cut."""
+    cut = threading.Event()
+    with relay(node, is_cut=cut.is_set) as (address, _):
+        async with asyncio.timeout(60), ringway.AsyncClient(address, timeout=600) as client:
+            await client.request_many(numbered(20))
+            cut.set()
             yield client
 
 
-def test_each_request_has_its_own_timeout():
+def test_each_request_has_its_own_timeout(echo):
     async def lasts(client, seconds):
         start = time.monotonic()
         with pytest.raises(ringway.Timeout):
@@ -246,7 +223,7 @@ def test_each_request_has_its_own_timeout():
         return time.monotonic() - start >= seconds
 
     async def scenario():
-        async with unanswered() as client:
+        async with unanswered(echo) as client:
             patient = asyncio.create_task(client.request("key"))
             assert all(await asyncio.gather(*(lasts(client, s) for s in (0.3, 0.1, 0.5, 0.101))))
             assert not patient.done()
@@ -256,9 +233,9 @@ def test_each_request_has_its_own_timeout():
     asyncio.run(scenario())
 
 
-def test_a_cancelled_batch_frees_its_room_and_closing_ends_the_next():
+def test_a_cancelled_batch_frees_its_room_and_closing_ends_the_next(echo):
     async def scenario():
-        async with unanswered() as client:
+        async with unanswered(echo) as client:
             cancelled = asyncio.create_task(client.request_many(numbered(5000)))
             await asyncio.sleep(0)
             cancelled.cancel()

@@ -1,10 +1,12 @@
 """Both kinds of handler behind a real node."""
 
 import asyncio
+import os
 import time
+import types
 
 import pytest
-from harness import eventually
+from harness import eventually, relay
 from service import serving
 
 import ringway
@@ -15,7 +17,7 @@ def test_a_handler_gets_messages_in_order_and_its_faults_reach_the_caller(node, 
 
     def handle(message):
         seen.append(message)
-        return {b"large": bytes(70_000), b"number": 5, b"none": None, b"key": "ok"}[message.key]
+        return {b"large": bytes(2 << 20), b"number": 5, b"none": None, b"key": "ok"}[message.key]
 
     with ringway.Client(node.client, key_file=key_of(node)) as client:
         with pytest.raises(ringway.NoHandler):
@@ -125,3 +127,20 @@ def test_cancelling_an_async_server_fails_the_calls_under_way(node):
             await running
 
     asyncio.run(scenario())
+
+
+def test_a_mebibyte_goes_each_way_through_a_lossy_path(node, key_of):
+    payload = os.urandom(1 << 20)
+    with relay(node, loss=0.05) as (address, _):
+        beside = types.SimpleNamespace(client=address)
+        with (
+            serving(lambda message: message.payload[::-1], beside, key_file=key_of(node)),
+            ringway.Client(node.client, key_file=key_of(node)) as client,
+        ):
+            for _ in range(3):
+                assert client.request("key", payload).payload == payload[::-1]
+
+
+def test_a_server_takes_one_address():
+    with pytest.raises(ValueError, match="one address"):
+        ringway.Server(lambda _: None, "127.0.0.1:9,127.0.0.1:10")

@@ -1,45 +1,79 @@
 """Send messages through a ringway cluster, or handle those that a node owns."""
 
-from ._async_client import AsyncClient
+from ._async_client import AsyncClient, AsyncPushes
 from ._async_server import AsyncServer
-from ._client import Client
+from ._client import Client, Pushes
+from ._entity import Entity
+from ._entity_server import EntityServer
 from ._errors import (
     BadPair,
     Busy,
+    CallCycle,
+    Forbidden,
     HandlerFailed,
     HandlerTaken,
     KeyFileError,
     LeaseEnded,
+    MailboxFull,
+    Malformed,
     NodeRestarted,
+    NoEpochs,
     NoHandler,
+    NoListener,
+    NotSent,
+    OwnerLost,
+    Partial,
+    PushesMissed,
     Refused,
     ReplyTooLarge,
     Retry,
     RingwayError,
+    SaveFailed,
+    StoreUnavailable,
     Timeout,
     TooLarge,
+    TooManyEntities,
     Unanswered,
+    UnknownKind,
     Unreachable,
     WrongCluster,
 )
-from ._frames import Info, Message, Reply
 from ._ranges import Range, RangeEvent, RangeGained, RangeLost, key_id
 from ._server import Server
+from ._state import State
+from ._store import PostgresStore, Store
+from ._values import Info, Message, Push, Reply, Statistics
 
 __all__ = [
     "AsyncClient",
+    "AsyncPushes",
     "AsyncServer",
     "BadPair",
     "Busy",
+    "CallCycle",
     "Client",
+    "Entity",
+    "EntityServer",
+    "Forbidden",
     "HandlerFailed",
     "HandlerTaken",
     "Info",
     "KeyFileError",
     "LeaseEnded",
+    "MailboxFull",
+    "Malformed",
     "Message",
+    "NoEpochs",
     "NoHandler",
+    "NoListener",
     "NodeRestarted",
+    "NotSent",
+    "OwnerLost",
+    "Partial",
+    "PostgresStore",
+    "Push",
+    "Pushes",
+    "PushesMissed",
     "Range",
     "RangeEvent",
     "RangeGained",
@@ -49,10 +83,17 @@ __all__ = [
     "ReplyTooLarge",
     "Retry",
     "RingwayError",
+    "SaveFailed",
     "Server",
+    "State",
+    "Statistics",
+    "Store",
+    "StoreUnavailable",
     "Timeout",
     "TooLarge",
+    "TooManyEntities",
     "Unanswered",
+    "UnknownKind",
     "Unreachable",
     "WrongCluster",
     "key_id",

@@ -4,9 +4,9 @@ import math
 from collections import OrderedDict, deque
 from collections.abc import Callable
 
-from ._frames import Delivery, Permit
+from ._frames import BROADCASTS, Chore, Delivery, Permit, Verb
 
-# Far more than the rounds of all shards whose datagrams can still be under way.
+# Far more than the rounds of all shards whose frames can still be under way.
 _ROUNDS_MAX = 4096
 _RECALLED = -1
 # Only calls that hang can add up to this, since the node's window holds the others far below it.
@@ -14,27 +14,49 @@ _RUNNING_MAX = 16_384
 
 
 class Backlog:
-    """The calls that have not ended. The node's window bounds those that wait."""
+    """The calls that have not ended, and the chores that take turns with them.
+
+    The node's windows bound those that wait.
+    """
 
     def __init__(self) -> None:
+        self.chores: deque[Chore] = deque()
+        """Those whose turn has come. They must be done before another call starts."""
         self._waiting: OrderedDict[Delivery, None] = OrderedDict()
-        self._by_key: dict[bytes, deque[Delivery]] = {}
-        self._running: set[bytes] = set()
+        self._by_key: dict[bytes, deque[Delivery | Chore]] = {}
+        self._running: dict[bytes, int] = {}
         self._permits: OrderedDict[tuple[int, int], int] = OrderedDict()
+        self._latest_permits: dict[int, tuple[int, int]] = {}
         self._next_sweep = math.inf
 
     def add(self, call: Delivery) -> None:
         self._waiting[call] = None
-        self._by_key.setdefault(call.message.key, deque()).append(call)
+        self._by_key.setdefault(call.lane, deque()).append(call)
         if self._is_recalled(call):
             self._next_sweep = 0
         elif call.start_by < self._next_sweep:
             self._next_sweep = call.start_by
 
+    def add_chore(self, chore: Chore) -> None:
+        if chore.key is not None and (chore.key in self._running or chore.key in self._by_key):
+            self._by_key.setdefault(chore.key, deque()).append(chore)
+        else:
+            self.chores.append(chore)
+
+    def reset(self, shard: int) -> list[Delivery]:
+        """Takes a shard's waiting calls. What its running ones leave behind will be forgotten."""
+        taken = self.take(lambda call: call.shard == shard)
+        for key in [key for key, its_shard in self._running.items() if its_shard == shard]:
+            self._by_key[key] = deque([Chore(shard, Verb.FORGET, key)])
+        self.chores = deque(chore for chore in self.chores if chore.shard != shard)
+        self.chores.append(Chore(shard, Verb.RESET))
+        return taken
+
     def permit(self, permit: Permit) -> None:
-        known = self._permits.pop((permit.shard, permit.round), 0)
+        place = self._latest_permits[permit.shard] = permit.shard, permit.round
+        known = self._permits.pop(place, 0)
         until = _RECALLED if known == _RECALLED or permit.is_recall else max(known, permit.until)
-        self._permits[permit.shard, permit.round] = until
+        self._permits[place] = until
         if len(self._permits) > _ROUNDS_MAX:
             self._permits.popitem(last=False)
         if permit.is_recall:
@@ -47,14 +69,46 @@ class Backlog:
     def start(self, now: int, key: bytes | None = None) -> Delivery | None:
         """Takes the next call of `key`, or the oldest of any key, if it may start."""
         for call in self._waiting if key is None else self._by_key.get(key, ()):
-            if self._by_key[call.message.key][0] is call and self._may_start(call, now):
+            if (
+                isinstance(call, Delivery)
+                and self._by_key[call.lane][0] is call
+                and self._may_start(call, now)
+            ):
+                self._running[call.lane] = call.shard
                 self._remove(call)
-                self._running.add(call.message.key)
                 return call
         return None
 
-    def finish(self, call: Delivery) -> None:
-        self._running.remove(call.message.key)
+    def claim(self, now: int, shard: int, key: bytes) -> bool:
+        """Takes a key's turn for work that no message asked for, if the shard has a permit."""
+        until = self._permits.get(self._latest_permits.get(shard, (shard, 0)), 0)
+        if key in self._running or now >= until or self.is_full():
+            return False
+        self._running[key] = shard
+        return True
+
+    def finish(self, key: bytes) -> None:
+        del self._running[key]
+        if key in self._by_key:
+            self._advance(key)
+
+    def queued(self, key: bytes) -> list[Delivery]:
+        return [call for call in self._by_key.get(key, ()) if isinstance(call, Delivery)]
+
+    def count(self, key: bytes) -> int:
+        return len(self._by_key.get(key, ()))
+
+    def withdraw(self, call: Delivery) -> bool:
+        """Takes a call out, if it still waits."""
+        if is_waiting := call in self._waiting:
+            self._remove(call)
+        return is_waiting
+
+    def busy(self, shard: int) -> set[bytes]:
+        """The shard's keys for which something runs or waits."""
+        keys = {key for key, its_shard in self._running.items() if its_shard == shard}
+        keys.update(call.lane for call in self._waiting if call.shard == shard)
+        return keys - {BROADCASTS}
 
     def is_running(self) -> bool:
         return bool(self._running)
@@ -77,9 +131,10 @@ class Backlog:
             self._remove(call)
         return taken
 
-    def _may_start(self, call: Delivery, now: int) -> bool:
+    def _may_start(self, call: Delivery | Chore, now: int) -> bool:
         return (
-            call.message.key not in self._running
+            isinstance(call, Delivery)
+            and call.lane not in self._running
             and now < call.start_by
             and now < self._permits.get((call.shard, call.round), 0)
             and not self.is_full()
@@ -90,7 +145,13 @@ class Backlog:
 
     def _remove(self, call: Delivery) -> None:
         del self._waiting[call]
-        calls = self._by_key[call.message.key]
-        calls.remove(call)
-        if not calls:
-            del self._by_key[call.message.key]
+        self._by_key[call.lane].remove(call)
+        self._advance(call.lane)
+
+    def _advance(self, key: bytes) -> None:
+        queue = self._by_key[key]
+        while queue and isinstance(first := queue[0], Chore) and key not in self._running:
+            self.chores.append(first)
+            queue.popleft()
+        if not queue:
+            del self._by_key[key]

@@ -1,115 +1,139 @@
 """The blocking client."""
 
-import threading
-import time
+import math
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self, cast
 
-from ._connection import (
-    DEFAULT_TIMEOUT_SECONDS,
-    HELLO_INTERVAL_SECONDS,
-    READS_MAX,
-    Connection,
-    Pair,
-    within,
-)
-from ._errors import NodeRestarted, RingwayError
-from ._frames import Info, Outcomes, Reply, Result
+from ._connection import Connection
 from ._process import this_process
-from ._target import DEFAULT_ADDRESS, KeyFile, Target
-from ._window import Batch, Window
-
-
-def connect(target: Target, timeout: float) -> Connection:
-    """A connection whose node has answered."""
-    connection = Connection(target.resolve())
-    try:
-        deadline = time.monotonic() + timeout
-        while left := connection.handshake(deadline):
-            connection.socket.wait(left)
-            connection.receive({})
-    except BaseException:
-        connection.close()
-        raise
-    return connection
+from ._shared import Shared
+from ._target import DEFAULT_ADDRESS, DEFAULT_TIMEOUT_SECONDS, Addresses, Cipher, KeyFile, Target
+from ._values import Data, Info, Pair, Push, Reply, Result, Statistics
 
 
 class Client:
-    """Sends messages into a cluster through one node.
+    """Sends messages into a cluster. Threads, greenlets and forked children may share it.
 
-    Threads, greenlets and forked children may share it.
-
-    `address` is the node's `--client`. `key_file` seals the traffic, which any address but
-    loopback needs. With `cluster_id`, a node of another cluster handles nothing. `timeout` is in
-    seconds, for connecting and for each request.
+    `address` is a node's `--client`, or several to try in turn. `key_file` seals the traffic, which
+    any address but loopback needs, and lets it go straight to each key's owner unless
+    `through_home` is set. With `cluster_id`, a node of another cluster handles nothing. `timeout`
+    is in seconds, for connecting and for each call.
     """
 
     def __init__(
         self,
-        address: str = DEFAULT_ADDRESS,
+        address: Addresses = DEFAULT_ADDRESS,
         *,
         key_file: KeyFile = None,
         cluster_id: str | None = None,
         timeout: float = DEFAULT_TIMEOUT_SECONDS,
+        cipher: Cipher = "aegis",
+        through_home: bool = False,
     ) -> None:
-        connection = connect(Target.parse(address, key_file, cluster_id), timeout)
-        self._endpoint = connection.endpoint
+        self._target = Target.parse(address, key_file, cluster_id, cipher, through_home).with_keys()
         self._timeout = timeout
         self._closed = False
-        self._shared = {this_process(): _Shared(connection)}
-        self._mine(timeout)
+        self._shared: dict[object, Shared] = {}
+        try:
+            self._greeted()
+        except BaseException:
+            self.close()
+            raise
 
-    def _mine(self, seconds: float) -> tuple["_Shared", float]:
-        """This process's connection, and what is left of `seconds` once it is open."""
+    def _mine(self) -> Shared:
         if self._closed:
             raise RuntimeError("the client is closed")
         # A child that kept its parent's socket would take its replies, and repeat its nonces.
         if (shared := self._shared.get(process := this_process())) is None:
-            fresh = _Shared(Connection(self._endpoint))
-            if (shared := self._shared.setdefault(process, fresh)) is not fresh:
-                fresh.connection.close()
-        return shared, seconds if shared.is_open else shared.open(seconds)
+            fresh = Shared(Connection(self._target), self._timeout)
+            shared = self._shared.setdefault(process, fresh)
+        return shared
+
+    def _greeted(self) -> Shared:
+        shared = self._mine()
+        if not shared.is_greeted:
+            shared.call(shared.link.greet, self._timeout)
+            shared.is_greeted = True
+        return shared
 
     @property
     def info(self) -> Info:
-        """The node's name, cluster and limits."""
-        return self._mine(self._timeout)[0].connection.info
+        """The name, cluster and limits of the node that the client came in through."""
+        with (shared := self._greeted()).lock:
+            return shared.connection.info
 
-    def send(self, key: bytes | str, payload: bytes | str = b"") -> None:
-        """Sends a message that gets no reply. It is delivered at most once."""
-        self._mine(self._timeout)[0].send(key, payload)
+    @property
+    def statistics(self) -> Statistics:
+        """Of this process's connection."""
+        with (shared := self._mine()).lock:
+            return shared.connection.statistics
+
+    def send(self, key: Data, payload: Data = b"") -> None:
+        """Sends a message that gets no reply, and returns once it has left.
+
+        It is handled at most once. A loss on the way is repaired meanwhile.
+        """
+        shared = self._mine()
+        shared.call(shared.link.send, key, payload, self._timeout)
+        shared.tend()
 
     def request(
         self,
-        key: bytes | str,
-        payload: bytes | str = b"",
+        key: Data,
+        payload: Data = b"",
         *,
         timeout: float | None = None,
         name_owner: bool = False,
     ) -> Reply:
-        """Returns the reply of the key's owner, or raises a `RingwayError`. It never resends."""
-        shared, seconds = self._mine(self._timeout if timeout is None else timeout)
-        return shared.request(key, payload, name_owner, seconds)
+        """Returns the reply of the key's owner, or raises a `RingwayError`.
+
+        It is handled at most once. What is sure not to have been handled is tried again until the
+        timeout.
+        """
+        shared, seconds = self._mine(), self._timeout if timeout is None else timeout
+        reply: Reply = shared.call(shared.link.request, key, payload, seconds, name_owner)
+        return reply
 
     def request_many(
         self, pairs: Iterable[Pair], *, timeout: float | None = None, name_owner: bool = False
-    ) -> list[Reply | RingwayError]:
+    ) -> list[Result]:
         """Makes a request for each `(key, payload)`, and returns their replies or errors in order.
 
-        The requests share datagrams, and those for one key keep their order. Only as many are in
-        flight as the socket has room for, and each one's timeout starts when it is sent.
+        The requests share datagrams, and those for one key keep their order. At most 256 are in
+        flight, and each one's timeout starts when it is sent.
         """
         pairs, seconds = list(pairs), self._timeout if timeout is None else timeout
+        shared, ended = self._mine(), list[Any]()
+        with shared.lock:
+            batch = shared.link.request_many(pairs, seconds, name_owner, ended)
         try:
-            shared, _ = self._mine(seconds)
-        except RingwayError as error:
-            return [error] * len(pairs)
-        return shared.request_many(pairs, name_owner, seconds)
+            shared.wait(ended)
+        finally:
+            with shared.lock:
+                shared.link.forget(batch)
+        return cast(list[Result], ended[0])
+
+    def broadcast(self, key: Data, payload: Data = b"", *, timeout: float | None = None) -> None:
+        """Gives a message to every node's handler, and returns once all have handled it."""
+        shared, seconds = self._mine(), self._timeout if timeout is None else timeout
+        shared.call(shared.link.broadcast, key, payload, seconds)
+
+    def push(self, caller: bytes, key: Data, payload: Data = b"") -> None:
+        """Adds to the `pushes` of the client that is a `message.caller`, or raises `NoListener`."""
+        shared = self._mine()
+        shared.call(shared.link.push, caller, key, payload, self._timeout)
+
+    def pushes(self) -> "Pushes":
+        """What handlers push to this client from now on. Call it before asking for pushes."""
+        shared = self._mine()
+        shared.listen()
+        return Pushes(shared)
 
     def close(self) -> None:
+        """Waits until one-way messages are confirmed. Calls that still wait raise `Timeout`."""
         self._closed = True
         for shared in self._shared.values():
-            shared.connection.close()
+            shared.finish()
 
     def __enter__(self) -> Self:
         return self
@@ -118,112 +142,22 @@ class Client:
         self.close()
 
 
-class _Shared:
-    """One process's connection. Whichever thread is waiting reads for all."""
+class Pushes:
+    """Iterates over a client's pushes until it is closed. It goes on after `PushesMissed`."""
 
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
-        self.is_open = False
-        self._lock = threading.Lock()
-        self._changed = threading.Condition(self._lock)
-        self._has_reader = False
-        self._followers = 0
-        self._was_answered = False
-        self._results: dict[int, Result | None] = {}
-        self._window = Window(connection)
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
 
-    def open(self, seconds: float) -> float:
-        """Returns the seconds that are left."""
-        deadline = time.monotonic() + seconds
-        with self._lock:
-            while left := self.connection.handshake(deadline):
-                self._wait(left)
-            self.is_open = True
-        return deadline - time.monotonic()
+    def get(self, timeout: float = math.inf) -> Push | None:
+        """The next push, or `None` after `timeout` seconds or once the client is closed."""
+        if self._shared.connection.process != this_process():
+            raise RuntimeError("a forked child has pushes of its own; call `pushes` again")
+        return self._shared.next_push(timeout)
 
-    def send(self, key: bytes | str, payload: bytes | str) -> None:
-        with self._lock:
-            self._catch_up()
-            self.connection.queue_send(key, payload)
-            self.connection.flush()
-            if failure := self.connection.socket.failure:
-                raise failure
+    def __iter__(self) -> Self:
+        return self
 
-    def request(self, key: bytes | str, payload: bytes | str, named: bool, seconds: float) -> Reply:
-        connection, results = self.connection, self._results
-        deadline = time.monotonic() + seconds
-        with self._lock:
-            self._catch_up()
-            request_id = connection.new_ids(1)
-            connection.queue_request(request_id, key, payload, named, within(seconds))
-            connection.flush()
-            results[request_id] = None
-            try:
-                while not results[request_id] and (left := deadline - time.monotonic()) > 0:
-                    # A second read would only find that nothing more has come.
-                    self._wait(left, 1 if len(results) == 1 else READS_MAX)
-            finally:
-                result = results.pop(request_id)
-            if isinstance(result, Reply):
-                self._was_answered = not connection.is_greeting()
-                return result
-            raise result or connection.timeout()
-
-    def request_many(self, pairs: list[Pair], named: bool, seconds: float) -> list[Result]:
-        with self._lock:
-            self._catch_up()
-            batch = Batch(pairs, self.connection.new_ids(len(pairs)), named, seconds)
-            try:
-                while True:
-                    left = self._window.advance(batch)
-                    self.connection.flush()
-                    if not left:
-                        return batch.results
-                    self._wait(left)
-            finally:
-                self._window.forget(batch)
-
-    def _catch_up(self) -> None:
-        # A client that only sends must still learn that its node has restarted. A node says so
-        # only in answer to a datagram, so there is no such news if the last one got its reply.
-        if not (self._has_reader or self._was_answered):
-            self._read(READS_MAX)
-        self._was_answered = False
-
-    def _wait(self, seconds: float, datagrams: int = READS_MAX) -> None:
-        """Waits until something has been read, at most that long."""
-        if self._has_reader:
-            self._followers += 1
-            try:
-                self._changed.wait(min(seconds, threading.TIMEOUT_MAX))
-            finally:
-                self._followers -= 1
-            return
-        self._has_reader = True
-        self._lock.release()
-        try:
-            self.connection.socket.wait(min(seconds, HELLO_INTERVAL_SECONDS))
-        finally:
-            self._lock.acquire()
-            self._has_reader = False
-            if self._followers:
-                self._changed.notify_all()
-        self._read(datagrams)
-
-    def _read(self, datagrams: int) -> None:
-        connection, results = self.connection, self._results
-        node = connection.node()
-        outcomes: Outcomes = {}
-        connection.receive(outcomes, datagrams)
-        if results:
-            for request_id in outcomes:
-                if request_id in results:
-                    results[request_id] = outcomes[request_id]
-        if self._window.in_flight:
-            self._window.take(outcomes)
-        if connection.node() != node:
-            for request_id, result in results.items():
-                results[request_id] = result or NodeRestarted()
-            self._window.fail_all(NodeRestarted)
-        if self._followers:
-            self._changed.notify_all()
+    def __next__(self) -> Push:
+        if (push := self.get()) is None:
+            raise StopIteration
+        return push

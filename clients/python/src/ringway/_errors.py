@@ -39,6 +39,24 @@ class HandlerTaken(RingwayError):
     """The node has another handler."""
 
 
+class NoListener(RingwayError):
+    """The caller is gone, or reads no pushes."""
+
+
+class Forbidden(RingwayError):
+    """A client key does not allow this."""
+
+
+class Partial(RingwayError):
+    """The broadcast stopped on its way, so only some nodes have handled it."""
+
+    may_have_been_handled = True
+
+
+class PushesMissed(RingwayError):
+    """Pushes were dropped, since too many were unread."""
+
+
 class LeaseEnded(RingwayError):
     """The owner lost the key before it could reply."""
 
@@ -75,36 +93,98 @@ class NodeRestarted(RingwayError):
     may_have_been_handled = True
 
 
+class OwnerLost(NodeRestarted, Timeout):
+    """The key's owner died or restarted before it replied."""
+
+
+class Malformed(RingwayError):
+    """The reply broke the protocol."""
+
+    may_have_been_handled = True
+
+
 class Unreachable(RingwayError, ConnectionError):
     """No node answers at the address."""
+
+
+class NotSent(Unreachable, Timeout):
+    """No node answered within the call's timeout, so the call never left."""
+
+    may_have_been_handled = False
 
 
 class Refused(Unreachable):
     """The node lacks this client's key, or speaks another wire version."""
 
 
+class MailboxFull(RingwayError):
+    """Too many messages wait for that entity."""
+
+
+class TooManyEntities(RingwayError):
+    """The owner holds as many entities as it may, and the key is new."""
+
+
+class UnknownKind(RingwayError):
+    """The owner has no kind of entity for the key."""
+
+
+class StoreUnavailable(RingwayError):
+    """The entity could not be loaded from its store."""
+
+
+class NoEpochs(RingwayError):
+    """Entities with a store need epochs, which an `available` cluster lacks."""
+
+
+class CallCycle(RingwayError):
+    """Entities were calling each other in a circle."""
+
+    may_have_been_handled = True
+
+
+class SaveFailed(RingwayError):
+    """The entity ran, but its store may not have the result."""
+
+    may_have_been_handled = True
+
+
 class KeyFileError(RingwayError, ValueError):
     """The key file is not valid."""
 
 
-_BY_CODE: dict[int, type[RingwayError]] = {
+Failure = type[RingwayError]
+
+BY_CODE: dict[int, Failure] = {
     1: Busy,
     2: Retry,
     3: TooLarge,
     4: NoHandler,
     5: WrongCluster,
     6: HandlerTaken,
+    8: NoListener,
+    9: Forbidden,
+    16: MailboxFull,
+    17: TooManyEntities,
+    18: UnknownKind,
+    19: StoreUnavailable,
+    20: NoEpochs,
     128: LeaseEnded,
     129: HandlerFailed,
     130: Unanswered,
     131: ReplyTooLarge,
+    132: OwnerLost,
+    133: Partial,
+    144: CallCycle,
+    145: SaveFailed,
 }
+CODES = {failure: code for code, failure in BY_CODE.items()}
 
 
 def from_code(code: int) -> RingwayError:
     """The error for a failure code. A newer node's codes still say whether a retry is safe."""
-    if code in _BY_CODE:
-        return _BY_CODE[code]()
+    if code in BY_CODE:
+        return BY_CODE[code]()
     error = RingwayError(f"the node reported failure {code}")
     error.may_have_been_handled = code >= 128
     return error

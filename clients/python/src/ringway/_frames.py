@@ -1,66 +1,26 @@
-"""The bytes of the client protocol."""
+"""The frames between a node and its attached application."""
 
+import enum
 import struct
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from xxhash import xxh3_128_intdigest
-
-from ._errors import RingwayError, from_code
+from ._errors import CODES, Failure, RingwayError, from_code
 from ._ranges import Range
+from ._values import Message
 
-TO_NODE = 0x18
-FROM_NODE = 0x19
-
-_HEAD = struct.Struct("<BBH")
 _WORD = struct.Struct("<Q")
 _TWO_WORDS = struct.Struct("<QQ")
 _FOUR_WORDS = struct.Struct("<QQQQ")
 _BEAT = struct.Struct("<IQ")
-_INFO = struct.Struct("<QQHHH")
 _RANGE = struct.Struct("<20s20sQ")
-_pack_request = struct.Struct("<BBHQ").pack
-_unpack_reply = struct.Struct("<xBHQQ").unpack_from
 
+BROADCASTS = bytes(256)
+"""Their lane, which is longer than any key."""
 
-# A frozen one takes four times as long to make.
-@dataclass(slots=True, unsafe_hash=True)
-class Reply:
-    """The owner's answer to a request."""
-
-    payload: bytes
-    epoch: int
-    """The key's fencing token when the request was handled."""
-    hops: int
-    """Hops from the node that was asked to the owner."""
-    owner: str | None
-    """The owner's name, if the request asked for it."""
-
-
-@dataclass(frozen=True, slots=True)
-class Message:
-    """What a handler is called with."""
-
-    key: bytes
-    payload: bytes
-    epoch: int
-    """The key's fencing token. It rises whenever the key's owner changes."""
-    is_request: bool
-    """Whether anybody reads what the handler returns."""
-
-
-@dataclass(frozen=True, slots=True)
-class Info:
-    """A node, as it described itself."""
-
-    name: str
-    cluster_id: str | None
-    """16 hex digits, or `None` if the node had not joined a cluster yet."""
-    shards: int
-    session: int
-    """Changes when the node restarts."""
-    key_bytes_max: int
-    payload_bytes_max: int
-    datagram_bytes: int
+Frame = tuple[int, int, bytes]
+"""Its kind, its *small* and its body."""
 
 
 @dataclass(slots=True, eq=False)
@@ -70,6 +30,11 @@ class Delivery:
     round: int
     start_by: int
     message: Message
+
+    @property
+    def lane(self) -> bytes:
+        """Calls of one lane take turns. It is the key, unless this is a broadcast."""
+        return BROADCASTS if self.message.is_broadcast else self.message.key
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,122 +66,142 @@ class NotAttached:
     error: RingwayError
 
 
-Notice = Info | Delivery | Permit | Ranges | NotAttached
-Result = Reply | RingwayError
-Outcomes = dict[int, Result]
-"""How requests have ended, by their IDs."""
+class Verb(enum.IntEnum):
+    """What a shard wants done with state. Each value is its frame's kind."""
+
+    RESET = 0xA0
+    LIST = 0xA1
+    GIVE = 0xA2
+    RESTORE = 0xA3
+    FORGET = 0xA4
 
 
-def shard_of(key: bytes, shards: int) -> int:
-    """Which of a node's shards takes a key with the least work."""
-    return (xxh3_128_intdigest(key) & 0xFFFF_FFFF) * shards >> 32
+@dataclass(slots=True, eq=False)
+class Chore:
+    shard: int
+    verb: Verb
+    key: bytes | None = None
+    """Whose turn it waits for, if anybody's."""
+    tag: bytes = b""
+    data: bytes = b""
+    """The cursor of a `LIST`, or the state of a `RESTORE`."""
 
 
-def _frame(kind: int, small: int = 0, body: bytes = b"") -> bytes:
-    return _HEAD.pack(kind, small, len(body)) + body
+class Given(enum.IntEnum):
+    NOTHING = 0
+    STATE = 1
+    FAILED = 2
+    TOO_LARGE = 3
 
 
-def send(key: bytes, payload: bytes) -> bytes:
-    return _frame(0x01, len(key), key + payload)
+@dataclass(frozen=True, slots=True)
+class Live:
+    """The shard's keys that may act by themselves, with their epochs."""
+
+    shard: int
+    epochs: dict[Range, int]
 
 
-def request(request_id: int, key: bytes, payload: bytes, named: bool) -> bytes:
-    body = key + payload
-    return _pack_request(0x03 if named else 0x02, len(key), 8 + len(body), request_id) + body
+@dataclass(frozen=True, slots=True)
+class Released:
+    """The shard wants no more state from this application."""
+
+    shard: int
 
 
-def hello() -> bytes:
-    return _frame(0x04)
+Notice = Delivery | Permit | Ranges | NotAttached | Chore | Live | Released
+
+DETACH: Frame = 0x08, 0, b""
+KEEP: Frame = 0x20, 0, b""
 
 
-def pin(cluster_id: int) -> bytes:
-    return _frame(0x05, 0, _WORD.pack(cluster_id))
+def attach(window: int, clock: int) -> Frame:
+    return 0x06, 0, _BEAT.pack(window, clock)
 
 
-def attach(window: int, clock: int) -> bytes:
-    return _frame(0x06, 0, _BEAT.pack(window, clock))
+def heartbeat(window: int, clock: int, is_stuck: bool) -> Frame:
+    return 0x07, is_stuck, _BEAT.pack(window, clock)
 
 
-def heartbeat(window: int, clock: int, is_stuck: bool) -> bytes:
-    return _frame(0x07, is_stuck, _BEAT.pack(window, clock))
-
-
-def detach() -> bytes:
-    return _frame(0x08)
-
-
-def answer(token: int, payload: bytes | None) -> bytes:
+def answer(token: int, payload: bytes | None) -> Frame:
     """Ends a delivery with a reply, or with `None` if the handler failed."""
-    return _frame(0x09, payload is None, _WORD.pack(token) + (payload or b""))
+    return 0x09, payload is None, _WORD.pack(token) + (payload or b"")
 
 
-def hand_back(call: Delivery) -> bytes:
+def fail(token: int, failure: Failure) -> Frame:
+    return 0x09, 2, _WORD.pack(token) + bytes([CODES[failure]])
+
+
+def hand_back(call: Delivery) -> Frame:
     key, payload = call.message.key, call.message.payload
-    return _frame(0x0A, len(key), _WORD.pack(call.token) + key + payload)
+    return 0x0A, len(key), _WORD.pack(call.token) + key + payload
 
 
-def within(milliseconds: int) -> bytes:
-    return _frame(0x0B, 0, milliseconds.to_bytes(4, "little"))
+def keys(tag: bytes, cursor: int, page: Iterable[bytes]) -> Frame:
+    return 0x21, 0, tag + _WORD.pack(cursor) + b"".join(bytes([len(key)]) + key for key in page)
 
 
-def read(datagram: bytes, outcomes: Outcomes) -> list[Notice]:
-    """Adds to `outcomes`, and returns the other frames, up to padding or the first broken one."""
-    notices: list[Notice] = []
-    end, length = 2, len(datagram)
-    if length < 2 or datagram[0] != FROM_NODE:
-        return notices
-    try:
-        while end < length and (kind := datagram[end]):
-            start = end
-            # Nearly every frame is a reply, so it is read in one step.
-            if kind == 0x81:
-                hops, size, request_id, epoch = _unpack_reply(datagram, start)
-                end += 4 + size
-                if size < 16 or end > length:
-                    break
-                outcomes[request_id] = Reply(datagram[start + 20 : end], epoch, hops, None)
-                continue
-            _, small, size = _HEAD.unpack_from(datagram, start)
-            end += 4 + size
-            if end > length:
-                break
-            body = datagram[start + 4 : end]
-            if kind in (0x82, 0x83):
-                outcomes[_WORD.unpack_from(body)[0]] = _result(kind, small, body)
-            elif notice := _notice(datagram[1], kind, small, body):
-                notices.append(notice)
-    except (struct.error, IndexError, UnicodeDecodeError):
-        pass
-    return notices
+def state(tag: bytes, key: bytes, given: Given, data: bytes) -> Frame:
+    return 0x22, len(key), b"".join([tag, bytes([given]), key, data])
 
 
-def _result(kind: int, small: int, body: bytes) -> Result:
-    if kind == 0x83:
-        return from_code(small)
-    _, epoch = _TWO_WORDS.unpack_from(body)
-    end = 17 + body[16]
-    return Reply(body[end:], epoch, small, body[17:end].decode())
+def unusable(key: bytes) -> Frame:
+    return 0x23, len(key), key
 
 
-def _notice(shard: int, kind: int, small: int, body: bytes) -> Notice | None:
-    match kind:
-        case 0x84:
-            cluster, session, *limits = _INFO.unpack_from(body)
-            cluster_id = f"{cluster:016x}" if cluster else None
-            return Info(body[_INFO.size :].decode(), cluster_id, small, session, *limits)
-        case 0x87:
-            session, serial = _TWO_WORDS.unpack_from(body)
-            epochs = {
-                Range(int.from_bytes(first), int.from_bytes(past)): epoch
-                for first, past, epoch in _RANGE.iter_unpack(body[16:])
-            }
-            return Ranges(shard, session, serial, epochs)
-        case 0x88:
-            return NotAttached(shard, from_code(small))
-        case 0x89:
-            return Permit(shard, *_TWO_WORDS.unpack_from(body))
-        case 0x8A | 0x8B:
-            token, epoch, its_round, start_by = _FOUR_WORDS.unpack_from(body)
-            message = Message(body[32 : 32 + small], body[32 + small :], epoch, kind == 0x8B)
-            return Delivery(shard, token, its_round, start_by, message)
-    return None
+def _epochs(entries: bytes) -> dict[Range, int]:
+    return {
+        Range(int.from_bytes(first), int.from_bytes(past)): epoch
+        for first, past, epoch in _RANGE.iter_unpack(entries)
+    }
+
+
+@dataclass(slots=True)
+class _Context:
+    """What earlier frames have said of a shard's next deliveries."""
+
+    caller: bytes | None = None
+    is_broadcast: bool = False
+    is_state_lost: bool = False
+
+
+class Reader:
+    def __init__(self) -> None:
+        self._contexts: defaultdict[int, _Context] = defaultdict(_Context)
+
+    def read(self, shard: int, kind: int, small: int, body: bytes) -> Notice | None:
+        """`None` for a frame that needs nothing done, or that is of an unknown kind."""
+        context = self._contexts[shard]
+        match kind:
+            case 0x8A | 0x8B:
+                token, epoch, its_round, start_by = _FOUR_WORDS.unpack_from(body)
+                message = Message(
+                    *(body[32 : 32 + small], body[32 + small :], epoch, kind == 0x8B),
+                    *(context.caller, context.is_broadcast, context.is_state_lost),
+                )
+                return Delivery(shard, token, its_round, start_by, message)
+            case 0x8C:
+                context.caller, context.is_broadcast = body or None, small == 1
+            case Verb.GIVE:
+                return Chore(shard, Verb.GIVE, body[8:], tag=body[:8])
+            case Verb.RESTORE | Verb.FORGET:
+                return Chore(shard, Verb(kind), body[:small], data=body[small:])
+            case Verb.LIST:
+                return Chore(shard, Verb.LIST, tag=body[:8], data=body[8:])
+            case Verb.RESET:
+                context.is_state_lost = False
+                return Chore(shard, Verb.RESET)
+            case 0x87:
+                session, serial = _TWO_WORDS.unpack_from(body)
+                return Ranges(shard, session, serial, _epochs(body[16:]))
+            case 0x88:
+                return NotAttached(shard, from_code(small))
+            case 0x89:
+                return Permit(shard, *_TWO_WORDS.unpack_from(body))
+            case 0xA5:
+                context.is_state_lost = small == 1
+            case 0xA6:
+                return Live(shard, _epochs(body))
+            case 0xA7:
+                return Released(shard)
+        return None

@@ -21,6 +21,16 @@ def new_lock() -> _thread.LockType:
     return cast(_thread.LockType, _original("allocate_lock")())
 
 
+def start(work: Callable[[], object]) -> None:
+    _original("start_new_thread")(work, ())
+
+
+def sleep(seconds: float) -> None:
+    never = new_lock()
+    never.acquire()
+    never.acquire(timeout=seconds)
+
+
 def repeat(work: Callable[[], object], seconds: float) -> Callable[[], None]:
     """Calls `work` at that interval on a new thread. Returns what ends the thread."""
     running = new_lock()
@@ -30,5 +40,5 @@ def repeat(work: Callable[[], object], seconds: float) -> Callable[[], None]:
         while not running.acquire(timeout=seconds):
             work()
 
-    _original("start_new_thread")(run, ())
+    start(run)
     return running.release

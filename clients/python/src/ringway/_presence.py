@@ -14,16 +14,19 @@ _HASTY_INTERVAL = _SECOND // 10
 # A node that leaves heartbeats unanswered for this long is gone, and its leases have ended.
 _SILENCE = 3 * _SECOND
 _SILENCE_WHILE_LEAVING = _SECOND
+# To give up on a node that is only slow would lose the state that it is about to ask for.
+_SILENCE_WHILE_KEEPING = 5 * _SECOND
 # How long a successor that has taken one shard gets to take the rest. To detach from those first
 # would make the node give its keys away.
 _SUCCESSION = _SECOND
 
 
 class Presence:
-    def __init__(self, connection: Connection, window: int) -> None:
+    def __init__(self, connection: Connection, window: int, keeps_state: bool) -> None:
         self._connection = connection
-        # The shards share this socket's buffer.
-        self._window = min(window, connection.socket.receive_buffer())
+        self._window = window
+        self._keeps_state = keeps_state
+        self._keeping: set[int] = set()
         self._attached: set[int] = set()
         self._left: set[int] = set()
         self._is_leaving = False
@@ -45,12 +48,14 @@ class Presence:
         for shard in shards:
             if not self.serves(shard):
                 # It shows life while calls finish, and unlike a heartbeat can never attach again.
-                frame = _frames.detach()
+                frame = _frames.DETACH
             elif shard in self._attached:
                 frame = _frames.heartbeat(window, now, is_stuck)
             else:
                 frame = _frames.attach(window, now)
-            self._connection.queue(shard, frame)
+            if self._keeps_state:
+                self._connection.link.tell(shard, *_frames.KEEP)
+            self._connection.link.tell(shard, *frame)
         is_settled = self._attached.issuperset(shards) and self.serves_all()
         self._next_beat = now + (_HEARTBEAT_INTERVAL if is_settled else _HASTY_INTERVAL)
         self._unanswered_since = min(self._unanswered_since, now)
@@ -64,6 +69,12 @@ class Presence:
 
     def confirm(self, shard: int) -> None:
         self._attached.add(shard)
+
+    def keep_for(self, shard: int) -> None:
+        self._keeping.add(shard)
+
+    def release(self, shard: int) -> None:
+        self._keeping.discard(shard)
 
     def take_refusal(self, now: int, refusal: NotAttached) -> None:
         # One answers a detach, perhaps of this port's last user. The other comes from a node that
@@ -88,10 +99,12 @@ class Presence:
         return not (self._is_leaving or self._left)
 
     def is_node_gone(self, now: int) -> bool:
-        silence = _SILENCE_WHILE_LEAVING if self._is_leaving else _SILENCE
+        leaving = _SILENCE_WHILE_KEEPING if self._keeping else _SILENCE_WHILE_LEAVING
+        silence = leaving if self._is_leaving else _SILENCE
         return now - self._unanswered_since >= silence
 
     def has_left(self, now: int) -> bool:
-        """Whether no more deliveries can come."""
-        has_left_all = self._left.issuperset(range(self._connection.info.shards))
+        """Whether no more deliveries can come, and no more state can be asked for."""
+        shards = range(self._connection.info.shards)
+        has_left_all = self._left.issuperset(shards) and self._keeping.isdisjoint(shards)
         return has_left_all or (self._is_leaving and self.is_node_gone(now))

@@ -4,22 +4,16 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-import xxhash
+from . import _core
+from ._values import to_bytes
 
 _RING = 1 << 160
 _UNTOLD_MAX = 64
 
 
-def to_bytes(data: bytes | str) -> bytes:
-    """Text as UTF-8, and bytes as they are. A number is an error, not that many zeros."""
-    if type(data) is bytes:
-        return data
-    return data.encode() if isinstance(data, str) else memoryview(data).tobytes()
-
-
 def key_id(key: bytes | str) -> int:
     """A key's position on the 160-bit ring."""
-    return xxhash.xxh3_128_intdigest(to_bytes(key)) << 32
+    return int.from_bytes(_core.key_id(to_bytes(key)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,14 +1,16 @@
 """The blocking handler."""
 
+import contextlib
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
-from ._attachment import Answer, Attachment, OnRange, log_failure, reply_to
-from ._client import connect
-from ._connection import DEFAULT_TIMEOUT_SECONDS
-from ._frames import Message
+from ._attachment import Answer, Attachment, OnRange, connect, log_failure, reply_to
 from ._ranges import Range
-from ._target import DEFAULT_ADDRESS, KeyFile, Target
+from ._signals import stopping_first
+from ._state import KeyMap
+from ._target import DEFAULT_ADDRESS, DEFAULT_TIMEOUT_SECONDS, Cipher, KeyFile, Target
+from ._values import Message
 
 # After calls have followed each other for this long, other greenlets get a turn.
 _RUN_SECONDS = 0.005
@@ -22,6 +24,9 @@ class Server:
     What `handler` returns is the reply. If it raises, that is logged and the caller gets
     `HandlerFailed`. `on_range` is told of each `RangeGained` and `RangeLost`. A call that lasts
     5 s makes the node sick until it returns. The other arguments are those of `Client`.
+
+    The items of `state` move with their keys, and are handed over before `run` ends. With it,
+    SIGTERM and Ctrl-C call `stop`, unless the program handles them.
     """
 
     def __init__(
@@ -29,14 +34,17 @@ class Server:
         handler: Callable[[Message], Answer],
         address: str = DEFAULT_ADDRESS,
         *,
+        state: KeyMap[Any] | None = None,
         on_range: OnRange = None,
         key_file: KeyFile = None,
         cluster_id: str | None = None,
         timeout: float = DEFAULT_TIMEOUT_SECONDS,
+        cipher: Cipher = "aegis",
     ) -> None:
         self._handler = handler
+        self._state = state
         self._on_range = on_range
-        self._target = Target.parse(address, key_file, cluster_id)
+        self._target = Target.parse_one(address, key_file, cluster_id, cipher)
         self._timeout = timeout
         self._attachment: Attachment | None = None
         self._stopping = False
@@ -49,7 +57,12 @@ class Server:
     def run(self) -> None:
         """Serves until `stop`, through restarts of the node. A successor raises `HandlerTaken`."""
         connection = connect(self._target, self._timeout)
-        with Attachment(connection, _WINDOW_BYTES, lambda: self._stopping) as attachment:
+        with (
+            contextlib.nullcontext() if self._state is None else stopping_first(self.stop),
+            Attachment(
+                connection, _WINDOW_BYTES, self._state, lambda: self._stopping
+            ) as attachment,
+        ):
             self._attachment = attachment
             try:
                 while attachment.turn(self._on_range):
