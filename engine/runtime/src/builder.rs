@@ -1,12 +1,6 @@
 //! The settings of a node.
 
-use std::{
-    io,
-    net::{SocketAddr, ToSocketAddrs},
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use ringway_proto::{
     control::tables::TableConfig,
@@ -87,7 +81,7 @@ impl Builder {
             busy_poll: Duration::ZERO,
             datagram_bytes: DATAGRAM_BYTES_DEFAULT,
             pinning: Pinning::Auto,
-            resolve: Arc::new(|host, port| Ok((host, port).to_socket_addrs()?.collect())),
+            resolve: Arc::new(crate::resolver::ask_system),
             handling: Handling::Attached,
             handler: None,
         }

@@ -2,7 +2,8 @@
 
 use std::{
     collections::HashSet,
-    net::{IpAddr, SocketAddr},
+    io,
+    net::{IpAddr, SocketAddr, ToSocketAddrs},
     str::FromStr,
 };
 
@@ -12,6 +13,11 @@ use crate::{
     limits::{HOST_BYTES_MAX, PORT_DEFAULT, SEEDS_MAX},
     settings::is_unicast,
 };
+
+/// The system's resolver.
+pub(crate) fn ask_system(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    Ok((host, port).to_socket_addrs()?.collect())
+}
 
 /// One such setting.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -138,10 +144,7 @@ impl Resolver {
 
 #[cfg(test)]
 mod tests {
-    use std::{
-        io,
-        sync::{Arc, Mutex},
-    };
+    use std::sync::{Arc, Mutex};
 
     use super::*;
 

@@ -81,6 +81,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         target,
         protocol,
         direct: !args.through_home,
+        cipher: args.target.cipher,
         rate,
         duration,
         size,

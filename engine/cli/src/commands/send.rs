@@ -71,6 +71,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     let options = ClientOptions {
         keys: args.target.keys()?,
         timeout: Some(args.timeout),
+        cipher: args.target.cipher,
         ..Default::default()
     };
     let client = match Client::connect_with(address, options) {

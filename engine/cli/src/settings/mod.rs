@@ -251,6 +251,9 @@ pub struct ClientTarget {
     /// A client key or the cluster keys, for a client port that is not on loopback
     #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
     key_file: Option<PathBuf>,
+    /// What those keys seal with
+    #[arg(long, value_name = "NAME", default_value = "aegis", value_parser = cipher())]
+    pub cipher: Cipher,
     #[command(flatten)]
     file: NodeFile,
 }

@@ -91,9 +91,26 @@ fn send_streams_lines_in_order() {
     );
     assert_eq!(send(&["key", "--one-way"], "a\nb\n"), (0, String::new(), String::new()));
 
-    let (code, replies, errors) = send(&[], &format!("a 1\nb {}\nc 3\n", "x".repeat(1 << 20)));
+    let (code, replies, errors) =
+        send(&[], &format!("a 1\nb {}\nc 3\n", "x".repeat((1 << 20) + 1)));
     assert_eq!((code, replies.as_str()), (1, "1\n3\n"));
     assert!(errors.contains("line 2") && errors.contains("too_large"), "{errors}");
+}
+
+#[test]
+fn send_fails_unless_its_one_way_messages_are_confirmed() {
+    let cluster = Cluster::of(1);
+    let mut send = cluster[0].cli(&["send", "key", "--one-way", "--timeout", "2s"]);
+    let mut send = send.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut input = send.stdin.take().unwrap();
+    writeln!(input, "arrives").unwrap();
+    wait_until("the line to arrive", || cluster[0].metric("ringway_delivered_total") > 0.0);
+    cluster[0].signal(Signal::SIGSTOP);
+    writeln!(input, "does not").unwrap();
+    drop(input);
+    let output = send.wait_with_output().unwrap();
+    cluster[0].signal(Signal::SIGCONT);
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
 }
 
 #[test]

@@ -155,6 +155,7 @@ fn a_node_that_is_kept_to_aes_gcm_works_with_other_nodes_and_refuses_aegis_clien
     send(&cluster[1], "k").fails(1, &["only AES-GCM"]);
     wait_until("the drop to be counted", || cluster[1].dropped("wrong_cipher") > 0);
     for key in 0..20 {
+        assert_eq!(send(&cluster[1], &key.to_string()).args(["--cipher", "aes-gcm"]).text(), "v\n");
         assert_eq!(cluster[1].cli(&["send", &key.to_string(), "v"]).text(), "v\n");
     }
     assert!(cluster.running().all(|node| node.metric("ringway_delivered_total") > 0.0));

@@ -17,7 +17,7 @@ use crate::{Caller, Failure, Keyring, io::clock, limits::GONE_CALLERS_MAX};
 
 /// Says where a call's end goes.
 #[derive(Clone, Copy)]
-pub(super) struct Tag {
+pub(crate) struct Tag {
     slot: SlotId,
     /// Its place in a batch, or [`SEND`].
     item: u32,

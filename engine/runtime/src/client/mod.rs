@@ -12,7 +12,7 @@ mod replies;
 mod rota;
 mod slots;
 pub(crate) mod socket;
-mod targets;
+pub(crate) mod targets;
 mod way;
 
 use std::{cell::Cell, fmt, future::ready, io, net::SocketAddr, sync::Arc, time::Duration};
@@ -113,8 +113,14 @@ impl Client {
         addresses: impl IntoIterator<Item = impl ToString>,
         options: ClientOptions,
     ) -> Result<Client, RequestError> {
+        Client::greet(ClientSocket::open(addresses, &options)?, &options)
+    }
+
+    pub(crate) fn greet(
+        (mut socket, mut connection): (ClientSocket, Connection<Tag>),
+        options: &ClientOptions,
+    ) -> Result<Client, RequestError> {
         let timeout = options.timeout.unwrap_or(TIMEOUT_DEFAULT);
-        let (mut socket, mut connection) = ClientSocket::open(addresses, &options)?;
         socket.greet(&mut connection, timeout, &mut Ends::default())?;
         let home = connection.home().expect("a node has answered").address;
         Client::new(Way::Socket(socket), connection, timeout)

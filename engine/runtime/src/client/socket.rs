@@ -2,6 +2,7 @@
 
 use std::{
     os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
+    sync::Arc,
     task::Poll,
     time::Duration,
 };
@@ -16,6 +17,7 @@ use crate::{
     ClientOptions, RequestError,
     io::{Outgoing, caller_socket::CallerSocket, clock, hop_limit_of_lane, poller, socket},
     keys::random,
+    resolver,
     timer::Descriptor,
 };
 
@@ -35,7 +37,14 @@ impl ClientSocket {
         addresses: impl IntoIterator<Item = impl ToString>,
         options: &ClientOptions,
     ) -> Result<(ClientSocket, Connection<T>), RequestError> {
-        let targets = Targets::new(addresses.into_iter().map(|address| address.to_string()))?;
+        let texts = addresses.into_iter().map(|address| address.to_string());
+        ClientSocket::towards(Targets::new(texts, Arc::new(resolver::ask_system))?, options)
+    }
+
+    pub(crate) fn towards<T>(
+        targets: Targets,
+        options: &ClientOptions,
+    ) -> Result<(ClientSocket, Connection<T>), RequestError> {
         let connection = Connection::new(ConnectionConfig {
             addresses: targets.addresses(),
             keys: options.keys.clone(),

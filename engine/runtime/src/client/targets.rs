@@ -1,8 +1,7 @@
 //! The client ports that a client was given, by address or by name.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
-    sync::Arc,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     thread,
 };
 
@@ -10,12 +9,13 @@ use crossbeam::channel::{self, Receiver, TryRecvError};
 
 use crate::{
     RequestError,
+    builder::Resolve,
     io::socket,
     limits::{CLIENT_PORT_DEFAULT, HOST_BYTES_MAX, SEEDS_MAX},
     resolver::{Resolver, Seed},
 };
 
-pub(super) struct Targets {
+pub(crate) struct Targets {
     resolver: Resolver,
     /// The result of the lookup that is under way.
     lookup: Option<Receiver<Resolver>>,
@@ -23,12 +23,14 @@ pub(super) struct Targets {
 
 impl Targets {
     /// Blocks while it looks names up.
-    pub(super) fn new(texts: impl Iterator<Item = String>) -> Result<Targets, RequestError> {
+    pub(crate) fn new(
+        texts: impl Iterator<Item = String>,
+        resolve: Resolve,
+    ) -> Result<Targets, RequestError> {
         let seeds: Vec<_> = texts.take(SEEDS_MAX + 1).map(parse).collect::<Result<_, _>>()?;
         if !(1..=SEEDS_MAX).contains(&seeds.len()) {
             return Err(RequestError::Address(format!("a client takes 1 to {SEEDS_MAX} of them")));
         }
-        let resolve = Arc::new(|host: &str, port| Ok((host, port).to_socket_addrs()?.collect()));
         let mut resolver = Resolver::new(&seeds, resolve, socket::wildcard());
         resolver.refresh(drop);
         if resolver.in_order().is_empty() {
