@@ -14,7 +14,9 @@ use ringway_proto::{
 };
 
 use super::{
-    CLIENT_PORT, Scene, loopback,
+    CLIENT_PORT, Scene,
+    caller::notices,
+    loopback,
     store::{RowKey, Value},
 };
 use crate::{check::Breach, world::Cargo};
@@ -120,8 +122,8 @@ impl Application {
 
     pub fn receive(&mut self, scene: &mut Scene, datagram: &[u8]) -> Result<(), Breach> {
         let shard = datagram[1];
-        for notice in client::notices(datagram) {
-            let notice = notice.map_err(|why| Breach::new("intact", format!("a notice: {why}")))?;
+        for notice in notices(datagram) {
+            let notice = notice?;
             let (token, epoch, key, payload, terms) = match notice {
                 Notice::Deliver { token, epoch, key, payload, .. } => {
                     (token, epoch, key, payload, None)

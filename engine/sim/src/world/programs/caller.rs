@@ -1,6 +1,9 @@
 //! A program that sends raw datagrams, written from `docs/client-protocol.md`. It repeats nothing.
 
-use ringway_proto::wire::client::{self, Command, Notice};
+use ringway_proto::wire::{
+    client::{self, Command, Notice},
+    frame::{Frames, kind},
+};
 
 use super::Scene;
 use crate::{
@@ -18,13 +21,21 @@ pub(in crate::world) fn encode(ledger: &Ledger, number: usize, key: &[u8], datag
     command.encode(datagram).expect("a key and a payload are within limits");
 }
 
+/// The notices in a datagram, less the one kind that only clients with flows know.
+pub(super) fn notices(datagram: &[u8]) -> impl Iterator<Item = Result<Notice<'_>, Breach>> {
+    Frames(&datagram[client::HEADER_BYTES..])
+        .filter(|frame| !frame.is_ok_and(|frame| frame.kind == kind::CLOSING))
+        .map(|frame| frame.and_then(Notice::decode))
+        .map(|notice| notice.map_err(|why| Breach::new("intact", format!("a notice: {why}"))))
+}
+
 pub(super) fn receive(scene: &mut Scene, datagram: &[u8]) -> Result<(), Breach> {
-    client::notices(datagram).try_for_each(|notice| {
-        let (id, result) = match notice {
-            Ok(Notice::Reply(client::Reply { id, epoch, hops, payload, .. })) => {
+    notices(datagram).try_for_each(|notice| {
+        let (id, result) = match notice? {
+            Notice::Reply(client::Reply { id, epoch, hops, payload, .. }) => {
                 (id, Ok((Reply { epoch, hops }, payload)))
             }
-            Ok(Notice::Failed { id, failure }) => (id, Err(failure.into())),
+            Notice::Failed { id, failure } => (id, Err(failure.into())),
             other => return Err(Breach::new("intact", format!("a caller hears {other:?}"))),
         };
         scene.ledger.end(id as usize, scene.now, result)
