@@ -84,6 +84,10 @@ impl ShardScene<'_> {
                 Err(reason) => reason,
             },
         };
+        if message.kind() == kind::LOCATE {
+            // It was only a question, and is asked again.
+            return;
+        }
         self.host.dropped(reason, message.payload());
         let failure = match reason {
             DropReason::TooLarge => Failure::TooLarge,
