@@ -202,6 +202,10 @@ impl State {
 
     fn serve_as_steward(&mut self, slot: SlotId, waker: &Waker) -> bool {
         let State { link, rota, .. } = self;
+        // Sending first gives replies the time to come, and each that has spares two threads a sleep.
+        if link.has_unsent() {
+            link.flush();
+        }
         rota.serve(link);
         if link.ends.slots.is_ready(slot) {
             link.ends.slots.note_return(slot);
