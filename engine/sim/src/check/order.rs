@@ -1,26 +1,36 @@
 //! One client's messages for a key are handled in the order of its calls.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ringway_proto::{Epoch, Id};
 
 use super::Breach;
 use crate::world::{Message, ProgramId};
 
-/// The latest message that has been handled and its epoch, for each client and key.
+/// What has been handled so far.
 #[derive(Default)]
-pub struct Order(BTreeMap<(ProgramId, Id), (usize, Epoch)>);
+pub struct Order {
+    /// The latest message and its epoch, for each client and key.
+    latest: BTreeMap<(ProgramId, Id), (usize, Epoch)>,
+    given_up: BTreeSet<usize>,
+}
 
 impl Order {
+    /// Their client has lost their owner, which may yet handle them.
+    pub fn give_up(&mut self, numbers: impl IntoIterator<Item = usize>) {
+        self.given_up.extend(numbers);
+    }
+
     /// Checks the call that has just taken message `number`. Messages are numbered as they are sent.
     pub fn observe(&mut self, number: usize, message: &Message) -> Result<(), Breach> {
         let (Some(client), Some(call)) = (message.client, &message.call) else { return Ok(()) };
-        let latest = self.0.entry((client, message.key)).or_insert((number, call.epoch));
+        let latest = self.latest.entry((client, message.key)).or_insert((number, call.epoch));
         *latest = (number, call.epoch).max(*latest);
         // An application without a clock may start a call after the key has gone from it.
         let is_stale = call.is_outside && call.epoch < latest.1;
         // One that was sent back unhandled starts afresh.
-        if latest.0 == number || is_stale || message.dropped.is_some() {
+        let is_afresh = message.dropped.is_some();
+        if latest.0 == number || is_stale || is_afresh || self.given_up.contains(&number) {
             return Ok(());
         }
         Err(Breach::new("in order", format!("{} has overtaken {number}, {message:?}", latest.0)))
@@ -39,5 +49,7 @@ mod tests {
         assert!(order.observe(1, &handled()).is_ok());
         assert!(order.observe(2, &Message { key: Id::ONE, ..called() }).is_ok());
         assert!(order.observe(3, &called()).is_err());
+        order.give_up([4]);
+        assert!(order.observe(4, &called()).is_ok());
     }
 }

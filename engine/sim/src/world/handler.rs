@@ -146,8 +146,6 @@ impl data::Host for Witness<'_> {
 
     fn dropped(&mut self, reason: DropReason, payload: &[u8]) {
         match self.ledger.identify(payload) {
-            // A client's question for routes.
-            _ if payload.is_empty() => {}
             Ok(number) if self.is_post_mortem => self.ledger.lose([number], Loss::ProcessEnded),
             Ok(number) => self.ledger.messages[number].dropped = Some(reason),
             Err(breach) => self.fail(breach),

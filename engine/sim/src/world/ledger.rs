@@ -141,7 +141,7 @@ pub(super) struct Ledger {
     pub is_exclusive: bool,
     /// The epochs that handlers and applications were given.
     epochs: Epochs,
-    order: Order,
+    pub order: Order,
     /// The calls that had no lease for their replies when last judged, and when that was.
     unfit: Vec<(usize, Duration)>,
 }
@@ -300,6 +300,7 @@ impl Ledger {
                 return Err(Breach::new("intact", format!("call {number} ends in {wrong:?}")));
             }
         };
+        self.order.give_up((outcome == Err(Failure::OwnerLost)).then_some(number));
         let message = &mut self.messages[number];
         at_most_once::check_outcome(message, outcome)?;
         message.outcome = Some((at, outcome));

@@ -149,6 +149,18 @@ fn a_large_request_holds_up_no_other_key_and_its_own_key_waits_for_it() -> Outco
 }
 
 #[test]
+fn a_first_call_takes_round_trips_and_waits_for_no_timer() -> Outcome {
+    for access in [Access::Plain, Access::Member, Access::Guest] {
+        let (mut world, _) = with_client(1, 3, access)?;
+        world.enter_by(Way::Client, 0, &[(&key_of(&world, 2), true, 8)]);
+        world.run_until_ok(seconds(1), |world| lossless::check(world.messages()))?;
+        let took = latency(&world.messages()[0]);
+        assert!(took < millis(3), "{access:?}: {took:?}");
+    }
+    Ok(())
+}
+
+#[test]
 fn an_idle_client_sends_nothing_and_is_answered_after_any_pause() -> Outcome {
     for access in SEALED {
         let (mut world, client) = with_client(1, 3, access)?;

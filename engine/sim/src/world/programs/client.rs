@@ -1,6 +1,6 @@
 //! A program that sends and requests through the product's own client.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{mem, net::SocketAddr, time::Duration};
 
 use ringway_proto::{
     Time,
@@ -48,8 +48,9 @@ pub(super) struct Client {
 #[derive(Default)]
 struct Sends {
     numbers: Vec<usize>,
-    /// How many the connection had given up by then.
+    /// How many the connection had given up by then, and by now.
     lost_before: u64,
+    lost: u64,
 }
 
 /// Takes the endings of one turn to the ledger.
@@ -136,8 +137,9 @@ impl Client {
             }
         }
         self.connection.clear_sendings();
+        self.sends.note_losses(self.connection.statistics().lost_sends, scene.ledger);
         if self.connection.open_calls() == 0 {
-            self.sends.settle(self.connection.statistics().lost_sends, scene.ledger);
+            self.sends.settle(scene.ledger);
         }
         let due = self.connection.due();
         self.spins = if due <= now { self.spins + 1 } else { 0 };
@@ -155,17 +157,21 @@ impl<'a> Clerk<'a> {
 }
 
 impl Sends {
-    /// Excuses those that no node has taken, if the connection has counted as many as lost.
-    fn settle(&mut self, lost: u64, ledger: &mut Ledger) {
-        let counted = lost - std::mem::replace(&mut self.lost_before, lost);
-        let messages = &ledger.messages;
-        self.numbers.retain(|&it| messages[it].call.is_none() && messages[it].lost.is_none());
-        if self.numbers.iter().filter(|&&it| messages[it].delivered.is_none()).count() as u64
-            <= counted
-            && counted > 0
-        {
-            ledger.lose(self.numbers.iter().copied(), Loss::GivenUp);
+    /// The connection has given up so many in all, and does not say which.
+    fn note_losses(&mut self, lost: u64, ledger: &mut Ledger) {
+        if mem::replace(&mut self.lost, lost) < lost {
+            ledger.order.give_up(self.numbers.iter().copied());
         }
-        self.numbers.clear();
+    }
+
+    /// Excuses those that no node has taken, if the connection has counted as many as lost.
+    fn settle(&mut self, ledger: &mut Ledger) {
+        let counted = self.lost - mem::replace(&mut self.lost_before, self.lost);
+        let (messages, mut numbers) = (&ledger.messages, mem::take(&mut self.numbers));
+        numbers.retain(|&it| messages[it].call.is_none() && messages[it].lost.is_none());
+        let untaken = numbers.iter().filter(|&&it| messages[it].delivered.is_none()).count();
+        if counted > 0 && untaken as u64 <= counted {
+            ledger.lose(numbers, Loss::GivenUp);
+        }
     }
 }
