@@ -86,11 +86,13 @@ impl Link {
     ) -> PyResult<Link> {
         let py = pushes.py();
         let callers = Callers::new(pushes, notices)?;
-        let mut options = ClientOptions::default();
-        options.keys = keys.map(|keys| keys.0.clone());
-        options.cluster = cluster.map(ClusterId);
-        options.cipher = if uses_aes_gcm { Cipher::AesGcm } else { Cipher::Aegis };
-        options.through_home = through_home;
+        let options = ClientOptions {
+            keys: keys.map(|keys| keys.0.clone()),
+            cluster: cluster.map(ClusterId),
+            cipher: if uses_aes_gcm { Cipher::AesGcm } else { Cipher::Aegis },
+            through_home,
+            ..ClientOptions::default()
+        };
         let (socket, connection) = match py.detach(|| ClientSocket::open(addresses, &options)) {
             Ok(opened) => opened,
             Err(error) => return Err(callers.classes.opening_error(py, &error)),
