@@ -34,7 +34,7 @@ spec:
   # No pod is ready before `ringway init`, or without most arbiters, so none may wait for another.
   podManagementPolicy: Parallel
   # Time for a restarted pod to become an arbiter again before the next one stops.
-  minReadySeconds: 15
+  minReadySeconds: 5
   selector:
     matchLabels:
       app.kubernetes.io/name: ringway
@@ -64,18 +64,28 @@ spec:
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: ringway
+        - maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: ringway
       containers:
         # Add your application as a second container. It attaches at 127.0.0.1:7410.
         - name: ringway
           image: ringway:0.1.0
           args: [run]
           env:
+            # An arbiter's seat follows its volume to a new address only under the same name.
             - name: RINGWAY_NAME
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }
             - name: RINGWAY_ADVERTISE
               valueFrom:
                 fieldRef: { fieldPath: status.podIP }
+            - name: RINGWAY_ZONE
+              valueFrom:
+                fieldRef: { fieldPath: "metadata.labels['topology.kubernetes.io/zone']" }
             - { name: RINGWAY_JOIN, value: ringway }
             - { name: RINGWAY_KEY_FILE, value: /etc/ringway/cluster.key }
             - { name: RINGWAY_DATA_DIR, value: /var/lib/ringway/node }

@@ -37,6 +37,9 @@ pub struct Builder {
     pub(crate) data_dir: Option<PathBuf>,
     pub(crate) cluster: String,
     pub(crate) name: Option<String>,
+    pub(crate) zone: Option<String>,
+    pub(crate) arbiter: bool,
+    pub(crate) lease: Option<Duration>,
     pub(crate) listen: Option<SocketAddr>,
     pub(crate) advertise: Option<SocketAddr>,
     pub(crate) client: Option<SocketAddr>,
@@ -67,6 +70,9 @@ impl Builder {
             data_dir: None,
             cluster: "ringway".into(),
             name: None,
+            zone: None,
+            arbiter: true,
+            lease: None,
             listen: None,
             advertise: None,
             client: None,
@@ -126,9 +132,29 @@ impl Builder {
         Builder { cluster: name.into(), ..self }
     }
 
-    /// The node's name as shown to people, by default the host name.
+    /// The node's name, by default the host name. An arbiter's seat follows its data directory to a
+    /// new address only under the same name.
     pub fn name(self, name: impl Into<String>) -> Builder {
         Builder { name: Some(name.into()), ..self }
+    }
+
+    /// The node's rack or availability zone. Arbiters are spread over zones, so that with three or
+    /// more the cluster outlives any one.
+    pub fn zone(self, zone: impl Into<String>) -> Builder {
+        Builder { zone: Some(zone.into()), ..self }
+    }
+
+    /// Whether the node may be an arbiter, as it may by default. A spot instance should not.
+    pub fn arbiter(self, arbiter: bool) -> Builder {
+        Builder { arbiter, ..self }
+    }
+
+    /// The cluster's lease, from 100 ms to 10 s. A crashed node's keys move after about this long.
+    ///
+    /// A new cluster gets its founder's, by default 1 s, and joiners learn it. An existing one
+    /// changes to this lease once every running node has been started with it.
+    pub fn lease(self, lease: Duration) -> Builder {
+        Builder { lease: Some(lease), ..self }
     }
 
     /// Where peers reach the node: this port for control traffic and the next one up for data.

@@ -59,6 +59,8 @@ pub enum Event {
         /// What is wrong, for people.
         reason: String,
     },
+    /// Too few arbiters answer for any lease. These do not, each given by name and address.
+    ArbitersMissing(Vec<String>),
     /// A recovery has ended: this node is now the only arbiter.
     Recovered,
     /// A recovery has failed, for this reason.
@@ -183,6 +185,7 @@ impl Event {
             Core::RangeGained { range, epoch } => Event::RangeGained { range, epoch },
             Core::RangeLost { range, to } => Event::RangeLost { range, to: to.map(Peer::new) },
             Core::Refused { address, reason } => Event::Refused { address, reason },
+            Core::ArbitersMissing(missing) => Event::ArbitersMissing(missing),
             Core::Recovered => Event::Recovered,
             Core::RecoveryFailed(why) => Event::RecoveryFailed(why),
         }

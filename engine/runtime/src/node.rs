@@ -29,6 +29,7 @@ pub(crate) struct Identity {
     pub name: Name,
     pub cluster_name: Name,
     pub io: Io,
+    pub data_dir: PathBuf,
     pub key_file: Option<PathBuf>,
     pub addresses: Addresses,
 }
@@ -187,8 +188,17 @@ impl Node {
             arbiter: status.arbiter,
             arbiters: status.arbiters,
             failures_tolerated: status.failures_tolerated,
+            missing_arbiters: status.missing_arbiters,
+            lease: status.lease,
+            is_store_failing: status.is_store_failing,
             rivals: rivals.collect(),
         })
+    }
+
+    /// The bytes that are free for the data directory, if its file system tells.
+    pub fn disk_free(&self) -> Option<u64> {
+        let disk = nix::sys::statvfs::statvfs(&self.identity.data_dir).ok()?;
+        (disk.blocks() > 0).then(|| disk.blocks_available().saturating_mul(disk.fragment_size()))
     }
 
     /// The live members that this node knows, itself included, in ring order.

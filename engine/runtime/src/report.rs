@@ -61,6 +61,12 @@ pub struct Status {
     pub arbiters: Vec<SocketAddr>,
     /// How many more arbiters may fail before leases stop.
     pub failures_tolerated: usize,
+    /// While too few arbiters answer, those that do not, each by name and address.
+    pub missing_arbiters: Vec<String>,
+    /// The cluster's lease. An available cluster has none.
+    pub lease: Option<Duration>,
+    /// Whether its last write to the data directory failed. It then serves on, but has no vote.
+    pub is_store_failing: bool,
     /// The nodes that it has met lately of other clusters with the same name and key. Those serve
     /// the same keys as this node's cluster.
     pub rivals: Vec<Rival>,

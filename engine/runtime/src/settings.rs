@@ -7,6 +7,8 @@ use std::{
 };
 
 use ringway_proto::{
+    Timing,
+    control::lease::Seating,
     data::gateway,
     limits::{
         KEY_BYTES_MAX, SHARDS_MAX,
@@ -17,7 +19,7 @@ use ringway_proto::{
 };
 
 use crate::{
-    Builder, Error, Gateway, Keyring, Name, Pinning,
+    Builder, Consistency, Error, Gateway, Keyring, Name, Pinning,
     builder::KeySource,
     io::{
         cores::Cores,
@@ -42,6 +44,7 @@ pub fn default_data_dir() -> Result<PathBuf, Error> {
 pub(crate) struct Settings {
     pub cluster: Name,
     pub name: Name,
+    pub seating: Seating,
     pub keys: Keyring,
     pub data_dir: PathBuf,
     pub listen: SocketAddr,
@@ -70,6 +73,7 @@ impl Settings {
         let settings = Settings {
             cluster: builder.cluster.parse().map_err(|error| Error::setting("cluster", error))?,
             name: name(builder.name.as_deref())?,
+            seating: seating(builder)?,
             listen,
             advertise: builder.advertise.map(canonical),
             seeds: builder.join.iter().map(|text| seed(text, listen)).collect::<Result<_, _>>()?,
@@ -160,6 +164,19 @@ fn name(given: Option<&str>) -> Result<Name, Error> {
     let host = nix::unistd::gethostname().unwrap_or_default();
     host.to_string_lossy().parse().map_err(|error| {
         Error::setting("name", format!("the host name {host:?} cannot serve as one: {error}"))
+    })
+}
+
+fn seating(builder: &Builder) -> Result<Seating, Error> {
+    let is_founder = builder.init && builder.consistency == Consistency::Exclusive;
+    let problem = "a founder is its cluster's first arbiter, so init needs it to be true";
+    require(builder.arbiter || !is_founder, "arbiter", problem)?;
+    let zone = builder.zone.as_deref().map(str::parse).transpose();
+    let lease = builder.lease.map(Timing::new).transpose();
+    Ok(Seating {
+        zone: zone.map_err(|error| Error::setting("zone", error))?,
+        is_willing: builder.arbiter,
+        lease: lease.map_err(|error| Error::setting("lease", error))?,
     })
 }
 

@@ -10,7 +10,7 @@ use std::{
 use crossbeam::channel;
 use nix::sys::resource::{Resource, getrlimit};
 use ringway_proto::{
-    Incarnation, control as node,
+    Incarnation, Time, control as node,
     control::NodeConfig,
     data::{self, Handling, ShardConfig},
     limits::shard::SESSIONS_MAX,
@@ -53,7 +53,12 @@ pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
     };
 
     let mut node = protocol(&builder, &settings, addresses.advertised, &store, &resolver)?;
-    let mut first = node.ready(clock::now()).store(|state| store.sync_state(state))?;
+    let mut first = node.ready(clock::now());
+    if let Some(state) = first.state.take() {
+        store.sync_state(&state)?;
+        node.handle_stored(clock::now(), true);
+        first.wake_at = Time::ZERO;
+    }
     let snapshot = first.snapshot.take().expect("a node's first actions have a snapshot");
     let shared = Arc::new(Shared::new(snapshot).doing("make the shards' queues")?);
     timer::start().doing("start a thread")?;
@@ -81,6 +86,7 @@ pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
     };
     let identity = Identity {
         name: settings.name,
+        data_dir: settings.data_dir,
         cluster_name: settings.cluster,
         io: workers.io,
         key_file: if let Some(KeySource::File(path)) = builder.keys { Some(path) } else { None },
@@ -113,6 +119,7 @@ fn protocol(
         shards: settings.shards,
         has_handler: builder.handling != Handling::Attached || builder.forward_to.is_some(),
         init: builder.init.then_some(builder.consistency),
+        seating: settings.seating.clone(),
         keys: settings.keys.clone(),
         datagram_bytes: builder.datagram_bytes,
         versions: Versions::CURRENT,

@@ -23,6 +23,10 @@ use crate::{
 
 /// Identity and arbiter state, which must survive any crash.
 const STATE: &str = "state";
+/// Where the next state is written.
+const SPARE: &str = "state.tmp";
+/// A second name for the old state, while the new one takes its place.
+const PARKED: &str = "state.old";
 /// The routing table and neighbours. They carry a checksum, and losing them is harmless.
 const HINTS: &str = "hints";
 /// The address that the node last found for itself.
@@ -59,6 +63,8 @@ impl Store {
             }
         }
         let directory = File::open(path).doing(&action)?;
+        // The last process may have died before its rename was synced.
+        directory.sync_all().doing(&action)?;
         Ok(Store { path: path.into(), directory, _lock: lock })
     }
 
@@ -69,10 +75,24 @@ impl Store {
         }
     }
 
-    /// Replaces the state, so that a crash at any point leaves the old one or the new one whole.
+    /// Replaces the state, so that a crash at any point leaves the old one or the new one whole. The
+    /// old file becomes the next one's room, so a full disk does not stop this.
     pub(crate) fn sync_state(&self, bytes: &[u8]) -> Result<(), Error> {
-        (self.replace(STATE, bytes, File::sync_data).and_then(|()| self.directory.sync_all()))
-            .doing(format_args!("save the node's state in {:?}, so it must stop", self.path))
+        let [state, spare, parked] = [STATE, SPARE, PARKED].map(|name| self.path.join(name));
+        let write = || {
+            let mut file = File::options().write(true).create(true).truncate(false).open(&spare)?;
+            file.write_all(bytes)?;
+            file.set_len(bytes.len() as u64)?;
+            file.sync_data()?;
+            _ = fs::remove_file(&parked);
+            let kept = fs::hard_link(&state, &parked);
+            fs::rename(&spare, &state)?;
+            _ = kept
+                .and_then(|()| fs::rename(&parked, &spare))
+                .or_else(|_| fs::write(&spare, bytes));
+            self.directory.sync_all()
+        };
+        write().doing(format_args!("save the node's state in {:?}", self.path))
     }
 
     pub(crate) fn hints(&self) -> Option<Vec<u8>> {

@@ -34,7 +34,9 @@ fn route(node: &Node, request: &Request) -> Result<Response, Error> {
             let members = node.members()?.len();
             Response::metrics(metrics::page(&node.status()?, members, &node.metrics()?))
         }
-        "/v1/status" => Response::json(&StatusView::new(&node.status()?, node.addresses())),
+        "/v1/status" => {
+            Response::json(&StatusView::new(&node.status()?, node.addresses(), node.disk_free()))
+        }
         "/v1/members" => {
             Response::json(&node.members()?.iter().map(MemberView::from).collect::<Vec<_>>())
         }

@@ -23,6 +23,14 @@ pub struct StatusView {
     pub sick_reason: Option<String>,
     pub arbiters: Vec<SocketAddr>,
     pub failures_tolerated: usize,
+    /// Empty unless too few arbiters answer.
+    #[serde(default)]
+    pub missing_arbiters: Vec<String>,
+    /// The cluster's lease.
+    pub lease_ms: Option<u64>,
+    #[serde(default)]
+    pub store_failing: bool,
+    pub disk_free_bytes: Option<u64>,
     pub cluster: String,
     pub cluster_id: Option<String>,
     pub consistency: Option<Consistency>,
@@ -34,7 +42,7 @@ pub struct StatusView {
 }
 
 impl StatusView {
-    pub fn new(status: &Status, addresses: &Addresses) -> StatusView {
+    pub fn new(status: &Status, addresses: &Addresses, disk_free_bytes: Option<u64>) -> StatusView {
         let ranges = status.ranges.iter().map(|&(range, epoch)| RangeView::new(range, epoch));
         StatusView {
             name: status.name.to_string(),
@@ -50,6 +58,10 @@ impl StatusView {
             sick_reason: status.sickness.map(|reason| reason.to_string()),
             arbiters: status.arbiters.clone(),
             failures_tolerated: status.failures_tolerated,
+            missing_arbiters: status.missing_arbiters.clone(),
+            lease_ms: status.lease.map(|lease| lease.as_millis() as u64),
+            store_failing: status.is_store_failing,
+            disk_free_bytes,
             cluster: status.cluster_name.to_string(),
             cluster_id: status.cluster.map(|(id, _)| id.to_string()),
             consistency: status.cluster.map(|(_, consistency)| consistency),
@@ -149,6 +161,7 @@ pub enum Change {
     RangeGained(RangeView),
     RangeLost { start: String, end: String, share: f64, to: Option<SocketAddr> },
     Refused { address: SocketAddr, reason: String },
+    ArbitersMissing { arbiters: Vec<String> },
     Recovered,
     RecoveryFailed { reason: String },
     StateTaking { shard: u8, from: Option<SocketAddr> },
@@ -180,6 +193,7 @@ impl Change {
                 to: to.map(|peer| peer.address),
             },
             Event::Refused { address, reason } => Change::Refused { address, reason },
+            Event::ArbitersMissing(arbiters) => Change::ArbitersMissing { arbiters },
             Event::Recovered => Change::Recovered,
             Event::RecoveryFailed(reason) => Change::RecoveryFailed { reason },
             Event::StateTaking { shard, from, .. } => Change::StateTaking { shard, from },

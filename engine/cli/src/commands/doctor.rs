@@ -42,6 +42,9 @@ const CURES: [(DropReason, &str); 7] = [
     (DropReason::NoForwardTarget, "give every node --forward-to"),
 ];
 
+/// Room for the largest saved routing table.
+const DISK_FREE_MIN: u64 = 16 << 20;
+
 const RIVAL_CURE: &str = "choose one cluster; stop the nodes of the other, empty their data directories, and start them with --join";
 
 /// A finding about the host or the node, with its cure unless it is fine.
@@ -95,6 +98,16 @@ fn check_node(admin: Admin, status: &StatusView) -> Result<Vec<Check>> {
         }
     }];
 
+    if !status.missing_arbiters.is_empty() {
+        let missing = status.missing_arbiters.join(", ");
+        let advice = Some(format!("start {missing}, each with its data directory and its name"));
+        checks.push(Check {
+            name: "arbiters",
+            finding: format!("no answer from {missing}"),
+            advice,
+        });
+    }
+    checks.extend(check_disk(status));
     checks.extend(status.rivals.iter().map(|rival| Check {
         name: "rival",
         finding: format!("{rival} was founded apart from this one, and serves the same keys"),
@@ -135,6 +148,19 @@ fn check_node(admin: Admin, status: &StatusView) -> Result<Vec<Check>> {
     Ok(checks)
 }
 
+fn check_disk(status: &StatusView) -> Option<Check> {
+    if status.store_failing {
+        let advice = "make room in it or mend it; until then the node has no vote, and would not start again";
+        let finding = "the node cannot write to its data directory".into();
+        return Some(Check { name: "disk", finding, advice: Some(advice.into()) });
+    }
+    let free = status.disk_free_bytes?;
+    let advice =
+        "the disk is full or nearly so; make room, or the node may be unable to save its state";
+    let finding = format!("{} bytes free for the data directory", output::count(free));
+    Some(Check { name: "disk", finding, advice: (free < DISK_FREE_MIN).then(|| advice.into()) })
+}
+
 fn check_peers(status: &StatusView, members: &[MemberView]) -> Check {
     let addresses: Vec<_> = members.iter().map(|member| member.node.address).collect();
     let on_loopback = addresses.iter().filter(|address| address.ip().is_loopback()).count();
@@ -171,7 +197,7 @@ pub fn cure(reason: &str) -> &'static str {
         ),
         (
             Unready::NoQuorum,
-            "start the arbiters that `ringway status` lists; if most are gone or have new addresses for good, see `ringway recover --help`",
+            "start the arbiters that `ringway status` lists as missing; if most are gone for good, or the only one has a new address, see `ringway recover --help`",
         ),
         (
             Unready::Isolated,

@@ -72,8 +72,11 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
             seats.enumerate().map(|(n, seat)| (if n == 0 { "arbiters" } else { "" }, seat)),
         );
         fields.push(("can take", format!("{}, and any among other nodes", tolerance(&status))));
-        if !status.ranges.is_empty() {
-            fields.push(("lease", format!("{} ms left", status.lease_left_ms)));
+        if !status.missing_arbiters.is_empty() {
+            fields.push(("missing", status.missing_arbiters.join(", ")));
+        }
+        if let Some(lease) = status.lease_ms.filter(|_| !status.ranges.is_empty()) {
+            fields.push(("lease", format!("{} ms left of {lease}", status.lease_left_ms)));
         }
     }
     fields.extend(

@@ -68,6 +68,7 @@ fn describe(change: Change) -> String {
             format!("lost {}{heir}", range(start, end, *share))
         }
         Change::Refused { address, reason } => format!("refused {address}: {reason}"),
+        Change::ArbitersMissing { arbiters } => format!("no answer from {}", arbiters.join(", ")),
         Change::Recovered => "recovered the cluster".into(),
         Change::RecoveryFailed { reason } => format!("recovery failed: {reason}"),
         Change::StateTaking { shard, from } => {

@@ -72,13 +72,22 @@ pub struct Settings {
     /// Nodes with different cluster names never mix
     #[arg(long, value_name = "NAME", default_value = "ringway", help_heading = "Cluster")]
     cluster: Name,
-    /// The node's name as shown to people [default: the host name]
+    /// The node's name; an arbiter that moves must keep it [default: the host name]
     #[arg(long, help_heading = "Cluster")]
     name: Option<Name>,
     /// Whether a key never has two owners, or every side of a partition serves; fixed at --init
     #[arg(long, value_name = "MODE", default_value = "exclusive", help_heading = "Cluster")]
     #[arg(value_parser = PossibleValuesParser::new(["exclusive", "available"]).map(consistency))]
     consistency: Consistency,
+    /// About how long a failover takes; it changes once every node has the new one [default: the cluster's, or 1s]
+    #[arg(long, value_name = "TIME", value_parser = parse::duration, help_heading = "Cluster")]
+    lease: Option<Duration>,
+    /// The node's rack or availability zone; arbiters are spread over zones
+    #[arg(long, value_name = "NAME", help_heading = "Cluster")]
+    zone: Option<Name>,
+    /// Whether the node may be an arbiter; false suits a spot instance
+    #[arg(long, switch = true, help_heading = "Cluster")]
+    arbiter: bool,
 
     /// Peer traffic uses this UDP port and the next [default: port 7420 on all addresses]
     #[arg(long, value_name = "IP:PORT", value_parser = parse::address, help_heading = "Addresses")]
@@ -188,6 +197,7 @@ impl Settings {
             .cipher(self.cipher)
             .cluster(self.cluster.as_str())
             .consistency(self.consistency)
+            .arbiter(self.arbiter)
             .client(self.client)
             .io(self.io)
             .pinning(self.pinning.clone())
@@ -202,6 +212,8 @@ impl Settings {
         node = self.gateway.iter().copied().fold(node, Builder::gateway);
         node = given(node, self.data_dir.as_ref(), Builder::data_dir);
         node = given(node, self.name.as_ref().map(Name::as_str), Builder::name);
+        node = given(node, self.zone.as_ref().map(Name::as_str), Builder::zone);
+        node = given(node, self.lease, Builder::lease);
         node = given(node, self.listen, Builder::listen);
         node = given(node, self.advertise, Builder::advertise);
         node = given(node, self.forward_to.as_ref(), Builder::forward_to);

@@ -10,26 +10,62 @@ use std::{
 use nix::sys::signal::Signal;
 
 use crate::{
-    cluster::{Cluster, Node},
+    cluster::{Cluster, Load, Node},
     failover::{fail_over, five_arbiters},
     program::wait_until,
     restarts::roll,
 };
 
-#[test]
-#[ignore = "timed"]
-fn failover_takes_under_three_seconds() {
-    let mut cluster = five_arbiters();
-    let mut worst = Duration::ZERO;
-    for signal in [Signal::SIGKILL, Signal::SIGSTOP] {
+/// The median and the worst failover of five nodes that have these flags.
+fn failovers(flags: &[&str]) -> [Duration; 2] {
+    let mut cluster = Cluster::empty();
+    (0..5).for_each(|_| cluster.add(flags).start());
+    let mut times = Vec::new();
+    for signal in [Signal::SIGKILL, Signal::SIGSTOP].repeat(2) {
         for victim in 0..5 {
-            let time = fail_over(&mut cluster, victim, signal);
-            println!("{signal} of n{victim}: served again after {} ms", time.as_millis());
-            worst = worst.max(time);
             cluster.wait_to_tolerate(2);
+            // Until the nodes are at rest, and to any phase of their renewals.
+            thread::sleep(Duration::from_millis(4000 + fastrand::u64(..400)));
+            times.push(fail_over(&mut cluster, victim, signal));
+            println!("{signal} of n{victim}: served again after {:.0?}", times[times.len() - 1]);
         }
     }
-    assert!(worst < Duration::from_secs(3));
+    times.sort();
+    let [median, worst] = [times[times.len() / 2], times[times.len() - 1]];
+    println!("{flags:?}: median {median:.0?}, worst {worst:.0?}");
+    [median, worst]
+}
+
+#[test]
+#[ignore = "timed"]
+fn failover_takes_under_a_second() {
+    let [median, worst] = failovers(&["--echo"]);
+    assert!(median < Duration::from_secs(1) && worst < Duration::from_millis(1300));
+}
+
+#[test]
+#[ignore = "timed"]
+fn failover_under_a_short_lease_takes_under_400_ms() {
+    let [_, worst] = failovers(&["--echo", "--lease=250ms"]);
+    assert!(worst < Duration::from_millis(400));
+}
+
+#[test]
+#[ignore = "timed"]
+fn eight_busy_loops_evict_nobody() {
+    let cluster = five_arbiters();
+    cluster.wait_until_level();
+    let ranges = || Vec::from_iter(cluster.running().map(|node| node.status()["ranges"].take()));
+    let (before, end) = (ranges(), Instant::now() + Duration::from_secs(60));
+    let load = Load::start(&cluster[0], 1000);
+    thread::scope(|scope| {
+        (0..8).for_each(|_| _ = scope.spawn(|| while Instant::now() < end {}));
+    });
+    assert_eq!(ranges(), before);
+    println!(
+        "no new range or epoch in a minute, and none of {} requests lost",
+        load.lost_nothing()
+    );
 }
 
 #[test]

@@ -20,3 +20,4 @@ mod routing;
 mod scaling_in;
 mod settings;
 mod shortage;
+mod staying_up;

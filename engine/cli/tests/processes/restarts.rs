@@ -29,13 +29,13 @@ fn identities(cluster: &Cluster) -> Vec<[Value; 2]> {
         .collect()
 }
 
-fn epochs(cluster: &Cluster, entry: usize) -> Vec<u64> {
+pub fn epochs(cluster: &Cluster, entry: usize) -> Vec<u64> {
     let client = cluster[entry].connect();
     (0..32).map(|n| client.request(format!("key:{n}"), "").unwrap().epoch.0).collect()
 }
 
 #[track_caller]
-fn all_rose(before: &[u64], after: &[u64]) {
+pub fn all_rose(before: &[u64], after: &[u64]) {
     assert!(before.iter().zip(after).all(|(before, after)| before < after), "{before:?} {after:?}");
 }
 
@@ -86,7 +86,7 @@ fn a_wiped_founder_with_init_joins_its_old_cluster() {
 }
 
 #[test]
-fn recover_needs_its_confirmation_and_restores_a_cluster_on_new_addresses() {
+fn recover_needs_its_confirmation_and_restores_a_cluster_that_lost_a_disk_and_moved() {
     let mut cluster = Cluster::of(3);
     cluster.wait_to_tolerate(1);
     let before = epochs(&cluster, 1);

@@ -4,7 +4,10 @@ use std::net::SocketAddr;
 
 use crate::{
     Consistency, Incarnation, Name,
-    control::tables::TableConfig,
+    control::{
+        lease::{Identity, Seating},
+        tables::TableConfig,
+    },
     seal::{Cipher, Keyring, Versions},
 };
 
@@ -23,6 +26,8 @@ pub struct NodeConfig {
     pub has_handler: bool,
     /// Found a cluster of this kind, unless the node belongs to one or finds one.
     pub init: Option<Consistency>,
+    /// Its part in the leases.
+    pub seating: Seating,
     /// The cluster keys.
     pub keys: Keyring,
     /// The largest UDP payload between nodes.
@@ -37,4 +42,16 @@ pub struct NodeConfig {
     pub incarnation: Incarnation,
     /// Seeds every other random choice.
     pub seed: u64,
+}
+
+impl NodeConfig {
+    pub(super) fn identity(&self) -> Identity {
+        let NodeConfig { incarnation, address, .. } = *self;
+        Identity { incarnation, address, name: self.name.clone(), seating: self.seating.clone() }
+    }
+
+    /// Whether it may found a cluster of this kind, whose first arbiter it would be.
+    pub(super) fn may_found(&self, kind: Consistency) -> bool {
+        self.seating.is_willing || kind == Consistency::Available
+    }
 }

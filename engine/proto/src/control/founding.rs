@@ -29,6 +29,9 @@ pub enum InitRefusal {
     /// Nothing is known of these named peers.
     #[error("no answer from {}, where a cluster may exist", .0.join(", "))]
     Silent(Vec<String>),
+    /// A founder is its cluster's first arbiter.
+    #[error("this node may not be an arbiter; found the cluster on one that may")]
+    Unwilling,
     /// The node stays out of any ring, as it does while it leaves.
     #[error("the node cannot start a ring now; its status says why")]
     Unable,
@@ -61,6 +64,11 @@ impl Founding {
         let deadline = now + INIT_TIME_MAX;
         self.order = Some(Order { consistency, despite_silence, deadline, obstacle: None });
         self.outcome = None;
+    }
+
+    /// Turns an order down at once.
+    pub fn refuse(&mut self, why: InitRefusal) {
+        (self.order, self.outcome) = (None, Some(Err(why)));
     }
 
     pub fn is_ordered(&self) -> bool {

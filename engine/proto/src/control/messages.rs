@@ -19,7 +19,9 @@ use crate::{
 pub enum ControlMessage {
     /// With the sender's roster number, so that whoever is ahead can send the roster.
     Ring(RosterNumber, ring::RingMessage),
+    /// That roster.
     Roster(ClusterId, Roster),
+    /// All of the fence layer but renewals.
     Lease(ClusterId, lease::LeaseMessage),
     /// Tables talk only to sessions learnt within the cluster, so these need no cluster ID.
     Table(TableMessage),
@@ -28,20 +30,31 @@ pub enum ControlMessage {
     Census(SocketAddr),
     /// The answer from that address.
     CensusAnswer(SocketAddr, bool),
+    /// It names claims that only the sender's cluster has, so it needs no cluster ID either.
+    Renewal(RosterNumber, lease::Renewal),
 }
 
 kinds! { Fixed:
     ControlMessage {
         0 Ring(roster, message), 1 Roster(cluster, roster), 2 Lease(cluster, message),
-        3 Table(message), 4 Census(asked), 5 CensusAnswer(asked, has_cluster),
+        3 Table(message), 4 Census(asked), 5 CensusAnswer(asked, has_cluster), 6 Renewal(roster, renewal),
     }
 }
 
 impl ControlMessage {
+    /// What the fence of a node of `cluster` has to say.
+    pub fn of_fence(cluster: ClusterId, message: lease::FenceMessage) -> ControlMessage {
+        match message {
+            lease::FenceMessage::Lease(message) => ControlMessage::Lease(cluster, message),
+            lease::FenceMessage::Renewal(roster, it) => ControlMessage::Renewal(roster, it),
+        }
+    }
+
+    /// Has `link` seal and send it.
     pub fn send(&self, now: Time, to: Contact, link: &mut Link) {
         let layer = match self {
             Self::Ring(..) | Self::Census(_) | Self::CensusAnswer(..) => Layer::Ring,
-            Self::Roster(..) | Self::Lease(..) => Layer::Lease,
+            Self::Roster(..) | Self::Lease(..) | Self::Renewal(..) => Layer::Lease,
             Self::Table(_) => Layer::Table,
         };
         link.send(now, to, &encode(self), layer);
@@ -62,7 +75,9 @@ impl ControlMessage {
             Self::Roster(_, roster) => format!("{roster:?} from {from}"),
             Self::Lease(_, message) => format!("{message:?} from {from}"),
             Self::Table(message) => format!("{message:?} from {from}"),
-            Self::Census(_) | Self::CensusAnswer(..) => format!("{self:?} from {from}"),
+            Self::Census(_) | Self::CensusAnswer(..) | Self::Renewal(..) => {
+                format!("{self:?} from {from}")
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The control plane of one node. [`ring`], [`lease`] and [`tables`] are its three layers, the
 //! files beside them are small parts that own their state, and [`Node`] wires all of them together.
 //!
-//! A driver hands a [`Node`] its inputs, takes one [`Ready`], and does what that says.
+//! A driver hands a [`Node`] its inputs, takes its [`Actions`], and does what they say.
 
 mod census;
 mod chores;
@@ -12,11 +12,13 @@ mod founding;
 mod golden;
 mod handover;
 mod health;
+mod keeper;
 pub mod lease;
 mod liveness;
 mod messages;
 mod node;
 mod origin;
+mod outage;
 mod placement;
 mod ready;
 mod release;
@@ -31,8 +33,9 @@ pub mod tables;
 
 pub use config::NodeConfig;
 pub use founding::{Init, InitRefusal};
+pub use messages::ControlMessage;
 pub use node::Node;
-pub use ready::{Actions, Ready};
+pub use ready::Actions;
 pub use report::{Event, Fatal};
 pub use rivals::Rival;
 pub use status::Status;

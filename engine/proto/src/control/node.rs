@@ -9,10 +9,12 @@ use super::{
     directory::{TableDirectory, Views},
     founding::{Founding, Init, InitRefusal},
     health::Health,
-    lease::Fence,
+    keeper::{Facts, Keeper},
+    lease::{Fence, FenceMessage, Hint, Roster},
     messages::ControlMessage,
-    origin::{Origin, Past},
-    ready::{NextReady, Ready},
+    origin::Origin,
+    outage::Outage,
+    ready::Actions,
     report::{Event, Fatal},
     ring::{self, Ring, RingConfig, RingEvent, Standing},
     rivals::{Rival, Rivals},
@@ -49,13 +51,13 @@ pub struct Node {
     shards: Shards,
     views: Views,
     chores: Chores,
-    pending: NextReady,
+    keeper: Keeper,
+    outage: Outage,
+    pending: Actions,
 
     fence_seed: u64,
     start_count: u32,
     is_leaving: bool,
-    /// All of the state file that can change, but the fence's part, as last stored.
-    stored: Option<(ClusterId, SocketAddr, bool, Past)>,
     seek_due: Time,
     balance_due: Time,
     trace: Option<VecDeque<String>>,
@@ -98,7 +100,7 @@ impl Node {
             ring: Ring::new(now, ring),
             tables: Tables::new(now, config.tables.clone(), rng.u64(..), saved_tables),
             census: Census::default(),
-            founding: Founding::new(config.init),
+            founding: Founding::new(config.init.filter(|&kind| config.may_found(kind))),
             origin: Origin::new(state.as_ref().map(|state| state.past).unwrap_or_default()),
             rivals: Rivals::default(),
             health: Health::new(now, config.has_handler),
@@ -106,14 +108,15 @@ impl Node {
             shards: Shards::new(now, shards),
             views: Views::default(),
             chores: Chores::new(now),
-            pending: NextReady::default(),
+            keeper: Keeper::new(state.as_ref().map(|state| state.past)),
+            outage: Outage::default(),
+            pending: Actions::default(),
             start_count: state.as_ref().map_or(1, |state| state.start_count.saturating_add(1)),
             fence: (state.and_then(|state| state.fence))
-                .map(|stored| Fence::new(now, incarnation, address, Some(stored), fence_seed)),
+                .map(|stored| Fence::new(now, config.identity(), Some(stored), fence_seed)),
             config,
             fence_seed,
             is_leaving: false,
-            stored: None,
             seek_due: now,
             balance_due: now,
             trace: None,
@@ -128,8 +131,16 @@ impl Node {
     pub fn handle_datagram(&mut self, now: Time, from: SocketAddr, datagram: &mut [u8]) {
         if let Ok(Some((from, bytes))) = self.link.handle_datagram(now, from, datagram) {
             let message = decode(&bytes).ok_or(DropReason::Malformed);
+            let is_for_fence =
+                matches!(message, Ok(ControlMessage::Lease(..) | ControlMessage::Renewal(..)));
+            let news = |node: &Node| node.fence.as_ref().map(|fence| fence.news(now));
+            let before = news(self);
             if let Err(reason) = message.and_then(|message| self.dispatch(now, from, message)) {
                 self.link.drops_mut().add(reason, 1);
+            }
+            // Nearly all that an arbiter hears is of no concern to the rest of its node.
+            if is_for_fence && !self.is_leaving && news(self) == before {
+                return self.flush(now);
             }
         }
         self.settle(now);
@@ -157,6 +168,17 @@ impl Node {
         if now >= self.seek_due {
             self.seek_due = self.ring.seek_founder(now, &directory);
             self.add_standing_contacts();
+            self.seek_seats(now);
+        }
+        self.settle(now);
+    }
+
+    /// The write that [`Actions::state`] asked for has been synced, or has failed. After a failure
+    /// the node goes on without voting, and asks again.
+    pub fn handle_stored(&mut self, now: Time, has_succeeded: bool) {
+        self.keeper.end_write(now, has_succeeded);
+        if let Some(fence) = &mut self.fence {
+            fence.end_store(now, has_succeeded);
         }
         self.settle(now);
     }
@@ -224,6 +246,9 @@ impl Node {
     /// Orders the node to found a cluster, unless it has or finds one; [`Node::init_outcome`] tells
     /// the end. A named peer that is silent stops it too, unless it is to go on `despite_silence`.
     pub fn init(&mut self, now: Time, consistency: Consistency, despite_silence: bool) {
+        if self.cluster().is_none() && !self.config.may_found(consistency) {
+            return self.founding.refuse(InitRefusal::Unwilling);
+        }
         self.founding.order(now, consistency, despite_silence);
         self.ring.listen_afresh(now);
         self.settle(now);
@@ -235,7 +260,7 @@ impl Node {
             return;
         }
         // These are its last: a leaver's view only shrinks.
-        self.pending.actions.hints = Some(self.save_hints());
+        self.pending.hints = Some(self.save_hints());
         if self.ring.intent().is_none() {
             self.tables.leave(now);
         }
@@ -269,51 +294,58 @@ impl Node {
 /// The output.
 impl Node {
     /// What the inputs so far ask of the driver.
-    pub fn ready(&mut self, now: Time) -> Ready<'_> {
+    pub fn ready(&mut self, now: Time) -> Actions {
         if self.renew_snapshot() {
-            self.pending.actions.snapshot = Some(self.snapshot());
+            self.pending.snapshot = Some(self.snapshot());
         }
         if now >= self.chores.due() {
             let due = self.chores.poll(now, &self.status(now));
-            self.pending.actions.look_up_seeds |= due.look_up_seeds;
+            self.pending.look_up_seeds |= due.look_up_seeds;
             if due.save_hints && !self.is_leaving {
-                self.pending.actions.hints = Some(self.save_hints());
+                self.pending.hints = Some(self.save_hints());
             }
         }
-        self.gather(self.chores.due())
+        self.gather(now, self.chores.due())
     }
 
     /// The same for a simulation of thousands of nodes that have no shards. It leaves out what costs
     /// as much as a routing table: snapshots, and all hints but a leaver's.
-    pub fn ready_without_shards(&mut self, now: Time) -> Ready<'_> {
+    pub fn ready_without_shards(&mut self, now: Time) -> Actions {
         while self.renew_snapshot() {
             self.views.drop_routes();
             let vitals = Vitals { serial: self.shards.serial(), ..Vitals::default() };
             (0..self.config.shards)
                 .for_each(|shard| self.handle_vitals(now, shard, vitals.clone()));
         }
-        self.gather(Time::NEVER)
+        self.gather(now, Time::NEVER)
     }
 
-    fn gather(&mut self, wake_by: Time) -> Ready<'_> {
-        self.pending.actions.transmits.extend(std::iter::from_fn(|| self.link.poll_transmit()));
-        let is_over = self.pending.actions.exit.is_some();
-        self.pending.actions.wake_at = if is_over { Time::ZERO } else { self.due().min(wake_by) };
-        let state = self.changed_state();
-        self.pending.ready(state.as_ref().map(File::encode))
+    fn gather(&mut self, now: Time, wake_by: Time) -> Actions {
+        let state = self.state_to_store(now).map(|state| state.encode());
+        let next = Actions { exit: self.pending.exit.clone(), ..Actions::default() };
+        let mut actions = Actions { state, ..std::mem::replace(&mut self.pending, next) };
+        if self.keeper.is_holding_back() && actions.exit.is_none() {
+            std::mem::swap(&mut self.pending.events, &mut actions.events);
+        } else {
+            actions.transmits.extend(std::iter::from_fn(|| self.link.poll_transmit()));
+        }
+        let retry = self.cluster().map_or(Time::NEVER, |_| self.keeper.due());
+        let due = self.due().min(wake_by).min(retry);
+        Actions { wake_at: if actions.exit.is_some() { Time::ZERO } else { due }, ..actions }
     }
 
-    fn changed_state(&mut self) -> Option<StateFile> {
-        let fence_changed = self.fence.as_mut().and_then(Fence::poll_store).is_some();
+    fn state_to_store(&mut self, now: Time) -> Option<StateFile> {
         let (charter, has_id, past) =
             (self.ring.charter()?, self.ring.has_id(), self.origin.past());
-        let rest = (charter.id, charter.founder_address, has_id, past);
-        (self.stored.replace(rest) != Some(rest) || fence_changed).then(|| StateFile {
+        let founder_address = charter.founder_address;
+        let facts = Facts { cluster: charter.id, founder_address, has_id, past };
+        let has_fence_changed = self.fence.as_ref().is_some_and(Fence::needs_store);
+        self.keeper.poll(now, facts, has_fence_changed).then(|| StateFile {
             cluster_name: self.config.cluster_name.clone(),
             charter: charter.clone(),
             id: has_id.then_some(self.ring.me().id),
             start_count: self.start_count,
-            fence: self.fence.as_ref().map(|fence| fence.state().clone()),
+            fence: self.fence.as_mut().map(Fence::begin_store),
             past,
         })
     }
@@ -345,7 +377,11 @@ impl Node {
         let awaits_peers = self.founding.awaits_peers(now, &self.census);
         let Node { ring, fence, tables, health, serving, .. } = self;
         let status = Status::of(now, ring, fence.as_ref(), tables, health, serving, awaits_peers);
-        Status { rivals: self.rivals.list(now), ..status }
+        Status {
+            rivals: self.rivals.list(now),
+            is_store_failing: self.keeper.is_failing(),
+            ..status
+        }
     }
 
     /// The current state as a snapshot. Shards take only those of [`Node::ready`].
@@ -376,12 +412,22 @@ impl Node {
 
     /// How the last [`Node::init`] ended, once it has.
     pub fn init_outcome(&self) -> Option<Result<Init, InitRefusal>> {
-        self.founding.outcome()
+        self.founding.outcome().filter(|_| !self.keeper.is_holding_back())
     }
 
     /// The live members that this node knows, itself included, in ring order.
     pub fn members(&self) -> Vec<Member> {
         self.tables.members()
+    }
+
+    /// Its part in the leases, once it belongs to an exclusive cluster.
+    pub fn fence(&self) -> Option<&Fence> {
+        self.fence.as_ref()
+    }
+
+    /// Whether it can do nothing before its state is stored, as when it has just founded a cluster.
+    pub fn awaits_store(&self) -> bool {
+        self.keeper.is_holding_back()
     }
 
     /// Control datagrams dropped so far.
@@ -391,7 +437,7 @@ impl Node {
 
     /// Every queue and table with its bound.
     pub fn occupancy(&self) -> Vec<Occupancy> {
-        let len = self.pending.actions.events.len();
+        let len = self.pending.events.len();
         let events = vec![Occupancy { name: "node_events", len, bound: EVENTS_MAX }];
         let fence = self.fence.as_ref().map(Fence::occupancy).unwrap_or_default();
         [self.link.occupancy(), self.ring.occupancy(), fence, self.tables.occupancy(), events]
@@ -456,7 +502,12 @@ impl Node {
                 return Err(DropReason::WrongCluster);
             }
             ControlMessage::Roster(_, roster) => fence?.adopt(now, roster),
-            ControlMessage::Lease(_, message) => fence?.handle(now, from, message),
+            ControlMessage::Lease(_, message) => {
+                fence?.handle(now, from, FenceMessage::Lease(message))
+            }
+            ControlMessage::Renewal(roster, renewal) => {
+                fence?.handle(now, from, FenceMessage::Renewal(roster, renewal));
+            }
             ControlMessage::Table(message) => self.tables.handle(now, from, message),
             ControlMessage::Census(asked) => {
                 ControlMessage::CensusAnswer(asked, own.is_some()).send(now, from, &mut self.link);
@@ -490,7 +541,7 @@ impl Node {
         while let Some((cluster, (to, message))) =
             self.cluster().zip(self.fence.as_mut().and_then(Fence::poll_transmit))
         {
-            ControlMessage::Lease(cluster, message).send(now, to, &mut self.link);
+            ControlMessage::of_fence(cluster, message).send(now, to, &mut self.link);
         }
         let roster = self.fence.as_ref().map(Fence::roster_number).unwrap_or_default();
         while let Some((to, message)) = self.ring.poll_transmit() {
@@ -532,7 +583,7 @@ impl Node {
             && self.tables.is_flushed()
             && self.fence.as_ref().is_none_or(|fence| fence.may_exit(now))
         {
-            self.pending.actions.exit.get_or_insert(Ok(()));
+            self.pending.exit.get_or_insert(Ok(()));
         }
         self.flush(now);
     }
@@ -552,9 +603,8 @@ impl Node {
     /// Starts leasing once the cluster turns out to be exclusive.
     fn follow_charter(&mut self, now: Time) {
         if self.fence.is_none() && self.ring.charter().is_some_and(|charter| charter.is_leased()) {
-            let NodeConfig { incarnation, address, .. } = self.config;
             let fence =
-                self.fence.insert(Fence::new(now, incarnation, address, None, self.fence_seed));
+                self.fence.insert(Fence::new(now, self.config.identity(), None, self.fence_seed));
             if self.is_leaving {
                 fence.set_leaving(now);
             }
@@ -571,6 +621,7 @@ impl Node {
                 if !self.founding.is_ordered() {
                     self.origin.found_unasked();
                 }
+                self.keeper.note_founding();
                 self.founding.finish(Init::Founded(cluster));
                 self.pending.emit([Event::Founded(cluster)]);
             }
@@ -600,7 +651,7 @@ impl Node {
                     self.cluster(),
                 ));
             }
-            RingEvent::Twin(at) => self.pending.actions.exit = Some(Err(Fatal::DuplicateId(at))),
+            RingEvent::Twin(at) => self.pending.exit = Some(Err(Fatal::DuplicateId(at))),
         }
     }
 
@@ -632,11 +683,16 @@ impl Node {
             has_quorum: fence.has_quorum(now),
             is_deaf: fence.is_deaf(),
             is_arbiter: fence.is_arbiter(),
+            timing: Some(fence.timing()),
         };
         self.ring.set_standing(now, standing);
-        while let Some(holder) = fence.poll_holder_hint() {
-            self.ring.note_other_holder(now, holder.address);
+        while let Some(hint) = fence.poll_hint() {
+            match hint {
+                Hint::Rival(address) => self.ring.note_other_holder(now, address),
+                Hint::Overdue(holder) => self.ring.note_overdue(now, holder),
+            }
         }
+        self.pending.emit(self.outage.poll(now, fence));
         self.pending.emit(fence.poll_recovered().map(|outcome| match outcome {
             Ok(()) => Event::Recovered,
             Err(error) => Event::RecoveryFailed(error.to_string()),
@@ -697,10 +753,19 @@ impl Node {
         self.tables.join_as_router(now, me, name, self.start_count, via);
     }
 
+    /// A seat that has moved looks for the others wherever a node of its cluster may be.
+    fn seek_seats(&mut self, now: Time) {
+        if let Some(fence) = self.fence.as_mut().filter(|fence| fence.is_astray(now)) {
+            let known = self.ring.seeds().chain(self.ring.known_addresses()).map(Contact::from);
+            let members = self.tables.members().into_iter().map(|member| member.peer.contact());
+            fence.introduce(now, known.chain(members));
+        }
+    }
+
     /// The seats are members too, and their addresses are on disk.
     fn add_standing_contacts(&mut self) {
-        let seats = self.fence.iter().filter_map(Fence::roster).flat_map(|roster| &roster.seats);
+        let seats = self.fence.iter().filter_map(Fence::roster).flat_map(Roster::places);
         let founder = self.ring.charter().map(|charter| charter.founder_address);
-        seats.map(|seat| seat.address).chain(founder).for_each(|at| self.ring.add_contact(at));
+        seats.map(|it| it.seat.address).chain(founder).for_each(|at| self.ring.add_contact(at));
     }
 }

@@ -1,26 +1,12 @@
-//! What a node asks of its driver, in the one order that is safe.
+//! What a node asks of its driver.
 
 use std::collections::VecDeque;
 
 use super::report::{Event, Fatal};
 use crate::{Time, limits::ring::EVENTS_MAX, seal::ControlTransmit, snapshot::Snapshot};
 
-/// All that has come of a node's inputs. A vote or a grant must be on disk before anyone hears of
-/// it, so the only way to the rest is through [`Ready::store`].
-#[must_use]
-pub struct Ready<'a>(&'a mut NextReady);
-
-impl Ready<'_> {
-    /// Has `sync` make the state file durable, if that has changed. Unless it succeeds the node
-    /// keeps everything back, and its next `Ready` asks again.
-    pub fn store<E>(self, sync: impl FnOnce(&[u8]) -> Result<(), E>) -> Result<Actions, E> {
-        self.0.state.as_deref().map_or(Ok(()), sync)?;
-        let actions = Actions { exit: self.0.actions.exit.clone(), ..Actions::default() };
-        Ok(std::mem::replace(self.0, NextReady { state: None, actions }).actions)
-    }
-}
-
-/// What the driver does once the state is stored, in this order.
+/// All that has come of a node's inputs, in the order in which to do it. What must be on disk before
+/// anyone hears of it stays inside the node until it is, so no order is unsafe.
 #[derive(Debug, Default)]
 #[must_use]
 pub struct Actions {
@@ -28,6 +14,9 @@ pub struct Actions {
     pub snapshot: Option<Snapshot>,
     /// Send these from the control socket.
     pub transmits: Vec<ControlTransmit>,
+    /// Make this the state file, in the background, and sync it. Then call
+    /// [`Node::handle_stored`](super::Node::handle_stored); no other comes before that.
+    pub state: Option<Vec<u8>>,
     /// Tell applications and the log.
     pub events: VecDeque<Event>,
     /// Save this as the hints file, in the background. Losing it is harmless.
@@ -40,37 +29,9 @@ pub struct Actions {
     pub wake_at: Time,
 }
 
-/// Gathers the next [`Ready`].
-#[derive(Default)]
-pub(super) struct NextReady {
-    state: Option<Vec<u8>>,
-    pub actions: Actions,
-}
-
-impl NextReady {
-    pub fn emit(&mut self, events: impl IntoIterator<Item = Event>) {
-        let queue = &mut self.actions.events;
-        queue.extend(events);
-        queue.drain(..queue.len().saturating_sub(EVENTS_MAX));
-    }
-
-    pub fn ready(&mut self, new_state: Option<Vec<u8>>) -> Ready<'_> {
-        self.state = new_state.or(self.state.take());
-        Ready(self)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn nothing_comes_out_until_the_state_has_been_synced() {
-        let mut pending = NextReady::default();
-        pending.emit([Event::Healed]);
-        drop(pending.ready(Some(vec![1])));
-        assert_eq!(pending.ready(None).store(|state| Err(state[0])).unwrap_err(), 1);
-        assert_eq!(pending.ready(None).store(|_| Ok::<_, ()>(())).unwrap().events, [Event::Healed]);
-        assert!(pending.ready(None).store(|_| Err(())).unwrap().events.is_empty());
+impl Actions {
+    pub(super) fn emit(&mut self, events: impl IntoIterator<Item = Event>) {
+        self.events.extend(events);
+        self.events.drain(..self.events.len().saturating_sub(EVENTS_MAX));
     }
 }

@@ -42,6 +42,8 @@ pub enum Event {
         /// What is wrong, for people.
         reason: String,
     },
+    /// No quorum of the arbiters answers, and these are the ones that do not.
+    ArbitersMissing(Vec<String>),
     /// A recovery has ended: this node is now the only arbiter.
     Recovered,
     /// A recovery has failed, for this reason.

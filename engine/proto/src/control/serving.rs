@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Epoch, Keys, Peer, Range, Served, Time,
-    limits::lease::{LEASE, MOVE_TOGETHER, MOVE_TOGETHER_UNLEASED},
+    limits::lease::{MOVE_TOGETHER, MOVE_TOGETHER_UNLEASED},
 };
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl Serving {
     ) {
         let (leases_end, together) = match fence {
             Some(_) => (self.published_until, MOVE_TOGETHER),
-            None => (now + LEASE, MOVE_TOGETHER_UNLEASED),
+            None => (now + MOVE_TOGETHER_UNLEASED, MOVE_TOGETHER_UNLEASED),
         };
         let terms = Terms { serial: shards.serial() + 1, leases_end, together, is_patient };
         self.release.admit(now, admitted, terms);
@@ -66,19 +66,17 @@ impl Serving {
         let unfenced = [Served { range: Range::WHOLE, epoch: Epoch(0), until: Time::NEVER }];
         let leases = fence.map_or(&unfenced[..], Fence::served);
         let finishing = self.release.finishing().map_or(Vec::new(), |(keys, deadline)| {
-            let leases = leases_on(leases, keys.ranges(), now);
+            let leases = leases_on(leases, keys.ranges()).filter(|lease| now < lease.until);
             leases.map(|lease| Served { until: lease.until.min(deadline), ..lease }).collect()
         });
         self.changes += u64::from(self.finishing != finishing);
         self.finishing = finishing;
 
         let basis = (admitted, fence.map_or(0, Fence::served_changes));
-        let has_lapsed = self.served.iter().any(|lease| now >= lease.until);
-        if std::mem::replace(&mut self.basis, basis) == basis && !has_lapsed {
+        if std::mem::replace(&mut self.basis, basis) == basis {
             return Vec::new();
         }
-        let before =
-            std::mem::replace(&mut self.served, leases_on(leases, admitted, now).collect());
+        let before = std::mem::replace(&mut self.served, leases_on(leases, admitted).collect());
         self.changes += u64::from(before != self.served);
         let lost = before.iter().flat_map(|old| {
             // A lapse is a loss, even if the keys are back by the time that this node notices.
@@ -117,19 +115,17 @@ impl Serving {
     }
 
     pub fn due(&self) -> Time {
-        self.served.iter().map(|lease| lease.until).fold(self.release.due(), Time::min)
+        self.release.due()
     }
 }
 
-/// The parts of `leases` that lie in `ranges` and have not ended.
+/// The parts of `leases` that lie in `ranges`.
 fn leases_on(
     leases: &[Served],
     ranges: impl IntoIterator<Item = Range>,
-    now: Time,
 ) -> impl Iterator<Item = Served> {
     ranges.into_iter().flat_map(move |range| {
-        let live = leases.iter().filter(move |lease| now < lease.until);
-        live.flat_map(move |&lease| {
+        leases.iter().flat_map(move |&lease| {
             lease.range.intersection(range).map(move |range| Served { range, ..lease })
         })
     })

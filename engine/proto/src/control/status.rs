@@ -1,9 +1,15 @@
 //! Whether a node is ready, and if not, why.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use super::{
-    health::Health, lease::Fence, ring::Ring, rivals::Rival, serving::Serving, tables::Tables,
+    health::Health,
+    lease::{Fence, Roster},
+    outage::Outage,
+    ring::Ring,
+    rivals::Rival,
+    serving::Serving,
+    tables::Tables,
 };
 use crate::{ClusterId, Consistency, Member, Peer, Range, Served, Sickness, Time, Unready};
 
@@ -32,12 +38,18 @@ pub struct Status {
     pub arbiters: Vec<SocketAddr>,
     /// How many more arbiters may fail before leases stop.
     pub failures_tolerated: usize,
+    /// The arbiters that do not answer, by name and address, while too few do.
+    pub missing_arbiters: Vec<String>,
+    /// The cluster's lease, if it has one.
+    pub lease: Option<Duration>,
+    /// Whether the last write of the state file failed.
+    pub is_store_failing: bool,
     /// The nodes of other clusters that it has met lately.
     pub rivals: Vec<Rival>,
 }
 
 impl Status {
-    /// All but the rivals. `awaits_peers` says that `--init` waits only for peers to answer.
+    /// All but the rivals and the store. `awaits_peers` says that `--init` waits only for peers to answer.
     pub(super) fn of(
         now: Time,
         ring: &Ring,
@@ -70,7 +82,10 @@ impl Status {
             Some(Unready::NoHandler) => Some(obstacle(Unready::Joining)),
             _ => keyless,
         };
-        let seats = fence.and_then(Fence::roster).into_iter().flat_map(|roster| &roster.seats);
+        let (roster, mut arbiters) = (fence.and_then(Fence::roster), Vec::new());
+        for address in roster.into_iter().flat_map(Roster::places).map(|it| it.seat.address) {
+            arbiters.extend((!arbiters.contains(&address)).then_some(address));
+        }
         Status {
             me,
             cluster: ring.charter().map(|charter| (charter.id, charter.consistency)),
@@ -81,8 +96,11 @@ impl Status {
             served,
             leaves: ring.leaves(),
             arbiter: fence.is_some_and(Fence::is_arbiter),
-            arbiters: seats.map(|seat| seat.address).collect(),
+            arbiters,
             failures_tolerated: fence.map_or(0, |fence| fence.failures_tolerated(now)),
+            missing_arbiters: fence.map_or(Vec::new(), |fence| Outage::missing(now, fence)),
+            lease: roster.map(|roster| roster.timing.lease()),
+            is_store_failing: false,
             rivals: Vec::new(),
         }
     }

@@ -2,27 +2,37 @@
 
 use std::time::Duration;
 
-/// How long a lease lasts, from the moment that it was asked for. Failover takes about this long.
-pub const LEASE: Duration = Duration::from_secs(2);
+/// The lease of a cluster that names none, in milliseconds. [`Timing`](crate::Timing) has all that
+/// follows from a lease.
+pub const LEASE_MILLIS_DEFAULT: u16 = 1000;
+
+/// The leases that a cluster may have. A shorter one lapses at any hiccup of the scheduler, and under
+/// a longer one a leaver could not hand its seat over within [`LEAVE_MAX`].
+pub const LEASE_MILLIS: std::ops::RangeInclusive<u16> = 100..=10_000;
 
 /// How far a clock's rate may be off, in parts per million.
 pub const CLOCK_ERROR_PPM: u64 = 10_000;
 
-/// How long an arbiter reserves a key. On the fastest clock it outlasts a lease on the slowest.
-pub const HOLD: Duration = Duration::from_millis(2041);
+/// The claims that reach a seat each second when every node of a large cluster repeats its own.
+pub const CLAIMS_A_SECOND_MAX: u32 = 32_768;
 
-const _: () = assert!(
-    HOLD.as_micros() * (1_000_000 - CLOCK_ERROR_PPM) as u128
-        >= LEASE.as_micros() * (1_000_000 + CLOCK_ERROR_PPM) as u128
-);
+/// About this many nodes renew at the same moment, so that their renewals share a batch.
+pub const GROUP_NODES: usize = 64;
 
-/// The time between renewals. It leaves three quarters of a lease for retries.
-pub const RENEW: Duration = Duration::from_millis(500);
+/// With fewer groups than this, the seats take turns at relaying each. Otherwise a node keeps to
+/// one seat, which then needs keys for only its share of the nodes.
+pub const ROTATING_GROUPS_MAX: u32 = 8;
 
-/// The time between claims while a key is unserved or a majority has not answered.
-pub const RETRY: Duration = Duration::from_millis(50);
+/// Renewals in one batch. Keeps it in one datagram.
+pub const BATCH_MAX: usize = 80;
 
-/// The first retry after new keys were refused, doubling up to [`RETRY`]. An heir's claim may have
+/// Batches that await the other seats: several times what the largest cluster has.
+pub const BATCHES_MAX: usize = 256;
+
+/// How long a seat remembers a lapsed hold that nobody wants, in case its holder was only paused.
+pub const LAPSED_HOLD_LIFE: Duration = Duration::from_secs(60);
+
+/// The first retry after new keys were refused, doubling up to the usual one. An heir's claim may have
 /// only just overtaken the giver's release.
 pub const RETRY_FIRST: Duration = Duration::from_millis(1);
 
@@ -70,21 +80,34 @@ pub const CEILING_STEP: u64 = 1 << 20;
 /// The seats of a large cluster: it survives two failures at once.
 pub const SEATS_TARGET_MAX: usize = 5;
 
-/// A successor is seated before a leaver goes.
+/// A roster of format 1 may have one more.
 pub const SEATS_MAX: usize = SEATS_TARGET_MAX + 1;
 
-/// A seat that has not answered for this long is replaced. A quick restart takes less.
+/// A seat that has not answered for this long is replaced, unless the lease is long. A quick
+/// restart takes less.
 pub const SEAT_SILENCE: Duration = Duration::from_secs(5);
 
-/// A node that was heard this recently is taken to be up: it spans one lost renewal.
-pub const HEARD_LATELY: Duration = Duration::from_millis(1100);
+/// Nodes that are told to leave within this time are stopped together, and keep their seats.
+pub const LEAVE_TOGETHER: Duration = Duration::from_secs(1);
+
+/// How many nodes a seat that has moved tells at a time, until it has found the others.
+pub const INTRODUCTIONS_MAX: usize = 32;
+
+/// How long after a failed write the state is written again.
+pub const STORE_RETRY: Duration = Duration::from_secs(1);
 
 /// How often, in milliseconds, a seat considers changing the roster. Random, so that proposals
 /// seldom collide.
 pub const REVIEW_MILLIS: std::ops::Range<u64> = 50..250;
 
-/// How long a proposal may take, and so how long other seats leave it alone. Covers two syncs.
+/// How long a proposal may go without progress, and so how long other seats leave it alone.
 pub const PROPOSAL: Duration = Duration::from_millis(600);
+
+/// How long it may take in all, while its voters say that they wait for their disks.
+pub const PROPOSAL_MAX: Duration = Duration::from_secs(40);
+
+/// The time between a proposal's requests.
+pub const CANVASS: Duration = Duration::from_millis(50);
 
 /// A leaving arbiter gives up once the roster has not moved for this long.
 pub const LEAVE_STALL: Duration = Duration::from_secs(10);

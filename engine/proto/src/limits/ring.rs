@@ -39,16 +39,25 @@ pub const REFRESH_INTERVAL: Duration = ms(30_000);
 /// Hops of a routed request. By leaf sets alone that goes half way round 4,096 nodes.
 pub const ROUTED_HOPS_MAX: u8 = 255;
 
-/// Between two `Establish` messages to an adjacent node.
+/// Between two `Establish` messages to an adjacent node. In an exclusive cluster, this and the next
+/// three follow from the lease.
 pub const HEARTBEAT: Duration = ms(250);
 /// A heartbeat this late is asked for, which leaves a dozen tries before the TTL ends.
 pub const HEARTBEAT_OVERDUE: Duration = ms(350);
 /// After this much silence, messages also go through other leaves.
 pub const RELAY_AFTER: Duration = ms(500);
-/// How long a grant lets a node presume its neighbour alive. It ends before that node's lease.
+/// How long a grant lets a node presume its neighbour alive.
 pub const MONITOR_TTL: Duration = ms(1000);
 /// Between two probes of a leaf that is not adjacent, and how long one may go unanswered.
 pub const PROBE_INTERVAL: Duration = ms(2000);
+/// How long its leaf set must be still before a node leaves the watching to the arbiters.
+pub const CALM_AFTER: Duration = ms(3000);
+/// From then on, the time between probes of an adjacent node, and the least for any other leaf.
+pub const CALM_PROBE_INTERVAL: Duration = ms(4000);
+/// The other leaves take turns, this far apart.
+pub const CALM_PROBE_SPACING: Duration = ms(750);
+/// And an unchanged leaf set is sent only this often.
+pub const CALM_LEAF_LIST_INTERVAL: Duration = ms(60_000);
 /// Unanswered requests before a verdict, so that a node that was itself paused blames nobody.
 pub const ATTEMPTS_MIN: u32 = 8;
 /// A wake-up this late means that the node itself was paused.
@@ -102,7 +111,7 @@ pub const RESTART_DEFER: Duration = ms(3000);
 pub const RESTART_ALONE: Duration = ms(30_000);
 /// How long a node is deaf, while a neighbour is not, before it withdraws.
 pub const DEAF_WITHDRAW: Duration = ms(1000);
-/// How long a node hears no member, while others hold leases, before it withdraws: two leases.
+/// How long a node hears no member, while others hold leases, before it withdraws.
 pub const ISOLATED_WITHDRAW: Duration = ms(4000);
 /// How long an ID stays promised to a joiner.
 pub const RESERVATION_TTL: Duration = ms(5000);

@@ -15,7 +15,7 @@ pub use drop::{DropCounts, DropReason};
 pub use id::{Id, ParseIdError, Point};
 pub use keys::Keys;
 pub(crate) use keys::Span;
-pub use lease::{Epoch, Served};
+pub use lease::{Epoch, Served, Timing, TimingError};
 pub use lineage::{Gain, Giver, Predecessor};
 pub use peer::{
     ClusterId, Contact, Endpoint, Incarnation, Member, Name, NameError, Peer, Route, Session,

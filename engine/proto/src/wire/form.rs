@@ -9,7 +9,7 @@ use std::{net::SocketAddr, sync::Arc};
 /// Between nodes, where releases meet during an upgrade.
 pub enum Wire {}
 
-/// In a data directory of format 1.
+/// In a data directory.
 pub enum Disk {}
 
 /// The bytes of a value in the medium `M`.

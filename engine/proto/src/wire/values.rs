@@ -3,11 +3,13 @@
 use super::form::{Disk, Form, Wire, fields, via};
 use crate::{
     ClusterId, Consistency, Epoch, Id, Incarnation, Keys, Member, Peer, Point, Range, Route,
-    Session, Span, limits::lease::SPANS_MAX,
+    Session, Span, Timing, limits::lease::SPANS_MAX,
 };
 
 via!(Wire, Disk: Id as [u8; Id::BYTES], |id| id.to_bytes(), |bytes| Some(Id::from_bytes(bytes)));
 via!(Wire, Disk: Epoch as u64, |epoch| epoch.0, |number| Some(Epoch(number)));
+via!(Wire, Disk: Timing as u64, |timing| timing.lease().as_millis() as u64,
+    |millis| Timing::new(std::time::Duration::from_millis(millis)).ok());
 via!(Wire, Disk: Session as [u8; 8], |session| session.0.to_le_bytes(),
     |bytes| Some(Session(u64::from_le_bytes(bytes))));
 via!(Wire, Disk: ClusterId as [u8; 8], |cluster| cluster.0.to_le_bytes(),

@@ -72,6 +72,7 @@ impl Cluster {
             address: address(index),
             shards: 2,
             init: (index == 0).then_some(self.template.0),
+            seating: Default::default(),
             keys: keys(),
             datagram_bytes: 1200,
             versions: Versions::CURRENT,
@@ -130,11 +131,12 @@ impl Cluster {
             return;
         };
         frugally(|| node.handle_timeout(self.now));
-        let Ok(actions) = node.ready(self.now).store(|new| {
-            *state = Some(new.to_vec());
-            Ok::<_, std::convert::Infallible>(())
-        });
+        let actions = node.ready(self.now);
         *wake_at = actions.exit.is_none().then_some(actions.wake_at);
+        if actions.state.is_some() {
+            (*state, *wake_at) = (actions.state, wake_at.and(Some(self.now)));
+            node.handle_stored(self.now, true);
+        }
         if let Some(snapshot) = actions.snapshot {
             snapshot.routes.next_hop(Id::random(rng));
             let vitals = ringway_proto::Vitals { serial: snapshot.serial, ..Default::default() };

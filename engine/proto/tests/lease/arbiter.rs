@@ -1,28 +1,110 @@
-//! A1-A6.
+//! A1-A8.
+
+use std::time::Duration;
 
 use ringway_proto::{
-    Contact, Epoch, Id, Incarnation, Keys, Range,
-    control::lease::{Claim, LeaseBody, LeaseMessage, Roster},
-    limits::lease::{HOLD, HOLDERS_MAX},
+    Contact, Epoch, Id, Keys, Range, Session, Timing,
+    control::lease::{Claim, FenceMessage, LeaseBody, LeaseMessage, Renewal, Roster},
+    limits::lease::{CEILING_STEP, HOLDERS_MAX},
 };
 
-use crate::desk::{Desk, address, claim, keys, ms, number};
+use crate::desk::{Desk, HOLD, TIMING, address, claim, keys, ms, number};
 
 fn none() -> Option<Keys> {
     Some(Keys::default())
 }
 
 #[test]
-fn a1_a_wiped_or_moved_disk_loses_its_seat() {
-    for (wiped, port) in [(true, 0), (false, 9)] {
+fn a1_a_disk_speaks_for_its_seat_unless_it_is_wiped_or_both_moved_and_renamed() {
+    for (wiped, at, name, speaks) in
+        [(true, 0, 0, false), (false, 9, 9, false), (false, 9, 0, true), (false, 0, 9, true)]
+    {
         let mut desk = Desk::new(&[0]);
         let roster = desk.roster(1, &[0]);
         desk.disk.take_if(|_| wiped);
-        desk.restart_at(address(port));
+        desk.restart_as(at, name);
         desk.adopt(roster);
         desk.wait(HOLD);
-        assert!(!desk.fence.is_arbiter());
-        assert_eq!(desk.granted(1, 1, keys(0, 9)), None);
+        assert_eq!(desk.fence.is_arbiter(), speaks && at == 0);
+        assert_eq!(desk.granted(1, 1, keys(0, 9)).is_some(), speaks);
+    }
+}
+
+#[test]
+fn a2_a_longer_lease_is_granted_only_once_the_next_process_would_wait_it_out() {
+    let (mut desk, timing) = (Desk::new(&[0, 1, 2]), Timing::new(Duration::from_secs(5)).unwrap());
+    desk.is_disk_stuck = true;
+    desk.adopt(desk.roster(2, &[0, 1, 2]));
+    assert!(desk.granted(3, 1, keys(0, 9)).is_some(), "the same lease waits for no disk");
+    desk.adopt(Roster { timing, ..desk.roster(3, &[0, 1, 2]) });
+    let longer = |node, seq| Claim { timing, ..claim(node, seq, keys(0, 9)) };
+    assert_eq!(desk.ask(3, longer(3, 2)), None);
+    desk.is_disk_stuck = false;
+    desk.call(|_, _| ());
+    assert_eq!(desk.ask(4, longer(4, 1)).unwrap().only, none(), "the old hold stands");
+    assert_eq!(desk.granted(3, 3, keys(0, 9)), None, "a claim must have the roster's lease");
+
+    desk.adopt(Roster { earlier: timing, ..desk.roster(4, &[0, 1, 2]) });
+    desk.restart_as(0, 0);
+    desk.wait(timing.hold() - ms(1));
+    assert_eq!(desk.granted(4, 2, keys(0, 9)), None);
+}
+
+#[test]
+fn a6_an_epoch_counts_as_recorded_only_under_the_ceiling_on_disk() {
+    let (mut desk, top) = (Desk::new(&[0]), Epoch(5 * CEILING_STEP));
+    desk.is_disk_stuck = true;
+    let grant = desk.ask(1, Claim { top, ..claim(1, 1, keys(0, 9)) }).unwrap();
+    assert!(grant.high == top && grant.recorded < top);
+    desk.is_disk_stuck = false;
+    desk.call(|_, _| ());
+    assert_eq!(desk.ask(1, Claim { top, ..claim(1, 2, keys(0, 9)) }).unwrap().recorded, top);
+}
+
+#[test]
+fn a7_a_renewal_is_granted_only_for_the_claim_that_stands_in_full() {
+    let mut desk = Desk::new(&[0]);
+    assert_eq!(desk.renews(1, 1, 2), Some(false), "an unknown claim");
+    desk.granted(1, 1, keys(0, 9));
+    desk.wait(HOLD - ms(1));
+    assert_eq!([desk.renews(1, 1, 2), desk.renews(1, 1, 2)], [Some(true), Some(false)]);
+    desk.wait(HOLD - ms(1));
+    assert_eq!(desk.granted(2, 1, keys(5, 20)), Some(keys(9, 20)));
+    assert_eq!(desk.renews(2, 1, 2), Some(false), "a claim that was granted in part");
+    desk.granted(1, 3, keys(0, 4));
+    assert_eq!(desk.renews(1, 1, 4), Some(false), "a claim that was replaced");
+    desk.restart_as(0, 0);
+    assert_eq!(desk.renews(1, 3, 5), None);
+    desk.wait(HOLD);
+    assert_eq!(desk.renews(1, 3, 6), Some(false), "a claim that was forgotten");
+}
+
+#[test]
+fn a8_the_neighbours_of_a_silent_holder_are_warned() {
+    let mut desk = Desk::new(&[0]);
+    (1..=4).for_each(|node| _ = desk.granted(node.into(), 1, keys(node * 10, node * 10 + 10)));
+    desk.wait(TIMING.renew());
+    [2, 3, 4].into_iter().for_each(|node| _ = desk.renews(node, 1, 2));
+    desk.wait(TIMING.overdue() - TIMING.renew() + TIMING.gather());
+    assert_eq!(desk.sent, [2, 4].map(|node| (node, LeaseBody::Overdue(Session(1)))));
+}
+
+#[test]
+fn n9_a_relay_answers_only_with_what_a_quorum_has_said_of_that_batch() {
+    let mut desk = Desk::new(&[0, 1, 2]);
+    desk.granted(5, 1, keys(0, 9));
+    for (seq, is_answered) in [(2, true), (3, false)] {
+        desk.renewals.clear();
+        desk.tell_renewal(5, Renewal::Ask { claim: 1, seq });
+        let (_, Renewal::Batch { id, .. }) = desk.renewals[0] else { panic!("no batch") };
+        let id = if is_answered { id } else { id.wrapping_sub(1) };
+        desk.tell_renewal(2, Renewal::Vouch { id, places: 0b100, refused: vec![0] });
+        desk.wait(TIMING.fallback());
+        let answer = desk.renewals.iter().find_map(|sent| match sent {
+            (5, Renewal::Answer(renewed)) => Some((renewed.seq, renewed.granted, renewed.refused)),
+            _ => None,
+        });
+        assert_eq!(answer, is_answered.then_some((seq, 0b001, 0b100)));
     }
 }
 
@@ -30,7 +112,7 @@ fn a1_a_wiped_or_moved_disk_loses_its_seat() {
 fn a2_a_restarted_seat_is_silent_for_a_hold() {
     let mut desk = Desk::new(&[0]);
     assert_eq!(desk.granted(1, 1, keys(0, 9)), Some(keys(0, 9)), "a new disk need not wait");
-    desk.restart_at(address(0));
+    desk.restart_as(0, 0);
     desk.wait(HOLD - ms(1));
     assert_eq!(desk.granted(2, 1, keys(0, 9)), None);
     desk.wait(ms(1));
@@ -68,7 +150,7 @@ fn a5_a_claim_replaces_the_holds_of_its_process() {
     desk.granted(1, 1, keys(250, 20));
     let grant = desk.ask(2, claim(2, 1, keys(240, 30))).unwrap();
     assert_eq!(grant.only, Some(keys(240, 250).union(&keys(20, 30))));
-    assert_eq!(grant.rivals, [(address(1), claim(1, 0, Keys::default()).incarnation.session())]);
+    assert_eq!(grant.rivals, [address(1)]);
     desk.granted(1, 2, keys(250, 10));
     assert_eq!(desk.granted(2, 2, keys(5, 30)), Some(keys(10, 30)));
 }
@@ -77,7 +159,7 @@ fn a5_a_claim_replaces_the_holds_of_its_process() {
 fn a5_a_restarted_holder_waits_like_any_rival() {
     let mut desk = Desk::new(&[0]);
     desk.granted(1, 1, keys(0, 9));
-    let again = |seq| Claim { incarnation: Incarnation(99), ..claim(1, seq, keys(0, 9)) };
+    let again = |seq| claim(99, seq, keys(0, 9));
     desk.wait(HOLD - ms(1));
     assert_eq!(desk.ask(1, again(1)).unwrap().only, none());
     desk.wait(ms(1));
@@ -92,7 +174,7 @@ fn a6_recorded_epochs_survive_a_restart_and_seldom_touch_the_disk() {
     let stored = desk.disk.clone();
     assert_eq!(desk.ask(1, with_top(2, 5000)).unwrap().high, Epoch(5000));
     assert_eq!(desk.disk, stored);
-    desk.restart_at(address(0));
+    desk.restart_as(0, 0);
     desk.wait(HOLD);
     assert!(desk.ask(1, with_top(3, 0)).unwrap().high >= Epoch(5000));
 }
@@ -101,10 +183,14 @@ fn a6_recorded_epochs_survive_a_restart_and_seldom_touch_the_disk() {
 fn an_answer_goes_to_the_advertised_address() {
     let mut desk = Desk::new(&[0]);
     let claim = claim(1, 1, keys(0, 9));
-    let session = Some(claim.incarnation.session());
+    let session = Some(claim.ticket.holder);
     let message =
         LeaseMessage { sender: desk.seat(1), roster: number(1), body: LeaseBody::Claim(claim) };
-    desk.fence.handle(desk.now, Contact { address: address(40_000), session }, message);
+    desk.fence.handle(
+        desk.now,
+        Contact { address: address(40_000), session },
+        FenceMessage::Lease(message),
+    );
     assert_eq!(desk.fence.poll_transmit().unwrap().0, Contact { address: address(1), session });
 }
 

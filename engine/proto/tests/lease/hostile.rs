@@ -5,17 +5,18 @@ use std::net::{Ipv6Addr, SocketAddr};
 use ringway_proto::{
     Epoch, Id, Incarnation, Keys, Range, Session,
     control::lease::{
-        Ballot, FenceState, Grant, LeaseBody, LeaseMessage, Promise, Roster, RosterNumber, Seat,
+        Ballot, FenceMessage, Grant, LeaseBody, LeaseMessage, Promise, Renewal, Renewed,
+        RosterNumber, Seat, Tempo, Ticket,
     },
     limits::{
         lease::{HINTS_MAX, SPANS_MAX},
         seal::DATAGRAM_BYTES_MIN,
     },
     seal::OVERHEAD_BYTES,
-    wire::form::{Disk, Wire, decode, encode},
+    wire::form::{Wire, decode, encode},
 };
 
-use crate::desk::{Desk, address, claim, keys, ms, number, range};
+use crate::desk::{Desk, claim, grant, keys, ms, range};
 
 /// With boundaries that have no short form.
 fn spans(count: usize) -> Keys {
@@ -26,34 +27,19 @@ fn spans(count: usize) -> Keys {
 }
 
 #[test]
-fn the_stored_state_keeps_its_encoding() {
-    let seat = Seat { disk: 0x0102_0304_0506_0708, address: address(7420) };
-    let roster = Roster { number: number(3), seats: vec![seat], floor: Epoch(9) };
-    let ballot = Ballot { round: 2, proposer: Incarnation(0xaa) };
-    let state = FenceState {
-        seat,
-        roster: Some(roster.clone()),
-        ceiling: Epoch(300),
-        promised: Some(ballot),
-        accepted: Some((ballot, roster)),
-    };
-    let seat = "0807060504030201007f000001fc39";
-    let (roster, ballot) = (format!("000301{seat}09"), format!("02aa{}", "00".repeat(15)));
-    let expected = format!("{seat}01{roster}ac0201{ballot}01{ballot}{roster}");
-    assert_eq!(hex::encode(encode::<Disk>(&state)), expected);
-}
-
-#[test]
 fn the_largest_grant_fits_the_smallest_datagram() {
     let address = SocketAddr::from((Ipv6Addr::LOCALHOST, u16::MAX));
     let grant = Grant {
-        incarnation: Incarnation(0),
-        seq: u64::MAX,
+        ticket: Ticket { holder: Session(0), claim: 1 << 40, seq: 1 << 40 },
+        recorded: Epoch(u64::MAX),
+        kept_millis: 1 << 40,
+        has_stored: true,
+        tempo: Tempo { clock: 1 << 40, crowd: 0 },
         only: Some(spans(SPANS_MAX)),
         high: Epoch(u64::MAX),
-        rivals: vec![(address, Session(0)); HINTS_MAX],
+        rivals: vec![address; HINTS_MAX],
     };
-    let roster = RosterNumber { generation: u16::MAX, version: u64::MAX };
+    let roster = RosterNumber { generation: u16::MAX, version: 1 << 30 };
     let message =
         LeaseMessage { sender: Seat { disk: 0, address }, roster, body: LeaseBody::Grant(grant) };
     assert!(encode(&message).len() + OVERHEAD_BYTES < DATAGRAM_BYTES_MIN);
@@ -75,7 +61,7 @@ fn garbled_messages_cause_no_panic_spin_or_overrun() {
             let (ballot, high) = (Ballot { round: seq, proposer: Incarnation(1) }, Epoch(seq));
             let next = desk.roster(desk.fence.roster_number().version.saturating_add(1), &[0, 1]);
             let last = desk.claims_to(1).pop().unwrap_or(claim(1, seq, spans(3)));
-            let (incarnation, only) = (last.incarnation, Some(spans(rng.usize(..=SPANS_MAX))));
+            let (ticket, only) = (last.ticket, Some(spans(rng.usize(..=SPANS_MAX))));
             let accepted = Some((ballot, next.clone()));
             let body = match rng.u8(..40) {
                 0 => LeaseBody::Roster(next),
@@ -86,16 +72,23 @@ fn garbled_messages_cause_no_panic_spin_or_overrun() {
                 9..20 => {
                     LeaseBody::Claim(claim(rng.usize(1..5), seq, keys(rng.u8(..), rng.u8(..))))
                 }
-                _ => LeaseBody::Grant(Grant {
-                    incarnation,
-                    seq: last.seq,
-                    only,
-                    high,
-                    rivals: vec![],
-                }),
+                _ => LeaseBody::Grant(Grant { only, ..grant(&last, high.0) }),
             };
             let (sender, roster) = (desk.seat(rng.usize(1..4)), desk.fence.roster_number());
-            let mut bytes = encode(&LeaseMessage { sender, roster, body });
+            let (holder, tempo) = (ticket.holder, Tempo::default());
+            let renewal = match rng.u8(..12) {
+                0 => Some(Renewal::Ask { claim: seq, seq }),
+                1 => Some(Renewal::Batch { id: 1, tickets: vec![ticket; rng.usize(..300)] }),
+                2 => Some(Renewal::Vouch { id: 1, places: rng.u16(..), refused: vec![rng.u8(..)] }),
+                3 => {
+                    let (seq, granted, refused) = (ticket.seq, rng.u16(..), rng.u16(..));
+                    Some(Renewal::Answer(Renewed { holder, seq, granted, refused, tempo }))
+                }
+                _ => None,
+            };
+            let message = FenceMessage::Lease(LeaseMessage { sender, roster, body });
+            let mut bytes =
+                encode(&renewal.map_or(message, |it| FenceMessage::Renewal(roster, it)));
             let at = rng.usize(..bytes.len());
             match rng.u8(..3) {
                 0 => bytes[at] = rng.u8(..),
@@ -103,8 +96,8 @@ fn garbled_messages_cause_no_panic_spin_or_overrun() {
                 1 => drop(bytes.splice(at..=at, [0xff; 9].into_iter().chain([1]))),
                 _ => {}
             }
-            if let Some(message) = decode::<Wire, LeaseMessage>(&bytes) {
-                desk.call(|fence, now| fence.handle(now, sender.address.into(), message));
+            if let Some(message) = decode::<Wire, FenceMessage>(&bytes) {
+                desk.deliver(sender.address.port().into(), message);
             }
             desk.wait(ms(rng.u64(..40)));
             assert!(desk.fence.poll_timeout() > desk.now);

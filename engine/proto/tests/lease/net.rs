@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use ringway_fakenet::{Due, Network};
 use ringway_proto::{
-    Incarnation, Range, Time,
-    control::lease::{Fence, FenceState, LeaseMessage},
-    wire::form,
+    Contact, Range, Session, Time,
+    control::lease::{Fence, FenceMessage, FenceState, Seating},
 };
 
-use crate::desk::{address, range};
+use crate::desk::{address, identity, range};
 
 const DELAY: Duration = Duration::from_micros(200);
 
@@ -24,8 +23,10 @@ pub struct Net {
     pub disks: Vec<Option<FenceState>>,
     /// Nodes that must serve their share at every instant.
     pub steady: Vec<usize>,
-    pub bytes_sent: usize,
-    pub network: Network<LeaseMessage>,
+    pub network: Network<(Session, FenceMessage)>,
+    /// What each node is started with.
+    pub seatings: Vec<Seating>,
+    sessions: Vec<Session>,
     starts: u64,
 }
 
@@ -37,8 +38,9 @@ impl Net {
             nodes: vec![None; nodes],
             disks: vec![None; nodes],
             steady: Vec::new(),
-            bytes_sent: 0,
             network: Network::new(DELAY),
+            seatings: vec![Seating::default(); nodes],
+            sessions: vec![Session(0); nodes],
             starts: 0,
         };
         net.start(0);
@@ -67,16 +69,15 @@ impl Net {
     pub fn seats(&self) -> Vec<usize> {
         let rosters = self.nodes.iter().flatten().filter_map(Fence::roster);
         let seats = rosters.max_by_key(|roster| roster.number).map_or(&[][..], |r| &r.seats);
-        seats.iter().map(|seat| seat.address.port().into()).collect()
+        seats.iter().map(|seat| seat.seat.address.port().into()).collect()
     }
 
     /// Starts a node, and gives it the roster that it would get from the ring.
     pub fn start(&mut self, node: usize) {
         self.starts += 1;
-        let (incarnation, disk) =
-            (Incarnation(u128::from(self.starts) << 64), self.disks[node].clone());
-        self.nodes[node] =
-            Some(Fence::new(self.now, incarnation, address(node), disk, self.starts));
+        let me = identity(node, self.starts, self.seatings[node].clone());
+        self.sessions[node] = me.incarnation.session();
+        self.nodes[node] = Some(Fence::new(self.now, me, self.disks[node].clone(), self.starts));
         for other in self.running() {
             if let Some(roster) = self.fence(other).roster().cloned() {
                 self.call(node, |fence, now| fence.adopt(now, roster));
@@ -105,10 +106,17 @@ impl Net {
     pub fn call(&mut self, node: usize, input: impl FnOnce(&mut Fence, Time)) {
         let Some(fence) = &mut self.nodes[node] else { return };
         input(fence, self.now);
-        self.disks[node] = fence.poll_store().or(self.disks[node].take());
+        while fence.needs_store() {
+            self.disks[node] = Some(fence.begin_store());
+            fence.end_store(self.now, true);
+        }
         while let Some((to, message)) = fence.poll_transmit() {
-            self.bytes_sent += form::encode(&message).len();
-            self.network.send(self.now, node, to.address.port().into(), message);
+            self.network.send(
+                self.now,
+                node,
+                to.address.port().into(),
+                (self.sessions[node], message),
+            );
         }
         self.network.set_timer(node, fence.poll_timeout());
         if fence.may_exit(self.now) {
@@ -129,8 +137,9 @@ impl Net {
     fn step(&mut self, end: Time) -> bool {
         match self.network.step(&mut self.now, end) {
             Some(Due::Timer(node)) => self.call(node, Fence::handle_timeout),
-            Some(Due::Arrival((from, to, message))) => {
-                self.call(to, |fence, now| fence.handle(now, address(from).into(), message));
+            Some(Due::Arrival((from, to, (session, message)))) => {
+                let from = Contact { address: address(from), session: Some(session) };
+                self.call(to, |fence, now| fence.handle(now, from, message));
             }
             None => return false,
         }

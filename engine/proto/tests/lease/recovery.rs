@@ -2,12 +2,12 @@
 
 use ringway_proto::{
     Contact,
-    control::lease::{LeaseBody, RecoverError},
-    limits::lease::{HOLD, ROLL_CALL},
+    control::lease::{LeaseBody, Presence, RecoverError},
+    limits::lease::ROLL_CALL,
 };
 
 use crate::{
-    desk::{Desk, address, ms},
+    desk::{Desk, HOLD, TIMING, address, ms},
     net::Net,
 };
 
@@ -61,7 +61,10 @@ fn two_recoveries_at_once_do_not_both_succeed() {
 fn a_node_that_answers_and_then_falls_silent_stops_the_recovery() {
     let mut desk = Desk::new(&[1, 2, 3]);
     desk.call(|fence, now| fence.recover(now, &[], None));
-    desk.tell(2, LeaseBody::Present { recovering: false });
+    desk.tell(
+        2,
+        LeaseBody::Present(Presence { is_recovering: false, has_stored: true, longest: TIMING }),
+    );
     desk.wait(ROLL_CALL * 2);
     assert_eq!(desk.fence.poll_recovered(), Some(Err(RecoverError::Vanished(address(2)))));
 }

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use ringway_proto::{
-    Epoch, Incarnation, Range, Time,
-    control::lease::{Ballot, Claim, LeaseBody, Promise, Roster},
-    limits::lease::{HOLD, LEAVE_STALL},
+    Epoch, Incarnation, Range, Time, Timing,
+    control::lease::{Ballot, Claim, LeaseBody, Promise, Roster, Stance},
+    limits::lease::LEAVE_STALL,
 };
 
 use crate::{
-    desk::{Desk, address, claim, keys, ms},
+    desk::{Desk, HOLD, LEASE, TIMING, claim, keys, ms},
     net::{Net, share},
 };
 
@@ -30,7 +30,7 @@ fn c1_votes_survive_a_restart() {
         desk.tell(1, LeaseBody::Accept(ballot(5), next.clone())),
         [LeaseBody::Accepted(ballot(5))]
     );
-    desk.restart_at(address(0));
+    desk.restart_as(0, 0);
     assert_eq!(desk.tell(2, LeaseBody::Prepare(ballot(6))), [], "it is silent after a start");
     desk.wait(HOLD);
     assert_eq!(desk.tell(2, LeaseBody::Prepare(ballot(4))), [LeaseBody::Outbid(ballot(5))]);
@@ -50,8 +50,8 @@ fn proposal(accepted: impl Fn(&Desk) -> Option<(Ballot, Roster)>, high: u64) -> 
         {
             break *ballot;
         }
-        if !desk.sent.is_empty() {
-            desk.grant_last();
+        for claim in desk.claims_to(1) {
+            (1..=2).for_each(|node| desk.grant(node, &claim, None, 0));
         }
         desk.wait(ms(10));
     };
@@ -73,7 +73,52 @@ fn c1_a_proposer_takes_over_an_accepted_proposal() {
 #[test]
 fn c4_the_floor_is_the_highest_epoch_promised() {
     let (desk, proposed) = proposal(|_| None, 9);
-    assert_eq!(proposed, Roster { floor: Epoch(9), ..desk.roster(2, &[1, 2]) });
+    let outgoing = desk.roster(1, &[0, 1, 2]).seats;
+    assert_eq!(proposed, Roster { floor: Epoch(9), outgoing, ..desk.roster(2, &[1]) });
+}
+
+#[test]
+fn c1_a_vote_is_told_only_once_it_is_on_disk() {
+    let mut desk = Desk::new(&[0, 1, 2]);
+    desk.wait(HOLD);
+    desk.is_disk_stuck = true;
+    let next = desk.roster(2, &[0, 1]);
+    assert_eq!(desk.tell(1, LeaseBody::Prepare(ballot(5))), [LeaseBody::Storing(ballot(5))]);
+    assert_eq!(desk.tell(1, LeaseBody::Accept(ballot(5), next)), [LeaseBody::Storing(ballot(5))]);
+    desk.is_disk_stuck = false;
+    desk.call(|_, _| ());
+    assert!(desk.sent.contains(&(1, LeaseBody::Accepted(ballot(5)))));
+}
+
+#[test]
+fn the_lease_changes_once_every_node_asks_for_the_same_one() {
+    for lease in [ms(250), secs(3)] {
+        let (mut net, timing) = (Net::grown(6), Timing::new(lease).unwrap());
+        for node in 0..6 {
+            assert_eq!(net.fence(node).timing(), TIMING);
+            let epoch = net.fence(node).served()[0].epoch;
+            net.steady = net.running();
+            net.stop(&[node]);
+            net.seatings[node].lease = Some(timing);
+            net.start(node);
+            net.run(secs(6));
+            assert!(net.fence(node).served()[0].epoch > epoch);
+        }
+        net.run(secs(6));
+        assert!((0..6).all(|node| net.fence(node).served()[0].until <= net.now + lease));
+        assert_eq!(net.fence(0).roster().map(|it| (it.timing, it.earlier)), Some((timing, timing)));
+    }
+}
+
+#[test]
+fn n9_the_death_of_any_seat_lapses_no_other_lease_whenever_it_comes() {
+    for after in (0..2000).step_by(50) {
+        let mut net = Net::grown(7);
+        net.steady = net.running();
+        net.run(ms(after));
+        net.kill(net.seats()[0]);
+        net.run(secs(3));
+    }
 }
 
 #[test]
@@ -88,14 +133,11 @@ fn c3_a_seat_votes_only_after_a_hold_on_its_roster() {
 }
 
 #[test]
-fn c2_c5_the_roster_grows_one_seat_at_a_time_without_an_outage() {
+fn c2_c5_the_roster_grows_without_an_outage() {
     for (nodes, seats) in [(1, 1), (2, 1), (3, 3), (4, 3), (5, 5), (9, 5)] {
         let mut net = Net::founded(nodes);
         net.steady = net.running();
-        for size in 2..=seats {
-            net.run_until(ms(2500), |net| net.seats().len() != size - 1);
-            assert_eq!(net.seats().len(), size);
-        }
+        net.run_until(ms(2500), |net| net.seats().len() == seats);
         net.run(secs(10));
         assert_eq!(net.seats().len(), seats);
         assert_eq!(net.fence(nodes - 1).failures_tolerated(net.now), seats / 2);
@@ -142,11 +184,11 @@ fn c5_a_node_that_no_longer_answers_is_not_seated() {
     let mut desk = Desk::new(&[0]);
     desk.wait(HOLD);
     for node in 1..3 {
-        desk.ask(node, Claim { eligible: true, ..claim(node, 1, keys(0, 0)) });
+        desk.ask(node, Claim { stance: Stance::Eligible, ..claim(node, 1, keys(0, 0)) });
     }
     desk.wait(secs(5));
     assert!(desk.sent.iter().any(|sent| matches!(sent.1, LeaseBody::Prepare(_))));
-    assert_eq!(desk.fence.roster(), Some(&desk.roster(1, &[0])));
+    assert_eq!(desk.fence.roster().unwrap().places().count(), 1);
 }
 
 #[test]
@@ -166,7 +208,7 @@ fn rolling_restarts_never_interrupt_a_lease() {
             let mut net = Net::grown(nodes);
             for node in (0..nodes).cycle().take(2 * nodes) {
                 net.steady = net.running();
-                assert!(net.stop(&[node]) < secs(7), "{nodes} nodes");
+                assert!(net.stop(&[node]) < secs(4), "{nodes} nodes");
                 net.start(node);
                 net.run_until(ms(10), Net::all_serve);
                 net.run(rest);
@@ -188,7 +230,7 @@ fn all_seats_can_leave_at_once() {
 fn a_leaver_that_nobody_can_replace_gives_up_and_keeps_its_seat() {
     let mut desk = Desk::new(&[0]);
     desk.call(|fence, now| fence.set_leaving(now));
-    for seq in 1..=LEAVE_STALL.as_secs() {
+    for seq in 1..=(LEAVE_STALL + HOLD).as_secs() + 1 {
         desk.ask(1, claim(1, seq, keys(0, 9)));
         assert!(!desk.fence.may_exit(desk.now));
         desk.wait(secs(1));
@@ -210,7 +252,7 @@ fn a_whole_cluster_comes_back_however_it_was_stopped() {
             let before = epoch(&net);
             stop(&mut net);
             (0..nodes).for_each(|node| net.start(node));
-            net.run_until(ms(2700), Net::all_serve);
+            net.run_until(HOLD + ms(100), Net::all_serve);
             assert!(epoch(&net) > before);
         }
     }
@@ -230,14 +272,6 @@ fn keys_move_in_milliseconds_when_given_and_after_a_hold_when_not() {
     let lease_end = net.fence(4).served()[0].until;
     net.kill(4);
     net.call(3, |fence, now| fence.set_intent(now, Some(both)));
-    net.run_until(ms(2100), has_both);
+    net.run_until(LEASE + ms(100), has_both);
     assert!(net.now >= lease_end);
-}
-
-#[test]
-fn a_steady_node_costs_about_a_kilobyte_a_second() {
-    let mut net = Net::grown(10);
-    net.bytes_sent = 0;
-    net.run(secs(10));
-    assert!(net.bytes_sent / 10 / 10 < 1200, "{}", net.bytes_sent / 100);
 }

@@ -354,8 +354,10 @@ fn r8_of_two_established_twins_the_higher_session_goes() {
     );
 }
 
-const DEAF: Standing = Standing { has_quorum: false, is_deaf: true, is_arbiter: false };
-const HEARING: Standing = Standing { has_quorum: true, is_deaf: false, is_arbiter: false };
+const DEAF: Standing =
+    Standing { has_quorum: false, is_deaf: true, is_arbiter: false, timing: None };
+const HEARING: Standing =
+    Standing { has_quorum: true, is_deaf: false, is_arbiter: false, timing: None };
 
 #[test]
 fn r9_a_deaf_node_withdraws_unless_all_are_deaf() {

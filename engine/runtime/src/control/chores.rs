@@ -1,5 +1,5 @@
 //! Work that may block, which the control thread hands to threads of their own: looking names up,
-//! saving hints and logging events.
+//! saving the state and the hints, and logging events.
 
 use std::{
     io,
@@ -16,11 +16,12 @@ use crate::{limits::EVENTS_MAX, resolver::Resolver, store::Store};
 
 pub(crate) struct Chores {
     lookups: Sender<()>,
+    states: Sender<Vec<u8>>,
     hints: Sender<Vec<u8>>,
     unsaved: Receiver<Vec<u8>>,
     events: Sender<Event>,
     /// After the senders, whose end ends these threads.
-    _joined: [Joined; 2],
+    _joined: [Joined; 3],
 }
 
 struct Joined(Option<JoinHandle<()>>);
@@ -44,6 +45,9 @@ impl Chores {
         let (lookups, wanted) = channel::bounded(1);
         let (hints, unsaved) = channel::bounded(1);
         let (events, unlogged) = channel::bounded::<Event>(EVENTS_MAX);
+        let (states, unstored) = channel::bounded(1);
+        let (disk, told) = (store.clone(), control.clone());
+        let keeper = spawn("state", move || keep(&disk, unstored, &told))?;
         if resolver.has_names() {
             // Nobody waits for this thread to end, since a lookup cannot be interrupted.
             spawn("resolve", move || {
@@ -59,8 +63,8 @@ impl Chores {
         let to_save = unsaved.clone();
         let saver = spawn("hints", move || save(&store, to_save))?;
         let logger = spawn("log", move || unlogged.iter().for_each(|event| log(&event)))?;
-        let _joined = [saver, logger].map(|thread| Joined(Some(thread)));
-        Ok(Chores { lookups, hints, unsaved, events, _joined })
+        let _joined = [keeper, saver, logger].map(|thread| Joined(Some(thread)));
+        Ok(Chores { lookups, states, hints, unsaved, events, _joined })
     }
 
     /// Passes on what `actions` has for these threads, and waits for none of them.
@@ -69,11 +73,34 @@ impl Chores {
         if actions.look_up_seeds {
             _ = self.lookups.try_send(());
         }
+        if let Some(state) = actions.state.take() {
+            // There is room, since the node asks for one write at a time.
+            _ = self.states.send(state);
+        }
         if let Some(hints) = actions.hints.take() {
             // Older ones that still wait for the disk make way.
             _ = self.unsaved.try_recv();
             _ = self.hints.try_send(hints);
         }
+    }
+}
+
+fn keep(store: &Store, unstored: Receiver<Vec<u8>>, control: &Handle) {
+    let mut was_stored = true;
+    for state in unstored {
+        let outcome = store.sync_state(&state);
+        match (std::mem::replace(&mut was_stored, outcome.is_ok()), &outcome) {
+            (true, Err(error)) => tracing::warn!("{error}; the node has no vote until it can"),
+            (false, Ok(())) => tracing::info!("the node's state can be saved again"),
+            _ => {}
+        }
+        control.tell(move |control, now| {
+            control.node.handle_stored(now, outcome.is_ok());
+            // A node that serves goes on, and one that never could says why.
+            if let Some(error) = outcome.err().filter(|_| control.node.awaits_store()) {
+                _ = control.shared.failure.set(error);
+            }
+        });
     }
 }
 

@@ -24,6 +24,9 @@ pub(super) fn log(event: &Event) {
             info!(start = %range.start, end = %range.end, to, "lost a range");
         }
         Event::Refused { address, reason } => warn!(%address, "cannot work with a node: {reason}"),
+        Event::ArbitersMissing(missing) => {
+            warn!("too few arbiters answer, so no key is served; start {}", missing.join(", "));
+        }
         Event::Recovered => warn!("recovered: this node is now the only arbiter"),
         Event::RecoveryFailed(why) => warn!("recovery failed: {why}"),
     }

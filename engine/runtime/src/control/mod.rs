@@ -1,7 +1,7 @@
 //! The thread that drives membership and leases, and publishes snapshots.
 //!
 //! It has its own socket and shares no lock, so no load on the shards can hold a lease up. It
-//! blocks only to sync the node's state.
+//! never waits for the disk.
 
 mod chores;
 mod handle;
@@ -119,7 +119,7 @@ impl Control {
                 });
             }
             self.node.handle_timeout(now);
-            let actions = self.node.ready(now).store(|state| self.store.sync_state(state))?;
+            let actions = self.node.ready(now);
             let exit = actions.exit.clone();
             self.act(actions)?;
             if let Some(exit) = exit {

@@ -39,8 +39,8 @@ fn default_interface(routes: &str) -> Option<&str> {
     })
 }
 
-/// Chooses among `candidates`: the address of the last run, since an arbiter that moves loses its
-/// seat; else the one that routing uses toward a seed; else the likeliest.
+/// Chooses among `candidates`: the address of the last run, since peers know the node by
+/// it; else the one that routing uses toward a seed; else the likeliest.
 pub(crate) fn choose(
     candidates: &[IpAddr],
     last: Option<IpAddr>,

@@ -7,9 +7,12 @@ use ringway_proto::{Range, control::Status};
 use super::Breach;
 use crate::HostId;
 
-/// The "about 2 s" of the guarantees: a hold of 2.041 s on a clock 1% slow, the 50 ms until the
-/// heir claims again, and its round trips and syncs. The checker states the number itself.
-pub const LIMIT: Duration = Duration::from_millis(2200);
+/// The "about a lease" of the guarantees: a hold of 1.021 leases on a clock 1% slow, a twentieth
+/// until the heir claims again, and its round trips and syncs. Without leases it is two of the ring's
+/// grants. The checker states the number itself.
+pub fn limit(lease: Option<Duration>) -> Duration {
+    lease.map_or(Duration::from_millis(2200), |it| it.mul_f64(1.1) + Duration::from_millis(20))
+}
 
 /// Checks that the survivors serve every key of `orphaned`.
 pub fn check(orphaned: Range, survivors: &[(HostId, Status)]) -> Result<(), Breach> {

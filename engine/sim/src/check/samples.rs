@@ -86,6 +86,9 @@ pub fn statuses(count: usize) -> Vec<(HostId, Status)> {
         arbiter: false,
         arbiters: Vec::new(),
         failures_tolerated: 0,
+        missing_arbiters: Vec::new(),
+        lease: None,
+        is_store_failing: false,
         rivals: Vec::new(),
     };
     (0..count).map(|host| (host, status(host))).collect()

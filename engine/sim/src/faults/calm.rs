@@ -5,14 +5,12 @@ use std::time::Duration;
 use ringway_proto::{
     Consistency,
     control::Fatal,
-    limits::{
-        lease::HOLD,
-        shard::{ANSWER_TIME_MAX, QUEUE_TIME_MAX},
-    },
+    limits::shard::{ANSWER_TIME_MAX, CHECK_LIFE, QUEUE_TIME_MAX},
 };
 
 use super::{
-    plan::Plan,
+    plan::{LEASE_MAX, Plan},
+    recovery::twin_of,
     storm::{Storm, set_application_up},
 };
 use crate::{
@@ -52,7 +50,7 @@ pub(super) fn mend(storm: &mut Storm, world: &mut World) -> Result<Duration, Vio
         } else if host == storm.anchor || world.chance(0.7) {
             storm.start(world, host);
         } else if world[host].exit.is_none() {
-            storm.wipe(world, host);
+            world.wipe(host);
         }
     }
     storm.users.mend(world);
@@ -70,14 +68,15 @@ pub(super) fn mend(storm: &mut Storm, world: &mut World) -> Result<Duration, Vio
         let statuses = world.statuses();
         if !world.is_running(storm.anchor) {
             // It has finished leaving, or given way to its twin. Joiners need it as their seed.
-            restart_anchor(storm, world);
+            restart(storm, world, storm.anchor);
             return Err(Breach::new("coverage", format!("n{} keeps exiting", storm.anchor)));
         }
         if world.now() >= operator_due
             && !storm.plan.graceful
-            && storm.operator.recover_if_needed(world, &statuses)
+            && let Some(stopped) = storm.operator.attend(world, &statuses)
         {
             operator_due = world.now() + OPERATOR_PATIENCE;
+            stopped.into_iter().for_each(|host| restart(storm, world, host));
         }
         if statuses.iter().any(|(_, status)| status.cluster != statuses[0].1.cluster) {
             return Err(Breach::new("coverage", "the nodes are not all of one cluster".into()));
@@ -110,13 +109,11 @@ fn resolve_names(world: &mut World, live: &mut Vec<HostId>) {
     }
 }
 
-fn restart_anchor(storm: &mut Storm, world: &mut World) {
-    if let Some(Err(Fatal::DuplicateId(twin))) = world[storm.anchor].exit
-        && let Some(twin) = world.host_at(twin).filter(|_| storm.has_cloned())
-    {
+fn restart(storm: &mut Storm, world: &mut World, host: HostId) {
+    if let Some(twin) = twin_of(world, host).filter(|_| storm.has_cloned()) {
         world.kill(twin);
     }
-    storm.start(world, storm.anchor);
+    storm.start(world, host);
 }
 
 /// The checks that need a cluster at rest.
@@ -133,7 +130,8 @@ pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
         world.running().into_iter().all(|host| world.snapshot(host).relays.is_empty())
     })?;
 
-    // A ring that looks right must also work.
+    // A ring that looks right must also work. For a moment a client takes a crashed process for alive.
+    world.run_for(CHECK_LIFE)?;
     let first = world.messages().len();
     let keys = [*b"a", *b"b", *b"c", *b"d", *b"e", *b"f", *b"g", *b"h"];
     for entry in world.running() {
@@ -146,6 +144,24 @@ pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
     world.running().into_iter().try_for_each(sizes).map_err(|breach| world.violation(breach))
 }
 
+/// How many seats the running nodes call for, by the table in the guarantees.
+fn seats_for(world: &World) -> usize {
+    let seatings = world.running().into_iter().map(|host| &world[host].config.seating);
+    let zones: Vec<_> = seatings.filter(|it| it.is_willing).map(|it| it.zone.as_ref()).collect();
+    let within = |most: usize| {
+        let is_within = |(index, zone): (usize, &Option<_>)| {
+            zone.is_none() || zones[..index].iter().filter(|other| *other == zone).count() < most
+        };
+        zones.iter().enumerate().filter(|&it| is_within(it)).count()
+    };
+    match zones.len() {
+        ..3 => 1,
+        3 | 4 => 3,
+        _ if within(2) < 5 && within(1) >= 3 => 3,
+        _ => 5,
+    }
+}
+
 /// Crashes one node that the cluster can do without, and returns how long its keys went unserved.
 pub(super) fn fail_over(plan: &Plan, world: &mut World) -> Result<Duration, Violation> {
     let mut victims = world.running();
@@ -153,11 +169,7 @@ pub(super) fn fail_over(plan: &Plan, world: &mut World) -> Result<Duration, Viol
         return Ok(Duration::ZERO);
     }
     if plan.settings.consistency == Consistency::Exclusive {
-        let seats = match victims.len() {
-            2 => 1,
-            3 | 4 => 3,
-            _ => 5,
-        };
+        let seats = seats_for(world);
         let (mut last, mut since) = (Vec::new(), world.now());
         world.run_until(SETTLE_LIMIT, "the seats are filled and at rest", |world| {
             let statuses = world.statuses();
@@ -169,13 +181,14 @@ pub(super) fn fail_over(plan: &Plan, world: &mut World) -> Result<Duration, Viol
                 (last, since) = (seated, world.now());
             }
             // A seat grants nothing for a hold after its restart.
-            world.now() - since > HOLD
+            world.now() - since > LEASE_MAX.mul_f64(1.1)
         })?;
         victims.retain(|host| seats > 1 || !last.contains(host));
     }
     world.settle(SETTLE_LIMIT)?;
     let victim = victims[world.rng().usize(..victims.len())];
     let orphaned = world.status(victim).intent.expect("a settled node has an intent");
+    let limit = failover::limit(world.status(victim).lease);
     world.kill(victim);
-    world.run_until_ok(failover::LIMIT, |world| failover::check(orphaned, &world.statuses()))
+    world.run_until_ok(limit, |world| failover::check(orphaned, &world.statuses()))
 }

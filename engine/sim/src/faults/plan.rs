@@ -3,12 +3,15 @@
 use std::{fmt, time::Duration};
 
 use ringway_proto::{
-    Consistency,
+    Consistency, Name, Timing,
     control::tables::{Spread, TableConfig},
     limits::{DATAGRAM_BYTES_DEFAULT, seal::DATAGRAM_BYTES_MIN},
 };
 
-use crate::Settings;
+use crate::{HostId, Settings};
+
+/// The longest lease that a run has.
+pub(super) const LEASE_MAX: Duration = Duration::from_secs(2);
 
 /// Something that happens to a cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,13 +32,17 @@ pub(super) enum Fault {
     Crash,
     /// Every node is killed at once, and comes back.
     Blackout,
+    /// The same, each on a new address.
+    MovingBlackout,
+    /// From now on, nodes start with another lease, and all are restarted in turn.
+    ChangeLease,
     /// A node dies in the middle of its next store.
     TornWrite,
     /// A node dies with its saved table half written.
     TornHints,
     /// A node comes back with an empty disk.
     Wipe,
-    /// A copy of a node's disk starts on another host.
+    /// A copy of a node's disk starts on another host. Copies of the first such disk keep its name.
     Clone,
     /// A node comes back on another address.
     Move,
@@ -49,7 +56,7 @@ pub(super) enum Fault {
     Pause,
     /// A node's syncs take long.
     SlowDisk,
-    /// A node's next sync fails.
+    /// A node's next few syncs fail.
     FailingSync,
     /// A node's application is killed or stopped, and another starts later.
     ApplicationDown,
@@ -85,6 +92,8 @@ const HARSH: &[Fault] = &[
     Fault::Crash,
     Fault::Crash,
     Fault::Blackout,
+    Fault::MovingBlackout,
+    Fault::ChangeLease,
     Fault::TornWrite,
     Fault::TornHints,
     Fault::Wipe,
@@ -116,6 +125,8 @@ pub(super) struct Plan {
     pub nodes: usize,
     /// The share of nodes whose handler is an attached application.
     pub attached_share: f64,
+    /// How many zones the nodes are in, if they name any.
+    pub zones: usize,
     /// Each node has a client, on its host or on another.
     pub clients: bool,
     /// Tables too small or too poor for the cluster, so that regions, trees and rotated rings run.
@@ -128,7 +139,7 @@ pub(super) struct Plan {
     pub faults: Vec<Fault>,
     /// Every one of the first nodes has `--init`, as when all share one configuration.
     pub all_init: bool,
-    /// The time from the founding to the first storm; seats take about eight seconds to grow to
+    /// The time from the founding to the first storm; seats take a few seconds to grow to
     /// five. With none, the storm does not even wait for the founding.
     pub warm_up: Option<Duration>,
     /// How many storms, with a calm after each.
@@ -140,6 +151,10 @@ pub(super) struct Plan {
 }
 
 impl Plan {
+    pub fn zone_of(&self, host: HostId) -> Option<Name> {
+        format!("z{}", host.checked_rem(self.zones)?).parse().ok()
+    }
+
     pub fn draw(seed: u64) -> Plan {
         // The world draws from the seed itself.
         let rng = &mut fastrand::Rng::with_seed(seed).fork();
@@ -166,6 +181,7 @@ impl Plan {
             },
             tables: if tight_tables { draw_tight_tables(rng) } else { TableConfig::default() },
             gateways: rng.u8(..3) == 0,
+            lease: (rng.u8(..8) == 0).then(|| draw_lease(rng)),
             ..Settings::default()
         };
         let kinds = GRACEFUL.iter().chain(if graceful { &[] } else { HARSH });
@@ -177,6 +193,7 @@ impl Plan {
             settings,
             nodes,
             attached_share: [0.0, 0.5, 1.0][rng.usize(..3)],
+            zones: [0, 0, 2, 3][rng.usize(..4)],
             clients: rng.bool(),
             tight_tables,
             graceful,
@@ -191,6 +208,11 @@ impl Plan {
             fault_interval: Duration::from_millis(rng.u64(300..1500)),
         }
     }
+}
+
+pub(super) fn draw_lease(rng: &mut fastrand::Rng) -> Timing {
+    let lease = [LEASE_MAX / 8, LEASE_MAX / 4, LEASE_MAX][rng.usize(..3)];
+    Timing::new(lease).expect("a lease within its limits")
 }
 
 fn draw_tight_tables(rng: &mut fastrand::Rng) -> TableConfig {
@@ -211,6 +233,12 @@ impl fmt::Display for Plan {
         write!(f, "datagrams of {datagram_bytes} bytes, {:?}", self.faults)?;
         if self.settings.gateways {
             write!(f, ", with gateways")?;
+        }
+        if let Some(lease) = self.settings.lease {
+            write!(f, ", a lease of {lease:?}")?;
+        }
+        if self.zones > 0 {
+            write!(f, ", {} zones", self.zones)?;
         }
         if self.all_init {
             write!(f, ", all with --init")?;

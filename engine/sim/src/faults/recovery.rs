@@ -1,41 +1,34 @@
-//! The operator who runs `ringway recover`, and why that was needed.
+//! The operator, who acts only in the cases that the guarantees name. A cluster that stays down for
+//! any other reason is a violation.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
-    ops::AddAssign,
+use std::{collections::BTreeMap, ops::AddAssign};
+
+use ringway_proto::{
+    Time, Unready,
+    control::{
+        Fatal, Node, Status,
+        lease::{Arbiter, Roster, Seat},
+    },
 };
-
-use ringway_proto::{Unready, control::Status};
 use serde::Serialize;
 
 use crate::{HostId, World};
 
-/// Recoveries by their cause. Only the first cause should call for one.
+/// Recoveries by their cause.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Recoveries {
     /// A majority of the arbiters' disks was wiped, or went with a host that never came back.
     pub disks_lost: u64,
-    /// Exactly half were, while the number of seats was even.
-    pub half_of_the_disks_lost: u64,
-    /// An arbiter kept its disk and changed its address.
-    pub arbiter_moved: u64,
-    /// An arbiter left gracefully, and took its seat along.
-    pub arbiter_left: u64,
-    /// An arbiter gave way to a copy of its disk.
-    pub arbiter_copied: u64,
-    /// None of these.
-    pub unexplained: u64,
+    /// The only arbiter kept its disk and changed its address.
+    pub sole_arbiter_moved: u64,
+    /// Some arbiters' disks were lost, and too many of the others had moved to vouch for each other.
+    pub lost_and_moved: u64,
 }
 
 impl Recoveries {
     /// Those in which most of the arbiters' disks were whole.
     pub fn needless(&self) -> u64 {
-        self.half_of_the_disks_lost
-            + self.arbiter_moved
-            + self.arbiter_left
-            + self.arbiter_copied
-            + self.unexplained
+        self.sole_arbiter_moved + self.lost_and_moved
     }
 
     /// All of them.
@@ -43,15 +36,16 @@ impl Recoveries {
         self.disks_lost + self.needless()
     }
 
-    fn count(&mut self, seats: &[Seat]) {
-        let lost = seats.iter().filter(|&&seat| seat == Seat::DiskLost).count();
+    /// Counts a recovery from `roster`, of which the `disks` that are left make no quorum.
+    fn count(&mut self, roster: &Roster, disks: &[Seat]) {
+        let lists = || [&roster.seats, &roster.outgoing].into_iter();
+        let is_whole = |arbiter: &&Arbiter| disks.iter().any(|it| it.disk == arbiter.seat.disk);
+        let is_lost = |list: &Vec<Arbiter>| list.iter().filter(is_whole).count() * 2 < list.len();
+        let has_moved = |list: &Vec<Arbiter>| list.len() == 1 && !disks.contains(&list[0].seat);
         *match () {
-            () if 2 * lost > seats.len() => &mut self.disks_lost,
-            () if 2 * lost == seats.len() && lost > 0 => &mut self.half_of_the_disks_lost,
-            () if seats.contains(&Seat::Moved) => &mut self.arbiter_moved,
-            () if seats.contains(&Seat::Left) => &mut self.arbiter_left,
-            () if seats.contains(&Seat::Copied) => &mut self.arbiter_copied,
-            () => &mut self.unexplained,
+            () if roster.seats.is_empty() || lists().any(is_lost) => &mut self.disks_lost,
+            () if lists().any(has_moved) => &mut self.sole_arbiter_moved,
+            () => &mut self.lost_and_moved,
         } += 1;
     }
 }
@@ -59,28 +53,13 @@ impl Recoveries {
 impl AddAssign for Recoveries {
     fn add_assign(&mut self, other: Recoveries) {
         self.disks_lost += other.disks_lost;
-        self.half_of_the_disks_lost += other.half_of_the_disks_lost;
-        self.arbiter_moved += other.arbiter_moved;
-        self.arbiter_left += other.arbiter_left;
-        self.arbiter_copied += other.arbiter_copied;
-        self.unexplained += other.unexplained;
+        self.sole_arbiter_moved += other.sole_arbiter_moved;
+        self.lost_and_moved += other.lost_and_moved;
     }
-}
-
-/// What has become of the node that had a seat.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Seat {
-    InPlace,
-    DiskLost,
-    Moved,
-    Left,
-    Copied,
 }
 
 #[derive(Default)]
 pub(super) struct Operator {
-    /// For each address, the host that last had a seat there, or else the first that was there.
-    seats: BTreeMap<SocketAddr, (HostId, Seat)>,
     recoveries: Recoveries,
 }
 
@@ -89,102 +68,89 @@ impl Operator {
         self.recoveries
     }
 
-    /// Notes who has which seat. Call it before anything happens to disks or addresses.
-    pub fn look(&mut self, world: &World) {
+    /// Looks at each cluster in which nobody serves and no quorum runs. Returns the stopped arbiters
+    /// to start if those would do, and otherwise recovers it. `None` if there is no such cluster.
+    pub fn attend(
+        &mut self,
+        world: &mut World,
+        statuses: &[(HostId, Status)],
+    ) -> Option<Vec<HostId>> {
+        let mut clusters = BTreeMap::<_, Vec<_>>::new();
+        for entry @ (_, status) in statuses {
+            clusters.entry(status.cluster.map(|(id, _)| id.0)).or_default().push(entry);
+        }
+        let mut to_start = None;
+        for nodes in clusters.values() {
+            let fences = || nodes.iter().filter_map(|(host, _)| world.node(*host).fence());
+            let rosters = fences().filter_map(|fence| fence.roster());
+            let roster = rosters.max_by_key(|roster| roster.number).cloned();
+            let deaf = nodes.iter().find(|(_, it)| it.unready == Some(Unready::NoQuorum));
+            let mut disks: Vec<_> = fences().map(|fence| fence.state().seat).collect();
+            let Some((roster, &&(survivor, _))) = roster.zip(deaf) else { continue };
+            if roster.is_quorum(disks.clone()) || nodes.iter().any(|(_, it)| it.unready.is_none()) {
+                continue;
+            }
+            let stopped = stopped_arbiters(world, &roster);
+            disks.extend(stopped.iter().map(|&(_, seat)| seat));
+            let to_start = to_start.get_or_insert_with(Vec::new);
+            if roster.is_quorum(disks.clone()) {
+                to_start.extend(stopped.iter().map(|&(host, _)| host));
+            } else {
+                self.recover(world, survivor, &roster, &disks);
+            }
+        }
+        to_start
+    }
+
+    fn recover(&mut self, world: &mut World, survivor: HostId, roster: &Roster, disks: &[Seat]) {
+        let generation = self.recoveries.total() as u16;
+        self.recoveries.count(roster, disks);
+        // What `ringway recover` asks of its operator.
         for host in world.hosts() {
-            let seat = self.seats.entry(world.address(host)).or_insert((host, Seat::InPlace));
-            if world.is_running(host) && world.status(host).arbiter {
-                *seat = (host, Seat::InPlace);
+            if !world.is_running(host) {
+                world.wipe(host);
             }
         }
-    }
-
-    pub fn note_lost_disk(&mut self, host: HostId) {
-        self.seats_of(host).for_each(|seat| *seat = Seat::DiskLost);
-    }
-
-    pub fn note_move(&mut self, host: HostId) {
-        let in_place = self.seats_of(host).filter(|seat| **seat == Seat::InPlace);
-        in_place.for_each(|seat| *seat = Seat::Moved);
-    }
-
-    fn seats_of(&mut self, host: HostId) -> impl Iterator<Item = &mut Seat> {
-        self.seats.values_mut().filter(move |(had, _)| *had == host).map(|(_, seat)| seat)
-    }
-
-    /// Recovers the cluster if it has lost its majority, and returns whether it had.
-    pub fn recover_if_needed(&mut self, world: &mut World, statuses: &[(HostId, Status)]) -> bool {
-        let survivors = without_majority(world, statuses);
-        for (survivor, status) in &survivors {
-            self.look(world);
-            let seats: Vec<_> = status.arbiters.iter().map(|at| self.seat(world, at)).collect();
-            let generation = self.recoveries.total() as u16;
-            self.recoveries.count(&seats);
-            // What `ringway recover` asks of its operator.
-            for host in world.hosts() {
-                if !world.is_running(host) {
-                    world.wipe(host);
-                    self.note_lost_disk(host);
-                }
-            }
-            world.note(format_args!("recover on n{survivor}, whose seats are {seats:?}"));
-            world.call(*survivor, move |node, now| node.recover(now, Some(generation)));
-        }
-        !survivors.is_empty()
-    }
-
-    fn seat(&self, world: &World, address: &SocketAddr) -> Seat {
-        let (host, seat) = self.seats[address];
-        match (seat, &world[host].exit) {
-            (Seat::InPlace, Some(Ok(()))) => Seat::Left,
-            (Seat::InPlace, Some(Err(_))) => Seat::Copied,
-            _ => seat,
-        }
+        world.note(format_args!("recover on n{survivor}, from {roster:?} with {disks:?}"));
+        world.call(survivor, move |node, now| node.recover(now, Some(generation)));
     }
 }
 
-/// A node of each cluster in which nobody has a quorum, and whose own roster truly lacks a majority.
-fn without_majority<'a>(
-    world: &World,
-    statuses: &'a [(HostId, Status)],
-) -> Vec<&'a (HostId, Status)> {
-    let lost = |(_, status): &&(HostId, Status)| {
-        let mut cluster = statuses.iter().filter(|(_, other)| other.cluster == status.cluster);
-        let seated = cluster.clone().filter(|&&(host, ref other)| {
-            other.arbiter && status.arbiters.contains(&world.address(host))
-        });
-        status.unready == Some(Unready::NoQuorum)
-            && seated.count() * 2 <= status.arbiters.len()
-            && cluster.all(|(_, other)| other.unready.is_some())
+/// The hosts that have a seat on their disks and run no process.
+fn stopped_arbiters(world: &World, roster: &Roster) -> Vec<(HostId, Seat)> {
+    let seat_of = |host: HostId| {
+        let state = world[host].disk.state.as_deref();
+        let node = Node::new(Time::ZERO, world[host].config.clone(), state, None).ok()?;
+        let seat = node.fence()?.state().seat;
+        roster.places().any(|arbiter| arbiter.seat.disk == seat.disk).then_some((host, seat))
     };
-    let mut clusters = BTreeSet::new();
-    let is_first =
-        |(_, status): &&(HostId, Status)| clusters.insert(status.cluster.map(|(id, _)| id.0));
-    statuses.iter().filter(lost).filter(is_first).collect()
+    world.hosts().filter(|&host| !world.is_running(host)).filter_map(seat_of).collect()
+}
+
+/// The host whose copy of a disk made `host` exit.
+pub(super) fn twin_of(world: &World, host: HostId) -> Option<HostId> {
+    let Some(Err(Fatal::DuplicateId(twin))) = world[host].exit else { return None };
+    world.host_at(twin)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Seat::*, *};
+    use ringway_proto::Timing;
+
+    use super::*;
 
     #[test]
-    fn only_a_lost_majority_of_disks_is_a_good_reason() {
+    fn each_recovery_is_counted_under_its_cause() {
+        let seat = |disk, port| Seat { disk, address: ([127, 0, 0, 1], port).into() };
         let mut recoveries = Recoveries::default();
-        recoveries.count(&[DiskLost, DiskLost, Moved]);
-        assert_eq!((recoveries.total(), recoveries.needless()), (1, 0));
-        recoveries.count(&[DiskLost, InPlace]);
-        recoveries.count(&[DiskLost, Moved, InPlace]);
-        recoveries.count(&[Left]);
-        recoveries.count(&[Copied]);
-        recoveries.count(&[DiskLost, InPlace, InPlace]);
-        let one_of_each = Recoveries {
-            disks_lost: 1,
-            half_of_the_disks_lost: 1,
-            arbiter_moved: 1,
-            arbiter_left: 1,
-            arbiter_copied: 1,
-            unexplained: 1,
+        let mut count = |seats: u64, disks: &[Seat]| {
+            let seats = (0..seats).map(|disk| seat(disk, disk as u16).into()).collect();
+            recoveries.count(&Roster::new(Default::default(), seats, Timing::DEFAULT), disks);
         };
-        assert_eq!((recoveries, recoveries.needless()), (one_of_each, 5));
+        count(3, &[seat(0, 0)]);
+        count(1, &[seat(0, 9)]);
+        count(3, &[seat(0, 0), seat(1, 9)]);
+        let one_of_each = Recoveries { disks_lost: 1, sole_arbiter_moved: 1, lost_and_moved: 1 };
+        assert_eq!((recoveries, recoveries.needless()), (one_of_each, 2));
     }
 }

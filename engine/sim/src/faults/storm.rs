@@ -1,12 +1,13 @@
 //! Injects a plan's faults at random moments.
 //!
-//! It keeps to what ringway assumes: a disk and its copy never run at the same address, and clocks
-//! stay within their error. One host keeps its disk throughout, so that the cluster survives.
+//! It keeps to what ringway assumes: a disk and its copy never run at the same address, copies of only
+//! one disk keep its name, and clocks stay within their error.
+//! One host keeps its disk throughout, so that the cluster survives.
 
 use std::{net::SocketAddr, time::Duration};
 
 use super::{
-    plan::{Fault, Plan},
+    plan::{Fault, Plan, draw_lease},
     recovery::Operator,
     users::{Sequel, Users},
 };
@@ -30,6 +31,7 @@ enum Step {
     Strike,
     /// Starts the host once its process has ended, unless the storm ends first.
     Restart(HostId),
+    Bounce(HostId),
     ApplicationUp(HostId),
     Users(Sequel),
     ClientKeys,
@@ -69,6 +71,7 @@ impl<'a> Storm<'a> {
             } else {
                 world.add_host();
             }
+            world[host].config.seating.zone = plan.zone_of(host);
             world[host].behind_nat = world.chance(0.03);
             users.start(world, host);
             world.start(host);
@@ -137,6 +140,10 @@ impl<'a> Storm<'a> {
                     self.within(world, millis(500), Step::Restart(host));
                 }
                 Step::Restart(host) => self.start(world, host),
+                Step::Bounce(host) => {
+                    world.kill(host);
+                    self.start(world, host);
+                }
                 Step::ApplicationUp(host) => set_application_up(world, host, true),
                 Step::ClientKeys => world.set_client_keys(KEY_STEPS[self.key_step]),
                 Step::Users(sequel) => self.users.follow_up(world, sequel),
@@ -159,6 +166,7 @@ impl<'a> Storm<'a> {
     /// Starts a stopped host with the present keys, and with seeds of which one stays good.
     pub fn start(&mut self, world: &mut World, host: HostId) {
         self.resolve_seeds(world, host);
+        world[host].config.seating.zone = self.plan.zone_of(host);
         world[host].config.keys = crate::world::keyring(KEY_STEPS[self.key_step]);
         if world.chance(0.3) {
             // The host has rebooted, so its clock has a new origin.
@@ -179,16 +187,10 @@ impl<'a> Storm<'a> {
 
     /// Notes what has changed by itself, before anything is done to disks or addresses.
     pub fn take_stock(&mut self, world: &World) {
-        self.operator.look(world);
         // In a storm that did not wait for the founding, another host may be the first to store.
         let has_cluster = |&host: &HostId| world[host].disk.state.is_some();
         self.anchor =
             [self.anchor].into_iter().chain(world.hosts()).find(has_cluster).unwrap_or(self.anchor);
-    }
-
-    pub fn wipe(&mut self, world: &mut World, host: HostId) {
-        world.wipe(host);
-        self.operator.note_lost_disk(host);
     }
 
     fn within(&mut self, world: &mut World, most: Duration, step: Step) {
@@ -268,9 +270,20 @@ impl<'a> Storm<'a> {
                 self.crash(world, host, Fault::Move);
                 self.later(world, Step::Return(host, address));
             }
-            Fault::Blackout => {
+            Fault::ChangeLease => {
+                let lease = Some(draw_lease(world.rng()));
+                world.note(format_args!("nodes now start with a lease of {lease:?}"));
+                world.hosts().for_each(|host| world[host].config.seating.lease = lease);
+                running
+                    .iter()
+                    .for_each(|&host| self.within(world, millis(4000), Step::Bounce(host)));
+            }
+            Fault::Blackout | Fault::MovingBlackout => {
                 for host in running {
                     world.kill(host);
+                    if fault == Fault::MovingBlackout {
+                        world.move_host(host);
+                    }
                     self.within(world, millis(1500), Step::Restart(host));
                 }
             }
@@ -280,6 +293,9 @@ impl<'a> Storm<'a> {
             }
             Fault::Clone => {
                 let clone = world.add_clone(host);
+                if self.twins.first().is_none_or(|&first| first == host) {
+                    world[clone].config.name = world[host].config.name.clone();
+                }
                 self.twins.extend([host, clone]);
                 self.later(world, Step::Restart(clone));
             }
@@ -289,14 +305,14 @@ impl<'a> Storm<'a> {
                 stop(world, host, span);
             }
             Fault::SlowDisk => {
-                let sync_time = world.up_to(millis(400));
+                let sync_time = [400, 400, 3000].map(millis)[world.rng().usize(..3)];
+                let sync_time = world.up_to(sync_time);
                 world[host].sync_time = sync_time;
                 world.note(format_args!("the syncs of n{host} take {sync_time:?}"));
             }
             Fault::FailingSync => {
-                world[host].failing_syncs = 1;
-                world.note(format_args!("the next sync of n{host} fails"));
-                self.later(world, Step::Restart(host));
+                world[host].failing_syncs = world.rng().u32(1..8);
+                world.note(format_args!("the next syncs of n{host} fail"));
             }
             Fault::FullBuffers => flood(world, host),
             Fault::ApplicationDown if !self.users.is_attached(host) => {
@@ -334,11 +350,8 @@ impl<'a> Storm<'a> {
         }
         world.kill(host);
         match fault {
-            Fault::Wipe => self.wipe(world, host),
-            Fault::Move => {
-                world.move_host(host);
-                self.operator.note_move(host);
-            }
+            Fault::Wipe => world.wipe(host),
+            Fault::Move => world.move_host(host),
             Fault::TornHints => {
                 let written = world.rng().f64();
                 if let Some(hints) = &mut world[host].disk.hints {
@@ -354,7 +367,6 @@ impl<'a> Storm<'a> {
     fn relocate(&mut self, world: &mut World, host: HostId, address: SocketAddr) {
         world.kill(host);
         world.move_host_to(host, address);
-        self.operator.note_move(host);
         // Names follow their hosts, or a stranger's answer would let a wiped founder found again.
         for founder in world.hosts() {
             if world[founder].config.init.is_some() {

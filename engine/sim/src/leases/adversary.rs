@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use ringway_fakenet::Weather;
-use ringway_proto::{Contact, Range, Time, control::lease::Fence};
+use ringway_proto::{Contact, Range, Time, Timing, control::lease::Fence};
 
 use super::{
-    arena::{Arena, DELAY, MS, Tricks, address},
+    arena::{Arena, DELAY, Directory, MS, Tricks, address},
     judge::{SLOTS, slot_start},
 };
 
@@ -29,11 +29,13 @@ enum Move {
     Split,
     Wipe,
     Clone,
+    Swap,
+    ChangeLease,
     Recover,
 }
 
 /// Each move with its weight, in the runs that use it at all.
-const MOVES: [(Move, usize); 16] = [
+const MOVES: [(Move, usize); 18] = [
     (Move::Want, 12),
     (Move::Release, 6),
     (Move::Crash, 2),
@@ -48,7 +50,9 @@ const MOVES: [(Move, usize); 16] = [
     (Move::Deafen, 2),
     (Move::Split, 2),
     (Move::Wipe, 1),
-    (Move::Clone, 1),
+    (Move::Clone, 2),
+    (Move::Swap, 2),
+    (Move::ChangeLease, 2),
     (Move::Recover, 1),
 ];
 
@@ -59,6 +63,8 @@ pub(super) struct Adversary {
     pace: u64,
     weather: Weather,
     tricks: Tricks,
+    /// The one disk ID whose copies keep its name.
+    twinned: Option<u64>,
 }
 
 impl Adversary {
@@ -79,12 +85,15 @@ impl Adversary {
             jitter: Duration::from_millis(pick([1, 1, 20, 150])),
             lateness: Duration::from_millis(pick([100, 700, 2500, 6000])),
         };
-        let tricks =
-            Tricks { ambushed: pick([0, 0, 30, 100]) as u8, replayed: pick([0, 0, 50, 100]) as u8 };
-        Adversary { moves, pace: pick([60, 300, 1000, 2500]) * MS, weather, tricks }
+        let tricks = Tricks {
+            ambushed: pick([0, 0, 30, 100]) as u8,
+            replayed: pick([0, 0, 50, 100]) as u8,
+            slow: pick([0, 0, 30, 100]) as u8,
+        };
+        Adversary { moves, pace: pick([60, 300, 1000, 2500]) * MS, weather, tricks, twinned: None }
     }
 
-    pub fn run(&self, arena: &mut Arena) -> Result<(), String> {
+    pub fn run(&mut self, arena: &mut Arena) -> Result<(), String> {
         arena.heal();
         let hosts = arena.hosts.len();
         for host in 0..hosts {
@@ -96,7 +105,7 @@ impl Adversary {
             }
         }
         arena.call(0, Fence::found)?;
-        let undisturbed = arena.network.rng.u64(0..=2) * 4000 * MS;
+        let undisturbed = arena.network.rng.u64(0..=2) * 2000 * MS;
         arena.run_for(undisturbed)?;
 
         let end = arena.now + STORM;
@@ -113,7 +122,7 @@ impl Adversary {
         Ok(())
     }
 
-    fn play(&self, arena: &mut Arena, kind: Move, host: usize) -> Result<(), String> {
+    fn play(&mut self, arena: &mut Arena, kind: Move, host: usize) -> Result<(), String> {
         let hosts = arena.hosts.len();
         let other = (host + arena.network.rng.usize(1..hosts)) % hosts;
         let longest = [300, 3000, 9000][arena.network.rng.usize(..3)] * MS;
@@ -152,13 +161,31 @@ impl Adversary {
                 arena.split(until, |index| sides >> index & 1 == 1);
             }
             Move::Wipe | Move::Clone => {
-                // An older copy at the address where it was written is ruled out by assumption.
-                let copy = arena.hosts[other].disk.clone().filter(|state| {
-                    matches!(kind, Move::Clone) && state.seat.address != address(host)
-                });
                 arena.kill(host);
-                arena.hosts[host].disk = copy;
+                let (name, state) = (arena.network.rng.u32(100..), None);
+                arena.hosts[host].disk = Directory { name, state, ..Directory::default() };
+                if matches!(kind, Move::Clone) {
+                    self.copy(arena, other, host);
+                }
                 arena.start(host)?;
+            }
+            Move::Swap if arena.hosts[host].disk.is_pinned || arena.hosts[other].disk.is_pinned => {
+            }
+            Move::Swap => {
+                [host, other].into_iter().for_each(|moved| arena.kill(moved));
+                let disks = [other, host].map(|moved| arena.hosts[moved].disk.clone());
+                for (moved, disk) in [host, other].into_iter().zip(disks) {
+                    arena.hosts[moved].disk = disk;
+                    arena.start(moved)?;
+                }
+            }
+            Move::ChangeLease => {
+                let millis = [250, 1000, 3000][arena.network.rng.usize(..3)];
+                arena.lease = Timing::new(Duration::from_millis(millis)).ok();
+                for host in 0..hosts {
+                    arena.kill(host);
+                    arena.start(host)?;
+                }
             }
             Move::Recover if arena.fence(host).is_some() => {
                 for lost in (0..hosts).filter(|&lost| lost != host) {
@@ -172,14 +199,29 @@ impl Adversary {
         }
         Ok(())
     }
+
+    /// Copies a directory or its backup, as far as the assumptions allow: never to an address at
+    /// which it has run, and under the same name only for one disk.
+    fn copy(&mut self, arena: &mut Arena, from: usize, to: usize) {
+        let Directory { state, backup, name, .. } = arena.hosts[from].disk.clone();
+        let Some(state) = (if arena.network.rng.bool() { state } else { backup }) else { return };
+        if arena.visited.contains(&(state.seat.disk, to)) {
+            return;
+        }
+        if *self.twinned.get_or_insert(state.seat.disk) == state.seat.disk {
+            (arena.hosts[to].disk.name, arena.hosts[from].disk.is_pinned) = (name, true);
+        }
+        (arena.hosts[to].disk.state, arena.hosts[to].disk.is_pinned) = (Some(state), true);
+    }
 }
 
 /// Runs a recovery as an honest operator would: the nodes that are down are wiped first.
 pub(super) fn recover(arena: &mut Arena, host: usize) -> Result<(), String> {
     arena.heal();
     for down in arena.hosts.iter_mut().filter(|host| host.process.is_none()) {
-        down.disk = None;
+        down.disk.state = None;
     }
+    arena.hosts.iter_mut().for_each(|host| host.disk.backup = None);
     let members: Vec<Contact> = (0..arena.hosts.len()).map(|host| address(host).into()).collect();
     let generation = arena.judge.rosters.last_key_value().map(|(number, _)| number.generation);
     arena.note(format!("host {host} recovers"));

@@ -1,15 +1,15 @@
 //! Bare fence machines on a fake clock, network and disk.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     net::{Ipv4Addr, SocketAddr},
     time::Duration,
 };
 
 use ringway_fakenet::{Due, Network, Weather};
 use ringway_proto::{
-    Contact, Incarnation, Range, Time,
-    control::lease::{Fence, FenceState},
+    Contact, Incarnation, Range, Time, Timing,
+    control::lease::{Fence, FenceState, Identity, Seating},
     limits::lease::CLOCK_ERROR_PPM,
     wire::form,
 };
@@ -26,9 +26,22 @@ const REPLAYED_MAX: usize = 32;
 /// How often neighbours compare rosters, in place of the ring layer.
 const GOSSIP: u64 = 500 * MS;
 
+/// A data directory, and the name under which it is run.
+#[derive(Clone, Default)]
+pub(super) struct Directory {
+    pub state: Option<FenceState>,
+    /// The state as it was at the last start.
+    pub backup: Option<FenceState>,
+    pub name: u32,
+    /// It is a copy, or has one of the same name, so it must stay at its address.
+    pub is_pinned: bool,
+}
+
 pub(super) struct Host {
     pub process: Option<(Incarnation, Fence)>,
-    pub disk: Option<FenceState>,
+    pub disk: Directory,
+    /// The state being written.
+    syncing: Option<FenceState>,
     pub intent: Option<Range>,
     pub paused_until: u64,
     pub leaving: bool,
@@ -50,12 +63,15 @@ pub(super) struct Tricks {
     pub ambushed: u8,
     /// Starts at which the new process is sent the first messages of the one before.
     pub replayed: u8,
+    /// Writes that take up to two seconds, of which a quarter fail.
+    pub slow: u8,
 }
 
 #[derive(Clone)]
 pub(super) enum Event {
     Deliver { from: Contact, bytes: Vec<u8> },
     Start,
+    Synced(Incarnation, bool),
     Gossip,
 }
 
@@ -65,6 +81,10 @@ pub(super) struct Arena {
     pub network: Network<Event>,
     pub hosts: Vec<Host>,
     pub tricks: Tricks,
+    /// What processes that start now are given as `--lease`.
+    pub lease: Option<Timing>,
+    /// Each disk ID, with every host on which it has run.
+    pub visited: BTreeSet<(u64, usize)>,
     pub judge: Judge,
     pub trace: VecDeque<String>,
 }
@@ -90,9 +110,10 @@ impl Arena {
         let rng = &mut network.rng;
         rng.seed(seed);
         let count = rng.usize(2..=7);
-        let host = |_| Host {
+        let host = |index| Host {
             process: None,
-            disk: None,
+            disk: Directory { name: index as u32, ..Directory::default() },
+            syncing: None,
             intent: None,
             paused_until: 0,
             leaving: false,
@@ -107,6 +128,8 @@ impl Arena {
             hosts: (0..count).map(host).collect(),
             network,
             tricks: Tricks::default(),
+            lease: None,
+            visited: BTreeSet::new(),
             judge: Judge::default(),
             trace: VecDeque::new(),
         };
@@ -142,8 +165,13 @@ impl Arena {
             return Ok(());
         }
         let incarnation = Incarnation(self.network.rng.u128(..));
-        let (now, disk, intent) = (host.clock(self.now), host.disk.clone(), host.intent);
-        let fence = Fence::new(now, incarnation, address(index), disk, self.network.rng.u64(..));
+        let (now, state, intent) = (host.clock(self.now), host.disk.state.clone(), host.intent);
+        host.disk.backup = state.clone();
+        let name = format!("n{}", host.disk.name).parse().map_err(|_| "a bad name")?;
+        let seating = Seating { lease: self.lease, ..Seating::default() };
+        let me = Identity { incarnation, address: address(index), name, seating };
+        let fence = Fence::new(now, me, state, self.network.rng.u64(..));
+        self.visited.insert((fence.state().seat.disk, index));
         host.process = Some((incarnation, fence));
         let first_heard = std::mem::take(&mut host.first_heard);
         if self.network.happens(self.tricks.replayed) {
@@ -158,6 +186,9 @@ impl Arena {
     pub fn kill(&mut self, index: usize) {
         let host = &mut self.hosts[index];
         (host.wake, host.paused_until, host.doomed, host.leaving) = (u64::MAX, 0, false, false);
+        if let Some(torn) = host.syncing.take().filter(|_| self.network.rng.bool()) {
+            host.disk.state = Some(torn);
+        }
         if host.process.take().is_some() {
             if let Some(delay) = host.restart_after.take() {
                 self.schedule(self.now + delay, index, Event::Start);
@@ -218,34 +249,33 @@ impl Arena {
         let Some((process, mut fence)) = host.process.take() else { return Ok(()) };
         input(&mut fence, now);
         let mut ends = false;
-        if let Some(state) = fence.poll_store() {
-            ends = host.doomed;
-            if !ends || self.network.rng.bool() {
-                if let Some(roster) = &state.roster
-                    && self.judge.decide(roster)?
-                {
-                    self.note(format!("host {index} stores {roster:?}"));
-                    if self.network.happens(self.tricks.ambushed) {
-                        let until = self.now + self.network.rng.u64(..9000 * MS);
-                        self.split(until, |host| host == index);
-                        if self.network.rng.bool() {
-                            self.restart_all_but(index);
-                        }
-                    }
+        if fence.needs_store() {
+            (ends, host.syncing) = (host.doomed, Some(fence.begin_store()));
+            let is_slow = self.network.happens(self.tricks.slow);
+            let took = if is_slow { self.network.rng.u64(..2000 * MS) } else { MS / 4 };
+            let has_succeeded = !is_slow || self.network.rng.u8(..4) > 0;
+            self.schedule(self.now + took, index, Event::Synced(process, has_succeeded));
+        }
+        if let Some(roster) = fence.roster()
+            && self.judge.decide(roster)?
+        {
+            self.note(format!("host {index} takes {roster:?}"));
+            if self.network.happens(self.tricks.ambushed) {
+                let until = self.now + self.network.rng.u64(..9000 * MS);
+                self.split(until, |host| host == index);
+                if self.network.rng.bool() {
+                    self.restart_all_but(index);
                 }
-                self.hosts[index].disk = Some(state);
             }
         }
-        if !ends {
-            self.check(index, process, &fence)?;
-            let from = Contact { address: address(index), session: Some(process.session()) };
-            while let Some((to, message)) = fence.poll_transmit() {
-                let bytes = form::encode(&message);
-                let (sent, to) = (Time::from_nanos(self.now), to.address.port().into());
-                self.network.send(sent, index, to, Event::Deliver { from, bytes });
-            }
-            ends = fence.may_exit(now);
+        self.check(index, process, &fence)?;
+        let from = Contact { address: address(index), session: Some(process.session()) };
+        while let Some((to, message)) = fence.poll_transmit() {
+            let bytes = form::encode(&message);
+            let (sent, to) = (Time::from_nanos(self.now), to.address.port().into());
+            self.network.send(sent, index, to, Event::Deliver { from, bytes });
         }
+        ends |= fence.may_exit(now);
         let host = &mut self.hosts[index];
         if fence.poll_timeout() <= now {
             return Err(format!("host {index} would spin"));
@@ -263,8 +293,12 @@ impl Arena {
         for slot in 0..SLOTS {
             let served =
                 fence.served().iter().find(|served| served.range.contains(slot_start(slot)));
-            let Some(served) = served else {
-                self.judge.release(slot, host);
+            let now = self.hosts[host].clock(self.now);
+            let Some(served) = served.filter(|served| now < served.until) else {
+                // Shards use a lease to its end, unless the node has told them to let go.
+                if self.hosts[host].intent.is_none_or(|it| !it.contains(slot_start(slot))) {
+                    self.judge.release(slot, host);
+                }
                 continue;
             };
             let (epoch, until) = (served.epoch, self.hosts[host].when(served.until));
@@ -294,7 +328,7 @@ impl Arena {
 
     fn happen(&mut self, to: usize, event: Event) -> Result<(), String> {
         match event {
-            Event::Deliver { .. } if self.now < self.hosts[to].paused_until => {
+            Event::Deliver { .. } | Event::Synced(..) if self.now < self.hosts[to].paused_until => {
                 self.schedule(self.hosts[to].paused_until, to, event);
                 Ok(())
             }
@@ -307,6 +341,17 @@ impl Arena {
                 self.call(to, |fence, now| fence.handle(now, from, message))
             }
             Event::Start => self.start(to),
+            Event::Synced(process, has_succeeded) => {
+                let host = &mut self.hosts[to];
+                if host.process.as_ref().is_none_or(|(running, _)| *running != process) {
+                    return Ok(());
+                }
+                let written = host.syncing.take();
+                if has_succeeded || self.network.rng.bool() {
+                    host.disk.state = written;
+                }
+                self.call(to, |fence, now| fence.end_store(now, has_succeeded))
+            }
             Event::Gossip => {
                 self.schedule(self.now + GOSSIP, 0, Event::Gossip);
                 for to in 0..self.hosts.len() {
@@ -315,7 +360,12 @@ impl Arena {
                     let open = cut_until.max(self.hosts[to].paused_until);
                     let roster = self.fence(from).and_then(Fence::roster).cloned();
                     if let Some(roster) = roster.filter(|_| self.now >= open) {
-                        self.call(to, |fence, now| fence.adopt(now, roster))?;
+                        self.call(to, |fence, now| {
+                            fence.adopt(now, roster);
+                            if fence.is_astray(now) {
+                                fence.introduce(now, [address(from).into()]);
+                            }
+                        })?;
                     }
                 }
                 Ok(())

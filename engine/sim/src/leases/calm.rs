@@ -2,7 +2,7 @@
 
 use ringway_proto::{
     Range,
-    control::lease::{Fence, Roster, Seat},
+    control::lease::{Fence, FenceState, Roster},
 };
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
     judge::SLOTS,
 };
 
-/// Enough for late messages to arrive and for six changes of the roster.
+/// Enough for late messages to arrive and for several changes of the roster.
 const PATIENCE: u64 = 40_000 * MS;
 const STEP: u64 = 250 * MS;
 /// Starts the reason of a failure that breaks no safety rule.
@@ -24,6 +24,11 @@ pub(super) fn run(arena: &mut Arena) -> Result<(), String> {
         if arena.hosts[host].leaving {
             arena.kill(host);
         }
+        // In a whole node the ring layer has one of two twins exit.
+        if (0..host).any(|other| arena.hosts[other].disk.name == arena.hosts[host].disk.name) {
+            arena.kill(host);
+            arena.hosts[host].disk.state = None;
+        }
         arena.start(host)?;
     }
     if is_lost(arena) {
@@ -33,8 +38,9 @@ pub(super) fn run(arena: &mut Arena) -> Result<(), String> {
     arena.run_for(3000 * MS)?;
     let roster_fits = |arena: &Arena| {
         let target = [1, 1, 1, 3, 3, 5][hosts.min(5)];
-        let fits =
-            |roster: &Roster| roster.seats.len() == target && live_seats(arena, roster) == target;
+        let fits = |roster: &Roster| {
+            roster.places().count() == target && live_seats(arena, roster) == target
+        };
         (0..hosts).all(|host| arena.fence(host).and_then(Fence::roster).is_some_and(fits))
     };
     await_that(arena, "the roster fits the cluster", roster_fits)?;
@@ -69,21 +75,21 @@ fn all_served(arena: &Arena) -> bool {
     (0..SLOTS).all(|slot| arena.judge.leases[slot].is_some_and(|lease| lease.until > arena.now))
 }
 
-fn live_seats(arena: &Arena, roster: &Roster) -> usize {
-    let exists = |seat: &&Seat| {
-        arena.hosts.iter().any(|host| host.disk.as_ref().is_some_and(|disk| disk.seat == **seat))
-    };
-    roster.seats.iter().filter(exists).count()
+fn states(arena: &Arena) -> impl Iterator<Item = &FenceState> {
+    (0..arena.hosts.len()).filter_map(|host| arena.fence(host)).map(Fence::state)
 }
 
-/// Whether wiped disks have taken the majority from the last roster, or from one that may follow.
+fn live_seats(arena: &Arena, roster: &Roster) -> usize {
+    roster.seats.iter().filter(|it| states(arena).any(|state| state.seat == it.seat)).count()
+}
+
+/// Whether wipes and moves have taken the quorum from the last roster, or from one that may follow.
 fn is_lost(arena: &Arena) -> bool {
     let Some((&number, last)) = arena.judge.rosters.last_key_value() else { return true };
-    let disks = || arena.hosts.iter().filter_map(|host| host.disk.as_ref());
-    let remembered = disks().any(|disk| disk.roster.as_ref() == Some(last));
-    let proposed = disks().filter_map(|disk| disk.accepted.as_ref()).map(|(_, roster)| roster);
+    let remembered = states(arena).any(|state| state.roster.as_ref() == Some(last));
+    let proposed = states(arena).filter_map(|state| state.accepted.as_ref()).map(|it| &it.1);
     let mut possible = proposed.filter(|roster| roster.number > number).chain([last]);
-    !remembered || possible.any(|roster| live_seats(arena, roster) * 2 <= roster.seats.len())
+    !remembered || possible.any(|roster| !roster.is_quorum(states(arena).map(|state| state.seat)))
 }
 
 fn await_that(arena: &mut Arena, what: &str, met: impl Fn(&Arena) -> bool) -> Result<(), String> {

@@ -1,4 +1,4 @@
-//! The control thread: hands a `Node` its inputs, and does what its `Ready` says.
+//! The control thread: hands a `Node` its inputs, and does what its `Actions` say.
 
 use std::time::Duration;
 
@@ -40,15 +40,6 @@ impl World {
             return self.agenda.push(process.blocked_until, Task::Control(id, host.life, input));
         }
         let now = host.clock.read(self.now);
-        if process.syncing.is_some() {
-            if let Some(left) = host.failing_syncs.checked_sub(1) {
-                host.failing_syncs = left;
-                self.note(format_args!("a sync of n{id} fails"));
-                return self.kill(id);
-            }
-            self.flush(id);
-            return self.control(id, input);
-        }
         match input {
             Input::Datagram(mut packet) => {
                 process.node.handle_datagram(now, packet.from, &mut packet.bytes);
@@ -57,7 +48,16 @@ impl World {
                 process.timer = None;
                 process.node.handle_timeout(now);
             }
-            Input::Timer(_) | Input::Synced => return,
+            Input::Timer(_) => return,
+            Input::Synced => {
+                let has_failed = host.failing_syncs > 0;
+                host.failing_syncs -= u32::from(has_failed);
+                let written = process.syncing.take();
+                if !has_failed || self.rng.bool() {
+                    host.disk.state = written;
+                }
+                process.node.handle_stored(now, !has_failed);
+            }
             Input::Vitals(shard, vitals) => process.node.handle_vitals(now, shard, vitals),
             Input::Redirect(route) => process.node.handle_redirect(now, route),
             Input::Call => {
@@ -72,8 +72,7 @@ impl World {
         self.flush(id);
     }
 
-    /// Takes the node's `Ready`. A sync takes time, so one that has a state is taken twice: to start
-    /// the sync, and once that has ended.
+    /// Takes the node's `Actions`, and starts the sync that they may ask for.
     pub(super) fn flush(&mut self, id: HostId) {
         let host = &mut self.hosts[id];
         let Some(process) = &mut host.process else { return };
@@ -83,33 +82,26 @@ impl World {
                 trace.record(self.now, Some(id), line);
             }
         }
-        let ready = match self.settings.light {
+        let mut actions = match self.settings.light {
             true => process.node.ready_without_shards(now),
             false => process.node.ready(now),
         };
-        let stored = ready.store(|state| {
-            let synced = process.syncing.take().filter(|synced| synced == state);
-            host.disk.state = Some(synced.ok_or_else(|| state.to_vec())?);
-            Ok(())
-        });
-        match stored {
-            Ok(actions) => self.act(id, now, actions),
-            Err(state) => {
-                process.syncing = Some(state);
-                if std::mem::take(&mut host.crash_in_next_store) {
-                    return self.kill(id);
-                }
-                process.blocked_until = self.now + host.sync_time;
-                self.agenda
-                    .push(process.blocked_until, Task::Control(id, host.life, Input::Synced));
-            }
+        let mut is_torn = false;
+        if let Some(state) = actions.state.take() {
+            assert!(process.syncing.replace(state).is_none(), "n{id} asks for two syncs at once");
+            is_torn = std::mem::take(&mut host.crash_in_next_store);
+            let synced = Task::Control(id, host.life, Input::Synced);
+            self.agenda.push(self.now + host.sync_time, synced);
+        }
+        self.act(id, now, actions);
+        if is_torn {
+            self.kill(id);
         }
     }
 
     /// A host's seeds are addresses, so there are no names to look up.
     fn act(&mut self, id: HostId, now: Time, actions: Actions) {
-        let Actions { snapshot, transmits, events, hints, look_up_seeds: _, exit, wake_at } =
-            actions;
+        let Actions { snapshot, transmits, events, hints, exit, wake_at, .. } = actions;
         if let Some(snapshot) = snapshot {
             self.publish(id, snapshot);
         }
@@ -128,6 +120,10 @@ impl World {
         }
         let Some(exit) = exit else { return self.sleep(id, now, wake_at) };
         self.note(format_args!("n{id} exits: {exit:?}"));
+        // The process waits for its last write.
+        if let Some(last) = self.hosts[id].process.as_mut().and_then(|it| it.syncing.take()) {
+            self.hosts[id].disk.state = Some(last);
+        }
         self.stop_shards(id, exit);
     }
 

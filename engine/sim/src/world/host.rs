@@ -34,9 +34,9 @@ pub struct Host {
     pub clock: Clock,
     /// Its data directory.
     pub disk: Disk,
-    /// How long a sync blocks the control thread. A crash meanwhile keeps either version.
+    /// How long a sync takes. A crash meanwhile keeps either version.
     pub sync_time: Duration,
-    /// This many of its next syncs fail. Each ends the process at once, and keeps either version.
+    /// This many of its next syncs fail. Each keeps either version.
     pub failing_syncs: u32,
     /// The process dies in the middle of its next store.
     pub crash_in_next_store: bool,
@@ -64,7 +64,7 @@ pub(super) struct Process {
     /// Empty until the first snapshot.
     pub workers: Vec<Worker>,
     pub leaving: bool,
-    /// The state being written; nothing is published or sent meanwhile.
+    /// The state being written.
     pub syncing: Option<Vec<u8>>,
     /// The control thread does nothing before this.
     pub blocked_until: Duration,

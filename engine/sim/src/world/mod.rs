@@ -42,7 +42,7 @@ use std::{
 };
 
 use ringway_proto::{
-    Consistency, Time,
+    Consistency, Time, Timing,
     control::{Node, Status, tables::TableConfig},
     limits::DATAGRAM_BYTES_DEFAULT,
     seal::Keyring,
@@ -96,6 +96,8 @@ pub struct Settings {
     pub tables: TableConfig,
     /// The largest UDP payload between nodes.
     pub datagram_bytes: usize,
+    /// The `--lease` of every host.
+    pub lease: Option<Timing>,
     /// Give every node a StatsD gateway, and a `--forward-to` on its own host.
     pub gateways: bool,
     /// Whether the applications' store refuses old epochs, as the epoch recipe demands.
@@ -114,6 +116,7 @@ impl Default for Settings {
             network: Network::default(),
             tables: TableConfig::default(),
             datagram_bytes: DATAGRAM_BYTES_DEFAULT,
+            lease: None,
             gateways: false,
             store_checks_epochs: true,
         }
@@ -226,7 +229,7 @@ impl World {
         self.hosts[id].process.as_ref().is_some_and(|process| process.leaving)
     }
 
-    /// Whether any thread of the host's process is paused, syncing or in a blocking handler.
+    /// Whether any thread of the host's process is paused or in a blocking handler.
     pub fn is_blocked(&self, id: HostId) -> bool {
         self.hosts[id].process.as_ref().is_some_and(|process| {
             let shards = process.workers.iter().map(|worker| worker.blocked_until);

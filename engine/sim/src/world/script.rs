@@ -7,7 +7,7 @@ use std::{
 
 use ringway_proto::{
     Incarnation, Name, Time,
-    control::{Node, NodeConfig},
+    control::{Node, NodeConfig, lease::Seating},
     seal::Versions,
 };
 
@@ -42,6 +42,7 @@ impl World {
                 address: self.new_address(id),
                 shards: self.rng.u8(1..=self.settings.shards_max),
                 init: (id == 0).then_some(self.settings.consistency),
+                seating: Seating { lease: self.settings.lease, ..Seating::default() },
                 keys: keyring(&[0]),
                 datagram_bytes: self.settings.datagram_bytes,
                 versions: Versions::CURRENT,

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use ringway_proto::{
-    control::lease::{Fence, LeaseBody},
-    limits::lease::HOLD,
+    Timing,
+    control::lease::{Fence, FenceMessage, LeaseBody, LeaseMessage, Renewal},
 };
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
 use crate::cluster::{Cluster, Filter};
 
 /// Two of these end every lease and hold; one ends none.
-const TICK: Duration = Duration::from_millis(1021);
+const TICK: Duration = Duration::from_millis(511);
 
 const ONE_OWNER: &str = "a key has one owner";
 const EPOCHS_RISE: &str = "a key's epoch rises with each owner";
@@ -48,6 +48,7 @@ pub enum Action {
     Tick,
     Toggle(usize),
     Restart(usize),
+    Sync(usize),
 }
 
 impl Model for Scenario {
@@ -60,11 +61,16 @@ impl Model for Scenario {
 
     fn actions(&self, (cluster, left): &Self::State, actions: &mut Vec<Action>) {
         for (&hash, sent) in &cluster.network {
-            match sent.1.1.body {
-                LeaseBody::Claim(_)
-                | LeaseBody::Prepare(_)
-                | LeaseBody::Accept(..)
-                | LeaseBody::Roster(_) => {
+            match sent.1.message {
+                FenceMessage::Lease(LeaseMessage {
+                    body:
+                        LeaseBody::Claim(_)
+                        | LeaseBody::Prepare(_)
+                        | LeaseBody::Accept(..)
+                        | LeaseBody::Roster(_),
+                    ..
+                })
+                | FenceMessage::Renewal(_, Renewal::Ask { .. }) => {
                     actions.extend((left.requests > 0).then_some(Action::Request(hash)));
                 }
                 _ => actions.push(Action::Answer(hash)),
@@ -74,6 +80,8 @@ impl Model for Scenario {
         let Scenario { rivals, fragile, .. } = self;
         actions.extend(rivals.iter().filter(|_| left.toggles > 0).copied().map(Action::Toggle));
         actions.extend(fragile.iter().filter(|_| left.restarts > 0).copied().map(Action::Restart));
+        let writers = (0..cluster.clocks.len()).filter(|&node| cluster.fence(node).needs_store());
+        actions.extend(writers.map(Action::Sync));
     }
 
     fn next_state(&self, state: &Self::State, action: Action) -> Option<Self::State> {
@@ -92,11 +100,12 @@ impl Model for Scenario {
                 left.toggles -= 1;
                 cluster.toggle(node, filter);
             }
+            Action::Sync(node) => cluster.sync(node, filter),
             Action::Restart(node) => {
                 left.restarts -= 1;
                 cluster.restart(node, filter);
                 if self.clocks_jump {
-                    cluster.clocks[node] = cluster.clocks[node] + HOLD;
+                    cluster.clocks[node] = cluster.clocks[node] + Timing::DEFAULT.hold();
                     cluster.call(node, filter, Fence::handle_timeout);
                 }
             }

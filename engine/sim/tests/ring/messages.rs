@@ -126,14 +126,21 @@ fn m5_after_a_crash_messages_are_lost_then_queued_and_never_resent() -> Outcome 
     let old_epoch = world.status(2).served[0].epoch;
     world.kill(2);
     let early = world.request(0, &key);
-    world.run_for(ms(1200))?;
+    let has_heir = |world: &World| {
+        let mut intents = world.statuses().into_iter().filter_map(|(_, status)| status.intent);
+        intents.any(|intent| intent.contains(ringway_proto::Id::of_key(&key)))
+    };
+    // The verdict comes only just before the hold ends.
+    while !has_heir(&world) {
+        world.run_for(ms(1))?;
+    }
     let late = world.request(0, &key);
     world.run_for(ms(6000))?;
     let (early, late) = (&world.messages()[early], &world.messages()[late]);
     assert!(early.call.is_none() && early.outcome.is_none_or(|(_, result)| result.is_err()));
     let call = late.call.as_ref().unwrap();
     assert!(late.succeeded() && call.epoch > old_epoch);
-    assert!((ms(200)..ms(1300)).contains(&(call.at - late.sent_at)));
+    assert!((ms(5)..ms(600)).contains(&(call.at - late.sent_at)));
     Ok(())
 }
 

@@ -6,8 +6,8 @@ use crate::*;
 
 #[test]
 fn seeds_that_resolve_late_give_one_ring_and_never_rivals() -> Outcome {
-    // Seats are tied to addresses, so only a cluster without them can move as a whole unaided.
-    for (consistency, moved) in [(Consistency::Exclusive, false), (Consistency::Available, true)] {
+    let kinds = [Consistency::Exclusive, Consistency::Available];
+    for (consistency, moved) in kinds.into_iter().zip([false, true]) {
         let mut world = cluster(1, 5, Settings { consistency, ..Settings::default() })?;
         let (nodes, founded) = ([0, 1, 2, 3, 4], world.status(0).cluster);
         let dead = [world.add_host(), world.add_host()];

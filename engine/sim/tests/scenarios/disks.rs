@@ -3,18 +3,16 @@
 use crate::*;
 
 #[test]
-fn a_founder_serves_nothing_before_its_sync_ends_and_stops_if_that_fails() -> Outcome {
+fn a_founder_says_and_serves_nothing_before_a_sync_has_succeeded() -> Outcome {
     for failing_syncs in [0, 1] {
         let mut world = World::new(1, Settings::default());
         let host = world.add_host();
         (world[host].sync_time, world[host].failing_syncs) = (seconds(1), failing_syncs);
         world.start(host);
-        world.run_until(seconds(3), "it syncs", |world| world.is_blocked(host))?;
-        world.run_for(millis(800))?;
-        assert_eq!(world[host].events, []);
-        world.run_for(seconds(1))?;
-        assert_eq!(world.is_running(host), failing_syncs == 0);
-        assert_eq!(world[host].events.is_empty(), failing_syncs == 1);
+        world.run_until(seconds(3), "it founds", |world| world.status(host).cluster.is_some())?;
+        world.run_for(millis(800) + seconds(2) * failing_syncs)?;
+        assert_eq!((&world[host].events[..], served_share(&world, &[host])), (&[][..], 0.0));
+        world.settle(seconds(1))?;
     }
     Ok(())
 }

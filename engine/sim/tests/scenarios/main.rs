@@ -4,6 +4,7 @@ mod addresses;
 mod clients;
 mod disks;
 mod experiments;
+mod failover;
 mod hardship;
 mod membership;
 mod ownership;
@@ -12,6 +13,7 @@ mod scaling_in;
 mod secrets_and_sizes;
 mod sickness;
 mod stale_tables;
+mod staying_up;
 mod ways;
 
 use std::time::Duration;

@@ -131,6 +131,8 @@ fn routers_outlive_the_last_owner_and_admit_the_next() -> Outcome {
         assert_eq!(ask(&mut world, 3)?, Err(Failure::NoHandler));
         let owner = world.spawn();
         owned_by(&mut world, &[owner])?;
+        // The shards see a change of the table only with its batch.
+        world.run_for(ringway_proto::limits::route::BATCH_INTERVAL)?;
         assert_eq!(ask(&mut world, 3)?, Ok(()));
     }
     Ok(())

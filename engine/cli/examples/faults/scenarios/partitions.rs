@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use ringway_proto::limits::lease::LEASE;
+use ringway_proto::Timing;
 
 use super::{Outcome, ensure_all_answered, form, secs};
 use crate::{
@@ -34,7 +34,11 @@ pub fn majority(dir: &Path, options: Options) -> Outcome {
     let (outside, inside): (Vec<_>, Vec<_>) =
         calls.into_iter().partition(|c| minority.contains(&c.host));
     let last = outside.iter().map(|call| call.end).max().unwrap_or(cut);
-    ensure!(last < complete + LEASE, "the minority served {:?} after the cut", last - cut);
+    ensure!(
+        last < complete + Timing::DEFAULT.lease(),
+        "the minority served {:?} after the cut",
+        last - cut
+    );
     let keys: BTreeSet<u8> =
         inside.iter().filter(|c| c.start > cut + took).map(|c| c.key).collect();
     ensure!(keys.len() as u64 == KEYS, "the majority handled only {} keys", keys.len());

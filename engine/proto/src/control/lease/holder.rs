@@ -1,20 +1,20 @@
-//! When a node claims which keys, and what it makes of the answers (N1, N2, N5, N7, N8).
+//! When a node claims or renews which keys, and what it makes of the answers (N1, N2, N5, N7-N10).
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, net::SocketAddr, time::Duration};
 
 use super::{
-    Claim, Grant,
-    roster::majority,
+    Claim, Grant, LeaseBody, Renewal, Renewed, Stance, Ticket,
+    beat::Beat,
+    office::Office,
+    roster::Tally,
     tenures::{Answer, Tenures},
 };
 use crate::{
-    Epoch, Incarnation, Keys, Time,
-    limits::lease::{
-        FLIGHTS_MAX, HEARD_LATELY, LEASE, RENEW, RETRY, RETRY_FIRST, SPANS_MAX, TIE_BREAK_MILLIS,
-    },
+    Epoch, Keys, Time, Timing,
+    limits::lease::{FLIGHTS_MAX, RETRY_FIRST, SPANS_MAX, TIE_BREAK_MILLIS},
 };
 
-/// A claim that may still win something.
+/// A claim or renewal that may still win something.
 #[derive(Clone, Debug, Hash)]
 struct Flight {
     seq: u64,
@@ -32,9 +32,21 @@ enum Tie {
     Yielded { keys: Keys, until: Time },
 }
 
+/// What the node sends next.
+#[derive(Clone, Copy, Debug, Hash)]
+enum Next {
+    Claim,
+    /// A renewal in this round, since all that it claims is served.
+    Renewal(usize),
+    /// A claim, unless this seat answers the renewal first.
+    Fallback(SocketAddr, usize),
+}
+
 #[derive(Clone, Debug, Hash)]
 pub(super) struct Holder {
-    incarnation: Incarnation,
+    started: Time,
+    timing: Timing,
+    stance: Stance,
     intent: Keys,
     /// The intent, less what N7 and N8 leave out.
     wanted: Keys,
@@ -42,21 +54,27 @@ pub(super) struct Holder {
     tenures: Tenures,
     flights: VecDeque<Flight>,
     seq: u64,
-    /// The last claim that a majority answered.
+    /// The last claim that a quorum answered, with the roster on some disk.
     answered_seq: u64,
     /// The first claim that tells the seats how things stand now.
     current_seq: u64,
     quorum_until: Time,
     deaf_at: Time,
     deaf: bool,
-    next_claim: Time,
+    /// Whether it has been excused for a pause since a quorum last answered.
+    has_slept: bool,
+    next: (Next, Time),
     refusal_retry: Duration,
+    beat: Beat,
 }
 
 impl Holder {
-    pub fn new(now: Time, incarnation: Incarnation) -> Holder {
+    pub fn new(now: Time, office: &Office) -> Holder {
+        let timing = office.timing();
         Holder {
-            incarnation,
+            started: now,
+            timing,
+            stance: Stance::Unready,
             intent: Keys::default(),
             wanted: Keys::default(),
             tie: None,
@@ -66,10 +84,13 @@ impl Holder {
             answered_seq: 0,
             current_seq: 1,
             quorum_until: now,
-            deaf_at: now + LEASE,
+            // Seats that have started with this node are silent for a hold.
+            deaf_at: now + timing.hold() + timing.lease(),
             deaf: false,
-            next_claim: now,
-            refusal_retry: RETRY,
+            has_slept: false,
+            next: (Next::Claim, now),
+            refusal_retry: timing.retry(),
+            beat: Beat::new(now, office.me.incarnation.session()),
         }
     }
 
@@ -81,21 +102,37 @@ impl Holder {
         }
     }
 
+    pub fn set_stance(&mut self, now: Time, stance: Stance) {
+        if std::mem::replace(&mut self.stance, stance) != stance {
+            self.announce(now);
+        }
+    }
+
     pub fn retire_epoch(&mut self, now: Time, spent: Epoch) {
         if self.tenures.retire_epoch(spent) {
             self.announce(now);
         }
     }
 
-    /// Answers are counted by place in the roster, so claims under the old one are dropped.
-    pub fn change_roster(&mut self, now: Time, first: bool) {
+    /// Answers are counted by place in the roster, so what was asked under the old one is dropped.
+    pub fn change_roster(&mut self, now: Time, timing: Timing, is_first: bool) {
         self.flights.clear();
-        if first {
+        self.tenures.forbid_resuming();
+        if is_first {
             self.deaf = false;
-            self.deaf_at = now + LEASE;
+            self.deaf_at = now + timing.lease();
             self.reconsider(now);
         }
-        self.announce(now);
+        let is_same = std::mem::replace(&mut self.timing, timing) == timing;
+        match self.next.0 {
+            // The seats that stay know the claim, and a new one will ask for it.
+            Next::Renewal(round) | Next::Fallback(_, round)
+                if is_same && self.stance != Stance::Leaving =>
+            {
+                self.next = (Next::Renewal(round), now);
+            }
+            _ => self.announce(now),
+        }
     }
 
     /// Moves every key to an epoch above `floor`. Returns whether that is news.
@@ -111,7 +148,14 @@ impl Holder {
     /// Claims at once, because the seats must hear of a change.
     pub fn announce(&mut self, now: Time) {
         self.current_seq = self.seq + 1;
-        self.next_claim = now;
+        self.next = (Next::Claim, now);
+    }
+
+    /// Repeats at once a claim that may have waited for this node's own seat.
+    pub fn hurry(&mut self, now: Time) {
+        if let (Next::Claim, due) = &mut self.next {
+            *due = now;
+        }
     }
 
     /// Works out what to claim, and lets go of the rest before any seat hears of it (N5).
@@ -135,11 +179,18 @@ impl Holder {
 
     /// Ends whatever has run out. Must come before all else that happens at `now`.
     pub fn advance(&mut self, now: Time, rng: &mut fastrand::Rng) {
-        self.tenures.expire(now);
-        while self.flights.front().is_some_and(|flight| flight.sent + LEASE <= now) {
-            self.flights.pop_front();
+        if now >= self.next.1 + self.timing.percent(25) && !self.has_slept && !self.deaf {
+            // The process was paused, so the silence may have been nobody's but its own (N10).
+            let grace = now + self.timing.percent(50);
+            (self.has_slept, self.deaf_at) = (true, self.deaf_at.max(grace));
+            self.tenures.await_proof(grace);
+            self.flights.clear();
+            self.next = (Next::Claim, now);
         }
-        if !self.deaf && now >= self.deaf_at {
+        self.tenures.expire(now);
+        let lease = self.timing.lease();
+        while self.flights.pop_front_if(|flight| flight.sent + lease <= now).is_some() {}
+        if now >= self.deaf_deadline() {
             self.deaf = true;
             self.reconsider(now);
         }
@@ -155,6 +206,12 @@ impl Holder {
         }
     }
 
+    /// Giving keys up (N7) must not cut a lease short, which the shards may use to its end. One
+    /// from before a change of the lease may outlast the silence allowed.
+    fn deaf_deadline(&self) -> Time {
+        if self.deaf { Time::NEVER } else { self.deaf_at.max(self.tenures.last_end()) }
+    }
+
     fn tie_deadline(&self) -> Time {
         match self.tie {
             Some(Tie::Watched { until, .. } | Tie::Yielded { until, .. }) => until,
@@ -162,59 +219,130 @@ impl Holder {
         }
     }
 
-    /// The claim for all seats, if one is due (N1).
-    pub fn poll_claim(&mut self, now: Time, eligible: bool, leaving: bool) -> Option<Claim> {
-        if now < self.next_claim {
-            return None;
+    /// Sends the claim or the renewal that is due, and says whether one was (N1, N9).
+    pub fn poll_request(&mut self, now: Time, office: &mut Office) -> bool {
+        if now < self.next.1 {
+            return false;
         }
-        self.next_claim = now + if self.deaf { RENEW } else { RETRY };
         self.seq += 1;
         if self.flights.len() == FLIGHTS_MAX {
             self.flights.pop_front();
         }
-        let (seq, keys, top) = (self.seq, self.wanted.clone(), self.tenures.top());
-        self.flights.push_back(Flight { seq, sent: now, keys: keys.clone(), answers: Vec::new() });
-        let eligible = eligible && !self.deaf;
-        let floor = self.tenures.floor();
-        Some(Claim { incarnation: self.incarnation, seq, keys, top, floor, eligible, leaving })
+        let (seq, keys) = (self.seq, self.wanted.clone());
+        self.flights.push_back(Flight { seq, sent: now, keys, answers: Vec::new() });
+        match self.next.0 {
+            Next::Renewal(round) => {
+                let turn = self.beat.turn(round, office.places().at_home);
+                if let Some(relay) = office.panel.relay(now, turn) {
+                    office.send_renewal(relay, Renewal::Ask { claim: self.current_seq, seq });
+                    let patience = self.timing.fallback();
+                    self.next = (Next::Fallback(relay.address, round), now + patience);
+                    return true;
+                }
+            }
+            Next::Fallback(relay, _) => office.panel.shun(relay),
+            Next::Claim => {}
+        }
+        let wait = if self.deaf { self.timing.renew() } else { self.timing.retry() };
+        self.next = (Next::Claim, now + wait.max(self.beat.spacing()));
+        let claim = self.claim(now, office);
+        for seat in office.seats(now) {
+            office.send(seat, LeaseBody::Claim(claim.clone()));
+        }
+        true
     }
 
-    /// Takes a grant from the seat at place `seat` in a roster of `seats` (N2).
-    pub fn handle_grant(&mut self, now: Time, seat: usize, seats: usize, grant: Grant) {
-        let Some(index) = self.flights.iter().position(|flight| flight.seq == grant.seq) else {
+    fn claim(&self, now: Time, office: &Office) -> Claim {
+        let holder = office.me.incarnation.session();
+        Claim {
+            ticket: Ticket { holder, claim: self.current_seq, seq: self.seq },
+            timing: self.timing,
+            keys: self.wanted.clone(),
+            top: self.tenures.top(),
+            floor: self.tenures.floor(),
+            stance: self.stance,
+            name: office.me.name.clone(),
+            seating: office.me.seating.clone(),
+            uptime: u32::try_from((now - self.started).as_secs()).unwrap_or(u32::MAX),
+        }
+    }
+
+    /// Takes a grant from the seat that speaks for `places` (N2).
+    pub fn handle_grant(&mut self, now: Time, office: &Office, places: Tally, grant: Grant) {
+        self.beat.follow(now, grant.tempo, office.is_seated());
+        let Some(index) = self.flights.iter().position(|it| it.seq == grant.ticket.seq) else {
             return;
         };
-        let flight = &mut self.flights[index];
-        if flight.answers.iter().any(|answer| answer.seat == seat) {
+        let (flight, quorum) = (&mut self.flights[index], office.quorum());
+        if flight.answers.iter().any(|answer| answer.places == places) {
             return;
         }
-        flight.answers.push(Answer { seat, only: grant.only, high: grant.high });
-        let quorum = majority(seats);
-        if flight.answers.len() < quorum {
+        let had_quorum = quorum.is_met(flight.answers.iter().map(|answer| answer.places));
+        flight.answers.push(Answer::new(now, places, grant));
+        if !quorum.is_met(flight.answers.iter().map(|answer| answer.places)) {
             return;
         }
 
-        let until = flight.sent + LEASE;
-        let top = self.tenures.top();
-        self.tenures.apply(&flight.keys, &flight.answers, quorum, until);
-        let settled = self.tenures.serve(&flight.keys, until);
-        let (sent, first_majority) = (flight.sent, flight.answers.len() == quorum);
-        let latest = flight.seq == self.seq && self.seq >= self.current_seq;
-        self.answered_seq = self.answered_seq.max(flight.seq);
-        (self.quorum_until, self.deaf_at) = (now + HEARD_LATELY, now + LEASE);
+        let (sent, top) = (flight.sent, self.tenures.top());
+        let until = sent + self.timing.lease();
+        self.tenures.apply(now, &flight.keys, &flight.answers, quorum, until);
+        let is_served = self.tenures.serve(&flight.keys, until);
+        let is_latest = flight.seq == self.seq && self.seq >= self.current_seq;
+        if flight.answers.iter().any(|answer| answer.has_stored) {
+            self.answered_seq = self.answered_seq.max(flight.seq);
+        }
         self.watch_for_tie(now, index);
 
-        if settled {
+        let is_settled = is_served && (self.stance != Stance::Leaving || self.is_acknowledged());
+        if is_settled {
             self.flights.drain(..=index);
         }
         if self.tenures.top() > top {
+            self.refusal_retry = RETRY_FIRST;
             self.announce(now);
-        } else if latest && settled {
-            self.next_claim = sent + RENEW;
-        } else if latest && first_majority {
-            self.next_claim = self.next_claim.min(now + self.refusal_retry);
-            self.refusal_retry = RETRY.min(self.refusal_retry * 2);
+        } else if is_latest && is_settled {
+            self.rest(now, sent);
+        } else if is_latest && !had_quorum {
+            // Seats that answer are not swamped, and only nodes that lack keys ask this often.
+            self.next.1 = self.next.1.min(now + self.refusal_retry);
+            self.refusal_retry = self.timing.retry().min(self.refusal_retry * 2);
         }
+        self.note_quorum(now);
+    }
+
+    /// Takes what the seats made of a renewal (N9).
+    pub fn handle_renewed(&mut self, now: Time, office: &mut Office, renewed: Renewed) {
+        self.beat.follow(now, renewed.tempo, office.is_seated());
+        let Some(index) = self.flights.iter().position(|it| it.seq == renewed.seq) else { return };
+        let is_awaited = renewed.seq == self.seq && matches!(self.next.0, Next::Fallback(..));
+        let mut is_served = false;
+        let Flight { sent, ref keys, .. } = self.flights[index];
+        if office.quorum().is_met([Tally::at_home(renewed.granted)]) {
+            let until = sent + self.timing.lease();
+            self.tenures.extend(now, keys, until);
+            is_served = self.tenures.serve(keys, until);
+            self.flights.drain(..=index);
+            self.note_quorum(now);
+        }
+        if is_awaited && is_served {
+            self.rest(now, sent);
+            for seat in office.panel.homes(now, renewed.refused) {
+                office.send(seat, LeaseBody::Claim(self.claim(now, office)));
+            }
+        } else if is_awaited {
+            self.next = (Next::Claim, now);
+        }
+    }
+
+    /// All is served by what was `sent` then, so the next round brings a renewal.
+    fn rest(&mut self, now: Time, sent: Time) {
+        let (round, start) = self.beat.next(now, self.timing);
+        self.next = (Next::Renewal(round), start.min(sent + self.timing.percent(45)));
+    }
+
+    fn note_quorum(&mut self, now: Time) {
+        (self.quorum_until, self.deaf_at) = (now + self.timing.lately(), now + self.timing.lease());
+        self.has_slept = false;
         if std::mem::take(&mut self.deaf) {
             self.reconsider(now);
         }
@@ -227,7 +355,9 @@ impl Holder {
             None if answers.iter().any(|a| a.only.is_some()) => {
                 let granted =
                     answers.iter().flat_map(|a| a.only.as_ref().unwrap_or(claimed).spans());
-                (Keys::of(granted.copied()).intersection(claimed), now + RENEW)
+                // A dead rival's holds end sooner, so a failover never waits for this rule.
+                let until = now + self.timing.hold() + self.timing.fallback();
+                (Keys::of(granted.copied()).intersection(claimed), until)
             }
             _ => return,
         };
@@ -238,8 +368,11 @@ impl Holder {
     }
 
     pub fn poll_timeout(&self) -> Time {
-        let deaf_at = if self.deaf { Time::NEVER } else { self.deaf_at };
-        self.next_claim.min(deaf_at).min(self.tie_deadline()).min(self.tenures.next_expiry())
+        self.next
+            .1
+            .min(self.deaf_deadline())
+            .min(self.tie_deadline())
+            .min(self.tenures.next_expiry())
     }
 
     pub fn has_quorum(&self, now: Time) -> bool {
@@ -250,13 +383,17 @@ impl Holder {
         self.deaf
     }
 
-    /// Whether a majority of the present roster has heard of every change.
+    /// Whether a quorum of the present roster has heard of every change.
     pub fn is_acknowledged(&self) -> bool {
         self.answered_seq >= self.current_seq
     }
 
     pub fn tenures(&self) -> &Tenures {
         &self.tenures
+    }
+
+    pub fn beat(&self) -> &Beat {
+        &self.beat
     }
 
     pub fn flights(&self) -> usize {

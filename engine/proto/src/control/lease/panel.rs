@@ -1,143 +1,195 @@
-//! What one node has heard of each seat, and which change of seats that calls for (C2, C5).
+//! What one node has heard of each seat.
 
-use super::{Roster, Seat, holds::Holds, roster::majority};
-use crate::{
-    Contact, Session, Time,
-    limits::lease::{HEARD_LATELY, LEASE, SEAT_SILENCE, SEATS_MAX, SEATS_TARGET_MAX},
-};
+use std::{net::SocketAddr, time::Duration};
+
+use super::{Arbiter, Claim, Roster, Seat, Stance};
+use crate::{Contact, Session, Time, Timing};
 
 #[derive(Clone, Debug, Hash)]
 pub(super) struct Watched {
     pub seat: Seat,
     /// The process last heard there, and when.
-    pub session: Option<(Session, Time)>,
-    /// Its last grant. Claims prove less: a node may send while it cannot receive.
-    pub answered: Option<Time>,
-    /// Its last grant or word of one, or else when the watch began.
-    pub silent_since: Time,
-    pub leaving: bool,
+    session: Option<(Session, Time)>,
+    /// Its last grant, direct or relayed. Claims prove less: a node may send and not receive.
+    answered: Option<Time>,
+    /// That or word of one, or else when the watch began.
+    silent_since: Time,
+    /// It has left a renewal unanswered, and has granted nothing since.
+    is_shunned: bool,
+    /// Another address at which its disk runs.
+    away: Option<Sighting>,
+    pub leaving_since: Option<Time>,
+    pub is_willing: bool,
+}
+
+#[derive(Clone, Copy, Debug, Hash)]
+struct Sighting {
+    /// With a session only if this node has heard from there itself.
+    contact: Contact,
+    at: Time,
 }
 
 impl Watched {
     /// After a silence another process may have the seat, so the session is not trusted for long.
-    pub fn contact(&self, now: Time) -> Contact {
-        let session = self.session.filter(|&(_, heard)| now < heard + LEASE);
+    fn contact(&self, now: Time, trust: Duration) -> Contact {
+        let session = self.session.filter(|&(_, heard)| now < heard + trust);
         Contact { address: self.seat.address, session: session.map(|(session, _)| session) }
     }
-
-    fn answers(&self, now: Time) -> bool {
-        self.answered.is_some_and(|answered| now < answered + HEARD_LATELY)
-    }
-
-    fn is_silent(&self, now: Time) -> bool {
-        now >= self.silent_since + SEAT_SILENCE
-    }
-
-    fn stays(&self, now: Time) -> bool {
-        !self.leaving && !self.is_silent(now)
-    }
 }
 
-/// A change that a seat would like to see.
+/// The places of the roster, in its order.
 #[derive(Clone, Debug, Hash)]
-pub(super) struct Step {
-    /// The seats afterwards.
-    pub seats: Vec<Seat>,
-    /// The node to be seated.
-    pub newcomer: Option<Contact>,
-    /// The place of the seat to be removed for its silence.
-    pub suspect: Option<usize>,
+pub(super) struct Panel {
+    places: Vec<Watched>,
+    timing: Timing,
 }
 
-/// The seats, in the roster's order.
-#[derive(Clone, Debug, Default, Hash)]
-pub(super) struct Panel(pub Vec<Watched>);
+impl Default for Panel {
+    fn default() -> Panel {
+        Panel { places: Vec::new(), timing: Timing::DEFAULT }
+    }
+}
 
 impl Panel {
     pub fn follow(&mut self, now: Time, roster: &Roster) {
-        let watch = |&seat: &Seat| {
-            let new =
-                Watched { seat, session: None, answered: None, silent_since: now, leaving: false };
-            self.0.iter().find(|watched| watched.seat == seat).cloned().unwrap_or(new)
+        let watch = |&Arbiter { seat, .. }: &Arbiter| {
+            self.places.iter().find(|watched| watched.seat == seat).cloned().unwrap_or(Watched {
+                seat,
+                session: None,
+                answered: None,
+                silent_since: now,
+                is_shunned: false,
+                away: None,
+                leaving_since: None,
+                is_willing: true,
+            })
         };
-        self.0 = roster.seats.iter().map(watch).collect();
+        (self.places, self.timing) = (roster.places().map(watch).collect(), roster.timing);
     }
 
-    pub fn position(&self, seat: Seat) -> Option<usize> {
-        self.0.iter().position(|watched| seat.is(watched.seat))
+    pub fn places(&self) -> &[Watched] {
+        &self.places
     }
 
-    pub fn failures_tolerated(&self, now: Time) -> usize {
-        let answering = self.0.iter().filter(|watched| watched.answers(now)).count();
-        answering.saturating_sub(majority(self.0.len()))
+    fn among(&mut self, places: u16) -> impl Iterator<Item = &mut Watched> {
+        let chosen = move |(place, watched)| (places >> place & 1 == 1).then_some(watched);
+        self.places.iter_mut().enumerate().filter_map(chosen)
     }
 
-    /// One bit for each seat that has answered this node itself within the silence allowed.
-    pub fn heard(&self, now: Time) -> u8 {
-        let heard = |watched: &Watched| watched.answered.is_some_and(|at| now < at + SEAT_SILENCE);
-        self.0.iter().rev().fold(0, |bits, watched| bits << 1 | u8::from(heard(watched)))
+    fn those(&self, test: impl Fn(&Watched) -> bool) -> u16 {
+        self.places.iter().rev().fold(0, |bits, watched| bits << 1 | u16::from(test(watched)))
     }
 
-    /// Whether any node is known to be staying.
-    pub fn anyone_stays(&self, now: Time, holds: &Holds) -> bool {
-        self.0.iter().any(|watched| watched.stays(now))
-            || holds.claimants(now).any(|claimant| !claimant.leaving)
-    }
-
-    /// The next step towards a roster that fits the cluster.
-    pub fn plan(&self, now: Time, holds: &Holds, rng: &mut fastrand::Rng) -> Option<Step> {
-        let seats = || self.0.iter().enumerate();
-        if let Some((place, _)) = seats().find(|(_, watched)| watched.is_silent(now)) {
-            return self.removal(now, place).map(|step| Step { suspect: Some(place), ..step });
-        }
-
-        // A handful of the other nodes settles both the target and whom to seat.
-        let (mut others, mut candidates) = (Vec::new(), Vec::new());
-        for claimant in holds.claimants(now).filter(|claimant| !claimant.leaving) {
-            let address = claimant.seat.address;
-            if self.0.iter().any(|watched| watched.seat.address == address) {
-                continue;
-            }
-            if others.len() < SEATS_TARGET_MAX && !others.contains(&address) {
-                others.push(address);
-            }
-            if claimant.eligible && now < claimant.heard + HEARD_LATELY {
-                candidates.push(claimant);
-            }
-            if candidates.len() >= SEATS_TARGET_MAX && others.len() >= SEATS_TARGET_MAX {
-                break;
+    /// Notes where a disk runs. Without a `session` that is hearsay.
+    pub fn note_sender(&mut self, now: Time, sender: Seat, session: Option<Session>) {
+        let contact = Contact { address: sender.address, session };
+        for watched in self.places.iter_mut().filter(|it| it.seat.disk == sender.disk) {
+            if watched.seat == sender {
+                watched.session = session.map(|session| (session, now)).or(watched.session);
+            } else if session.is_some()
+                || watched.away.is_none_or(|last| now >= last.at + self.timing.lease())
+            {
+                watched.away = Some(Sighting { contact, at: now });
             }
         }
-        let staying = self.0.iter().filter(|watched| watched.stays(now)).count();
-        let target = match staying + others.len() {
-            0 => return None,
-            1..=2 => 1,
-            3..=4 => 3,
-            _ => SEATS_TARGET_MAX,
+    }
+
+    /// Notes the process that speaks for these places.
+    pub fn note_session(&mut self, now: Time, places: u16, session: Session) {
+        self.among(places).for_each(|watched| watched.session = Some((session, now)));
+    }
+
+    pub fn note_answer(&mut self, now: Time, places: u16) {
+        for watched in self.among(places) {
+            (watched.answered, watched.silent_since, watched.is_shunned) = (Some(now), now, false);
+        }
+    }
+
+    pub fn note_claim(&mut self, now: Time, places: u16, claim: &Claim) {
+        for watched in self.among(places) {
+            let since = watched.leaving_since.unwrap_or(now);
+            watched.leaving_since = (claim.stance == Stance::Leaving).then_some(since);
+            watched.is_willing = claim.seating.is_willing;
+        }
+    }
+
+    /// Another seat has heard from these, so only this node's links to them are down.
+    pub fn excuse(&mut self, now: Time, places: u16) {
+        self.among(places).for_each(|watched| watched.silent_since = now);
+    }
+
+    pub fn shun(&mut self, relay: SocketAddr) {
+        let there = self.places.iter_mut().filter(|watched| watched.seat.address == relay);
+        there.for_each(|watched| watched.is_shunned = true);
+    }
+
+    fn has_answered(&self, now: Time, watched: &Watched, within: Duration) -> bool {
+        watched.answered.is_some_and(|answered| now < answered + within)
+    }
+
+    /// The places that have just answered.
+    pub fn answering(&self, now: Time) -> u16 {
+        self.those(|watched| self.has_answered(now, watched, self.timing.lately()))
+    }
+
+    /// The places that have answered within the silence allowed.
+    pub fn heard(&self, now: Time) -> u16 {
+        self.those(|watched| self.has_answered(now, watched, self.timing.seat_silence()))
+    }
+
+    /// The places that are due to be replaced for their silence.
+    pub fn silent(&self, now: Time) -> u16 {
+        self.those(|watched| now >= watched.silent_since + self.timing.seat_silence())
+    }
+
+    /// The places whose nodes are up, as far as is known, and want to keep them.
+    pub fn staying(&self, now: Time) -> u16 {
+        self.those(|it| it.leaving_since.is_none() && it.is_willing) & !self.silent(now)
+    }
+
+    fn sighting(&self, now: Time, watched: &Watched) -> Option<Contact> {
+        let sighting = watched.away.filter(|seen| now < seen.at + self.timing.seat_silence())?;
+        let session = sighting.contact.session.filter(|_| now < sighting.at + self.timing.lease());
+        Some(Contact { session, ..sighting.contact })
+    }
+
+    /// The seats that have spoken to this node from other addresses.
+    pub fn whereabouts(&self, now: Time) -> Vec<Seat> {
+        let seen = |watched: &Watched| {
+            let Contact { address, .. } = self.sighting(now, watched)?;
+            watched.away?.contact.session.map(|_| Seat { address, ..watched.seat })
         };
+        self.places.iter().filter_map(seen).collect()
+    }
 
-        if staying < target && self.0.len() < SEATS_MAX && !candidates.is_empty() {
-            let chosen = candidates.swap_remove(rng.usize(..candidates.len()));
-            let mut seats: Vec<Seat> = self.0.iter().map(|watched| watched.seat).collect();
-            seats.push(chosen.seat);
-            let session = Some(chosen.incarnation.session());
-            let newcomer = Some(Contact { address: chosen.seat.address, session });
-            return Some(Step { seats, newcomer, suspect: None });
+    /// Each seat's address, and where it may have moved to.
+    pub fn contacts(&self, now: Time) -> Vec<Contact> {
+        let away = self.places.iter().filter_map(|watched| self.sighting(now, watched));
+        let homes = self.places.iter().map(|watched| watched.contact(now, self.timing.lease()));
+        distinct(away.chain(homes))
+    }
+
+    /// The addresses in the roster, for the places that are among `places`. Seats take turns at
+    /// relaying, so their sessions are trusted for longer here.
+    pub fn homes(&self, now: Time, places: u16) -> Vec<Contact> {
+        let chosen = self.places.iter().enumerate().filter(|(place, _)| places >> place & 1 == 1);
+        distinct(chosen.map(|(_, watched)| watched.contact(now, self.timing.percent(300))))
+    }
+
+    /// The seat whose turn it is to relay, or else the next that works.
+    pub fn relay(&self, now: Time, turn: usize) -> Option<Contact> {
+        let working = self.answering(now) & self.those(|watched| !watched.is_shunned);
+        let count = self.places.len();
+        let mut order = (0..count).map(|step| (turn % count + step) % count);
+        self.homes(now, 1 << order.find(|place| working >> place & 1 == 1)?).pop()
+    }
+}
+
+fn distinct(contacts: impl Iterator<Item = Contact>) -> Vec<Contact> {
+    contacts.fold(Vec::new(), |mut all, contact| {
+        if all.iter().all(|earlier| earlier.address != contact.address) {
+            all.push(contact);
         }
-        // With no staying seat, a leaver that goes only hands the wait to another leaver.
-        let leavers =
-            seats().filter(|(_, w)| w.leaving && (staying > 0 || self.0.len() == SEATS_MAX));
-        // A surplus seat that has gone quiet goes first, and otherwise the newest.
-        let surplus = seats().filter(|_| staying > target).max_by_key(|(_, w)| !w.answers(now));
-        leavers.chain(surplus).find_map(|(place, _)| self.removal(now, place))
-    }
-
-    /// The step that removes one seat, unless the rest would lack a live majority.
-    fn removal(&self, now: Time, place: usize) -> Option<Step> {
-        let mut rest = self.0.clone();
-        rest.remove(place);
-        let answering = rest.iter().filter(|watched| watched.answers(now)).count();
-        let seats = rest.iter().map(|watched| watched.seat).collect();
-        (answering >= majority(rest.len())).then_some(Step { seats, newcomer: None, suspect: None })
-    }
+        all
+    })
 }

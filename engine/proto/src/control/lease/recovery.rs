@@ -5,10 +5,10 @@ use std::{
     net::SocketAddr,
 };
 
-use super::{Fence, LeaseBody, Roster, RosterNumber};
+use super::{LeaseBody, Presence, Roster, RosterNumber, office::Office};
 use crate::{
-    Contact, Epoch, Session, Time,
-    limits::lease::{HOLD, HOLDERS_MAX, ROLL_CALL, ROLL_CALL_RETRY},
+    Contact, Session, Time, Timing,
+    limits::lease::{HOLDERS_MAX, ROLL_CALL, ROLL_CALL_RETRY},
 };
 
 /// Why a recovery stopped. Running it again is safe.
@@ -23,6 +23,9 @@ pub enum RecoverError {
     /// The generation is at its highest value.
     #[error("there is no generation above {}", u16::MAX)]
     Exhausted,
+    /// The node would become the only arbiter.
+    #[error("this node may not be an arbiter; run recover on one that may")]
+    Unwilling,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -30,6 +33,8 @@ pub(super) struct Recovery {
     nodes: BTreeMap<SocketAddr, Called>,
     /// The operator's word on the last generation.
     generation: u16,
+    /// The longest lease that any survivor may have.
+    longest: Timing,
     phase: RecoveryStep,
     deadline: Time,
     next_call: Time,
@@ -41,6 +46,7 @@ struct Called {
     session: Option<Session>,
     /// The roster that it last said it has.
     has: Option<RosterNumber>,
+    has_stored: bool,
 }
 
 #[derive(Clone, Copy, Debug, Hash)]
@@ -53,136 +59,138 @@ enum RecoveryStep {
     Waiting(RosterNumber),
 }
 
-impl Recovery {
-    pub fn poll_timeout(&self) -> Time {
-        self.deadline.min(self.next_call)
-    }
+/// What a recovery has come to.
+pub(super) enum Progress {
+    Waiting,
+    /// The node is to take this roster, which has no seats.
+    Close(Roster),
+    /// It is to take this one, which ends the recovery, and tell these nodes.
+    Done(Roster, Vec<Contact>),
 }
 
-impl Fence {
-    /// Makes this node the only seat of a new generation; [`Fence::poll_recovered`] tells the end.
-    ///
-    /// Every node that is still running must be among `members`, the seats or the recent
-    /// claimants, and must be reachable. `generation` is the last one, in case no survivor knows it.
-    pub fn recover(&mut self, now: Time, members: &[Contact], generation: Option<u16>) {
-        self.advance(now);
-
-        let claimants = self.holds.claimants(now).map(|claimant| claimant.seat.address.into());
-        let nodes = (claimants.chain(members.iter().copied()))
-            .filter(|node| node.address != self.seat().address)
-            .take(HOLDERS_MAX)
-            .map(|node| (node.address, Called { session: node.session, has: None }));
-        self.recovery = Some(Recovery {
-            nodes: nodes.collect(),
-            generation: generation.unwrap_or(0),
+impl Recovery {
+    /// Starts to call on `nodes`.
+    pub fn new(
+        now: Time,
+        office: &Office,
+        nodes: impl Iterator<Item = Contact>,
+        generation: u16,
+    ) -> Recovery {
+        let others = nodes.filter(|node| node.address != office.me.address).take(HOLDERS_MAX);
+        Recovery {
+            nodes: others.map(|node| (node.address, Called::new(node))).collect(),
+            generation,
+            longest: office.roster().map_or(Timing::DEFAULT, Roster::longest),
             phase: RecoveryStep::Counting,
             deadline: now + ROLL_CALL,
             next_call: now,
-        });
-        self.recovered = None;
-        self.settle(now);
+        }
     }
 
-    /// How the last recovery ended, once.
-    pub fn poll_recovered(&mut self) -> Option<Result<(), RecoverError>> {
-        self.recovered.take()
+    pub fn poll_timeout(&self) -> Time {
+        self.deadline.min(self.next_call)
     }
 
-    pub(super) fn handle_present(
+    pub fn handle_present(
         &mut self,
         now: Time,
-        from: Contact,
+        from: SocketAddr,
         has: RosterNumber,
-        recovering: bool,
-    ) {
-        let Some(recovery) = &mut self.recovery else { return };
-        let Some(called) = recovery.nodes.get_mut(&from.address) else { return };
-        if recovering {
-            return self.end_recovery(Err(RecoverError::Rival));
+        presence: Presence,
+    ) -> Result<(), RecoverError> {
+        let Some(called) = self.nodes.get_mut(&from) else { return Ok(()) };
+        if presence.is_recovering {
+            return Err(RecoverError::Rival);
         }
-        let late = called.has.is_none();
-        called.has = called.has.max(Some(has));
-        if let RecoveryStep::Waiting(closed) = recovery.phase
-            && late
-        {
-            recovery.phase = RecoveryStep::Closing(closed);
-            recovery.deadline = now + ROLL_CALL;
+        let is_late = called.has.is_none();
+        (called.has, called.has_stored) =
+            (called.has, called.has_stored).max((Some(has), presence.has_stored));
+        self.longest = self.longest.max(presence.longest);
+        match self.phase {
+            RecoveryStep::Waiting(closed) if is_late => self.close(now, closed),
+            // It is there, and only its disk is slow.
+            RecoveryStep::Closing(closed) if has == closed && !called.has_stored => {
+                self.close(now, closed);
+            }
+            _ => {}
         }
+        Ok(())
     }
 
-    pub(super) fn drive_recovery(&mut self, now: Time) {
-        let Some(mut recovery) = self.recovery.take() else { return };
-        match self.recovery_step(now, &mut recovery) {
-            Ok(false) => self.recovery = Some(recovery),
-            ended => self.end_recovery(ended.map(drop)),
-        }
+    fn close(&mut self, now: Time, closed: RosterNumber) {
+        (self.phase, self.deadline) = (RecoveryStep::Closing(closed), now + ROLL_CALL);
     }
 
-    fn end_recovery(&mut self, outcome: Result<(), RecoverError>) {
-        self.recovery = None;
-        self.recovered = Some(outcome);
-    }
-
-    /// Returns whether the recovery is complete.
-    fn recovery_step(&mut self, now: Time, recovery: &mut Recovery) -> Result<bool, RecoverError> {
-        if now < recovery.poll_timeout() {
-            return Ok(false);
+    /// Does what is due.
+    pub fn advance(&mut self, now: Time, office: &mut Office) -> Result<Progress, RecoverError> {
+        if now < self.poll_timeout() {
+            return Ok(Progress::Waiting);
         }
         // A survivor may have brought a newer roster, with seats that this node never knew.
-        for watched in self.panel.0.iter().filter(|w| w.seat.address != self.seat().address) {
-            if let Entry::Vacant(entry) = recovery.nodes.entry(watched.seat.address) {
-                entry.insert(Called { session: watched.contact(now).session, has: None });
-                recovery.deadline = now + ROLL_CALL;
+        for seat in office.seats(now).into_iter().filter(|it| it.address != office.me.address) {
+            if let Entry::Vacant(entry) = self.nodes.entry(seat.address) {
+                entry.insert(Called::new(seat));
+                self.deadline = now + ROLL_CALL;
             }
         }
-        let ours = self.roster_number();
-        let overdue = now >= recovery.deadline;
-        match recovery.phase {
-            RecoveryStep::Counting
-                if overdue || recovery.nodes.values().all(|n| n.has.is_some()) =>
-            {
-                let known =
-                    recovery.nodes.values().filter_map(|node| node.has).fold(ours, Ord::max);
-                let last = known.generation.max(recovery.generation);
+        self.longest =
+            office.roster().map(Roster::longest).into_iter().fold(self.longest, Ord::max);
+        let (ours, overdue) = (office.number(), now >= self.deadline);
+        match self.phase {
+            RecoveryStep::Counting if overdue || self.nodes.values().all(|n| n.has.is_some()) => {
+                let known = self.nodes.values().filter_map(|node| node.has).fold(ours, Ord::max);
+                let last = known.generation.max(self.generation);
                 let closed =
                     RosterNumber::first(last.checked_add(1).ok_or(RecoverError::Exhausted)?);
-                self.install(now, Roster { number: closed, seats: Vec::new(), floor: Epoch(0) });
-                recovery.phase = RecoveryStep::Closing(closed);
-                recovery.deadline = now + ROLL_CALL;
+                self.close(now, closed);
+                self.next_call = now;
+                let roster = Roster::new(closed, Vec::new(), office.timing());
+                return Ok(Progress::Close(Roster { earlier: self.longest, ..roster }));
             }
             RecoveryStep::Counting => {}
             RecoveryStep::Closing(closed) | RecoveryStep::Waiting(closed) if ours != closed => {
                 return Err(RecoverError::Rival);
             }
+            RecoveryStep::Closing(closed) if office.ledger.stored().is_none() => {
+                self.close(now, closed);
+            }
             RecoveryStep::Closing(closed) => {
-                let open =
-                    recovery.nodes.iter().find(|(_, n)| n.has.is_some_and(|has| has != closed));
-                match open {
+                let is_open = |node: &Called| node.has.is_some() && !node.has_closed(closed);
+                match self.nodes.iter().find(|(_, node)| is_open(node)) {
                     Some((&address, _)) if overdue => return Err(RecoverError::Vanished(address)),
                     Some(_) => {}
                     None => {
-                        recovery.phase = RecoveryStep::Waiting(closed);
-                        recovery.deadline = now + HOLD;
+                        self.phase = RecoveryStep::Waiting(closed);
+                        self.deadline = now + self.longest.hold();
                     }
                 }
             }
             RecoveryStep::Waiting(closed) if overdue => {
-                let floor = closed.base_epoch();
-                let roster = Roster { number: closed.next(), seats: vec![self.seat()], floor };
-                self.install(now, roster.clone());
-                for (&address, _) in recovery.nodes.iter().filter(|(_, node)| node.has.is_some()) {
-                    self.send(address.into(), LeaseBody::Roster(roster.clone()));
-                }
-                return Ok(true);
+                let roster = Roster::new(closed.next(), vec![office.arbiter()], office.timing());
+                let present = self.nodes.iter().filter(|(_, node)| node.has.is_some());
+                let present = present.map(|(&address, _)| address.into()).collect();
+                return Ok(Progress::Done(
+                    Roster { floor: closed.base_epoch(), ..roster },
+                    present,
+                ));
             }
             RecoveryStep::Waiting(_) => {}
         }
 
-        recovery.next_call = now + ROLL_CALL_RETRY;
-        let ours = Some(self.roster_number());
-        for (&address, node) in recovery.nodes.iter_mut().filter(|(_, node)| node.has != ours) {
-            self.send(Contact { address, session: node.session.take() }, LeaseBody::RollCall);
+        self.next_call = now + ROLL_CALL_RETRY;
+        for (&address, node) in self.nodes.iter_mut().filter(|(_, node)| !node.has_closed(ours)) {
+            office.send(Contact { address, session: node.session.take() }, LeaseBody::RollCall);
         }
-        Ok(false)
+        Ok(Progress::Waiting)
+    }
+}
+
+impl Called {
+    fn new(node: Contact) -> Called {
+        Called { session: node.session, has: None, has_stored: false }
+    }
+
+    fn has_closed(&self, closed: RosterNumber) -> bool {
+        self.has == Some(closed) && self.has_stored
     }
 }

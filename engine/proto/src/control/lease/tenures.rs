@@ -1,32 +1,57 @@
-//! Which keys a node holds and serves, and under which epochs (N2-N4).
+//! Which keys a node holds and serves, and under which epochs (N2-N4, N10).
 
+use std::time::Duration;
+
+use super::{
+    Grant,
+    roster::{Quorum, Tally},
+};
 use crate::{
     Epoch, Id, Keys, Served, Span, Time,
-    limits::lease::{EPOCHS_MAX, TENURES_MAX},
+    limits::lease::{CLOCK_ERROR_PPM, EPOCHS_MAX, TENURES_MAX},
 };
 
 /// One seat's answer to a claim.
 #[derive(Clone, Debug, Hash)]
 pub(super) struct Answer {
-    pub seat: usize,
+    pub places: Tally,
     pub only: Option<Keys>,
-    pub high: Epoch,
+    pub has_stored: bool,
+    high: Epoch,
+    recorded: Epoch,
+    /// The seat's word on how long it has kept the keys, by this node's clock and at the least.
+    kept_for: Duration,
+    arrived: Time,
 }
 
 impl Answer {
+    pub fn new(now: Time, places: Tally, grant: Grant) -> Answer {
+        let Grant { only, has_stored, high, recorded, kept_millis, .. } = grant;
+        let kept_for = Duration::from_millis(kept_millis) / (1_000_000 + CLOCK_ERROR_PPM) as u32
+            * (1_000_000 - CLOCK_ERROR_PPM) as u32;
+        Answer { places, only, has_stored, high, recorded, kept_for, arrived: now }
+    }
+
     fn covers(&self, id: Id) -> bool {
         self.only.as_ref().is_none_or(|only| only.contains(id))
     }
+
+    /// Whether the seat has given `id` to no other process since this node's lease ended.
+    fn proves(&self, id: Id, ended: Time) -> bool {
+        self.covers(id) && ended + self.kept_for >= self.arrived
+    }
 }
 
-/// An unbroken hold on some keys.
+/// A hold on some keys that no other process has broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Tenure {
-    held_until: Time,
-    /// The epoch picked, which a majority may not have recorded yet.
+    until: Time,
+    /// The epoch picked, which a quorum may not have recorded yet.
     picked: Epoch,
-    /// The epoch last confirmed, and the end of its lease.
-    serving: Option<(Epoch, Time)>,
+    /// The epoch last confirmed.
+    serving: Option<Epoch>,
+    /// Its last lease came from the present roster, whose seats can therefore speak of any rival.
+    may_resume: bool,
 }
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -36,19 +61,32 @@ pub(super) struct Tenures {
     top: Epoch,
     /// Every epoch picked is above this.
     floor: Epoch,
+    /// Until then a lease that has ended is kept, unserved, for the seats to prove it unbroken.
+    grace: Time,
     served: Vec<Served>,
     changes: u64,
 }
 
 impl Tenures {
     /// Takes the answers so far to a claim of `keys` whose lease would end at `until`.
-    pub fn apply(&mut self, keys: &Keys, answers: &[Answer], quorum: usize, until: Time) {
+    pub fn apply(
+        &mut self,
+        now: Time,
+        keys: &Keys,
+        answers: &[Answer],
+        quorum: Quorum,
+        until: Time,
+    ) {
         let partial = answers.iter().filter_map(|answer| answer.only.as_ref());
         let spans = partial.chain([keys]).flat_map(Keys::spans).copied();
         let spans = spans.chain(self.pieces.iter().map(|piece| piece.0));
         let mut starts: Vec<Id> = spans.flat_map(|s| [s.first, s.last + Id::ONE]).collect();
         starts.sort_unstable();
         starts.dedup();
+        let those = |test: &dyn Fn(&Answer) -> bool| {
+            answers.iter().filter(|it| test(it)).fold(Tally::default(), |all, it| all | it.places)
+        };
+        let unanswered = Tally::at_home(quorum.all() & !those(&|_| true).present);
 
         // Between two neighbouring starts, all keys fare alike.
         let before = self.top;
@@ -56,20 +94,28 @@ impl Tenures {
         for (index, &first) in starts.iter().enumerate() {
             let last = starts.get(index + 1).map_or(Id::MAX, |&next| next - Id::ONE);
             let mut tenure = self.pieces.iter().find(|p| p.0.contains(first)).map(|p| p.1);
-            let covering = || answers.iter().filter(|answer| answer.covers(first));
-            if keys.contains(first) && covering().count() >= quorum {
+            let mut is_won = keys.contains(first) && quorum.is_met([those(&|it| it.covers(first))]);
+            if let Some(lapsed) = tenure.filter(|it| it.until <= now && keys.contains(first)) {
+                let proof = those(&|answer| answer.proves(first, lapsed.until));
+                if !lapsed.may_resume || !quorum.is_met([proof, unanswered]) {
+                    tenure = None;
+                } else if !quorum.is_met([proof]) {
+                    is_won = false;
+                }
+            }
+            if is_won {
                 let tenure = tenure.get_or_insert_with(|| {
-                    let high = covering().map(|a| a.high).fold(before, Epoch::max);
+                    let covering = answers.iter().filter(|answer| answer.covers(first));
+                    let high = covering.map(|a| a.high).fold(before, Epoch::max);
                     let picked = Epoch(high.0.saturating_add(1));
                     self.top = self.top.max(picked);
-                    Tenure { held_until: until, picked, serving: None }
+                    Tenure { until, picked, serving: None, may_resume: true }
                 });
-                tenure.held_until = tenure.held_until.max(until);
-            }
-            if let Some(tenure) = tenure.as_mut().filter(|_| keys.contains(first)) {
-                tenure.confirm(until, |epoch| {
-                    covering().filter(|answer| answer.high >= epoch).count() >= quorum
-                });
+                (tenure.until, tenure.may_resume) = (tenure.until.max(until), true);
+                let picked = tenure.picked;
+                if quorum.is_met([those(&|it| it.covers(first) && it.recorded >= picked)]) {
+                    tenure.serving = Some(picked);
+                }
             }
             pieces.extend(tenure.map(|tenure| (Span { first, last }, tenure)));
         }
@@ -78,6 +124,25 @@ impl Tenures {
             self.merge_epochs();
         }
         self.publish();
+    }
+
+    /// Prolongs the running leases on `keys`, which a quorum has renewed. That wins no key back.
+    pub fn extend(&mut self, now: Time, keys: &Keys, until: Time) {
+        for (span, tenure) in self.pieces.iter_mut().filter(|piece| now < piece.1.until) {
+            if keys.spans().iter().any(|renewed| renewed.overlap(*span) == Some(*span)) {
+                (tenure.until, tenure.may_resume) = (tenure.until.max(until), true);
+            }
+        }
+        self.publish();
+    }
+
+    /// Keeps leases that end before `grace` until then.
+    pub fn await_proof(&mut self, grace: Time) {
+        self.grace = grace;
+    }
+
+    pub fn forbid_resuming(&mut self) {
+        self.pieces.iter_mut().for_each(|piece| piece.1.may_resume = false);
     }
 
     /// Moves all keys to the newest epoch if there are too many. Each keeps its old epoch until
@@ -125,19 +190,20 @@ impl Tenures {
 
     /// Ends what has run out.
     pub fn expire(&mut self, now: Time) {
-        if now < self.next_expiry() {
-            return;
+        if now >= self.next_expiry() {
+            let grace = self.grace;
+            self.pieces.retain(|(_, tenure)| now < tenure.end(grace));
+            self.publish();
         }
-        self.pieces.retain_mut(|(_, tenure)| {
-            tenure.serving.take_if(|&mut (_, until)| until <= now);
-            now < tenure.held_until
-        });
-        self.publish();
+    }
+
+    /// When the last lease ends.
+    pub fn last_end(&self) -> Time {
+        self.pieces.iter().map(|piece| piece.1.until).max().unwrap_or(Time::ZERO)
     }
 
     pub fn next_expiry(&self) -> Time {
-        let end = |tenure: &Tenure| tenure.serving.map_or(tenure.held_until, |(_, until)| until);
-        self.pieces.iter().map(|piece| end(&piece.1)).min().unwrap_or(Time::NEVER)
+        self.pieces.iter().map(|piece| piece.1.end(self.grace)).min().unwrap_or(Time::NEVER)
     }
 
     fn publish(&mut self) {
@@ -151,7 +217,7 @@ impl Tenures {
         self.pieces.truncate(TENURES_MAX);
 
         let lease = |&(span, tenure): &(Span, Tenure)| {
-            tenure.serving.map(|(epoch, until)| Served { range: span.range(), epoch, until })
+            tenure.serving.map(|epoch| Served { range: span.range(), epoch, until: tenure.until })
         };
         let continues = |left: &Served, right: &Served| {
             (left.range.end, left.epoch, left.until)
@@ -184,7 +250,7 @@ impl Tenures {
     /// Whether all of `keys` are served under their newest epoch, at least to `until`.
     pub fn serve(&self, keys: &Keys, until: Time) -> bool {
         let settled = |(_, tenure): &&(Span, Tenure)| {
-            tenure.serving.is_some_and(|(epoch, end)| epoch == tenure.picked && end >= until)
+            tenure.serving == Some(tenure.picked) && tenure.until >= until
         };
         keys.without(&Keys::of(self.pieces.iter().filter(settled).map(|piece| piece.0))).is_empty()
     }
@@ -208,12 +274,8 @@ impl Tenures {
 }
 
 impl Tenure {
-    /// Serves the newest epoch that a majority has `recorded` (N4).
-    fn confirm(&mut self, until: Time, recorded: impl Fn(Epoch) -> bool) {
-        let candidates = [Some(self.picked), self.serving.map(|(epoch, _)| epoch)];
-        if let Some(epoch) = candidates.into_iter().flatten().find(|&epoch| recorded(epoch)) {
-            let so_far = self.serving.filter(|&(serving, _)| serving == epoch);
-            self.serving = Some((epoch, so_far.map_or(until, |(_, end)| end.max(until))));
-        }
+    /// When it is given up.
+    fn end(&self, grace: Time) -> Time {
+        if self.may_resume { self.until.max(grace) } else { self.until }
     }
 }

@@ -1,6 +1,10 @@
 //! R1 and the first half of R4: who is alive. Traffic goes in, and verdicts come out.
 
+mod pace;
+
 use std::time::Duration;
+
+pub use pace::Pace;
 
 use crate::{Time, limits::ring::*};
 
@@ -32,6 +36,10 @@ pub struct Pulse {
     /// Since when an answer is owed.
     asked: Option<Time>,
     attempts: u32,
+    /// No heartbeats have been due since that grant, so only an unanswered request is silence.
+    is_at_rest: bool,
+    /// The arbiters have warned of it since.
+    is_suspect: bool,
     /// When the next heartbeat or probe leaves.
     due: Time,
 }
@@ -47,8 +55,9 @@ impl Pulse {
     }
 
     /// The node has shown that it hears this one. If it owed that, it is left alone for `period`.
-    pub fn grant(&mut self, now: Time, period: Duration) {
+    pub fn grant(&mut self, now: Time, period: Duration, pace: &Pace) {
         (self.granted, self.attempts) = (now, 0);
+        (self.is_at_rest, self.is_suspect) = (pace.is_calm, false);
         if self.asked.is_some() {
             self.rest(now + period);
         }
@@ -69,6 +78,17 @@ impl Pulse {
     /// As [`Pulse::ask`], even if a request is under way: this node has news.
     pub fn ask_afresh(&mut self, now: Time) {
         (self.asked, self.due) = (self.asked.or(Some(now)), now);
+    }
+
+    /// The node has stopped renewing its lease.
+    pub fn suspect(&mut self, now: Time) {
+        self.is_suspect = true;
+        self.ask(now);
+    }
+
+    /// From now on it owes no heartbeats.
+    pub fn relax(&mut self) {
+        self.is_at_rest |= self.asked.is_none();
     }
 
     /// Some other request has just been sent, and stands in for a heartbeat or probe.
@@ -100,8 +120,13 @@ impl Pulse {
     }
 
     /// Whether the node has lately both spoken and listened, whatever others say of it.
-    pub fn is_sound(&self, now: Time) -> bool {
-        self.is_heard(now, RELAY_AFTER) && within(now, self.granted, RELAY_AFTER)
+    pub fn is_sound(&self, now: Time, pace: &Pace) -> bool {
+        self.is_heard(now, pace.relay_after) && within(now, self.granted, pace.relay_after)
+    }
+
+    /// Whether it should have been heard from of late.
+    pub fn is_expected(&self, now: Time, pace: &Pace) -> bool {
+        !self.is_at_rest || self.owed(now) >= Some(2 * pace.resend)
     }
 
     /// For how long an answer has been owed.
@@ -110,35 +135,40 @@ impl Pulse {
     }
 
     /// When [`Pulse::poll`] next has something to say.
-    pub fn due(&self, adjacent: bool) -> Time {
-        let is_awaited = adjacent && self.asked.is_none();
-        if is_awaited { self.due.min(self.granted + HEARTBEAT_OVERDUE) } else { self.due }
+    pub fn due(&self, adjacent: bool, pace: &Pace) -> Time {
+        let is_awaited = adjacent && !pace.is_calm && self.asked.is_none();
+        if is_awaited { self.due.min(self.granted + pace.overdue) } else { self.due }
     }
 
     /// What is due, which then counts as done.
-    pub fn poll(&mut self, now: Time, adjacent: bool) -> Option<Diagnosis> {
-        if now < self.due(adjacent) {
+    pub fn poll(&mut self, now: Time, adjacent: bool, pace: &Pace) -> Option<Diagnosis> {
+        if now < self.due(adjacent, pace) {
             return None;
         }
-        if !adjacent || !within(now, self.granted, HEARTBEAT_OVERDUE) {
+        if !adjacent || pace.is_calm || !within(now, self.granted, pace.overdue) {
             self.ask(now);
         }
         let Some(owed) = self.owed(now) else {
-            self.due = now + HEARTBEAT;
+            self.due = now + pace.heartbeat;
             return Some(Diagnosis::Well);
         };
-        let (silence, patience, resend) = match adjacent {
-            true => (now - self.granted, MONITOR_TTL, RESEND),
-            false => (owed, PROBE_INTERVAL, 2 * RESEND),
+        let silence = match self.is_suspect {
+            _ if adjacent && !self.is_at_rest => now - self.granted,
+            true => (now - self.granted).min(owed + pace.warned_after),
+            false => owed,
+        };
+        let (patience, resend) = match adjacent || self.is_suspect {
+            true => (pace.ttl, pace.resend),
+            false => (PROBE_INTERVAL.max(pace.ttl), 2 * RESEND),
         };
         if silence >= patience && self.attempts >= ATTEMPTS_MIN {
             return Some(Diagnosis::Dead);
         }
         // News may cause requests in quick succession, which show no more than one does.
-        self.attempts = (self.attempts + 1).min((owed.as_nanos() / RESEND.as_nanos()) as u32 + 1);
-        self.due = now + resend;
-        let alarm = adjacent && self.attempts.is_multiple_of(ATTEMPTS_MIN / 2);
-        let is_silent = silence >= RELAY_AFTER && self.attempts > 2;
+        let most = (owed.as_nanos() / pace.resend.as_nanos()) as u32 + 1;
+        (self.attempts, self.due) = ((self.attempts + 1).min(most), now + resend);
+        let alarm = (adjacent || self.is_at_rest) && self.attempts.is_multiple_of(ATTEMPTS_MIN / 2);
+        let is_silent = silence >= pace.relay_after && self.attempts > 2;
         Some(if is_silent { Diagnosis::Silent { alarm } } else { Diagnosis::Owing })
     }
 }
@@ -148,8 +178,23 @@ fn a_silent_neighbour_is_dead_after_its_ttl_unless_this_node_slept_through_it() 
     let verdict = |woken: Time| {
         let mut pulse = Pulse::new(Time::ZERO, Time::ZERO);
         let mut ticks = (0..100).map(|tick| woken + RESEND * tick);
-        ticks.find(|&now| pulse.poll(now, true) == Some(Diagnosis::Dead)).map(|now| now - woken)
+        ticks
+            .find(|&now| pulse.poll(now, true, &Pace::default()) == Some(Diagnosis::Dead))
+            .map(|now| now - woken)
     };
     assert_eq!(verdict(Time::ZERO), Some(MONITOR_TTL));
     assert_eq!(verdict(Time::ZERO + 2 * MONITOR_TTL), Some(RESEND * ATTEMPTS_MIN));
+}
+
+#[test]
+fn at_rest_a_verdict_follows_the_arbiters_warning_before_the_hold_ends() {
+    let timing = crate::Timing::DEFAULT;
+    let (pace, warned) = (Pace::leased(timing, true), Time::ZERO + 2 * timing.lease());
+    let mut pulse = Pulse::new(Time::ZERO, Time::NEVER);
+    pulse.relax();
+    assert_eq!(pulse.poll(warned, true, &pace), None);
+    pulse.suspect(warned);
+    let mut ticks = (0..100).map(|tick| warned + pace.resend * tick);
+    let verdict = ticks.find(|&now| pulse.poll(now, true, &pace) == Some(Diagnosis::Dead));
+    assert!(timing.overdue() + (verdict.unwrap() - warned) < timing.hold());
 }

@@ -9,8 +9,8 @@ use super::{
     *,
 };
 use crate::{
-    ClusterId, Consistency, Contact, DropReason, Id, Member, Occupancy, Peer, Range, Route, Time,
-    Unready, limits::ring::*, snapshot::Relay,
+    ClusterId, Consistency, Contact, DropReason, Id, Member, Occupancy, Peer, Range, Route,
+    Session, Time, Unready, limits::ring::*, snapshot::Relay,
 };
 
 /// Lends the desk. A method could not, since it would borrow the parts too.
@@ -193,7 +193,7 @@ impl Ring {
 
     /// Requests that went unanswered while this node was itself paused prove nothing.
     fn forgive_stall(&mut self, now: Time) {
-        if now - self.wake >= STALL {
+        if now - self.wake >= self.leaves.pace().stall {
             self.leaves.pulses().for_each(Pulse::forgive);
         }
     }
@@ -201,6 +201,7 @@ impl Ring {
     /// Draws the consequences of the last input, and does what is due.
     fn advance(&mut self, now: Time) {
         self.forgive_stall(now);
+        self.leaves.set_pace(now, self.me.standing, self.changes());
         let desk = desk!(self, now);
         desk.resend_requests();
         let due = if let Some(leaver) = &mut self.leaver {
@@ -255,6 +256,7 @@ impl Ring {
             Ok(_) => self.follow_absence(),
             Err(reason) => self.withdraw(reason),
         }
+        self.leaves.set_pace(now, self.me.standing, self.changes());
         due.min(monitor::due(&self.leaves)).min(stay.unwrap_or(Time::NEVER))
     }
 
@@ -415,6 +417,15 @@ impl Ring {
         }
     }
 
+    /// An arbiter says that the process `holder` has stopped renewing.
+    pub fn note_overdue(&mut self, now: Time, holder: Session) {
+        let peer = self.leaves.get(holder).map(Leaf::peer).filter(|_| self.intent().is_some());
+        if let Some(pulse) = peer.and_then(|peer| self.leaves.pulse(peer)) {
+            pulse.suspect(now);
+            self.advance(now);
+        }
+    }
+
     /// Hands the range over for good; [`Ring::has_left`] says when that is done.
     pub fn leave(&mut self, now: Time) {
         self.me.quitting = true;
@@ -502,6 +513,11 @@ impl Ring {
         near.map(|peer| peer.address).chain(others).take(CONTACTS_MAX).collect()
     }
 
+    /// The addresses that the `--join` names resolve to.
+    pub fn seeds(&self) -> impl Iterator<Item = SocketAddr> {
+        self.leads.seeds()
+    }
+
     /// Whether a node of some cluster has answered or called this one, which is not in it yet.
     pub fn is_called(&self) -> bool {
         self.leaver.is_none() && self.joiner.election.is_called()
@@ -510,7 +526,7 @@ impl Ring {
     /// Whether no member has answered lately, so that the node's verdicts are worth little.
     pub fn is_isolated(&self, now: Time) -> bool {
         // Outside the ring there are no heartbeats to miss.
-        self.intent().is_some() && self.neighbours.is_isolated(now)
+        self.intent().is_some() && self.neighbours.is_isolated(now, &self.leaves)
     }
 
     /// Why the node is out of the ring or on its way out, if it is.

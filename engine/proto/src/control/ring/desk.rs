@@ -150,7 +150,8 @@ impl Desk<'_> {
             name: self.me.name.clone(),
             range: self.intent,
             seq: self.post.seq,
-            hears: self.leaves.get(to).map_or(Hears::Nothing, |leaf| leaf.hears(self.now)),
+            hears: (self.leaves.get(to))
+                .map_or(Hears::Nothing, |leaf| leaf.hears(self.now, self.leaves.pace())),
             has_quorum: self.me.standing.has_quorum,
             is_able: self.me.inability.is_none(),
             path: RingPath::Direct,

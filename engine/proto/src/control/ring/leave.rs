@@ -9,6 +9,8 @@ pub struct Withdrawal {
     /// Since when this node has been deaf while a neighbour was not.
     outcast_since: Option<Time>,
     other_holder_seen: Option<Time>,
+    /// Until then it expected no word from its leaves, so their silence does not count.
+    calm_until: Time,
 }
 
 impl Withdrawal {
@@ -20,9 +22,16 @@ impl Withdrawal {
     pub fn check(&mut self, desk: &Desk, last_granted: Time) -> Result<Time, Unready> {
         let mut adjacent = Side::BOTH.into_iter().filter_map(|side| desk.leaves.adjacent(side));
         let is_outcast = desk.me.standing.is_deaf
-            && adjacent.any(|leaf| leaf.has_quorum && leaf.pulse.is_heard(desk.now, MONITOR_TTL));
+            && adjacent.any(|leaf| {
+                leaf.has_quorum && leaf.pulse.is_heard(desk.now, desk.leaves.pace().ttl)
+            });
         self.outcast_since = is_outcast.then(|| self.outcast_since.unwrap_or(desk.now));
-        let is_replaced = self.other_holder_seen >= Some(last_granted + ISOLATED_WITHDRAW);
+        let pace = desk.leaves.pace();
+        self.calm_until = if pace.is_calm { desk.now } else { self.calm_until };
+        // A dead neighbour's hold, which also makes it another holder, has ended by then.
+        let patience = ISOLATED_WITHDRAW.max(2 * pace.ttl);
+        let is_replaced =
+            self.other_holder_seen >= Some(last_granted.max(self.calm_until) + patience);
         match self.outcast_since.map_or(Time::NEVER, |since| since + DEAF_WITHDRAW) {
             deadline if desk.now >= deadline => Err(Unready::NoQuorum),
             _ if is_replaced && desk.leaves.is_empty() => Err(Unready::Isolated),

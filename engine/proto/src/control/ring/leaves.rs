@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::message::*;
-use super::{Gap, Pulse, Side};
+use super::{Gap, Pace, Pulse, Side, Standing};
 use crate::{Id, Member, Peer, Range, Session, Time, limits::ring::*};
 
 /// One member of the leaf set, which lends it out only to be read.
@@ -30,9 +30,9 @@ impl Leaf {
         self.member.peer
     }
 
-    pub fn hears(&self, now: Time) -> Hears {
-        match self.pulse.is_heard(now, RELAY_AFTER) {
-            true if self.pulse.is_heard_directly(now, RELAY_AFTER) => Hears::Direct,
+    pub fn hears(&self, now: Time, pace: &Pace) -> Hears {
+        match self.pulse.is_heard(now, pace.relay_after) {
+            true if self.pulse.is_heard_directly(now, pace.relay_after) => Hears::Direct,
             true => Hears::Relayed,
             false => Hears::Nothing,
         }
@@ -46,6 +46,9 @@ pub struct LeafSet {
     leaves: Vec<Leaf>,
     digest: u32,
     changes: u64,
+    pace: Pace,
+    /// The ring's count of changes, and since when it has been that.
+    still: (u64, Time),
 }
 
 impl std::ops::Deref for LeafSet {
@@ -58,7 +61,26 @@ impl std::ops::Deref for LeafSet {
 impl LeafSet {
     /// Empties the set and moves it to `centre`.
     pub fn reset(&mut self, centre: Id) {
-        *self = LeafSet { centre, changes: self.changes + 1, ..LeafSet::default() };
+        let LeafSet { changes, pace, .. } = *self;
+        *self = LeafSet { centre, changes: changes + 1, pace, ..LeafSet::default() };
+    }
+
+    pub fn pace(&self) -> &Pace {
+        &self.pace
+    }
+
+    /// Leaves the watching to the arbiters while they answer and the ring's `changes` have ceased.
+    pub fn set_pace(&mut self, now: Time, standing: Standing, changes: u64) {
+        if self.still.0 != changes || self.iter().any(|leaf| leaf.via.is_some()) {
+            self.still = (changes, now);
+        }
+        let is_calm = standing.has_quorum && now - self.still.1 >= CALM_AFTER;
+        let pace = standing.timing.map_or(Pace::default(), |it| Pace::leased(it, is_calm));
+        match (std::mem::replace(&mut self.pace, pace).is_calm, pace.is_calm) {
+            (false, true) => self.pulses().for_each(Pulse::relax),
+            (true, false) => self.pulses().for_each(|pulse| pulse.hurry(now + PROBE_INTERVAL / 2)),
+            _ => {}
+        }
     }
 
     /// Rises whenever a leaf comes, goes, or changes its range or relay.
@@ -170,22 +192,22 @@ impl LeafSet {
 
     /// Takes in what any message says of its sender. Returns whether it is the newest from a leaf.
     pub fn hear(&mut self, now: Time, me: Session, message: &RingMessage) -> bool {
-        let adjacent = self.is_adjacent(message.from.session);
+        let (adjacent, pace) = (self.is_adjacent(message.from.session), self.pace);
+        let (period, is_probed) = (pace.period(adjacent, self.len()), !adjacent || pace.is_calm);
         let leaf = self.leaves.iter_mut().find(|leaf| leaf.peer() == message.from);
         let (Some(leaf), Some(range)) = (leaf, message.range) else { return false };
         // One exchange serves both ends, so the higher session probes only if the lower fails to.
-        let period = match adjacent {
-            true => HEARTBEAT,
-            false if me < message.from.session => PROBE_INTERVAL,
-            false => PROBE_INTERVAL + HEARTBEAT,
-        };
+        let defers = is_probed && me > message.from.session;
+        let period = if defers { period + HEARTBEAT } else { period };
         leaf.pulse.hear(now, message.path == RingPath::Direct);
         if message.hears != Hears::Nothing {
-            leaf.pulse.grant(now, period);
+            leaf.pulse.grant(now, period, &pace);
         }
         // Only a probe of this node's own shows whether its relay still works, or is still needed.
-        let is_at_ease = !adjacent && leaf.pulse.owed(now).is_none() && leaf.via.is_none();
-        if is_at_ease && matches!(message.body, RingBody::Probe) {
+        let is_at_ease = is_probed && leaf.pulse.owed(now).is_none() && leaf.via.is_none();
+        if is_at_ease
+            && matches!(message.body, RingBody::Probe | RingBody::Establish { ask: true, .. })
+        {
             leaf.pulse.rest(now + period);
         }
         let (before, is_newest) = ((leaf.member.range, leaf.via), message.seq > leaf.seq);
@@ -193,7 +215,7 @@ impl LeafSet {
             (leaf.seq, leaf.member.range) = (message.seq, range);
             (leaf.has_quorum, leaf.is_able) = (message.has_quorum, message.is_able);
         }
-        if message.hears == Hears::Direct && leaf.hears(now) == Hears::Direct {
+        if message.hears == Hears::Direct && leaf.hears(now, &pace) == Hears::Direct {
             leaf.via = None;
         } else if let RingPath::Through(relay) = message.path {
             leaf.via = Some(relay);
@@ -205,9 +227,10 @@ impl LeafSet {
     /// A heartbeat for `to`, which lists the set unless `to` has it.
     pub fn monitor_for(&mut self, now: Time, to: Peer, stamps: Stamps) -> Monitor {
         let mut monitor = Monitor { stamps, digest: self.digest, seen: 0, leaves: None };
+        let interval = if self.pace.is_calm { CALM_LEAF_LIST_INTERVAL } else { LEAF_LIST_INTERVAL };
         if let Some(leaf) = self.get_mut(to.session) {
             monitor.seen = leaf.their_digest;
-            if leaf.confirmed_digest != monitor.digest || now - leaf.listed >= LEAF_LIST_INTERVAL {
+            if leaf.confirmed_digest != monitor.digest || now - leaf.listed >= interval {
                 leaf.listed = now;
                 monitor.leaves = Some(self.peers());
             }

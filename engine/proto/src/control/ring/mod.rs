@@ -45,6 +45,6 @@ use self::{
 pub use crate::control::placement::Directory;
 use crate::control::{
     handover::{Handover, Move, Taker},
-    liveness::{Diagnosis, Pulse, within},
+    liveness::{Diagnosis, Pace, Pulse, within},
     placement::{Balancer, Gap, IdChooser, Shift, Side},
 };

@@ -1,14 +1,14 @@
 //! R1 and R4: the heartbeats, probes and detours that the leaves' pulses call for.
 
 use super::{Boundaries, Desk, Diagnosis, Leaf, LeafSet, message::*};
-use crate::{Peer, Time, limits::ring::*};
+use crate::{Peer, Time};
 
 /// Sends what is due, until it comes to a leaf that has stayed silent for too long.
 pub fn poll_crashed(desk: &mut Desk, bounds: &Boundaries) -> Option<Peer> {
-    let now = desk.now;
+    let (now, pace) = (desk.now, *desk.leaves.pace());
     for index in 0..desk.leaves.len() {
         let (peer, adjacent) = (desk.leaves[index].peer(), is_adjacent(desk.leaves, index));
-        let Some(diagnosis) = desk.leaves.pulses().nth(index)?.poll(now, adjacent) else {
+        let Some(diagnosis) = desk.leaves.pulses().nth(index)?.poll(now, adjacent, &pace) else {
             continue;
         };
         let relays = match diagnosis {
@@ -31,7 +31,7 @@ pub fn poll_crashed(desk: &mut Desk, bounds: &Boundaries) -> Option<Peer> {
 
 /// When [`poll_crashed`] next has work.
 pub fn due(leaves: &LeafSet) -> Time {
-    let due = |index: usize| leaves[index].pulse.due(is_adjacent(leaves, index));
+    let due = |index: usize| leaves[index].pulse.due(is_adjacent(leaves, index), leaves.pace());
     (0..leaves.len()).map(due).fold(Time::NEVER, Time::min)
 }
 
@@ -41,10 +41,12 @@ fn is_adjacent(leaves: &LeafSet, index: usize) -> bool {
 
 /// Up to two leaves that may reach `target`, preferring those that have just been heard.
 fn relays_for(desk: &mut Desk, target: Peer) -> Vec<Peer> {
-    let heard = [MONITOR_TTL, 2 * PROBE_INTERVAL].map(|span| {
-        let heard = desk.leaves.iter().filter(|leaf| leaf.pulse.is_heard_directly(desk.now, span));
-        Vec::from_iter(heard.map(Leaf::peer).filter(|&peer| peer != target))
-    });
+    let heard = [desk.leaves.pace().ttl, 2 * desk.leaves.pace().period(false, desk.leaves.len())]
+        .map(|span| {
+            let heard =
+                desk.leaves.iter().filter(|leaf| leaf.pulse.is_heard_directly(desk.now, span));
+            Vec::from_iter(heard.map(Leaf::peer).filter(|&peer| peer != target))
+        });
     let mut relays = heard.into_iter().find(|relays| !relays.is_empty()).unwrap_or_default();
     desk.rng.shuffle(&mut relays);
     relays.truncate(2);

@@ -1,12 +1,12 @@
 //! R3 to R5: who comes into a member's leaf set, and who goes.
 
 use super::{
-    Boundaries, Departed, Departure, Desk, Pulse, RingEvent, Side, Spares, farewell, message::*,
-    within,
+    Boundaries, Departed, Departure, Desk, LeafSet, Pulse, RingEvent, Side, Spares, farewell,
+    message::*, within,
 };
 use crate::{
     Id, Member, Peer, Time,
-    limits::ring::{LEAVES_MAX, RELAY_AFTER, RESEND},
+    limits::ring::{LEAVES_MAX, RESEND},
 };
 
 /// What has become of a leaf.
@@ -35,8 +35,10 @@ impl Neighbours {
         self.last_granted
     }
 
-    pub fn is_isolated(&self, now: Time) -> bool {
-        !within(now, self.last_granted, RELAY_AFTER)
+    /// Whether no member has answered lately, though all should have.
+    pub fn is_isolated(&self, now: Time, leaves: &LeafSet) -> bool {
+        !within(now, self.last_granted, leaves.pace().relay_after)
+            && leaves.iter().all(|leaf| leaf.pulse.is_expected(now, leaves.pace()))
     }
 
     pub fn drain_news(&mut self) -> impl Iterator<Item = LeafNews> {
@@ -52,7 +54,7 @@ impl Neighbours {
         }
         if message.hears != Hears::Nothing {
             // Silence from everyone was this node's own trouble, and counts against nobody.
-            if self.is_isolated(desk.now) {
+            if self.is_isolated(desk.now, desk.leaves) {
                 desk.leaves.pulses().for_each(Pulse::forgive);
             }
             self.last_granted = desk.now;
@@ -122,7 +124,7 @@ impl Neighbours {
     /// its own fault evicts no healthy node.
     pub fn declare_crashed(&mut self, desk: &mut Desk, bounds: &mut Boundaries, peer: Peer) {
         let Some(leaf) = desk.leaves.get(peer.session) else { return };
-        let (gone, is_isolated) = (leaf.member.clone(), self.is_isolated(desk.now));
+        let (gone, is_isolated) = (leaf.member.clone(), self.is_isolated(desk.now, desk.leaves));
         let cut = farewell::cut(desk, &gone);
         self.remove(
             desk,
@@ -169,7 +171,7 @@ impl Neighbours {
         let (who, by_proxy) = (leave.who, leave.who.session != message.from.session);
         let leaf = desk.leaves.get(who.session).filter(|leaf| leaf.peer() == who);
         let is_outdated = leaf.is_some_and(|leaf| match by_proxy {
-            true => leaf.pulse.is_sound(now),
+            true => leaf.pulse.is_sound(now, desk.leaves.pace()),
             false => leaf.seq > message.seq,
         });
         let mut missed = Vec::new();

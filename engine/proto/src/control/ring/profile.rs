@@ -1,7 +1,7 @@
 //! Who this node is, and what it has been told of itself.
 
 use super::{Charter, Leaf, LeafSet};
-use crate::{Consistency, Member, Name, Peer, Range, Unready};
+use crate::{Consistency, Member, Name, Peer, Range, Timing, Unready};
 
 /// How the node stands with the arbiters. All is false where keys are not leased.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -12,6 +12,8 @@ pub struct Standing {
     pub is_deaf: bool,
     /// This node is one of them.
     pub is_arbiter: bool,
+    /// The cluster's lease.
+    pub timing: Option<Timing>,
 }
 
 /// Who a node is when it starts.

@@ -4,12 +4,14 @@
 //! XXH3-64 of all that. A released format must open in every later release, so a body may only gain
 //! fields at its very end. Any other change to a layout needs a new number and a migration.
 
+mod format1;
+
 use std::net::SocketAddr;
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    lease::{Ballot, FenceState, Roster, RosterNumber, Seat},
+    lease::{Arbiter, Ballot, FenceState, Roster, RosterNumber, Seat},
     origin::Past,
     report::Fatal,
     ring::Charter,
@@ -18,8 +20,6 @@ use crate::{
     ClusterId, Id, Name, Range,
     wire::form::{Disk, Form, decode, fields, via},
 };
-
-const FORMAT: u32 = 1;
 
 /// What a node must not forget.
 #[derive(Clone, Debug)]
@@ -31,7 +31,6 @@ pub struct StateFile {
     /// Orders this node's announcements across restarts.
     pub start_count: u32,
     pub fence: Option<FenceState>,
-    /// The files of 0.1.0 end before this, and that release ignores it.
     pub past: Past,
 }
 
@@ -47,10 +46,11 @@ pub struct HintsFile {
 via!(Disk: Seat as ([u8; 8], SocketAddr), |seat| (seat.disk.to_le_bytes(), seat.address),
     |(disk, address)| Some(Seat { disk: u64::from_le_bytes(disk), address }));
 fields! { Disk, Fixed:
-    StateFile { cluster_name, charter, id, start_count, fence, past = Past::default() }
+    StateFile { cluster_name, charter, id, start_count, fence, past }
     Charter { id, consistency, founder, founder_address }
-    FenceState { seat, roster, ceiling, promised, accepted }
-    Roster { number, seats, floor }
+    FenceState { seat, name, roster, ceiling, promised, accepted }
+    Roster { number, seats, outgoing, floor, timing, earlier }
+    Arbiter { seat, name, zone }
     RosterNumber { generation, version }
     Ballot { round, proposer }
     Past { is_provisional, floor }
@@ -80,9 +80,16 @@ pub fn open(
 /// A value that has a file of its own.
 pub trait File: Form<Disk> {
     const MAGIC: &[u8; 8];
+    /// The format that is written.
+    const FORMAT: u32;
+
+    /// Reads a body of an earlier format.
+    fn migrate(format: u32, _body: &[u8]) -> Result<Self, Fatal> {
+        Err(Fatal::NewerFormat(format))
+    }
 
     fn encode(&self) -> Vec<u8> {
-        let mut bytes = [&Self::MAGIC[..], &FORMAT.to_le_bytes()].concat();
+        let mut bytes = [&Self::MAGIC[..], &Self::FORMAT.to_le_bytes()].concat();
         self.put(&mut bytes);
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
         bytes
@@ -95,16 +102,25 @@ pub trait File: Form<Disk> {
             .and_then(|(content, _)| content.strip_prefix(Self::MAGIC)?.split_first_chunk())
             .ok_or(Fatal::DamagedState)?;
         match u32::from_le_bytes(*format) {
-            FORMAT => decode(body).ok_or(Fatal::DamagedState),
-            other => Err(Fatal::NewerFormat(other)),
+            format if format == Self::FORMAT => decode(body).ok_or(Fatal::DamagedState),
+            other => Self::migrate(other, body),
         }
     }
 }
 
 impl File for StateFile {
     const MAGIC: &[u8; 8] = b"RINGWAYS";
+    const FORMAT: u32 = 2;
+
+    fn migrate(format: u32, body: &[u8]) -> Result<StateFile, Fatal> {
+        match format {
+            1 => format1::read(body).ok_or(Fatal::DamagedState),
+            other => Err(Fatal::NewerFormat(other)),
+        }
+    }
 }
 
 impl File for HintsFile {
     const MAGIC: &[u8; 8] = b"RINGWAYH";
+    const FORMAT: u32 = 1;
 }
