@@ -49,7 +49,8 @@ spec:
       # Service links would be variables named RINGWAY_*.
       enableServiceLinks: false
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 30
+      # A leave takes a few seconds, and then as long as its state needs: here up to 30 GiB at 1 Gbit/s.
+      terminationGracePeriodSeconds: 300
       securityContext:
         runAsNonRoot: true
         runAsUser: 7420

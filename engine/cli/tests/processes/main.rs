@@ -20,4 +20,5 @@ mod routing;
 mod scaling_in;
 mod settings;
 mod shortage;
+mod state;
 mod staying_up;

@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 
 use crate::{
-    Consistency, Incarnation, Name,
+    Consistency, Incarnation, Name, Time,
     control::{
-        lease::{Identity, Seating},
+        lease::{Fence, FenceState, Identity, Seating},
         tables::TableConfig,
     },
     seal::{Cipher, Keyring, Versions},
@@ -45,9 +45,15 @@ pub struct NodeConfig {
 }
 
 impl NodeConfig {
-    pub(super) fn identity(&self) -> Identity {
+    pub(super) fn fence(&self, now: Time, stored: Option<FenceState>, seed: u64) -> Fence {
         let NodeConfig { incarnation, address, .. } = *self;
-        Identity { incarnation, address, name: self.name.clone(), seating: self.seating.clone() }
+        let me = Identity {
+            incarnation,
+            address,
+            name: self.name.clone(),
+            seating: self.seating.clone(),
+        };
+        Fence::new(now, me, stored, seed).with_shards(self.shards)
     }
 
     /// Whether it may found a cluster of this kind, whose first arbiter it would be.

@@ -8,6 +8,7 @@ mod chores;
 mod config;
 mod directory;
 mod founding;
+mod givers;
 #[cfg(test)]
 mod golden;
 mod handover;

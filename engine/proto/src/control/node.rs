@@ -8,6 +8,7 @@ use super::{
     config::NodeConfig,
     directory::{TableDirectory, Views},
     founding::{Founding, Init, InitRefusal},
+    givers::Givers,
     health::Health,
     keeper::{Facts, Keeper},
     lease::{Fence, FenceMessage, Hint, Roster},
@@ -25,8 +26,8 @@ use super::{
     tables::{MemberEvent, Spread, Tables},
 };
 use crate::{
-    ClusterId, Consistency, Contact, DropCounts, DropReason, Epoch, Id, Member, Occupancy, Peer,
-    Range, Route, Time, Unready, Vitals,
+    ClusterId, Consistency, Contact, DropCounts, DropReason, Epoch, Gain, Id, Member, Occupancy,
+    Peer, Range, Route, Time, Unready, Vitals,
     limits::ring::EVENTS_MAX,
     seal::{Keyring, Link, LinkConfig},
     snapshot::Snapshot,
@@ -48,6 +49,7 @@ pub struct Node {
     rivals: Rivals,
     health: Health,
     serving: Serving,
+    givers: Givers,
     shards: Shards,
     views: Views,
     chores: Chores,
@@ -105,6 +107,7 @@ impl Node {
             rivals: Rivals::default(),
             health: Health::new(now, config.has_handler),
             serving: Serving::default(),
+            givers: Givers::default(),
             shards: Shards::new(now, shards),
             views: Views::default(),
             chores: Chores::new(now),
@@ -113,7 +116,7 @@ impl Node {
             pending: Actions::default(),
             start_count: state.as_ref().map_or(1, |state| state.start_count.saturating_add(1)),
             fence: (state.and_then(|state| state.fence))
-                .map(|stored| Fence::new(now, config.identity(), Some(stored), fence_seed)),
+                .map(|stored| config.fence(now, Some(stored), fence_seed)),
             config,
             fence_seed,
             is_leaving: false,
@@ -352,8 +355,8 @@ impl Node {
 
     fn renew_snapshot(&mut self) -> bool {
         let is_unattended = self.health.is_unattended().into();
-        let basis =
-            [self.ring.changes(), self.tables.serial(), self.serving.changes(), is_unattended];
+        let served = self.serving.changes() + self.gains().last().map_or(0, |gain| gain.number);
+        let basis = [self.ring.changes(), self.tables.serial(), served, is_unattended];
         let is_new = self.shards.renew_snapshot(basis);
         if is_new {
             self.serving.note_published();
@@ -395,7 +398,7 @@ impl Node {
             keys: self.config.keys.clone(),
             served: self.serving.served().to_vec(),
             finishing: self.serving.finishing().to_vec(),
-            gains: Default::default(),
+            gains: self.gains().into(),
             held: ring.held(),
             routes: self.views.routes(tables, ring),
             relays: ring.relays(),
@@ -461,6 +464,10 @@ impl Node {
     /// The keys for which calls may start.
     fn admitted(&self) -> Option<Range> {
         self.ring.admitted().filter(|_| self.health.inability().is_none())
+    }
+
+    fn gains(&self) -> &[Gain] {
+        self.fence.as_ref().map_or(self.givers.gains(), Fence::gains)
     }
 
     fn is_draining(&self) -> bool {
@@ -529,6 +536,9 @@ impl Node {
             }
             self.origin.weigh(&message, own, &self.config.name)?;
         }
+        if self.fence.is_none() {
+            self.givers.hear(now, &message);
+        }
         let Node { ring, tables, views, config, .. } = self;
         let is_routed = matches!(message.body, ring::RingBody::Locate(_));
         let routes = (is_routed && !tables.is_whole_ring()).then(|| views.routes(tables, ring));
@@ -572,6 +582,9 @@ impl Node {
             self.follow_shards(now);
         }
         self.follow_tables(now);
+        if self.fence.is_none() {
+            self.givers.admit(now, self.admitted());
+        }
         let heir_of = |range| self.ring.heir_of(range);
         self.pending.emit(self.serving.update(now, self.admitted(), self.fence.as_ref(), heir_of));
         while let Some((address, reason)) = self.link.poll_refusal() {
@@ -603,8 +616,7 @@ impl Node {
     /// Starts leasing once the cluster turns out to be exclusive.
     fn follow_charter(&mut self, now: Time) {
         if self.fence.is_none() && self.ring.charter().is_some_and(|charter| charter.is_leased()) {
-            let fence =
-                self.fence.insert(Fence::new(now, self.config.identity(), None, self.fence_seed));
+            let fence = self.fence.insert(self.config.fence(now, None, self.fence_seed));
             if self.is_leaving {
                 fence.set_leaving(now);
             }
@@ -622,6 +634,7 @@ impl Node {
                     self.origin.found_unasked();
                 }
                 self.keeper.note_founding();
+                self.givers.note_founding();
                 self.founding.finish(Init::Founded(cluster));
                 self.pending.emit([Event::Founded(cluster)]);
             }

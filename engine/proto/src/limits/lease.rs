@@ -68,6 +68,18 @@ pub const TENURES_MAX: usize = 32;
 /// Processes that one arbiter tracks. This bounds the size of an exclusive cluster.
 pub const HOLDERS_MAX: usize = 65_536;
 
+/// Epochs that one claim lists: those that are held, and some that have just ended.
+pub const TERMS_MAX: usize = TENURES_MAX + SPANS_MAX;
+
+/// Stretches of the ring for which a seat knows the last holder. Past this it forgets them all.
+pub const RECORDS_MAX: usize = 2 * EPOCHS_MAX * HOLDERS_MAX;
+
+/// Last holders that one grant names: the epochs of a dozen nodes that have left together.
+pub const PASTS_MAX: usize = 48;
+
+/// Starts of epochs that a snapshot lists. A shard that misses one takes its state for lost.
+pub const GAINS_MAX: usize = 2 * PASTS_MAX;
+
 /// Rival holds examined for one claim, so that a claim of the whole ring costs no more than others.
 pub const RIVALS_EXAMINED_MAX: usize = 64;
 

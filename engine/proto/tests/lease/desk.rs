@@ -60,6 +60,7 @@ pub fn claim(node: usize, seq: u64, keys: Keys) -> Claim {
         name: "n".parse().unwrap(),
         seating: Seating::default(),
         uptime: 0,
+        holding: Default::default(),
     }
 }
 
@@ -74,6 +75,7 @@ pub fn grant(claim: &Claim, high: u64) -> Grant {
         has_stored: true,
         rivals: Vec::new(),
         tempo: Tempo::default(),
+        pasts: Vec::new(),
     }
 }
 

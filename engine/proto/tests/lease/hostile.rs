@@ -27,7 +27,7 @@ fn spans(count: usize) -> Keys {
 }
 
 #[test]
-fn the_largest_grant_fits_the_smallest_datagram() {
+fn the_largest_grant_of_held_keys_fits_the_smallest_datagram() {
     let address = SocketAddr::from((Ipv6Addr::LOCALHOST, u16::MAX));
     let grant = Grant {
         ticket: Ticket { holder: Session(0), claim: 1 << 40, seq: 1 << 40 },
@@ -38,6 +38,7 @@ fn the_largest_grant_fits_the_smallest_datagram() {
         only: Some(spans(SPANS_MAX)),
         high: Epoch(u64::MAX),
         rivals: vec![address; HINTS_MAX],
+        pasts: Vec::new(),
     };
     let roster = RosterNumber { generation: u16::MAX, version: 1 << 30 };
     let message =

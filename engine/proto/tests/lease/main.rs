@@ -5,6 +5,7 @@ mod desk;
 mod holder;
 mod hostile;
 mod keys;
+mod lineage;
 mod net;
 mod recovery;
 mod roster;

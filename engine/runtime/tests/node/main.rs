@@ -16,6 +16,7 @@ mod rate_limiter;
 mod relay;
 mod settings;
 mod sickness;
+mod state;
 mod stress;
 mod support;
 mod wakeup;

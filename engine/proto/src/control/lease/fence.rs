@@ -14,7 +14,7 @@ use super::{
     relay::Relay,
 };
 use crate::{
-    Contact, Epoch, Keys, Occupancy, Served, Session, Time, Timing,
+    Contact, Epoch, Gain, Keys, Occupancy, Served, Session, Time, Timing,
     limits::{lease::*, ring::LEAVES_MAX},
 };
 
@@ -70,6 +70,12 @@ impl Fence {
             office,
             grantor,
         }
+    }
+
+    /// Tells whoever takes this node's keys how many event loops have their state.
+    pub fn with_shards(mut self, shards: u8) -> Fence {
+        self.holder.set_shards(shards);
+        self
     }
 
     /// Makes this node the only seat of a new cluster. Does nothing if it has a roster.
@@ -219,6 +225,11 @@ impl Fence {
         self.holder.tenures().changes()
     }
 
+    /// The latest starts of epochs, oldest first (L4).
+    pub fn gains(&self) -> &[Gain] {
+        self.holder.tenures().gains()
+    }
+
     /// Differs whenever anything has changed that the rest of the node follows, but for leaving.
     pub fn news(&self, now: Time) -> impl PartialEq + use<> {
         let waiting = (self.hints.len(), self.recovered.is_some());
@@ -316,6 +327,7 @@ impl Fence {
         let entry = |name, len, bound| Occupancy { name, len, bound };
         vec![
             entry("lease_holders", self.grantor.holds().len(), HOLDERS_MAX),
+            entry("lease_records", self.grantor.records(), RECORDS_MAX + 2 * TERMS_MAX),
             entry("lease_claims", self.holder.flights(), FLIGHTS_MAX),
             entry("lease_tenures", self.holder.tenures().len(), TENURES_MAX),
             entry("lease_batches", self.relay.len(), BATCHES_MAX),
@@ -492,7 +504,11 @@ impl Fence {
             for &address in grant.rivals.iter().filter(|&&rival| rival != me.address) {
                 self.hint(Hint::Rival(address));
             }
-            self.holder.handle_grant(now, &self.office, places, grant);
+            if self.holder.handle_grant(now, &self.office, places, grant)
+                && !self.office.is_seated()
+            {
+                self.grantor.start_afresh();
+            }
         }
     }
 

@@ -1,11 +1,15 @@
 //! A seat's answers to claims and renewals (A2, A6-A8).
 
-use super::{Claim, Grant, LeaseBody, Renewal, Seat, Tempo, Ticket, holds::Holds, office::Office};
-use crate::{Contact, Epoch, Keys, Time, limits::lease::BATCH_MAX};
+use super::{
+    Claim, Grant, LeaseBody, Renewal, Seat, Tempo, Ticket, holds::Holds, lineage::Records,
+    office::Office,
+};
+use crate::{Contact, Epoch, Giver, Keys, Time, limits::lease::BATCH_MAX};
 
 #[derive(Clone, Debug, Hash)]
 pub(super) struct Grantor {
     holds: Holds,
+    records: Records,
     /// Until then an earlier process's holds may still count (A2).
     silent_until: Time,
 }
@@ -13,11 +17,26 @@ pub(super) struct Grantor {
 impl Grantor {
     pub fn new(now: Time, office: &Office) -> Grantor {
         let silence = office.ledger.waited_out().map(|longest| longest.hold());
-        Grantor { holds: Holds::default(), silent_until: now + silence.unwrap_or_default() }
+        let records = silence.map(|_| Records::forgotten(office.ledger.high())).unwrap_or_default();
+        Grantor {
+            records,
+            holds: Holds::default(),
+            silent_until: now + silence.unwrap_or_default(),
+        }
     }
 
     pub fn holds(&self) -> &Holds {
         &self.holds
+    }
+
+    pub fn records(&self) -> usize {
+        self.records.len()
+    }
+
+    /// A quorum has answered under a roster without this node. Whatever it has recorded, or an earlier
+    /// process has, is from rosters that no later seat of its own is asked about (L2).
+    pub fn start_afresh(&mut self) {
+        self.records = Records::default();
     }
 
     pub fn silent_until(&self) -> Time {
@@ -54,8 +73,20 @@ impl Grantor {
         let is_final = may_grant && claim.floor >= floor;
         let Some(verdict) = self.holds.claim(now, sender, &claim, is_final) else { return };
         office.panel.note_claim(now, office.tally(sender).at_home, &claim);
+        let (holder, me) = (claim.ticket.holder, office.me.incarnation.session());
+        let claimant =
+            Giver { session: holder, address: sender.address, shards: claim.holding.shards };
+        if !self.records.note(me, office.ledger.high(), claimant, &claim.holding) {
+            self.holds.refuse_renewal(holder);
+        }
         if may_grant {
             office.ledger.raise(claim.top);
+            let pasts = self.records.pasts(
+                (claimant, &claim.holding),
+                verdict.only.as_ref().unwrap_or(&claim.keys),
+                (office.number(), office.ledger.high()),
+                |holder| self.holds.is_live(now, holder),
+            );
             let grant = Grant {
                 ticket: claim.ticket,
                 only: verdict.only,
@@ -65,6 +96,7 @@ impl Grantor {
                 has_stored: office.ledger.stored().is_some(),
                 rivals: verdict.rivals,
                 tempo,
+                pasts,
             };
             office.send(from, LeaseBody::Grant(grant));
         }

@@ -3,14 +3,14 @@
 use std::{collections::VecDeque, net::SocketAddr, time::Duration};
 
 use super::{
-    Claim, Grant, LeaseBody, Renewal, Renewed, Stance, Ticket,
+    Claim, Grant, Holding, LeaseBody, Renewal, Renewed, Stance, Ticket,
     beat::Beat,
     office::Office,
     roster::Tally,
     tenures::{Answer, Tenures},
 };
 use crate::{
-    Epoch, Keys, Time, Timing,
+    Contact, Epoch, Keys, Time, Timing,
     limits::lease::{FLIGHTS_MAX, RETRY_FIRST, SPANS_MAX, TIE_BREAK_MILLIS},
 };
 
@@ -20,6 +20,7 @@ struct Flight {
     seq: u64,
     sent: Time,
     keys: Keys,
+    holding: Holding,
     answers: Vec<Answer>,
 }
 
@@ -47,6 +48,7 @@ pub(super) struct Holder {
     started: Time,
     timing: Timing,
     stance: Stance,
+    shards: u8,
     intent: Keys,
     /// The intent, less what N7 and N8 leave out.
     wanted: Keys,
@@ -75,10 +77,11 @@ impl Holder {
             started: now,
             timing,
             stance: Stance::Unready,
+            shards: 1,
             intent: Keys::default(),
             wanted: Keys::default(),
             tie: None,
-            tenures: Tenures::default(),
+            tenures: Tenures::new(office.me.incarnation.session()),
             flights: VecDeque::new(),
             seq: 0,
             answered_seq: 0,
@@ -92,6 +95,10 @@ impl Holder {
             refusal_retry: timing.retry(),
             beat: Beat::new(now, office.me.incarnation.session()),
         }
+    }
+
+    pub fn set_shards(&mut self, shards: u8) {
+        self.shards = shards;
     }
 
     pub fn set_intent(&mut self, now: Time, intent: Keys) {
@@ -165,7 +172,9 @@ impl Holder {
             Some(Tie::Yielded { keys, .. }) => self.intent.without(keys),
             _ => self.intent.clone(),
         };
-        let wanted = wanted.coarsened(SPANS_MAX);
+        // The next holder may be sent to an epoch that is picked, so that must come to be (L4).
+        let unconfirmed = if self.deaf { Keys::default() } else { self.tenures.unconfirmed() };
+        let wanted = wanted.union(&unconfirmed).coarsened(SPANS_MAX);
         if wanted == self.wanted {
             return;
         }
@@ -187,7 +196,9 @@ impl Holder {
             self.flights.clear();
             self.next = (Next::Claim, now);
         }
-        self.tenures.expire(now);
+        if self.tenures.expire(now) {
+            self.reconsider(now);
+        }
         let lease = self.timing.lease();
         while self.flights.pop_front_if(|flight| flight.sent + lease <= now).is_some() {}
         if now >= self.deaf_deadline() {
@@ -229,7 +240,8 @@ impl Holder {
             self.flights.pop_front();
         }
         let (seq, keys) = (self.seq, self.wanted.clone());
-        self.flights.push_back(Flight { seq, sent: now, keys, answers: Vec::new() });
+        let holding = self.holding(now);
+        self.flights.push_back(Flight { seq, sent: now, keys, holding, answers: Vec::new() });
         match self.next.0 {
             Next::Renewal(round) => {
                 let turn = self.beat.turn(round, office.places().at_home);
@@ -245,15 +257,19 @@ impl Holder {
         }
         let wait = if self.deaf { self.timing.renew() } else { self.timing.retry() };
         self.next = (Next::Claim, now + wait.max(self.beat.spacing()));
-        let claim = self.claim(now, office);
         for seat in office.seats(now) {
-            office.send(seat, LeaseBody::Claim(claim.clone()));
+            office.send(seat, LeaseBody::Claim(self.claim(now, office, seat)));
         }
         true
     }
 
-    fn claim(&self, now: Time, office: &Office) -> Claim {
+    fn holding(&self, now: Time) -> Holding {
+        Holding { terms: self.tenures.terms(now), shards: self.shards, seat: None }
+    }
+
+    fn claim(&self, now: Time, office: &Office, to: Contact) -> Claim {
         let holder = office.me.incarnation.session();
+        let seat = if to.address == office.me.address { Some(holder) } else { to.session };
         Claim {
             ticket: Ticket { holder, claim: self.current_seq, seq: self.seq },
             timing: self.timing,
@@ -264,28 +280,36 @@ impl Holder {
             name: office.me.name.clone(),
             seating: office.me.seating.clone(),
             uptime: u32::try_from((now - self.started).as_secs()).unwrap_or(u32::MAX),
+            holding: Holding { seat, ..self.holding(now) },
         }
     }
 
-    /// Takes a grant from the seat that speaks for `places` (N2).
-    pub fn handle_grant(&mut self, now: Time, office: &Office, places: Tally, grant: Grant) {
+    /// Takes a grant from the seat that speaks for `places` (N2). Returns whether it makes a quorum.
+    pub fn handle_grant(
+        &mut self,
+        now: Time,
+        office: &Office,
+        places: Tally,
+        grant: Grant,
+    ) -> bool {
         self.beat.follow(now, grant.tempo, office.is_seated());
         let Some(index) = self.flights.iter().position(|it| it.seq == grant.ticket.seq) else {
-            return;
+            return false;
         };
         let (flight, quorum) = (&mut self.flights[index], office.quorum());
         if flight.answers.iter().any(|answer| answer.places == places) {
-            return;
+            return false;
         }
         let had_quorum = quorum.is_met(flight.answers.iter().map(|answer| answer.places));
         flight.answers.push(Answer::new(now, places, grant));
         if !quorum.is_met(flight.answers.iter().map(|answer| answer.places)) {
-            return;
+            return false;
         }
 
         let (sent, top) = (flight.sent, self.tenures.top());
         let until = sent + self.timing.lease();
-        self.tenures.apply(now, &flight.keys, &flight.answers, quorum, until);
+        let claimed = (&flight.keys, &flight.holding);
+        self.tenures.apply(now, claimed, &flight.answers, quorum, (until, office.number()));
         let is_served = self.tenures.serve(&flight.keys, until);
         let is_latest = flight.seq == self.seq && self.seq >= self.current_seq;
         if flight.answers.iter().any(|answer| answer.has_stored) {
@@ -308,6 +332,7 @@ impl Holder {
             self.refusal_retry = self.timing.retry().min(self.refusal_retry * 2);
         }
         self.note_quorum(now);
+        true
     }
 
     /// Takes what the seats made of a renewal (N9).
@@ -319,7 +344,7 @@ impl Holder {
         let Flight { sent, ref keys, .. } = self.flights[index];
         if office.quorum().is_met([Tally::at_home(renewed.granted)]) {
             let until = sent + self.timing.lease();
-            self.tenures.extend(now, keys, until);
+            self.tenures.extend(now, keys, (until, office.number()));
             is_served = self.tenures.serve(keys, until);
             self.flights.drain(..=index);
             self.note_quorum(now);
@@ -327,7 +352,7 @@ impl Holder {
         if is_awaited && is_served {
             self.rest(now, sent);
             for seat in office.panel.homes(now, renewed.refused) {
-                office.send(seat, LeaseBody::Claim(self.claim(now, office)));
+                office.send(seat, LeaseBody::Claim(self.claim(now, office, seat)));
             }
         } else if is_awaited {
             self.next = (Next::Claim, now);
@@ -342,10 +367,8 @@ impl Holder {
 
     fn note_quorum(&mut self, now: Time) {
         (self.quorum_until, self.deaf_at) = (now + self.timing.lately(), now + self.timing.lease());
-        self.has_slept = false;
-        if std::mem::take(&mut self.deaf) {
-            self.reconsider(now);
-        }
+        (self.has_slept, self.deaf) = (false, false);
+        self.reconsider(now);
     }
 
     fn watch_for_tie(&mut self, now: Time, flight: usize) {

@@ -279,6 +279,16 @@ impl Holds {
         wishes.all(|wish| wish == Some(first)).then_some(first)
     }
 
+    /// Whether the last claim of that process still stands.
+    pub fn is_live(&self, now: Time, holder: Session) -> bool {
+        self.claimants.get(&holder).is_some_and(|claimant| !claimant.has_lapsed(now))
+    }
+
+    /// Has one claimant send its claim in full again.
+    pub fn refuse_renewal(&mut self, holder: Session) {
+        self.claimants.get_mut(&holder).into_iter().for_each(|it| it.is_renewable = false);
+    }
+
     /// Where a process has said that it listens.
     pub fn contact(&self, holder: Session) -> Option<Contact> {
         self.claimants.get(&holder).map(Claimant::contact)

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::{Arbiter, Ballot, Roster, RosterNumber, Seat, Seating};
+use super::{Arbiter, Ballot, Holding, Past, Roster, RosterNumber, Seat, Seating};
 use crate::{
     Epoch, Keys, Name, Session, Timing,
     wire::form::{Wire, fields, kinds, via},
@@ -86,6 +86,8 @@ pub struct Claim {
     pub seating: Seating,
     /// For how many seconds it has run.
     pub uptime: u32,
+    /// Its epochs.
+    pub holding: Holding,
 }
 
 /// Names one sending of one claim.
@@ -129,6 +131,8 @@ pub struct Grant {
     pub rivals: Vec<SocketAddr>,
     /// When to renew.
     pub tempo: Tempo,
+    /// Who had the granted keys last, unless the claim itself says so.
+    pub pasts: Vec<Past>,
 }
 
 /// What lets nodes renew in step. Safety owes nothing to it.
@@ -223,8 +227,8 @@ fields! { Wire, Open:
     Roster { number, seats, outgoing, floor, timing, earlier }
     Arbiter { seat, name, zone }
     Seating { zone, is_willing, lease }
-    Claim { ticket, timing, keys, top, floor, stance, name, seating, uptime }
-    Grant { ticket, only, high, recorded, kept_millis, has_stored, rivals, tempo }
+    Claim { ticket, timing, keys, top, floor, stance, name, seating, uptime, holding }
+    Grant { ticket, only, high, recorded, kept_millis, has_stored, rivals, tempo, pasts }
     Promise { ballot, accepted, high, heard }
     Presence { is_recovering, has_stored, longest }
 }

@@ -12,6 +12,7 @@ mod fence;
 mod grantor;
 mod holder;
 mod holds;
+mod lineage;
 mod message;
 mod office;
 mod panel;
@@ -25,6 +26,7 @@ mod tenures;
 use std::hash::{Hash, Hasher};
 
 pub use fence::{Fence, Hint};
+pub use lineage::{Holding, Past, Term};
 pub use message::*;
 pub use office::{Identity, Seating};
 pub use recovery::RecoverError;

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use super::{
-    Grant,
+    Grant, Holding, Past, RosterNumber, Term,
+    lineage::predecessor,
     roster::{Quorum, Tally},
 };
 use crate::{
-    Epoch, Id, Keys, Served, Span, Time,
-    limits::lease::{CLOCK_ERROR_PPM, EPOCHS_MAX, TENURES_MAX},
+    Epoch, Gain, Id, Keys, Predecessor, Served, Session, Span, Time,
+    limits::lease::{CLOCK_ERROR_PPM, EPOCHS_MAX, GAINS_MAX, SPANS_MAX, TENURES_MAX},
 };
 
 /// One seat's answer to a claim.
@@ -22,18 +23,28 @@ pub(super) struct Answer {
     /// The seat's word on how long it has kept the keys, by this node's clock and at the least.
     kept_for: Duration,
     arrived: Time,
+    pasts: Vec<Past>,
 }
 
 impl Answer {
     pub fn new(now: Time, places: Tally, grant: Grant) -> Answer {
-        let Grant { only, has_stored, high, recorded, kept_millis, .. } = grant;
+        let Grant { only, has_stored, high, recorded, kept_millis, pasts, .. } = grant;
         let kept_for = Duration::from_millis(kept_millis) / (1_000_000 + CLOCK_ERROR_PPM) as u32
             * (1_000_000 - CLOCK_ERROR_PPM) as u32;
-        Answer { places, only, has_stored, high, recorded, kept_for, arrived: now }
+        Answer { places, only, has_stored, high, recorded, kept_for, arrived: now, pasts }
     }
 
     fn covers(&self, id: Id) -> bool {
         self.only.as_ref().is_none_or(|only| only.contains(id))
+    }
+
+    /// The seat's record of a key, which the claim has `listed` as held under that epoch, if any.
+    fn past_of(&self, key: Id, me: Session, listed: Option<Epoch>) -> (Epoch, Predecessor) {
+        match (self.pasts.iter().find(|past| past.range.contains(key)), listed) {
+            (Some(past), _) => (past.epoch, past.predecessor(me)),
+            (None, Some(epoch)) => (epoch, Predecessor::Itself(epoch)),
+            (None, None) => (self.high, Predecessor::Unknown),
+        }
     }
 
     /// Whether the seat has given `id` to no other process since this node's lease ended.
@@ -52,10 +63,15 @@ struct Tenure {
     serving: Option<Epoch>,
     /// Its last lease came from the present roster, whose seats can therefore speak of any rival.
     may_resume: bool,
+    /// The roster of that lease.
+    under: RosterNumber,
+    /// What comes before the next epoch to be confirmed.
+    after: Predecessor,
 }
 
-#[derive(Clone, Debug, Default, Hash)]
+#[derive(Clone, Debug, Hash)]
 pub(super) struct Tenures {
+    me: Session,
     /// Ascending and disjoint.
     pieces: Vec<(Span, Tenure)>,
     top: Epoch,
@@ -64,23 +80,35 @@ pub(super) struct Tenures {
     /// Until then a lease that has ended is kept, unserved, for the seats to prove it unbroken.
     grace: Time,
     served: Vec<Served>,
+    /// The epochs that have ended, until a quorum has heard under which roster.
+    ended: Vec<Term>,
+    gains: Vec<Gain>,
     changes: u64,
 }
 
 impl Tenures {
+    pub fn new(me: Session) -> Tenures {
+        let (pieces, top, floor, grace, served, ended, gains) = Default::default();
+        Tenures { me, pieces, top, floor, grace, served, ended, gains, changes: 0 }
+    }
+
     /// Takes the answers so far to a claim of `keys` whose lease would end at `until`.
     pub fn apply(
         &mut self,
         now: Time,
-        keys: &Keys,
+        (keys, holding): (&Keys, &Holding),
         answers: &[Answer],
         quorum: Quorum,
-        until: Time,
+        (until, under): (Time, RosterNumber),
     ) {
+        self.ended.retain(|term| !holding.terms.contains(term));
         let partial = answers.iter().filter_map(|answer| answer.only.as_ref());
         let spans = partial.chain([keys]).flat_map(Keys::spans).copied();
         let spans = spans.chain(self.pieces.iter().map(|piece| piece.0));
         let mut starts: Vec<Id> = spans.flat_map(|s| [s.first, s.last + Id::ONE]).collect();
+        let pasts = answers.iter().flat_map(|answer| &answer.pasts).map(|past| past.range);
+        let told = pasts.chain(holding.terms.iter().map(|term| term.range));
+        starts.extend(told.flat_map(|range| [range.start, range.end]));
         starts.sort_unstable();
         starts.dedup();
         let those = |test: &dyn Fn(&Answer) -> bool| {
@@ -90,7 +118,7 @@ impl Tenures {
 
         // Between two neighbouring starts, all keys fare alike.
         let before = self.top;
-        let mut pieces = Vec::with_capacity(self.pieces.len());
+        let (mut pieces, mut gains) = (Vec::with_capacity(self.pieces.len()), Vec::new());
         for (index, &first) in starts.iter().enumerate() {
             let last = starts.get(index + 1).map_or(Id::MAX, |&next| next - Id::ONE);
             let mut tenure = self.pieces.iter().find(|p| p.0.contains(first)).map(|p| p.1);
@@ -104,33 +132,55 @@ impl Tenures {
                 }
             }
             if is_won {
+                let listed = holding.epoch_of(first);
                 let tenure = tenure.get_or_insert_with(|| {
                     let covering = answers.iter().filter(|answer| answer.covers(first));
-                    let high = covering.map(|a| a.high).fold(before, Epoch::max);
+                    let high = covering.clone().map(|a| a.high).fold(before, Epoch::max);
                     let picked = Epoch(high.0.saturating_add(1));
                     self.top = self.top.max(picked);
-                    Tenure { until, picked, serving: None, may_resume: true }
+                    let after = predecessor(covering.map(|it| it.past_of(first, self.me, listed)));
+                    Tenure { until, picked, serving: None, may_resume: true, under, after }
                 });
-                (tenure.until, tenure.may_resume) = (tenure.until.max(until), true);
+                tenure.prolong(until, under);
                 let picked = tenure.picked;
-                if quorum.is_met([those(&|it| it.covers(first) && it.recorded >= picked)]) {
-                    tenure.serving = Some(picked);
+                if tenure.serving != Some(picked)
+                    && listed == Some(picked)
+                    && quorum.is_met([those(&|it| it.covers(first) && it.recorded >= picked)])
+                {
+                    gains.push((Span { first, last }, picked, tenure.after));
+                    (tenure.serving, tenure.after) = (Some(picked), Predecessor::Itself(picked));
                 }
             }
             pieces.extend(tenure.map(|tenure| (Span { first, last }, tenure)));
         }
         self.pieces = pieces;
+        self.note_gains(gains);
         if self.top > before {
             self.merge_epochs();
         }
         self.publish();
     }
 
+    fn note_gains(&mut self, mut gains: Vec<(Span, Epoch, Predecessor)>) {
+        gains.dedup_by(|next, kept| {
+            let joins = kept.0.touches(next.0) && (kept.1, kept.2) == (next.1, next.2);
+            if joins {
+                kept.0.last = next.0.last;
+            }
+            joins
+        });
+        for (span, epoch, from) in gains {
+            let number = self.gains.last().map_or(1, |last| last.number + 1);
+            self.gains.push(Gain { number, range: span.range(), epoch, from });
+        }
+        self.gains.drain(..self.gains.len().saturating_sub(GAINS_MAX));
+    }
+
     /// Prolongs the running leases on `keys`, which a quorum has renewed. That wins no key back.
-    pub fn extend(&mut self, now: Time, keys: &Keys, until: Time) {
+    pub fn extend(&mut self, now: Time, keys: &Keys, (until, under): (Time, RosterNumber)) {
         for (span, tenure) in self.pieces.iter_mut().filter(|piece| now < piece.1.until) {
             if keys.spans().iter().any(|renewed| renewed.overlap(*span) == Some(*span)) {
-                (tenure.until, tenure.may_resume) = (tenure.until.max(until), true);
+                tenure.prolong(until, under);
             }
         }
         self.publish();
@@ -184,17 +234,28 @@ impl Tenures {
         let parts = |&(span, tenure): &(Span, Tenure)| {
             keys.spans().iter().filter_map(move |kept| Some((kept.overlap(span)?, tenure)))
         };
-        self.pieces = self.pieces.iter().flat_map(parts).collect();
-        self.publish();
+        self.shrink_to(self.pieces.iter().flat_map(parts).collect());
     }
 
-    /// Ends what has run out.
-    pub fn expire(&mut self, now: Time) {
-        if now >= self.next_expiry() {
-            let grace = self.grace;
-            self.pieces.retain(|(_, tenure)| now < tenure.end(grace));
-            self.publish();
+    /// Ends what has run out, and says whether anything has.
+    pub fn expire(&mut self, now: Time) -> bool {
+        let is_due = now >= self.next_expiry();
+        if is_due {
+            let running = self.pieces.iter().filter(|(_, tenure)| now < tenure.end(self.grace));
+            self.shrink_to(running.copied().collect());
         }
+        is_due
+    }
+
+    fn shrink_to(&mut self, pieces: Vec<(Span, Tenure)>) {
+        let before = std::mem::replace(&mut self.pieces, pieces);
+        let kept = self.held();
+        for (span, tenure) in before {
+            let gone = Keys::of([span]).without(&kept);
+            self.ended.extend(gone.spans().iter().map(|&span| tenure.term(span, false)));
+        }
+        self.ended.drain(..self.ended.len().saturating_sub(SPANS_MAX));
+        self.publish();
     }
 
     /// When the last lease ends.
@@ -247,6 +308,21 @@ impl Tenures {
         Keys::of(self.pieces.iter().map(|piece| piece.0))
     }
 
+    /// What a claim lists (L1).
+    pub fn terms(&self, now: Time) -> Vec<Term> {
+        let present = self.pieces.iter().map(|&(span, it)| it.term(span, now < it.until));
+        self.ended.iter().copied().chain(present).collect()
+    }
+
+    /// The keys whose picked epoch no quorum is known to have recorded.
+    pub fn unconfirmed(&self) -> Keys {
+        Keys::of(self.pieces.iter().filter(|it| it.1.serving != Some(it.1.picked)).map(|it| it.0))
+    }
+
+    pub fn gains(&self) -> &[Gain] {
+        &self.gains
+    }
+
     /// Whether all of `keys` are served under their newest epoch, at least to `until`.
     pub fn serve(&self, keys: &Keys, until: Time) -> bool {
         let settled = |(_, tenure): &&(Span, Tenure)| {
@@ -274,6 +350,14 @@ impl Tenures {
 }
 
 impl Tenure {
+    fn prolong(&mut self, until: Time, under: RosterNumber) {
+        (self.until, self.under, self.may_resume) = (self.until.max(until), under, true);
+    }
+
+    fn term(&self, span: Span, is_held: bool) -> Term {
+        Term { range: span.range(), epoch: self.picked, under: self.under, is_held }
+    }
+
     /// When it is given up.
     fn end(&self, grace: Time) -> Time {
         if self.may_resume { self.until.max(grace) } else { self.until }

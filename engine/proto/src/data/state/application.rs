@@ -98,10 +98,10 @@ impl KeepingApplication {
         }
     }
 
-    pub fn set_live(&mut self, scene: &mut ShardScene, entries: Vec<u8>) {
-        if self.live != entries {
-            self.tell(scene, kind::LIVE, 0, &[&entries]);
-            self.live = entries;
+    pub fn set_live(&mut self, scene: &mut ShardScene, entries: impl Iterator<Item = u8> + Clone) {
+        if !entries.clone().eq(self.live.iter().copied()) {
+            self.live = entries.collect();
+            self.tell(scene, kind::LIVE, 0, &[&self.live]);
         }
     }
 

@@ -1,8 +1,10 @@
 //! The state of some keys that have gone, on its way to one shard of their next owner.
 
+use std::{collections::VecDeque, net::SocketAddr};
+
 use super::{
     import::Imports,
-    link::{Link, range_bytes, read_range},
+    link::{Link, LinkName, hang_up, range_bytes, read_range},
     listing::Listing,
     report::{Moved, Party, StateEvent, StateLoss},
     store::Store,
@@ -11,7 +13,10 @@ use crate::{
     DropReason, Epoch, Id, Keys, Range, Time,
     data::{message::shard_of, scene::ShardScene},
     flow::Packet,
-    limits::state::{BUSY_RETRY, BUSY_TIME_MAX, SLICE_KEYS, UNSENT_BYTES_MAX},
+    limits::shard::HANDLER_SLICE,
+    limits::state::{
+        BUSY_RETRY, BUSY_TIME_MAX, SLICE_KEYS, TAKER_SILENCE, TRANSFERS_MAX, UNSENT_BYTES_MAX,
+    },
     wire::{frame::Fields, state::transfer as kind},
 };
 
@@ -126,15 +131,11 @@ pub(super) struct Export {
 }
 
 impl Export {
-    pub fn new(now: Time, link: Link) -> Export {
+    fn new(now: Time, link: Link) -> Export {
         let (keys, missing, moved, listing, pending) = Default::default();
         let out =
             Outflow { link, epoch: Epoch(0), keys, missing, losses_told: None, credit: 0, moved };
         Export { want: None, began: now, out, stage: Stage::Asked, listing, pending }
-    }
-
-    pub fn link(&self) -> &Link {
-        &self.out.link
     }
 
     pub fn epoch(&self) -> Epoch {
@@ -160,8 +161,7 @@ impl Export {
         self.stage == Stage::Ended
     }
 
-    /// After an error the export must end.
-    pub fn receive(&mut self, now: Time, packet: &Packet) -> Result<(), DropReason> {
+    fn receive(&mut self, now: Time, packet: &Packet) -> Result<(), DropReason> {
         let (stream, taker) = (&mut self.out.link.stream, self.out.link.name.0);
         stream.receive(now, packet)?;
         while let Some(frame) = stream.inbox.next_frame()? {
@@ -229,12 +229,14 @@ impl Export {
     /// Gives a slice of the keys that nobody has asked for.
     fn stream(&mut self, supply: &mut Supply) -> Time {
         let (shard, shards) = (self.out.link.name.0.shard, self.want.map_or(1, |it| it.shards));
-        let mut looked_at = 0;
+        let (mut looked_at, slice_end) = (0, supply.scene.now + HANDLER_SLICE);
         while self.out.credit > 0
             && self.out.has_room()
             && self.pending.len() < supply.store.window()
         {
-            if looked_at >= SLICE_KEYS {
+            if looked_at >= SLICE_KEYS
+                || looked_at % 16 == 15 && supply.scene.host.now() >= slice_end
+            {
                 return supply.scene.now;
             } else if self.listing.needs_page() {
                 let wanted = |id| shard_of(id, shards) == shard && self.out.keys.contains(id);
@@ -267,36 +269,48 @@ impl Export {
     }
 }
 
-/// Drops stale state, a slice at a time.
-pub(super) struct Sweep {
-    pub keys: Keys,
-    listing: Listing,
+#[derive(Default)]
+pub(super) struct Exports {
+    pub open: Vec<Export>,
+    /// The last to have ended, whose late packets must not start them again.
+    ended: VecDeque<LinkName>,
 }
 
-impl Sweep {
-    pub fn new(keys: Keys) -> Sweep {
-        Sweep { keys, listing: Listing::default() }
+impl Exports {
+    pub fn find(&self, name: LinkName) -> Option<&Export> {
+        self.open.iter().find(|export| export.out.link.name == name)
     }
 
-    /// Says when to come again, unless it is over.
-    pub fn advance(&mut self, Supply { scene, store, imports }: &mut Supply) -> Option<Time> {
-        let mut looked_at = 0;
-        while looked_at < SLICE_KEYS {
-            if !store.has_room(scene) {
-                return Some(scene.now + BUSY_RETRY);
-            } else if self.listing.needs_page() {
-                let listed = store.list(scene, &mut self.listing, |id| self.keys.contains(id));
-                let Some(seen) = listed else { return Some(Time::NEVER) };
-                looked_at += 1 + seen / 16;
-                continue;
-            }
-            let key = self.listing.next_key()?;
-            let id = Id::of_key(key);
-            if !imports.0.iter().any(|import| import.has_brought(id)) {
-                store.forget(scene, (id, key));
-            }
-            looked_at += 1;
+    pub fn silent(&self, now: Time) -> Option<LinkName> {
+        let mut links = self.open.iter().map(|export| &export.out.link);
+        links.find(|link| link.is_silent(now, TAKER_SILENCE)).map(|link| link.name)
+    }
+
+    /// Takes a taker's packet, which may be its first. After an error that export must end.
+    pub fn receive(
+        &mut self,
+        scene: &mut ShardScene,
+        (name, address): (LinkName, SocketAddr),
+        packet: &Packet,
+    ) -> Result<(), DropReason> {
+        if let Some(export) = self.open.iter_mut().find(|export| export.out.link.name == name) {
+            export.receive(scene.now, packet)
+        } else if packet.ack > 0 || self.ended.contains(&name) {
+            hang_up(scene, name, address, kind::GIVER_GONE);
+            Ok(())
+        } else if self.open.len() < TRANSFERS_MAX {
+            self.open.push(Export::new(scene.now, Link::new(name, address)));
+            self.receive(scene, (name, address), packet)
+        } else {
+            Err(DropReason::Overloaded)
         }
-        Some(scene.now)
+    }
+
+    pub fn remove(&mut self, name: LinkName) {
+        self.open.retain(|export| export.out.link.name != name);
+        if self.ended.len() == TRANSFERS_MAX {
+            self.ended.pop_front();
+        }
+        self.ended.push_back(name);
     }
 }

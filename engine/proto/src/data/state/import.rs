@@ -51,6 +51,7 @@ pub(super) struct Import {
     giver: Option<Giver>,
     /// Those that have not ended.
     sources: Vec<Source>,
+    is_announced: bool,
     moved: Moved,
     began: Time,
 }
@@ -70,6 +71,7 @@ impl Import {
             giver: None,
             sources,
             moved,
+            is_announced: false,
             began: now,
         }
     }
@@ -99,7 +101,6 @@ impl Import {
             });
         }
         self.giver = Some(giver);
-        scene.host.state_event(StateEvent::Taking(Party::Node(giver.shard(0).1)));
     }
 
     pub fn has_link(&self, name: LinkName) -> bool {
@@ -125,7 +126,7 @@ impl Import {
         let source = self.sources.iter_mut().find(|it| Some(it.link.name.0.shard) == shard);
         let is_full = self.has_leftovers && self.arrived.len() >= ARRIVED_MAX;
         match source {
-            _ if is_full => return false,
+            _ if is_full || store.expected_until.is_some() => return false,
             Some(source) => {
                 if self.fetching.len() < FETCHES_MAX && self.fetching.insert(id.upper()) {
                     source.link.stream.write(kind::FETCH, 0, &[key]);
@@ -136,6 +137,9 @@ impl Import {
             None if self.has_leftovers => {
                 store.forget(scene, (id, key));
                 self.arrived.insert(id.upper());
+                // That may have taken long, so the message meets its lease again.
+                store.ready.set(id, true);
+                return false;
             }
             None => {}
         }
@@ -256,6 +260,11 @@ impl Import {
 
     /// Sends what is due, and says when to come again.
     pub fn send(&mut self, scene: &mut ShardScene, store: &Store) -> Time {
+        if let Some(giver) = self.giver.filter(|_| store.expected_until.is_none())
+            && !std::mem::replace(&mut self.is_announced, true)
+        {
+            scene.host.state_event(StateEvent::Taking(Party::Node(giver.shard(0).1)));
+        }
         let wants_more = self.stage == Stage::Streaming && store.has_room(scene);
         let send = |source: &mut Source| {
             if wants_more && source.spent >= CREDIT_BYTES / 4 {
@@ -270,9 +279,24 @@ impl Import {
 
 /// A shard's imports, oldest first. A key that comes, goes and comes again may be in several.
 #[derive(Default)]
-pub(super) struct Imports(pub Vec<Import>);
+pub(super) struct Imports {
+    pub open: Vec<Import>,
+    numbered: u64,
+}
 
 impl Imports {
+    /// Names a transfer.
+    pub fn next_number(&mut self) -> u64 {
+        self.numbered += 1;
+        self.numbered
+    }
+
+    /// The keys for which state from an earlier epoch may still be here.
+    pub fn mixed_keys(&self) -> Keys {
+        let mixed = self.open.iter().filter(|import| import.has_leftovers);
+        mixed.fold(Keys::default(), |all, import| all.union(&import.keys))
+    }
+
     /// Whether a key has the state here that it has under `epoch`. If not, that is sent for.
     pub fn has_arrived(
         &mut self,
@@ -281,17 +305,17 @@ impl Imports {
         epoch: Epoch,
         (id, key): (Id, &[u8]),
     ) -> bool {
-        let latest = self.0.iter_mut().rfind(|it| it.epoch <= epoch && it.keys.contains(id));
+        let latest = self.open.iter_mut().rfind(|it| it.epoch <= epoch && it.keys.contains(id));
         latest.is_none_or(|import| import.has_arrived(scene, store, (id, key)))
     }
 
     /// Whether the state that is here for a key has come after `epoch`.
     pub fn has_superseded(&self, epoch: Epoch, id: Id) -> bool {
-        self.0.iter().any(|import| import.epoch > epoch && import.has_brought(id))
+        self.open.iter().any(|import| import.epoch > epoch && import.has_brought(id))
     }
 
     /// Whether any state of `keys` under `epoch` is still to come.
     pub fn is_awaiting(&self, epoch: Epoch, keys: &Keys) -> bool {
-        self.0.iter().any(|it| it.epoch <= epoch && !it.keys.intersection(keys).is_empty())
+        self.open.iter().any(|it| it.epoch <= epoch && !it.keys.intersection(keys).is_empty())
     }
 }

@@ -4,7 +4,8 @@
 //! |---|---|
 //! | `titles` | the keys whose state this shard answers for, and under which epoch |
 //! | `import` | state that is on its way here, and the keys that are needed ahead of the rest |
-//! | `export` | state that is on its way to another node, or is being dropped |
+//! | `export` | state that is on its way to another node |
+//! | `sweep` | stale state that is being dropped |
 //! | `store` | the state itself, in a [`Keeper`] or in applications |
 
 mod application;
@@ -14,28 +15,35 @@ mod keeper;
 mod link;
 mod listing;
 mod report;
+mod seen;
 mod store;
+mod sweep;
 mod titles;
 
-use std::{collections::VecDeque, net::SocketAddr};
+use std::net::SocketAddr;
 
 use self::{
-    export::{Export, Supply, Sweep},
+    export::{Exports, Supply},
     import::{Import, Imports, Stage},
-    link::{Link, LinkName, counterparts, hang_up},
+    link::{LinkName, counterparts, hang_up},
     report::announce,
+    seen::Seen,
     store::Store,
+    sweep::Sweep,
     titles::Titles,
 };
 pub use self::{
     keeper::{Given, Keeper},
     report::{Moved, Party, StateCounters, StateEvent, StateLoss},
 };
-use super::{queue::Lanes, return_address::ReturnAddress, scene::ShardScene, waiting::Wait};
+use super::{
+    Handling, queue::Lanes, return_address::ReturnAddress, scene::ShardScene, waiting::Wait,
+};
 use crate::{
     DropReason, Endpoint, Epoch, Id, Keys, Predecessor, Range, Served, Time,
     flow::Packet,
-    limits::state::{EPOCH_PATIENCE, RELEASE_DELAY, TAKER_SILENCE, TRANSFERS_MAX},
+    limits::shard::ATTACH_GRACE,
+    limits::state::{EPOCH_PATIENCE, RELEASE_DELAY, TRANSFERS_MAX},
     snapshot::Snapshot,
     wire::{
         frame::{Fields, Frame},
@@ -46,18 +54,21 @@ use crate::{
 /// Later than any epoch.
 const LATEST: Epoch = Epoch(u64::MAX);
 
+/// What a cluster without leases has in place of epochs. Its gains have a count of their own.
+const UNLEASED: Epoch = Epoch(0);
+
 /// One shard's care of its keys' state.
+#[derive(Default)]
 pub(super) struct Custody {
     store: Store,
     titles: Titles,
     imports: Imports,
-    exports: Vec<Export>,
+    exports: Exports,
     sweeps: Vec<Sweep>,
-    /// The last exports to have ended, whose late packets must not start them again.
-    ended: VecDeque<LinkName>,
-    /// The last gain that it has seen, and how many imports it has opened.
-    gains_seen: u64,
-    imports_opened: u64,
+    seen: Seen,
+    has_started: bool,
+    /// When to look for state that nobody has asked for.
+    next_review: Time,
     /// Since when a detached application has had nothing left to give.
     emptied: Option<Time>,
     has_state_to_give: bool,
@@ -66,26 +77,13 @@ pub(super) struct Custody {
 
 impl Custody {
     pub fn new() -> Custody {
-        let (store, titles, imports, exports, sweeps, ended) = Default::default();
-        Custody {
-            store,
-            titles,
-            imports,
-            exports,
-            sweeps,
-            ended,
-            gains_seen: 0,
-            imports_opened: 0,
-            emptied: None,
-            has_state_to_give: false,
-            due: Time::NEVER,
-        }
+        Custody { due: Time::NEVER, ..Custody::default() }
     }
 
     /// Whether any state is on its way to the handler.
     #[inline]
     pub fn is_expecting(&self) -> bool {
-        !self.imports.0.is_empty() || self.store.is_draining()
+        !self.imports.open.is_empty() || self.store.is_draining()
     }
 
     /// Whether the handler has a key's state. If not, it is sent for, and the message must wait.
@@ -118,23 +116,38 @@ impl Custody {
 
     /// Takes a new snapshot, before any message is handled under it.
     pub fn follow(&mut self, scene: &mut ShardScene) {
-        let Snapshot { gains, served, .. } = scene.snapshot;
-        let seen = std::mem::replace(&mut self.gains_seen, gains.last().map_or(0, |it| it.number));
-        for gain in gains.iter().filter(|gain| gain.number > seen) {
+        let (snapshot, is_first) =
+            (scene.snapshot, !std::mem::replace(&mut self.has_started, true));
+        if is_first && scene.config.handling == Handling::Attached {
+            self.store.expected_until = Some(scene.now + ATTACH_GRACE);
+        }
+        if self.seen.poll_new_cluster(snapshot) {
+            self.discard(scene, &Range::WHOLE.into(), LATEST);
+        }
+        for gain in self.seen.poll_gains(snapshot) {
             self.gain(scene, (gain.range, gain.epoch), gain.from);
         }
-        for lease in served.iter().filter(|lease| scene.now < lease.until).collect::<Vec<_>>() {
-            // Its gain was missed, or its state was dropped while the process stood still.
-            for range in self.titles.among(&lease.range.into(), lease.epoch).gaps_in(lease.range) {
-                self.gain(scene, (range, lease.epoch), Predecessor::Unknown);
+        if self.seen.poll_new_ranges(scene.now, snapshot) {
+            self.next_review = Time::ZERO;
+            let now = scene.now;
+            for lease in snapshot.served.iter().filter(|it| now < it.until && it.epoch != UNLEASED)
+            {
+                // Its gain was missed, or its state was dropped while the process stood still.
+                for range in
+                    self.titles.among(&lease.range.into(), lease.epoch).gaps_in(lease.range)
+                {
+                    self.gain(scene, (range, lease.epoch), Predecessor::Unknown);
+                }
             }
         }
-        self.tend(scene);
         self.publish_live(scene);
+        self.tend(scene);
     }
 
     fn gain(&mut self, scene: &mut ShardScene, (range, epoch): (Range, Epoch), from: Predecessor) {
-        let (keys, is_kept) = (Keys::from(range), self.store.exists(scene));
+        let keys = Keys::from(range);
+        self.next_review = Time::ZERO;
+        let is_kept = self.store.exists(scene) || self.store.expected_until.is_some();
         let giver = match from {
             Predecessor::Itself(before) => {
                 let kept = self.titles.remove(&keys, |it| it == before);
@@ -144,7 +157,9 @@ impl Custody {
                 }
                 return;
             }
-            Predecessor::Other(giver, under) if is_kept && self.imports.0.len() < TRANSFERS_MAX => {
+            Predecessor::Other(giver, under)
+                if is_kept && self.imports.open.len() < TRANSFERS_MAX =>
+            {
                 Some((giver, under))
             }
             _ => None,
@@ -152,8 +167,8 @@ impl Custody {
         if giver.is_none() {
             self.discard(scene, &keys, LATEST);
             match from {
-                _ if !is_kept => self.store.losses.note(scene, &keys),
                 Predecessor::Nobody => {}
+                _ if !self.store.exists(scene) => self.store.losses.note(scene, &keys),
                 _ => self.store.losses.report(scene, &keys, StateLoss::OwnerGone),
             }
         }
@@ -162,11 +177,10 @@ impl Custody {
         self.titles.add(&keys, epoch);
         if giver.is_some() || has_leftovers {
             let mut import = Import::new(scene.now, (range, epoch), has_leftovers);
-            self.imports_opened += 1;
-            giver
-                .into_iter()
-                .for_each(|giver| import.open(scene, giver, range, self.imports_opened));
-            self.imports.0.push(import);
+            if let Some(giver) = giver {
+                import.open(scene, giver, range, self.imports.next_number());
+            }
+            self.imports.open.push(import);
         }
     }
 
@@ -177,10 +191,10 @@ impl Custody {
     /// Drops the state that `keys` had here under any epoch up to `last`. Returns those that had any.
     fn discard(&mut self, scene: &mut ShardScene, keys: &Keys, last: Epoch) -> Keys {
         let Custody { store, imports, exports, .. } = self;
-        for export in exports.iter_mut().filter(|export| export.epoch() <= last) {
+        for export in exports.open.iter_mut().filter(|export| export.epoch() <= last) {
             export.renounce(&mut Supply { scene, store, imports }, keys);
         }
-        imports.0.retain_mut(|import| {
+        imports.open.retain_mut(|import| {
             if import.epoch <= last {
                 import.keys = import.keys.without(keys);
             }
@@ -198,26 +212,30 @@ impl Custody {
 
     /// Tells the handler which keys may act by themselves.
     fn publish_live(&mut self, scene: &mut ShardScene) {
-        if self.store.exists(scene) {
-            let mixed = self.imports.0.iter().filter(|import| import.has_leftovers);
-            let mixed = mixed.fold(Keys::default(), |all, import| all.union(&import.keys));
-            let live = scene.snapshot.served.iter().flat_map(|&lease| {
-                mixed.gaps_in(lease.range).into_iter().map(move |range| Served { range, ..lease })
-            });
-            self.store.set_live(scene, &live.collect::<Vec<_>>());
+        let (served, mixed) = (&scene.snapshot.served, self.imports.mixed_keys());
+        if mixed.is_empty() {
+            return self.store.set_live(scene, served);
         }
+        let live = served.iter().flat_map(|&lease| {
+            mixed.gaps_in(lease.range).into_iter().map(move |range| Served { range, ..lease })
+        });
+        self.store.set_live(scene, &live.collect::<Vec<_>>());
     }
 
     /// A client has asked to be the handler, or to be that no more, and now is or is not.
     pub fn place(&mut self, scene: &mut ShardScene, from: &ReturnAddress, is_handler: bool) {
+        self.has_started |= is_handler;
         let keeps_state = |&it: &u64| scene.flows.get(it).is_some_and(|it| it.declared.keeps_state);
         match (is_handler, from.ticket().filter(keeps_state)) {
             (true, ticket) => self.store.attach(scene, ticket),
-            (false, Some(ticket)) => self.store.detach(scene, ticket),
+            (false, Some(ticket)) => {
+                self.store.detach(scene, ticket);
+                self.next_review = Time::ZERO;
+            }
             (false, None) => return,
         }
-        self.tend(scene);
         self.publish_live(scene);
+        self.tend(scene);
     }
 
     /// An application has sent a frame in the flow with this ticket.
@@ -247,45 +265,32 @@ impl Custody {
     ) -> Result<(), DropReason> {
         let mut fields = Fields(frame.body);
         let name = (peer, fields.u64()?);
-        let import = self.imports.0.iter_mut().find(|import| import.has_link(name));
-        let export = self.exports.iter().position(|export| export.link().name == name);
+        let import = self.imports.open.iter_mut().find(|import| import.has_link(name));
         self.due = Time::ZERO;
         match (frame.kind, import) {
             (kind::TO_TAKER, Some(import)) => {
                 let packet = Packet::decode(fields.0)?;
                 let received = import.receive(scene, &mut self.store, (name, &packet));
+                // The handler may have taken long, and the next message's lease is judged by this.
+                scene.now = scene.host.now();
                 received.inspect_err(|_| import.fail(scene, &mut self.store))?;
             }
             (kind::TO_TAKER, None) => hang_up(scene, name, address, kind::TAKER_GONE),
             (kind::GIVER_GONE, Some(import)) => import.fail(scene, &mut self.store),
-            (kind::TAKER_GONE, _) => export.into_iter().for_each(|it| self.end_export(scene, it)),
+            (kind::TAKER_GONE, _) => self.end_export(scene, name),
             (kind::TO_GIVER, _) => {
-                let packet = Packet::decode(fields.0)?;
-                let place = match export {
-                    Some(place) => place,
-                    None if packet.ack > 0 || self.ended.contains(&name) => {
-                        hang_up(scene, name, address, kind::GIVER_GONE);
-                        return Ok(());
-                    }
-                    None if self.exports.len() == TRANSFERS_MAX => {
-                        return Err(DropReason::Overloaded);
-                    }
-                    None => {
-                        self.exports.push(Export::new(scene.now, Link::new(name, address)));
-                        self.exports.len() - 1
-                    }
-                };
-                let received = self.exports[place].receive(scene.now, &packet);
-                received.inspect_err(|_| self.end_export(scene, place))?;
+                let received =
+                    self.exports.receive(scene, (name, address), &Packet::decode(fields.0)?);
+                received.inspect_err(|_| self.end_export(scene, name))?;
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn end_export(&mut self, scene: &mut ShardScene, place: usize) {
-        let export = &self.exports[place];
-        let (name, keys, epoch) = (export.link().name, export.keys().clone(), export.epoch());
+    fn end_export(&mut self, scene: &mut ShardScene, name: LinkName) {
+        let Some(export) = self.exports.find(name) else { return };
+        let (keys, epoch) = (export.keys().clone(), export.epoch());
         match export.want.filter(|_| export.has_ended()) {
             Some(want) => {
                 if self.store.exists(scene) {
@@ -293,7 +298,7 @@ impl Custody {
                 }
                 let served = self.titles.count_served(epoch, name.0.session, want);
                 if served == counterparts(scene, want.shards).len() {
-                    self.titles.remove(&keys, |it| it == epoch);
+                    self.titles.remove(&keys, |it| it <= epoch);
                 }
             }
             None => {
@@ -303,37 +308,39 @@ impl Custody {
                 }
             }
         }
-        self.exports.remove(place);
-        if self.ended.len() == TRANSFERS_MAX {
-            self.ended.pop_front();
-        }
-        self.ended.push_back(name);
+        self.exports.remove(name);
+        (self.next_review, scene.now) = (Time::ZERO, scene.host.now());
     }
 
     /// Does all that can be done now.
     pub fn tend(&mut self, scene: &mut ShardScene) {
         self.due = self.store.tend(scene);
         self.tend_application(scene);
-        self.drop_unclaimed(scene);
+        if scene.now >= self.next_review {
+            self.drop_unclaimed(scene);
+            self.next_review = self.titles.due();
+        }
         self.advance_imports(scene);
         self.advance_exports(scene);
         let Custody { store, imports, .. } = self;
-        let sent = imports.0.iter_mut().map(|import| import.send(scene, store));
-        self.due = sent.fold(self.due, Time::min).min(self.titles.due()).min(store.due());
+        let sent = imports.open.iter_mut().map(|import| import.send(scene, store));
+        self.due = sent.fold(self.due, Time::min).min(self.next_review).min(store.due());
         scene.waiting.release_lanes(Wait::Owner, std::mem::take(&mut store.ready));
 
-        let transfers = imports.0.len() + self.exports.len() + usize::from(store.is_draining());
+        let transfers =
+            imports.open.len() + self.exports.open.len() + usize::from(store.is_draining());
         scene.counters.state.transfers = transfers as u64;
         let Snapshot { routes, me, is_unattended, .. } = scene.snapshot;
         let has_takers =
             || !is_unattended && routes.peers().iter().any(|it| it.session != me.session);
         self.has_state_to_give =
             store.exists(scene) && (transfers > 0 || !self.titles.is_empty() && has_takers());
+        scene.now = scene.host.now();
     }
 
     /// Lets a detached application go once it has given all, or nobody is left to take it.
     fn tend_application(&mut self, scene: &mut ShardScene) {
-        let is_detached = self.store.is_detached() && self.exports.is_empty();
+        let is_detached = self.store.is_detached() && self.exports.open.is_empty();
         let is_empty = is_detached && self.titles.is_empty();
         self.emptied = is_empty.then(|| self.emptied.unwrap_or(scene.now));
         let is_forsaken = is_detached && scene.snapshot.is_unattended;
@@ -343,10 +350,13 @@ impl Custody {
         if self.store.take_bereavement() {
             let why = if is_forsaken { StateLoss::NoTaker } else { StateLoss::ApplicationGone };
             self.store.losses.report(scene, &self.titles.all(), why);
-            if !self.store.exists(scene) {
-                self.imports.0.drain(..).for_each(|mut it| it.close(scene, &mut self.store));
-                self.sweeps.clear();
+        }
+        if !self.store.exists(scene) && self.store.expected_until.is_none() {
+            for mut import in self.imports.open.drain(..) {
+                self.store.losses.note(scene, &import.keys);
+                import.close(scene, &mut self.store);
             }
+            self.sweeps.clear();
         }
     }
 
@@ -357,7 +367,7 @@ impl Custody {
             leased.chain(held.iter().copied().filter(|_| !self.store.is_detached())),
         );
         while let Some((keys, epoch)) = self.titles.poll_unclaimed(scene.now, |epoch| {
-            let exports = self.exports.iter().filter(|export| export.epoch() == epoch);
+            let exports = self.exports.open.iter().filter(|export| export.epoch() >= epoch);
             exports.fold(wanted.clone(), |all, export| all.union(export.keys()))
         }) {
             self.discard(scene, &keys, epoch);
@@ -368,13 +378,12 @@ impl Custody {
     }
 
     fn advance_imports(&mut self, scene: &mut ShardScene) {
-        for import in
-            self.imports.0.iter_mut().filter(|it| it.is_silent(scene.now)).collect::<Vec<_>>()
-        {
+        let now = scene.now;
+        for import in self.imports.open.iter_mut().filter(|import| import.is_silent(now)) {
             import.fail(scene, &mut self.store);
         }
         let is_opened = |it: &&mut Import| it.stage == Stage::Opening && it.is_giver_ready();
-        while let Some(import) = self.imports.0.iter_mut().find(is_opened) {
+        while let Some(import) = self.imports.open.iter_mut().find(is_opened) {
             import.stage = Stage::Clearing;
             if let Some(before) = import.epoch.0.checked_sub(1) {
                 let keys = import.keys.clone();
@@ -387,15 +396,15 @@ impl Custody {
             next.inspect(|&next| *due = next.min(*due)).is_some()
         });
         let mut has_cleared = false;
-        for place in 0..self.imports.0.len() {
-            let import = &self.imports.0[place];
+        for place in 0..self.imports.open.len() {
+            let import = &self.imports.open[place];
             if import.stage == Stage::Clearing && !self.is_sweeping(&import.keys) {
-                let import = &mut self.imports.0[place];
+                let import = &mut self.imports.open[place];
                 has_cleared |= std::mem::take(&mut import.has_leftovers);
                 import.stage = Stage::Streaming;
             }
         }
-        self.imports.0.retain(|import| !import.finish(scene));
+        self.imports.open.retain(|import| !import.finish(scene));
         if has_cleared {
             self.store.ready = Lanes::ALL;
             self.publish_live(scene);
@@ -404,19 +413,21 @@ impl Custody {
 
     fn advance_exports(&mut self, scene: &mut ShardScene) {
         let now = scene.now;
-        while let Some(place) =
-            self.exports.iter().position(|it| it.link().is_silent(now, TAKER_SILENCE))
-        {
-            self.end_export(scene, place);
+        while let Some(name) = self.exports.silent(now) {
+            self.end_export(scene, name);
             self.due = now;
         }
         let Custody { store, imports, exports, titles, .. } = self;
-        for export in exports {
+        for export in &mut exports.open {
             if let Some(want) = export.open_question() {
-                let keys = titles.among(&want.range.into(), want.epoch);
+                let (wanted, served) = (want.range.into(), scene.snapshot.served.iter());
+                let (keys, epoch) = match want.epoch {
+                    UNLEASED => titles.given_up(&wanted, &served.map(|it| it.range).collect()),
+                    epoch => (titles.among(&wanted, epoch), epoch),
+                };
                 // The taker may have heard of the epoch before this shard has.
-                if keys == want.range.into() || now >= export.began + EPOCH_PATIENCE {
-                    export.begin(want.range, want.epoch, keys);
+                if keys == wanted || now >= export.began + EPOCH_PATIENCE {
+                    export.begin(want.range, epoch, keys);
                 }
             }
             self.due = self.due.min(export.advance(&mut Supply { scene, store, imports }));

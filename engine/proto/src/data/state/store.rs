@@ -30,6 +30,8 @@ pub(super) struct Store {
     /// An application has gone with its state, and the keys that this concerns are yet to be marked.
     has_bereavement: bool,
     next_look: Time,
+    /// Until when a first application may yet attach. A node with a server takes keys before that.
+    pub expected_until: Option<Time>,
     /// The state that was last given.
     given: Vec<u8>,
 }
@@ -137,7 +139,8 @@ impl Store {
 
     /// Whether more state may be sent for.
     pub fn has_room(&self, scene: &ShardScene) -> bool {
-        self.applications.last().is_none_or(|application| application.has_room(scene))
+        self.expected_until.is_none()
+            && self.applications.last().is_none_or(|application| application.has_room(scene))
     }
 
     /// Takes a key's state from another node. Whatever was here is stale.
@@ -197,14 +200,14 @@ impl Store {
     pub fn set_live(&mut self, scene: &mut ShardScene, live: &[Served]) {
         scene.host.keeper().into_iter().for_each(|keeper| keeper.set_live(live));
         for application in &mut self.applications {
-            let live = live.iter().filter(|_| application.is_attached);
-            let entries = live.flat_map(|it| Ranges::entry(it.range, it.epoch)).collect();
-            application.set_live(scene, entries);
+            let live = if application.is_attached { live.iter() } else { [].iter() };
+            application.set_live(scene, live.flat_map(|it| Ranges::entry(it.range, it.epoch)));
         }
     }
 
     /// An application has become the handler. It has a `ticket` if it keeps state.
     pub fn attach(&mut self, scene: &mut ShardScene, ticket: Option<u64>) {
+        self.expected_until = None;
         if let Some(last) = self.applications.last_mut().filter(|it| Some(it.ticket) == ticket) {
             return last.is_attached = true;
         }
@@ -321,6 +324,7 @@ impl Store {
 
     /// Moves state on between applications, and says when to come again.
     pub fn tend(&mut self, scene: &mut ShardScene) -> Time {
+        self.expected_until.take_if(|until| scene.now >= *until);
         if scene.now >= self.next_look {
             self.next_look = scene.now + APPLICATION_LOOK_INTERVAL;
             self.look(scene);

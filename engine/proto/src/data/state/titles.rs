@@ -30,6 +30,21 @@ impl Titles {
         title.map(|title| title.keys.intersection(keys)).unwrap_or_default()
     }
 
+    /// Those of `keys` that it has from before any that it `serves`, and the last of their epochs.
+    /// This is all that a taker can ask for where there are no leases.
+    pub fn given_up(&self, keys: &Keys, served: &Keys) -> (Keys, Epoch) {
+        let (mut found, mut last) = (Keys::default(), Epoch(0));
+        for title in &self.0 {
+            let later = self.0.iter().filter(|other| other.epoch > title.epoch);
+            let current = later.fold(served.clone(), |current, it| current.without(&it.keys));
+            let part = title.keys.intersection(keys).without(&current).without(&found);
+            if !part.is_empty() {
+                (found, last) = (found.union(&part), last.max(title.epoch));
+            }
+        }
+        (found, last)
+    }
+
     pub fn add(&mut self, keys: &Keys, epoch: Epoch) {
         match self.0.iter_mut().find(|title| title.epoch == epoch) {
             Some(title) => title.keys = title.keys.union(keys),

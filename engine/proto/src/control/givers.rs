@@ -1,0 +1,86 @@
+//! Whose state gained keys take in a cluster without leases: that of whoever last said that it had
+//! them. This proves nothing, as such a cluster may have two owners for a key anyway.
+
+use super::ring::{RingBody, RingMessage};
+use crate::{
+    Epoch, Gain, Giver, Keys, Peer, Predecessor, Range, Time,
+    limits::{lease::GAINS_MAX, ring::MONITOR_TTL},
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Holder {
+    /// This node, since the gain with this number.
+    Me(u64),
+    Other(Peer),
+}
+
+#[derive(Default)]
+pub struct Givers {
+    /// Each key is in one at most. With each is when its holder was last heard.
+    holders: Vec<(Keys, Holder, Time)>,
+    admitted: Keys,
+    gains: Vec<Gain>,
+    is_founder: bool,
+}
+
+impl Givers {
+    pub fn note_founding(&mut self) {
+        self.is_founder = true;
+    }
+
+    pub fn hear(&mut self, now: Time, message: &RingMessage) {
+        let given = match &message.body {
+            RingBody::TokenTransfer(transfer) => Some(transfer.range),
+            RingBody::Leave(leave) if leave.who == message.from => Some(leave.range),
+            _ => None,
+        };
+        let claimed = Keys::from_iter(message.range.into_iter().chain(given));
+        self.assign(now, &claimed.without(&self.admitted), Holder::Other(message.from));
+    }
+
+    fn assign(&mut self, now: Time, keys: &Keys, holder: Holder) {
+        let mut all = keys.clone();
+        self.holders.retain_mut(|(held, other, _)| {
+            *held = held.without(keys);
+            if *other == holder {
+                all = all.union(&std::mem::take(held));
+            }
+            !held.is_empty()
+        });
+        self.holders.extend((!all.is_empty()).then_some((all, holder, now)));
+        self.holders.drain(..self.holders.len().saturating_sub(GAINS_MAX));
+    }
+
+    /// The node serves `admitted` from now on.
+    pub fn admit(&mut self, now: Time, admitted: Option<Range>) {
+        let before = std::mem::replace(&mut self.admitted, admitted.into());
+        let mut new = self.admitted.without(&before);
+        while !new.is_empty() {
+            let known = self.holders.iter().find(|it| !it.0.intersection(&new).is_empty());
+            let keys = known.map_or(new.clone(), |it| it.0.intersection(&new));
+            let from = match known {
+                Some(&(_, Holder::Me(number), _)) => Predecessor::Itself(Epoch(number)),
+                // One that has been silent for long enough to count as dead is not waited for.
+                Some(&(_, Holder::Other(Peer { session, address, shards, .. }), heard))
+                    if now < heard + MONITOR_TTL * 3 / 4 =>
+                {
+                    Predecessor::Other(Giver { session, address, shards }, Epoch(0))
+                }
+                None if self.is_founder && self.gains.is_empty() => Predecessor::Nobody,
+                _ => Predecessor::Unknown,
+            };
+            for range in keys.ranges() {
+                let number = self.gains.last().map_or(1, |last| last.number + 1);
+                self.gains.push(Gain { number, range, epoch: Epoch(number), from });
+                self.assign(now, &range.into(), Holder::Me(number));
+            }
+            new = new.without(&keys);
+        }
+        self.gains.drain(..self.gains.len().saturating_sub(GAINS_MAX));
+    }
+
+    /// Their epochs are this node's own count, which puts them in order.
+    pub fn gains(&self) -> &[Gain] {
+        &self.gains
+    }
+}
