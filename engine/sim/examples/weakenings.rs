@@ -41,10 +41,11 @@ struct Weakening {
 impl Weakening {
     /// How `seed` fails in this build, and whether that is the failure that the rule prevents.
     fn failure(&self, seed: u64) -> Option<(String, bool)> {
-        // This rule lives in the shards, which only whole nodes run.
-        if self.rule == "N6" {
+        // These rules show only in the shards, which only whole nodes run.
+        if self.rule == "N6" || self.rule.starts_with('L') {
             let breach = faults::run_cluster(seed, false).err()?.breach;
-            return Some((breach.detail, breach.invariant == "single owner"));
+            let invariant = if self.rule == "N6" { "single owner" } else { "no stale state" };
+            return Some((breach.detail, breach.invariant == invariant));
         }
         let failure = leases::run(seed).err()?;
         let fits = failure.is_stall() == self.stalls;

@@ -7,6 +7,7 @@ pub mod clusters;
 pub mod coverage;
 pub mod epochs;
 pub mod failover;
+pub mod history;
 pub mod lossless;
 pub mod order;
 #[cfg(test)]

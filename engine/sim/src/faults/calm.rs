@@ -126,6 +126,10 @@ pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
         if plan.graceful { lossless::check(judged) } else { Ok(()) }
     })?;
 
+    if plan.graceful {
+        world.histories().check_unbroken().map_err(|breach| world.violation(breach))?;
+    }
+
     world.run_until(SETTLE_LIMIT, "no link is relayed", |world| {
         world.running().into_iter().all(|host| world.snapshot(host).relays.is_empty())
     })?;

@@ -73,6 +73,10 @@ pub struct Totals {
     pub handled: u64,
     /// The way that those took.
     pub messages_by_way: Ways,
+    /// Calls that found the state which another handler had left.
+    pub state_moves: u64,
+    /// Calls that were told that their key's state was lost, after a crash or a cut.
+    pub state_losses: u64,
     /// Clusters that lost most of their seats, and were recovered.
     pub recoveries: u64,
     /// Those of them that still had most of their arbiters' disks.
@@ -195,6 +199,8 @@ fn follow(plan: &Plan, world: &mut World) -> Result<Totals, Violation> {
         messages: messages.len() as u64,
         handled: messages.iter().filter(|message| message.call.is_some()).count() as u64,
         messages_by_way: Ways::of(messages),
+        state_moves: world.histories().moves,
+        state_losses: world.histories().losses,
         recoveries: recoveries.total(),
         needless_recoveries: recoveries.needless(),
         recoveries_by_cause: recoveries,
@@ -213,6 +219,8 @@ impl std::ops::AddAssign for Totals {
         self.messages_by_way.attached += other.messages_by_way.attached;
         self.messages_by_way.client += other.messages_by_way.client;
         self.messages_by_way.gateway += other.messages_by_way.gateway;
+        self.state_moves += other.state_moves;
+        self.state_losses += other.state_losses;
         self.recoveries += other.recoveries;
         self.needless_recoveries += other.needless_recoveries;
         self.recoveries_by_cause += other.recoveries_by_cause;

@@ -182,6 +182,7 @@ impl Plan {
             tables: if tight_tables { draw_tight_tables(rng) } else { TableConfig::default() },
             gateways: rng.u8(..3) == 0,
             lease: (rng.u8(..8) == 0).then(|| draw_lease(rng)),
+            keeps_state: seed % 3 > 0,
             ..Settings::default()
         };
         let kinds = GRACEFUL.iter().chain(if graceful { &[] } else { HARSH });
@@ -239,6 +240,9 @@ impl fmt::Display for Plan {
         }
         if self.zones > 0 {
             write!(f, ", {} zones", self.zones)?;
+        }
+        if self.settings.keeps_state {
+            write!(f, ", with state")?;
         }
         if self.all_init {
             write!(f, ", all with --init")?;

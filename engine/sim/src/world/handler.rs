@@ -3,12 +3,12 @@
 use std::{mem, time::Duration};
 
 use ringway_proto::{
-    DropReason, Time,
-    data::{self, Delivery, Outcome, Token},
+    DropReason, Id, Keys, Time,
+    data::{self, Delivery, Keeper, Outcome, Token},
     wire::frame::{self, Frame},
 };
 
-use super::{Call, Cargo, Clock, Ledger, Loss, ledger::Receiver};
+use super::{Call, Cargo, Clock, Ledger, Loss, ledger::Receiver, memory::Memory};
 use crate::check::Breach;
 
 /// How a host's handler behaves. By default it answers at once.
@@ -22,6 +22,13 @@ pub struct Handler {
     pub slowness: Duration,
 }
 
+/// The state of one shard's handler, and the keys that may have lost theirs.
+#[derive(Default)]
+pub(super) struct Kept {
+    memory: Memory,
+    lost: Keys,
+}
+
 /// One turn of one shard. A blocking call moves the turn's clock ahead of the world's. That is
 /// faithful, since a shard learns nothing new during a turn, and its output waits for the end.
 pub(super) struct Witness<'a> {
@@ -32,6 +39,7 @@ pub(super) struct Witness<'a> {
     pub at: Duration,
     pub rng: &'a mut fastrand::Rng,
     pub ledger: &'a mut Ledger,
+    pub kept: Option<&'a mut Kept>,
     /// Answers to give later: when, for which delivery, and to which message.
     pub deferred: Vec<(Duration, Token, usize)>,
     pub verdict: Result<(), Breach>,
@@ -61,6 +69,7 @@ impl<'a> Witness<'a> {
             at,
             rng,
             ledger,
+            kept: None,
             deferred,
             verdict: Ok(()),
             handed_back,
@@ -97,7 +106,12 @@ impl<'a> Witness<'a> {
         let number = self.ledger.deliver(at, self.node, epoch, (key, is_request, payload))?;
         let call =
             Call { host: self.node.host, at, epoch, is_outside: false, unfit_to_reply: None };
-        self.ledger.begin(number, call).map(|()| number)
+        self.ledger.begin(number, call)?;
+        if let Some(Kept { memory, lost }) = &mut self.kept {
+            let found = memory.visit(key, number, lost.contains(Id::of_key(key)));
+            self.ledger.visit(number, (self.node.host, 0), found)?;
+        }
+        Ok(number)
     }
 
     fn fail(&mut self, breach: Breach) {
@@ -138,6 +152,14 @@ impl data::Host for Witness<'_> {
 
     fn hear(&mut self, frame: Frame<'_>) {
         frame::put(&mut self.heard, frame.kind, frame.small, &[frame.body]);
+    }
+
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        self.kept.as_mut().map(|kept| &mut kept.memory as _)
+    }
+
+    fn set_lost(&mut self, keys: &Keys) {
+        self.kept.iter_mut().for_each(|kept| kept.lost.clone_from(keys));
     }
 
     fn rejected(&mut self, reason: DropReason) {

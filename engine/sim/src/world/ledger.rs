@@ -12,6 +12,7 @@ use crate::check::{
     Breach, at_most_once,
     clusters::Clusters,
     epochs::{Epochs, Tenure},
+    history::{Found, Histories},
     order::Order,
     single_owner::Owners,
 };
@@ -137,6 +138,7 @@ pub(super) struct Ledger {
     pub messages: Vec<Message>,
     pub owners: Owners,
     pub clusters: Clusters,
+    pub histories: Histories,
     /// Whether keys have one owner and epochs.
     pub is_exclusive: bool,
     /// The epochs that handlers and applications were given.
@@ -153,8 +155,8 @@ pub(super) fn line(metric: &[u8], number: usize) -> Vec<u8> {
 
 impl Ledger {
     pub fn new(is_exclusive: bool) -> Ledger {
-        let (messages, owners, clusters, epochs, order, unfit) = Default::default();
-        Ledger { messages, owners, clusters, is_exclusive, epochs, order, unfit }
+        let (messages, owners, clusters, histories, epochs, order, unfit) = Default::default();
+        Ledger { messages, owners, clusters, histories, is_exclusive, epochs, order, unfit }
     }
 
     /// Records a new message, and returns its number.
@@ -240,6 +242,19 @@ impl Ledger {
         at_most_once::check_call(message, &call)?;
         message.call = Some(call);
         self.order.observe(number, message)
+    }
+
+    /// A call that has begun has `found` this of its key's state. `port` tells a host's handlers apart.
+    pub fn visit(
+        &mut self,
+        number: usize,
+        (host, port): (HostId, u16),
+        found: Found,
+    ) -> Result<(), Breach> {
+        let Message { key, delivered, .. } = self.messages[number];
+        let (cluster, holder) = (delivered.and_then(|it| it.1), host << 16 | usize::from(port));
+        let verdict = self.histories.observe((cluster, key), (holder, number), found);
+        if self.is_exclusive { verdict } else { Ok(()) }
     }
 
     /// An application starts a call under a permit, which promises that the key has not moved.

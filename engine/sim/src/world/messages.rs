@@ -13,6 +13,7 @@ use super::{
     network::{CLIENT_PORT, GATEWAY_PORT, loopback},
     programs::caller,
 };
+use crate::check::history::Histories;
 
 /// A raw caller adds no message to a datagram of this size.
 const DATAGRAM_FULL_BYTES: usize = 32 << 10;
@@ -54,7 +55,9 @@ impl World {
     pub fn ways(&self, entry: HostId) -> Vec<Way> {
         let client = self.programs.client_of(entry).map(|_| Way::Client);
         let gateway = self.settings.gateways.then_some(Way::Gateway);
-        [Way::Embedded, Way::Datagram].into_iter().chain(client).chain(gateway).collect()
+        // The ledger cannot follow a raw datagram's message into an application's flow.
+        let raw = (!self.settings.keeps_state || self.attached.is_empty()).then_some(Way::Datagram);
+        [Way::Embedded].into_iter().chain(raw).chain(client).chain(gateway).collect()
     }
 
     /// As [`World::enter`], by one of [`World::ways`]. For a gateway each becomes a line, whose
@@ -113,6 +116,11 @@ impl World {
     /// Every message so far, in the order sent.
     pub fn messages(&self) -> &[Message] {
         &self.ledger.messages
+    }
+
+    /// How the keys' state has fared so far.
+    pub fn histories(&self) -> &Histories {
+        &self.ledger.histories
     }
 
     pub(super) fn offer_load(&mut self, round: u32) {

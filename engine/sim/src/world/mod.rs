@@ -26,6 +26,7 @@ mod host;
 mod inspector;
 mod ledger;
 mod mailbox;
+mod memory;
 mod messages;
 mod network;
 mod programs;
@@ -102,6 +103,8 @@ pub struct Settings {
     pub gateways: bool,
     /// Whether the applications' store refuses old epochs, as the epoch recipe demands.
     pub store_checks_epochs: bool,
+    /// Handlers and applications keep state that moves with its keys.
+    pub keeps_state: bool,
 }
 
 impl Default for Settings {
@@ -119,6 +122,7 @@ impl Default for Settings {
             lease: None,
             gateways: false,
             store_checks_epochs: true,
+            keeps_state: false,
         }
     }
 }

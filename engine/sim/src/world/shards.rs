@@ -12,7 +12,7 @@ use ringway_proto::{
 
 use super::{
     HostId, Input, Ledger, Loss, Packet, Process, Task, World,
-    handler::Witness,
+    handler::{Kept, Witness},
     inspector::Inspector,
     ledger::Receiver,
     mailbox::{Mailbox, Output, Wired},
@@ -42,6 +42,7 @@ pub(super) struct Worker {
     /// The snapshot that it last reported.
     serial: u64,
     inspector: Inspector,
+    kept: Option<Kept>,
     /// The control thread has ended, and asked the shard to pass on what it holds.
     is_closing: bool,
 }
@@ -102,6 +103,7 @@ impl World {
                 timer: None,
                 serial: 0,
                 inspector: Inspector::new(id, index, host.config.versions),
+                kept: (self.settings.keeps_state && !is_attached).then(Kept::default),
                 is_closing: false,
             });
         }
@@ -203,11 +205,12 @@ impl World {
         let host = &mut self.hosts[id];
         let process = host.process.as_mut().expect("a worker has a process");
         let snapshot = process.published.as_ref().expect("a worker starts from a snapshot");
-        let Worker { shard, mailbox, snapshot: held, is_closing, .. } =
+        let Worker { shard, mailbox, snapshot: held, is_closing, kept, .. } =
             &mut process.workers[usize::from(index)];
         let node = Receiver::of(id, snapshot);
         let (rng, ledger) = (&mut self.rng, &mut self.ledger);
         let mut witness = Witness::new(node, (host.clock, host.handler), self.now, rng, ledger);
+        witness.kept = kept.as_mut();
         let stale = |it: &ShardLoop| it.shard().counters().drops.get(DropReason::StaleAnswer);
         let stale_before = stale(shard);
         if !Arc::ptr_eq(held, snapshot) {

@@ -13,6 +13,7 @@ mod scaling_in;
 mod secrets_and_sizes;
 mod sickness;
 mod stale_tables;
+mod state;
 mod staying_up;
 mod ways;
 

@@ -5,6 +5,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
     time::Duration,
 };
 
@@ -16,6 +17,7 @@ use ringway_proto::{
 use super::{
     CLIENT_PORT, Scene,
     caller::notices,
+    keeping::Keeping,
     loopback,
     store::{RowKey, Value},
 };
@@ -29,6 +31,9 @@ const ASK_INTERVAL: Duration = Duration::from_millis(100);
 /// How long it waits for a node to confirm its `DETACH`, and how long it is jammed before it
 /// says so.
 const PATIENCE: Duration = Duration::from_secs(5);
+
+/// How long it goes on for a node that neither takes its state nor releases it.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The longest between a call's read and its write, unless the host's handler is slow.
 const WORK_TIME_MAX: Duration = Duration::from_millis(20);
@@ -64,6 +69,8 @@ enum Phase {
 pub(super) struct Application {
     /// Whether it tells its clock, and so gets permits and hands calls back.
     is_timed: bool,
+    /// If it keeps state, and so speaks in flows.
+    keeping: Option<Keeping>,
     phase: Phase,
     shards: u8,
     /// The shards that have yet to answer its `ATTACH` or its `DETACH`.
@@ -79,9 +86,10 @@ pub(super) struct Application {
 }
 
 impl Application {
-    pub fn new(is_timed: bool) -> Application {
+    pub fn new(is_timed: bool, keeping: Option<Keeping>) -> Application {
         Application {
-            is_timed,
+            is_timed: is_timed || keeping.is_some(),
+            keeping,
             phase: Phase::Greeting,
             shards: 0,
             unconfirmed: BTreeSet::new(),
@@ -109,8 +117,10 @@ impl Application {
     }
 
     pub fn has_ended(&self, now: Duration) -> bool {
-        matches!(self.phase, Phase::Stopping { since }
-            if self.unconfirmed.is_empty() || now >= since + PATIENCE)
+        let Phase::Stopping { since } = self.phase else { return false };
+        (self.unconfirmed.is_empty() || now >= since + PATIENCE)
+            && (self.keeping.as_ref().is_none_or(Keeping::is_released)
+                || now >= since + RELEASE_PATIENCE)
             && self.waiting.is_empty()
             && self.running.is_empty()
     }
@@ -120,35 +130,63 @@ impl Application {
         self.unconfirmed = (0..self.shards).collect();
     }
 
-    pub fn receive(&mut self, scene: &mut Scene, datagram: &[u8]) -> Result<(), Breach> {
-        let shard = datagram[1];
-        for notice in notices(datagram) {
-            let notice = notice?;
-            let (token, epoch, key, payload, terms) = match notice {
-                Notice::Deliver { token, epoch, key, payload, .. } => {
-                    (token, epoch, key, payload, None)
-                }
-                Notice::TimedDeliver { token, epoch, round, start_by, key, payload, .. } => {
-                    (token, epoch, key, payload, Some((round, start_by)))
-                }
-                _ => {
-                    self.heed(shard, notice);
-                    continue;
-                }
-            };
-            let number = scene.ledger.identify(payload)?;
-            let message = &scene.ledger.messages[number];
-            let row = RowKey::new(message.delivered.and_then(|(_, cluster)| cluster), message.key);
-            self.waiting.push(Delivery {
-                number,
-                shard,
-                token,
-                epoch,
-                key: key.into(),
-                row,
-                terms,
-            });
+    pub fn receive(
+        &mut self,
+        scene: &mut Scene,
+        from: SocketAddr,
+        datagram: &mut [u8],
+    ) -> Result<(), Breach> {
+        if let Some(keeping) = &mut self.keeping {
+            keeping.receive(scene.time(), from, datagram);
+            return Ok(());
         }
+        for notice in notices(datagram) {
+            self.take(scene, datagram[1], notice?)?;
+        }
+        Ok(())
+    }
+
+    /// Takes what its flows have brought, as far as each key's turn has come.
+    fn read_flows(&mut self, scene: &mut Scene) -> Result<(), Breach> {
+        let Some(keeping) = &mut self.keeping else { return Ok(()) };
+        let running = self.running.values().map(|call| &call.delivery);
+        let busy = self.waiting.iter().chain(running).map(|it| it.key.clone()).collect();
+        let heard = keeping.poll(scene.time(), busy);
+        let cluster = keeping.cluster(scene);
+        if let Some(shards) = keeping.poll_new_home(scene.time()) {
+            (self.shards, self.next_beat) = (shards, scene.now);
+            if self.phase == Phase::Greeting {
+                self.ask_all(Phase::Serving);
+            }
+        }
+        for heard in heard {
+            let Ok(notice) = Notice::decode(heard.frame()) else { continue };
+            if let Notice::TimedDeliver { payload, .. } = notice {
+                let number = scene.ledger.identify(payload)?;
+                scene.ledger.messages[number].delivered = Some((scene.now, cluster));
+            }
+            self.take(scene, heard.shard, notice)?;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, scene: &mut Scene, shard: u8, notice: Notice) -> Result<(), Breach> {
+        let (token, epoch, key, payload, terms) = match notice {
+            Notice::Deliver { token, epoch, key, payload, .. } => {
+                (token, epoch, key, payload, None)
+            }
+            Notice::TimedDeliver { token, epoch, round, start_by, key, payload, .. } => {
+                (token, epoch, key, payload, Some((round, start_by)))
+            }
+            _ => {
+                self.heed(shard, notice);
+                return Ok(());
+            }
+        };
+        let number = scene.ledger.identify(payload)?;
+        let message = &scene.ledger.messages[number];
+        let row = RowKey::new(message.delivered.and_then(|(_, cluster)| cluster), message.key);
+        self.waiting.push(Delivery { number, shard, token, epoch, key: key.into(), row, terms });
         Ok(())
     }
 
@@ -172,6 +210,17 @@ impl Application {
 
     /// Does what is due, and returns when there is more to do.
     pub fn work(&mut self, scene: &mut Scene) -> Result<Option<Duration>, Breach> {
+        let due = self.run_calls(scene)?;
+        Ok(self
+            .keeping
+            .as_mut()
+            .and_then(|keeping| keeping.flush(scene))
+            .into_iter()
+            .chain(due)
+            .min())
+    }
+
+    fn run_calls(&mut self, scene: &mut Scene) -> Result<Option<Duration>, Breach> {
         if scene.now >= self.next_beat {
             self.beat(scene);
         }
@@ -182,6 +231,7 @@ impl Application {
         for (_, call) in ended.collect::<Vec<_>>() {
             self.finish(scene, call)?;
         }
+        self.read_flows(scene)?;
         let mut passed_over = BTreeSet::new();
         for delivery in std::mem::take(&mut self.waiting) {
             let (now, row) = (micros(scene.time()), delivery.row);
@@ -190,7 +240,7 @@ impl Application {
                 let Delivery { number, shard, token, ref key, .. } = delivery;
                 let payload = &scene.ledger.payload(number);
                 let command = Command::HandBack { token, key, payload };
-                send(scene, shard, command, Cargo::HandBack(number));
+                self.send(scene, shard, command, Cargo::HandBack(number));
             } else if terms.is_some_and(|(permit, _)| Some(now) >= permit)
                 || self.running.contains_key(&row)
                 || passed_over.contains(&row)
@@ -204,14 +254,14 @@ impl Application {
         let expiries = self.waiting.iter().filter_map(|delivery| delivery.terms);
         let expiries = expiries.map(|(_, by)| scene.clock.when(Time::from_nanos(by * 1000)));
         let ends = self.running.values().map(|call| call.until);
-        Ok(expiries.chain(ends).chain([self.next_beat]).min())
+        Ok(expiries.chain(ends).chain([self.next_beat.max(scene.now)]).min())
     }
 
     fn beat(&mut self, scene: &mut Scene) {
         let is_asking = self.phase == Phase::Greeting || !self.unconfirmed.is_empty();
         self.next_beat = scene.now + if is_asking { ASK_INTERVAL } else { HEARTBEAT_INTERVAL };
         if self.phase == Phase::Greeting {
-            return send(scene, 0, Command::Hello, Cargo::None);
+            return self.send(scene, 0, Command::Hello, Cargo::None);
         }
         let (window, clock) = (WINDOW_BYTES / u32::from(self.shards.max(1)), micros(scene.time()));
         let is_stuck = (self.jam.start + PATIENCE..self.jam.end).contains(&scene.now);
@@ -223,7 +273,7 @@ impl Application {
                 (false, true) => Command::TimedHeartbeat { window, clock, is_stuck },
                 (false, false) => Command::Heartbeat { window },
             };
-            send(scene, shard, command, Cargo::None);
+            self.send(scene, shard, command, Cargo::None);
         }
     }
 
@@ -232,6 +282,10 @@ impl Application {
         scene.begin(number, epoch)?;
         if delivery.terms.is_some() {
             scene.ledger.check_permit(number, scene.host, scene.now)?;
+        }
+        if let Some(keeping) = &mut self.keeping {
+            let found = keeping.visit(delivery.shard, &delivery.key, number);
+            scene.ledger.visit(number, (scene.host, scene.address.port()), found)?;
         }
         let cached = self.cache.remove(&row).filter(|&(cached, _)| cached == epoch);
         let value = cached.map(|(_, value)| value).or_else(|| scene.store.stamp(row, epoch));
@@ -258,17 +312,23 @@ impl Application {
             }
         }
         let answer = Command::Answer { token, payload: reply.as_deref() };
-        send(scene, shard, answer, Cargo::Answer(number));
+        self.send(scene, shard, answer, Cargo::Answer(number));
         Ok(())
+    }
+
+    fn send(&mut self, scene: &mut Scene, shard: u8, command: Command, cargo: Cargo) {
+        match &mut self.keeping {
+            Some(_) if command == Command::Hello => {}
+            Some(keeping) => keeping.send(scene.time(), shard, command),
+            None => {
+                let mut datagram = client::header(shard).to_vec();
+                command.encode(&mut datagram).expect("it holds no more than the delivery did");
+                scene.send(loopback(CLIENT_PORT), datagram, cargo);
+            }
+        }
     }
 }
 
 fn micros(time: Time) -> u64 {
     time.as_nanos() / 1000
-}
-
-fn send(scene: &mut Scene, shard: u8, command: Command, cargo: Cargo) {
-    let mut datagram = client::header(shard).to_vec();
-    command.encode(&mut datagram).expect("it holds no more than the delivery did");
-    scene.send(loopback(CLIENT_PORT), datagram, cargo);
 }

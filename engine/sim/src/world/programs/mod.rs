@@ -4,6 +4,7 @@ mod application;
 pub(super) mod caller;
 mod client;
 mod clients;
+mod keeping;
 mod script;
 mod server;
 mod store;
@@ -15,7 +16,7 @@ use std::{
     time::Duration,
 };
 
-use ringway_proto::{Epoch, Time};
+use ringway_proto::{ClusterId, Epoch, Time};
 
 pub use self::client::Access;
 use self::{application::Application, client::Client, store::Store};
@@ -66,6 +67,8 @@ pub(super) struct Surroundings<'a> {
     pub now: Duration,
     pub address: SocketAddr,
     pub handler: Handler,
+    /// That of the host's node, if that runs and has one.
+    pub cluster: Option<ClusterId>,
     pub rng: &'a mut fastrand::Rng,
     pub ledger: &'a mut Ledger,
     pub sent: &'a mut Vec<Packet>,
@@ -78,6 +81,7 @@ struct Scene<'a> {
     now: Duration,
     clock: Clock,
     handler: Handler,
+    cluster: Option<ClusterId>,
     rng: &'a mut fastrand::Rng,
     ledger: &'a mut Ledger,
     store: &'a mut Store,
@@ -192,10 +196,11 @@ impl Programs {
         around: Surroundings,
     ) -> Result<Option<Duration>, Breach> {
         let Some(process) = self.running.get_mut(&id) else { return Ok(None) };
-        let Surroundings { now, mut address, handler, rng, ledger, sent } = around;
+        let Surroundings { now, mut address, handler, cluster, rng, ledger, sent } = around;
         address.set_port(id.port);
         let (host, clock, store) = (id.host, process.clock, &mut self.store);
-        let scene = &mut Scene { host, address, now, clock, handler, rng, ledger, store, sent };
+        let scene =
+            &mut Scene { host, address, now, clock, handler, cluster, rng, ledger, store, sent };
         let is_frozen = now < process.frozen_until;
         let due = if is_frozen { Some(process.frozen_until) } else { process.run(scene)? };
         process.timer.take_if(|timer| *timer <= now);
@@ -212,7 +217,9 @@ impl Process {
     fn run(&mut self, scene: &mut Scene) -> Result<Option<Duration>, Breach> {
         while let Some(Packet { from, mut bytes, .. }) = self.socket.pop_front() {
             match &mut self.program {
-                Program::Application(application) => application.receive(scene, &bytes)?,
+                Program::Application(application) => {
+                    application.receive(scene, from, &mut bytes)?
+                }
                 Program::Client(client) if client.can_reach(from) => {
                     client.receive(scene, from, &mut bytes)?
                 }

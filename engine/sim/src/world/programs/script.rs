@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Application, Process, Program, ProgramId, Surroundings};
+use super::{Application, Process, Program, ProgramId, Surroundings, keeping::Keeping};
 use crate::world::{HostId, Task, World};
 
 impl World {
@@ -12,10 +12,13 @@ impl World {
         self.hosts[host].config.has_handler = self.settings.gateways;
     }
 
-    /// Starts an application, which displaces any before it. A timed one tells its clock.
+    /// Starts an application, which displaces any before it. A timed one tells its clock, as does
+    /// any that keeps state.
     pub fn start_application(&mut self, host: HostId, is_timed: bool) -> ProgramId {
         let kind = if is_timed { "a timed application" } else { "an application" };
-        self.start_program(host, kind, Program::Application(Box::new(Application::new(is_timed))))
+        let keeping = self.settings.keeps_state.then(|| Keeping::new(&mut self.rng));
+        let application = Application::new(is_timed, keeping);
+        self.start_program(host, kind, Program::Application(Box::new(application)))
     }
 
     /// Starts the server behind the host's `--forward-to`, unless it runs.
@@ -80,6 +83,7 @@ impl World {
             now: self.now,
             address: host.config.address,
             handler: host.handler,
+            cluster: host.process.as_ref().and_then(|it| it.published.as_ref()?.cluster),
             rng: &mut self.rng,
             ledger: &mut self.ledger,
             sent: &mut sent,
