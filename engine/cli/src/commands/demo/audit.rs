@@ -48,6 +48,8 @@ struct Answers {
     owner: String,
     count: u64,
     first: Instant,
+    /// The highest count that it has replied with.
+    highest: u64,
 }
 
 impl Audit {
@@ -58,11 +60,16 @@ impl Audit {
     pub fn record(&self, outcome: &Outcome<'_>) {
         let Ending::Replied(answer) = outcome.ending else { return };
         let seen = &mut self.0.lock().expect("no holder panics")[outcome.key as usize];
+        let highest =
+            str::from_utf8(answer.payload).ok().and_then(|it| it.parse().ok()).unwrap_or(0);
         match seen.iter_mut().find(|seen| seen.owner == answer.owner) {
-            Some(seen) => seen.count += 1,
-            None => {
-                seen.push(Answers { owner: answer.owner.into(), count: 1, first: outcome.ended })
-            }
+            Some(seen) => (seen.count, seen.highest) = (seen.count + 1, seen.highest.max(highest)),
+            None => seen.push(Answers {
+                owner: answer.owner.into(),
+                count: 1,
+                first: outcome.ended,
+                highest,
+            }),
         }
     }
 
@@ -74,6 +81,18 @@ impl Audit {
             seen.iter().filter(move |seen| !owners.contains(&Some(&seen.owner)))
         });
         wrong.map(|seen| seen.count).sum()
+    }
+
+    /// Adds each key's replies to its `totals`, and returns how many keys have counted fewer.
+    pub fn short_counts(&self, totals: &mut [u64]) -> u64 {
+        let keys = self.0.lock().expect("no holder panics");
+        let mut short = 0;
+        for (seen, total) in keys.iter().zip(totals) {
+            *total += seen.iter().map(|seen| seen.count).sum::<u64>();
+            let highest = seen.iter().map(|seen| seen.highest).max();
+            short += u64::from(highest.is_some_and(|highest| highest < *total));
+        }
+        short
     }
 
     /// When the last of the heirs of `victim` first answered for one of its keys, once all have.
@@ -101,7 +120,11 @@ mod tests {
     use super::*;
 
     fn reply(audit: &Audit, key: u32, owner: &str, ended: Instant) {
-        let ending = Ending::Replied(Answer { owner, epoch: Epoch(1), hops: 1, payload: b"" });
+        count(audit, (key, b"1"), owner, ended);
+    }
+
+    fn count(audit: &Audit, (key, payload): (u32, &[u8]), owner: &str, ended: Instant) {
+        let ending = Ending::Replied(Answer { owner, epoch: Epoch(1), hops: 1, payload });
         audit.record(&Outcome { key, due: ended, ended, ending });
     }
 
@@ -121,6 +144,17 @@ mod tests {
         reply(&audit, 1, "c", at(3));
         assert_eq!(audit.taken_over("a", &before, &after), Some(at(2)));
         assert_eq!(audit.misrouted(&before, &after), 1);
+    }
+
+    #[test]
+    fn a_count_that_starts_again_is_short() {
+        let audit = Audit::new(3);
+        for (key, payload, owner) in
+            [(0, b"6", "a"), (0, b"7", "b"), (1, b"6", "a"), (1, b"1", "b")]
+        {
+            count(&audit, (key, payload), owner, Instant::now());
+        }
+        assert_eq!(audit.short_counts(&mut [5; 3]), 1);
     }
 
     #[test]

@@ -57,7 +57,7 @@ impl Cluster {
     pub fn grow(&mut self) -> Result<()> {
         let name = format!("node-{}", self.nodes.len() + 1);
         let mut command = Command::new(env::current_exe()?);
-        command.args(["run", "--json", "--echo", "--shards", "1", "--name", &name]);
+        command.args(["run", "--json", "--counter", "--shards", "1", "--name", &name]);
         command.args(["--listen", ANY_PORT, "--client", ANY_PORT, "--admin", ANY_PORT]);
         command.arg(format!("--io={}", self.io)).arg("--in-demo");
         command.current_dir(self.scratch.path()).args([

@@ -59,6 +59,9 @@ struct Demo {
     json: bool,
     misrouted: u64,
     audited: u64,
+    /// The replies for each key so far, and the keys whose counts fell short of that in the last load.
+    totals: Vec<u64>,
+    short_counts: u64,
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
@@ -66,11 +69,19 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::flag::register(signal, interrupted.clone())?;
     }
-    let mut demo =
-        Demo { cluster: Cluster::new(args.io)?, interrupted, json, misrouted: 0, audited: 0 };
+    let mut demo = Demo {
+        cluster: Cluster::new(args.io)?,
+        interrupted,
+        json,
+        misrouted: 0,
+        audited: 0,
+        totals: vec![0; KEYS as usize],
+        short_counts: 0,
+    };
     let io = demo.form(args.nodes)?;
     let peak = demo.measure(args.duration)?;
     let lost_on_leave = demo.leave()?;
+    let counts_lost_on_leave = demo.short_counts;
     let (failover, lost_on_crash) = demo.crash()?;
 
     let Demo { misrouted, audited, .. } = demo;
@@ -87,6 +98,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
             "messages_per_second": peak.messages_per_second,
             "misrouted": misrouted,
             "lost_on_leave": lost_on_leave,
+            "counts_lost_on_leave": counts_lost_on_leave,
             "failover_ms": failover.as_millis() as u64,
             "lost_on_crash": lost_on_crash,
             "replies_checked": audited,
@@ -94,8 +106,8 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         }))?;
     }
     ensure!(
-        misrouted == 0 && lost_on_leave == 0,
-        "requests were misrouted, or lost in a planned leave"
+        misrouted == 0 && lost_on_leave == 0 && counts_lost_on_leave == 0,
+        "requests were misrouted, or a planned leave lost requests or counts"
     );
     Ok(())
 }
@@ -103,7 +115,9 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
 impl Demo {
     /// Starts the nodes, and returns the back end that they run on.
     fn form(&mut self, nodes: u8) -> Result<String> {
-        self.step(&format!("Starting {nodes} nodes on loopback, each its own process"))?;
+        self.step(&format!(
+            "Starting {nodes} nodes on loopback, each a process that counts its keys' requests"
+        ))?;
         let joining = output::spinner("joining");
         for _ in 0..nodes {
             self.cluster.grow()?;
@@ -152,6 +166,11 @@ impl Demo {
         })?;
         let lost = report.sent - report.replied;
         self.result(format!("{} of {} requests lost", count(lost), count(report.sent)))?;
+        self.result(format!(
+            "{} of {} keys lost their count, since counts move with their keys",
+            count(self.short_counts),
+            count(KEYS.into())
+        ))?;
         self.result(load::percentiles(&report.latency_us))?;
         Ok(lost)
     }
@@ -181,6 +200,7 @@ impl Demo {
             "{} requests that were sent to the dead node got no reply",
             count(lost)
         ))?;
+        self.result(format!("{} keys lost their count with its memory", count(self.short_counts)))?;
         Ok((failover, lost))
     }
 
@@ -215,7 +235,8 @@ impl Demo {
         let after = self.served()?;
         self.until("the last replies", |_| Ok(load.is_finished()))?;
         let report = load.join().expect("the generator does not panic")?;
-        self.misrouted += audit.misrouted(&before, &after) + report.mismatched;
+        self.misrouted += audit.misrouted(&before, &after);
+        self.short_counts = audit.short_counts(&mut self.totals);
         self.audited += report.replied;
         Ok((report, value))
     }
