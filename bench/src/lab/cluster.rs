@@ -11,7 +11,7 @@ use ringway_proto::seal::Keyring;
 use ringway_testbed::Site;
 use tempfile::TempDir;
 
-use super::{Lab, Process, myself, visits::VisitsNode, wait_until};
+use super::{Lab, Process, visits::VisitsNode, wait_until};
 use crate::data::Figures;
 
 pub struct Cluster {
@@ -37,15 +37,8 @@ impl Cluster {
 
     /// The same, as programs that embed a handler of their own.
     pub fn embedding(lab: &Lab, nodes: usize) -> Result<Cluster> {
-        let command = |_, site: &Site, first: Option<&Site>| {
-            let mut command = myself()?;
-            command.args(["visits", "--key-file"]).arg(&site.key_file);
-            command.arg("--data-dir").arg(&site.data_dir);
-            command
-                .args([format!("--listen={}", site.listen), format!("--client={}", site.client)]);
-            command.args(first.map(|first| format!("--join={}", first.listen)));
-            Ok(command)
-        };
+        let command =
+            |_, site: &Site, first: Option<&Site>| VisitsNode::command("visits", site, first);
         Cluster::form(lab, nodes, command, |_, processes| {
             processes.iter().all(|process| process.log().contains(VisitsNode::READY))
         })

@@ -4,6 +4,7 @@ mod callers;
 mod cluster;
 mod echo;
 pub mod membership;
+pub mod moves;
 mod process;
 mod tools;
 mod valkey;
@@ -85,6 +86,8 @@ pub enum Role {
     Routine(sections::RoutineThreads),
     #[command(hide = true)]
     Visits(visits::VisitsNode),
+    #[command(hide = true)]
+    Keeper(visits::VisitsNode),
 }
 
 impl Role {
@@ -95,6 +98,7 @@ impl Role {
             Role::Failover(trial) => trial.run(&Lab::new(options)?),
             Role::Routine(threads) => threads.run(options.time),
             Role::Visits(node) => node.run(),
+            Role::Keeper(node) => moves::serve(node),
         }
     }
 }

@@ -3,11 +3,13 @@
 use std::{
     fs,
     net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
     process::{Command, Stdio},
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
 use ringway_testbed::{Running, free_ports, poll};
 use tempfile::NamedTempFile;
 
@@ -39,6 +41,21 @@ impl Process {
 
     pub fn resident_bytes(&self) -> Result<f64> {
         Ok(self.running.resident_kibibytes()? as f64 * 1024.0)
+    }
+
+    /// The most that has been resident at once.
+    pub fn peak_bytes(&self) -> Option<f64> {
+        let status = fs::read_to_string(self.proc("status")).ok()?;
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(kibibytes.trim_end_matches("kB").trim().parse::<f64>().ok()? * 1024.0)
+    }
+
+    pub fn proc(&self, file: &str) -> PathBuf {
+        self.running.proc(file)
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        self.running.signal(signal)
     }
 
     /// User plus system time so far, over all their threads.

@@ -1,6 +1,12 @@
 //! A Valkey cluster on loopback, with no replica and no disk, under `valkey-benchmark`.
 
-use std::{net::SocketAddr, process::Command};
+use std::{
+    io::{self, BufWriter, Write},
+    net::{Shutdown, SocketAddr, TcpStream},
+    process::Command,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::{
@@ -9,7 +15,7 @@ use nix::sys::{
 };
 use tempfile::TempDir;
 
-use super::{Lab, Process, Usage, callers::KEYS, free_address, wait_until};
+use super::{Lab, Process, Usage, callers::KEYS, free_address, moves::Cargo, wait_until};
 use crate::data::Figures;
 
 /// `valkey-benchmark` draws each request's slot, and then a key within it.
@@ -32,7 +38,8 @@ pub struct Split {
 }
 
 impl Valkey {
-    pub fn start(lab: &Lab, nodes: usize) -> Result<Valkey> {
+    /// Servers that are not yet a cluster. `serve` starts each.
+    fn listening(nodes: usize, serve: impl Fn(&mut Command) -> Result<Process>) -> Result<Valkey> {
         let directory = TempDir::new()?;
         let addresses: Vec<_> = (0..nodes).map(|_| free_address()).collect();
         let start = |address: &SocketAddr| {
@@ -42,18 +49,57 @@ impl Valkey {
                  --cluster-config-file {port}.conf --appendonly no --save"
             );
             let mut server = Command::new("valkey-server");
-            lab.serve(server.args(settings.split(' ')).arg("").current_dir(directory.path()))
+            serve(server.args(settings.split(' ')).arg("").current_dir(directory.path()))
         };
         let processes = addresses.iter().map(start).collect::<Result<Vec<_>>>()?;
-        let all_say = |command, text| {
-            addresses.iter().all(|&at| ask(at, command).is_ok_and(|said| said.contains(text)))
-        };
-        wait_until("Valkey listens", &processes, || all_say("ping", "PONG"))?;
+        let valkey = Valkey { processes, addresses, _directory: directory };
+        valkey.wait_for_all("ping", "PONG").map(|()| valkey)
+    }
+
+    fn wait_for_all(&self, command: &str, text: &str) -> Result<()> {
+        let says = |&at: &SocketAddr| ask(at, command).is_ok_and(|said| said.contains(text));
+        wait_until(&format!("Valkey says {text}"), &self.processes, || {
+            self.addresses.iter().all(says)
+        })
+    }
+
+    pub fn start(lab: &Lab, nodes: usize) -> Result<Valkey> {
+        let valkey = Valkey::listening(nodes, |server| lab.serve(server))?;
         let mut create = Command::new("valkey-cli");
-        create.args(["--cluster", "create"]).args(addresses.iter().map(SocketAddr::to_string));
+        create
+            .args(["--cluster", "create"])
+            .args(valkey.addresses.iter().map(SocketAddr::to_string));
         Process::start(create.arg("--cluster-yes"), &lab.cores)?.output()?;
-        wait_until("Valkey forms a cluster", &processes, || all_say("cluster info", "state:ok"))?;
-        Ok(Valkey { processes, addresses, _directory: directory })
+        valkey.wait_for_all("cluster info", "state:ok").map(|()| valkey)
+    }
+
+    /// How long one server takes to give another every slot, with `cargo` in them.
+    pub fn migrate(lab: &Lab, cargo: Cargo) -> Result<Duration> {
+        let valkey = Valkey::listening(2, |server| {
+            Process::start(
+                server.args(["--rdbcompression", "no", "--rdbchecksum", "no"]),
+                &lab.cores,
+            )
+        })?;
+        let [giver, taker] = valkey.addresses[..] else { unreachable!() };
+        ask(giver, "cluster addslotsrange 0 16383")?;
+        ask(giver, &format!("cluster meet 127.0.0.1 {} {}", taker.port(), taker.port() + 1))?;
+        valkey.wait_for_all("cluster info", "cluster_known_nodes:2")?;
+        valkey.wait_for_all("cluster info", "state:ok")?;
+        fill(giver, cargo)?;
+
+        let order = format!(
+            "cluster migrateslots slotsrange 0 16383 node {}",
+            ask(taker, "cluster myid")?.trim()
+        );
+        let (began, said) = (Instant::now(), ask(giver, &order)?);
+        ensure!(said.trim() == "OK", "Valkey does not migrate: {said}");
+        let has_moved =
+            || ask(taker, "cluster getslotmigrations").is_ok_and(|it| it.contains("success"));
+        wait_until("the slots have moved", &valkey.processes, has_moved)?;
+        let took = began.elapsed();
+        ensure!(ask(taker, "dbsize")?.trim() == cargo.keys.to_string(), "Valkey has lost keys");
+        Ok(took)
     }
 
     /// The split that costs least with the client counted, and the one that costs the servers least.
@@ -125,6 +171,28 @@ impl Valkey {
         };
         self.addresses.iter().map(count).sum()
     }
+}
+
+fn fill(address: SocketAddr, cargo: Cargo) -> Result<()> {
+    let stream = TcpStream::connect(address)?;
+    thread::scope(|scope| {
+        scope.spawn(|| io::copy(&mut &stream, &mut io::sink()));
+        let mut out = BufWriter::with_capacity(1 << 16, &stream);
+        let written = (0..cargo.keys as u32).try_for_each(|number| {
+            let key = ringway_loadgen::key(number);
+            write!(
+                out,
+                "*3\r\n$3\r\nSET\r\n${}\r\n{}\r\n${}\r\n",
+                key.len(),
+                key.escape_ascii(),
+                cargo.bytes
+            )?;
+            out.write_all(&cargo.state(number))?;
+            out.write_all(b"\r\n")
+        });
+        // The server hangs up once it has read all.
+        Ok(written.and(out.flush()).and(stream.shutdown(Shutdown::Write))?)
+    })
 }
 
 fn ask(address: SocketAddr, command: &str) -> Result<String> {

@@ -1,9 +1,12 @@
 //! Nodes that embed the handler of `docs/embedding.md`.
 
-use std::{collections::HashMap, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{collections::HashMap, net::SocketAddr, path::PathBuf, process::Command, time::Duration};
 
 use anyhow::Result;
-use ringway::{Handler, Id, Message, Node, Range};
+use ringway::{Builder, Handler, Id, Message, Node, Range};
+use ringway_testbed::Site;
+
+use super::myself;
 
 #[derive(Default)]
 struct Visits(HashMap<Vec<u8>, u64>);
@@ -38,15 +41,28 @@ pub struct VisitsNode {
 impl VisitsNode {
     pub const READY: &str = "ready";
 
-    pub fn run(self) -> Result<()> {
+    /// This program in a `role` that takes these flags.
+    pub fn command(role: &str, site: &Site, founder: Option<&Site>) -> Result<Command> {
+        let mut command = myself()?;
+        command.args([role, "--key-file"]).arg(&site.key_file);
+        command.arg("--data-dir").arg(&site.data_dir);
+        command.args([format!("--listen={}", site.listen), format!("--client={}", site.client)]);
+        command.args(founder.map(|founder| format!("--join={}", founder.listen)));
+        Ok(command)
+    }
+
+    pub fn builder(self) -> Builder {
         let builder = Node::builder().key_file(self.key_file).data_dir(self.data_dir).shards(1);
         let builder = builder.listen(self.listen).advertise(self.listen).client(self.client);
         let builder = builder.name(format!("node-{}", self.listen.port()));
-        let builder = match self.join {
+        match self.join {
             Some(member) => builder.join(member),
             None => builder.init(true),
-        };
-        let node = builder.handler(|_shard| Visits::default()).start()?;
+        }
+    }
+
+    pub fn run(self) -> Result<()> {
+        let node = self.builder().handler(|_shard| Visits::default()).start()?;
         node.wait_ready(Duration::from_secs(30))?;
         println!("{}", VisitsNode::READY);
         Ok(node.wait()?)

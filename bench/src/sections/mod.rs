@@ -8,6 +8,7 @@ mod in_memory;
 mod latency;
 mod requests;
 mod simulated;
+mod state;
 mod statsd;
 mod sweeps;
 
@@ -43,6 +44,8 @@ pub const SECTIONS: &[Section] = &[
     sweeps::BATCH,
     latency::LATENCY,
     latency::LOAD,
+    state::STATE,
+    state::STATE_KEYS,
     statsd::STATSD,
     in_memory::LOOKUPS,
     in_memory::PROBES,
