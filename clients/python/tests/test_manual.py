@@ -82,7 +82,8 @@ def test_chat_rooms_keep_their_lines_and_members_through_a_leave(cluster):
     rooms, long_line = [f"room:{number}" for number in range(60)], "x" * 1000
     with ringway.Client(stayer.client, key_file=cluster.key_file) as client:
         pushes = client.pushes()
-        client.request_many((room, long_line) for room in rooms for _ in range(50))
+        said = client.request_many((room, long_line) for room in rooms for _ in range(50))
+        assert collections.Counter(map(type, said)) == {ringway.Reply: 3000}
         owners = client.request_many([(room, "") for room in rooms], name_owner=True)
         assert {reply.owner for reply in owners} == {stayer.name, leaver.name}
         leaver.process.terminate()

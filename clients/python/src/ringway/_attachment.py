@@ -101,7 +101,6 @@ class Attachment:
 
     def __exit__(self, *_: object) -> None:
         self._end_thread()
-        # A lock that is held while waiting must not be one for which another greenlet can ask.
         with self._lock, contextlib.closing(self._connection) as connection:
             self._presence.leave()
             self._exchange()

@@ -1,6 +1,7 @@
 """Where entities outlast a crash."""
 
 import asyncio
+import contextlib
 import importlib
 from typing import Any, Protocol
 
@@ -20,6 +21,10 @@ class Store(Protocol):
     async def close(self) -> None:
         """Called when the server ends."""
 
+
+# Half of a statement's time. One that started with none left would only cost its connection, and
+# under overload all would be such.
+_QUEUE_SECONDS = 1.0
 
 _IS_MISSING = "SELECT to_regclass('ringway_entities') IS NULL"
 # Two sessions that make the same table at once would clash, even with IF NOT EXISTS.
@@ -52,22 +57,29 @@ class PostgresStore:
             raise ValueError(f"`connections` is at least 1, not {connections}")
         self._url = url
         self._room = asyncio.Semaphore(connections)
+        # A save has a call's work to lose, so it never queues behind more than a few loads.
+        self._room_to_load = asyncio.Semaphore(connections)
         self._idle: list[Any] = []
 
     async def load(self, key: bytes, epoch: int) -> tuple[int, bytes | None] | None:
-        row = await self._fetch(_LOAD, key, epoch)
+        row = await self._fetch([self._room_to_load, self._room], _LOAD, key, epoch)
         return row and (row[0], row[1])
 
     async def save(self, key: bytes, epoch: int, version: int, state: bytes | None) -> bool:
-        return await self._fetch(_SAVE, key, epoch, version, state) is not None
+        return await self._fetch([self._room], _SAVE, key, epoch, version, state) is not None
 
     async def close(self) -> None:
         while self._idle:
             self._idle.pop().terminate()
 
     # asyncpg's own pool resets each connection after use, which would double the round trips.
-    async def _fetch(self, statement: str, *arguments: object) -> Any:
-        async with self._room:
+    async def _fetch(
+        self, gates: list[asyncio.Semaphore], statement: str, *arguments: object
+    ) -> Any:
+        async with contextlib.AsyncExitStack() as held:
+            async with asyncio.timeout(_QUEUE_SECONDS):
+                for gate in gates:
+                    await held.enter_async_context(gate)
             self._idle = [connection for connection in self._idle if not connection.is_closed()]
             is_new = not self._idle
             connection = await self._asyncpg.connect(self._url) if is_new else self._idle.pop()
