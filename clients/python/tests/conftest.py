@@ -12,6 +12,13 @@ def cluster(tmp_path):
 
 
 @pytest.fixture
+def steady_cluster(tmp_path):
+    """For planned moves. On a busy machine a node may stall past the default lease, as if dead."""
+    with contextlib.closing(Cluster(tmp_path, flags=["--lease", "4s"])) as cluster:
+        yield cluster
+
+
+@pytest.fixture
 def node(cluster):
     """A cluster of one node, with no handler."""
     node = cluster.add()

@@ -119,8 +119,8 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, directory, shards=2):
-        self.directory, self.shards = directory, shards
+    def __init__(self, directory, shards=2, flags=()):
+        self.directory, self.shards, self._flags = directory, shards, flags
         self.binary = from_environment("RINGWAY_BINARY")
         self.key_file = directory / "cluster.key"
         self.key_file.touch(0o600)
@@ -136,7 +136,7 @@ class Cluster:
 
     def add(self, *flags):
         start = ["--join", self.nodes[0].listen] if self.nodes else ["--init"]
-        self.nodes.append(Node(self, f"node-{len(self.nodes)}", [*start, *flags]))
+        self.nodes.append(Node(self, f"node-{len(self.nodes)}", [*start, *self._flags, *flags]))
         return self.nodes[-1]
 
     def settle(self):

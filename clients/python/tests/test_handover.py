@@ -12,7 +12,7 @@ from service import FOR_EVER, keys_of, outcome, ranges_of
 
 import ringway
 
-LEASE_SECONDS = 2
+LEASE_SECONDS = 1
 
 both_servers = pytest.mark.parametrize("kind", ["blocking", "async"])
 
@@ -125,7 +125,7 @@ def test_an_overloaded_key_says_busy_and_answers_again(service, kind):
 
     results, afterwards = asyncio.run(scenario())
     ends = collections.Counter(map(outcome, results))
-    assert set(ends) == {node.name, "Busy"}
+    assert set(ends) == {node.name, "Busy"}, ends
     assert outcome(afterwards) == node.name
     assert len(service.calls()) == ends[node.name] + 1
 

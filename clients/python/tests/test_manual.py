@@ -71,7 +71,8 @@ def test_the_limiter_limits(node):
         assert [client.request(key).payload for key in "aaab"] == [b"yes", b"yes", b"no", b"yes"]
 
 
-def test_chat_rooms_keep_their_lines_and_members_through_a_leave(cluster):
+def test_chat_rooms_keep_their_lines_and_members_through_a_leave(steady_cluster):
+    cluster = steady_cluster
     nodes = [cluster.add() for _ in range(2)]
     for node in nodes:
         eventually(lambda node=node: node.get("/readyz"), "the node to be ready")

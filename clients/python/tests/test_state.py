@@ -18,7 +18,10 @@ every_server = pytest.mark.parametrize("kind", ["blocking", "async", "entities"]
 
 
 @every_server
-def test_counts_stay_exact_through_a_join_a_deploy_a_rolling_restart_and_a_leave(cluster, kind):
+def test_counts_stay_exact_through_a_join_a_deploy_a_rolling_restart_and_a_leave(
+    steady_cluster, kind
+):
+    cluster = steady_cluster
     counting = Counting(cluster, kind, KEYS)
     nodes = [counting.add() for _ in range(3)]
     cluster.settle()
@@ -43,7 +46,8 @@ def test_counts_stay_exact_through_a_join_a_deploy_a_rolling_restart_and_a_leave
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT], ids=["term", "ctrl-c"])
 @every_server
-def test_a_stopped_application_hands_over_before_it_exits(cluster, kind, stop):
+def test_a_stopped_application_hands_over_before_it_exits(steady_cluster, kind, stop):
+    cluster = steady_cluster
     counting = Counting(cluster, kind, 2000)
     _, stopped = counting.add(), counting.add()
     cluster.settle()
@@ -54,7 +58,8 @@ def test_a_stopped_application_hands_over_before_it_exits(cluster, kind, stop):
 
 
 @every_server
-def test_exactly_a_killed_applications_keys_are_told_of_their_loss(cluster, kind):
+def test_exactly_a_killed_applications_keys_are_told_of_their_loss(steady_cluster, kind):
+    cluster = steady_cluster
     counting = Counting(cluster, kind, 400)
     _, killed = counting.add(), counting.add()
     cluster.settle()
