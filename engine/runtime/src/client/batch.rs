@@ -24,7 +24,11 @@ pub(super) struct Feeder<I: Iterator> {
 impl<I: Iterator<Item = (K, P)>, K: AsRef<[u8]>, P: AsRef<[u8]>> Feeder<I> {
     pub(super) fn new(hub: &Arc<Hub>, timeout: Duration, pairs: I) -> Feeder<I> {
         let expected = pairs.size_hint().0.min(BATCH_WINDOW);
-        let batch = Box::new(Batch { replies: Replies::with_capacity(expected), ready_at: 0 });
+        let batch = Box::new(Batch {
+            replies: Replies::with_capacity(expected),
+            ready_at: 0,
+            waiter: None,
+        });
         let slot = hub.lock().link.ends.slots.open(Content::Batch(batch));
         let ticket = Ticket::new(hub.clone(), slot);
         Feeder { ticket, timeout, pairs, has_all: false, drawn: VecDeque::new() }

@@ -305,7 +305,7 @@ impl Client {
         finish: fn(Outcome) -> Result<T, RequestError>,
     ) -> Pending<T> {
         let hub = self.hub();
-        let slot = hub.start(&mut hub.lock(), call, Content::Open);
+        let slot = hub.start(&mut hub.lock(), call, Content::Open(None));
         Pending::of_call(Ticket::new(hub.clone(), slot), finish)
     }
 
@@ -314,7 +314,7 @@ impl Client {
             return Err(RequestError::WouldDeadlock);
         }
         let mut state = self.hub().lock();
-        let slot = state.link.ends.slots.open(Content::Open);
+        let slot = state.link.ends.slots.open(Content::Open(None));
         state.link.submit(call, slot, 0);
         self.hub().wait(state, slot).link.ends.slots.take(slot).outcome()
     }

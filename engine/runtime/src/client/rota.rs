@@ -71,10 +71,13 @@ impl Rota {
     /// Sees to it that whatever the link needs next will be done.
     pub(super) fn cover(&mut self, link: &Link) {
         let is_with_tasks = self.is_with_tasks(link);
-        if !self.has_leader() && !is_with_tasks && link.is_awaited() {
+        // A thread that has been woken is sure to come by here.
+        let is_with_threads = self.has_leader() || link.ends.slots.has_roused_threads();
+        if !is_with_threads && !is_with_tasks && link.is_awaited() {
             self.watch.set_armed(true);
         }
-        let is_unread = !self.is_watched() && (link.is_busy() || link.is_awaited());
+        let is_read = is_with_threads || self.watch.is_armed();
+        let is_unread = !is_read && (link.is_busy() || link.is_awaited());
         if !(link.has_unsent() || is_unread || is_with_tasks) {
             self.backstop = Time::NEVER;
         } else if self.backstop == Time::NEVER {

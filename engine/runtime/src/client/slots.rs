@@ -26,8 +26,9 @@ impl Waiter {
 
 pub(super) enum Content {
     Free,
-    Open,
-    Ended(Outcome),
+    Open(Option<Waiter>),
+    Answered(Reply),
+    Failed(Box<RequestError>),
     Batch(Box<Batch>),
     /// Nobody wants the ends of these many calls.
     Abandoned(usize),
@@ -38,8 +39,26 @@ pub(super) enum Content {
 impl Content {
     #[inline]
     pub(super) fn outcome(self) -> Outcome {
-        let Content::Ended(outcome) = self else { unreachable!("the call has not ended") };
-        outcome
+        match self {
+            Content::Answered(reply) => Ok(reply),
+            Content::Failed(error) => Err(*error),
+            _ => unreachable!("the call has not ended"),
+        }
+    }
+
+    /// The place of whoever waits, while there is something to wait for.
+    #[inline]
+    fn waiter(&mut self) -> Option<&mut Option<Waiter>> {
+        match self {
+            Content::Open(waiter) => Some(waiter),
+            Content::Batch(batch) => Some(&mut batch.waiter),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn take_waiter(&mut self) -> Option<Waiter> {
+        self.waiter()?.take()
     }
 
     pub(super) fn replies(self) -> Replies {
@@ -53,14 +72,26 @@ pub(super) struct Batch {
     pub replies: Replies,
     /// It is ready while no more than these are open.
     pub ready_at: usize,
+    pub waiter: Option<Waiter>,
 }
 
+/// One cache line, since a slot has often left the cache by the time that its reply comes.
+#[repr(align(64))]
 struct Slot {
     content: Content,
-    waiter: Option<Waiter>,
     is_listed: bool,
-    /// The round in which its end woke a task that has yet to take it.
-    roused_in: Option<u32>,
+    /// Its end has woken a task, in this round, that has yet to take it.
+    is_roused: bool,
+    round: u32,
+}
+
+const _: () = assert!(size_of::<Slot>() == 64);
+
+impl Slot {
+    #[inline]
+    fn has_task(&mut self) -> bool {
+        matches!(self.content.waiter(), Some(Some(Waiter::Task(_))))
+    }
 }
 
 #[derive(Default)]
@@ -86,7 +117,7 @@ impl Slots {
             self.slots[id as usize].content = content;
             return id;
         }
-        self.slots.push(Slot { content, waiter: None, is_listed: false, roused_in: None });
+        self.slots.push(Slot { content, is_listed: false, is_roused: false, round: 0 });
         (self.slots.len() - 1) as SlotId
     }
 
@@ -111,7 +142,8 @@ impl Slots {
     /// Notes that the slot's caller has come for it, and says whether that was the last roused task.
     #[inline]
     pub(super) fn note_return(&mut self, id: SlotId) -> bool {
-        let was_roused = self.slots[id as usize].roused_in.take() == Some(self.round);
+        let slot = &mut self.slots[id as usize];
+        let was_roused = mem::take(&mut slot.is_roused) && slot.round == self.round;
         self.roused_tasks -= usize::from(was_roused);
         was_roused && self.roused_tasks == 0
     }
@@ -120,7 +152,7 @@ impl Slots {
     pub(super) fn is_ready(&self, id: SlotId) -> bool {
         match &self.slots[id as usize].content {
             Content::Batch(batch) => batch.replies.open() <= batch.ready_at,
-            content => matches!(content, Content::Ended(_)),
+            content => matches!(content, Content::Answered(_) | Content::Failed(_)),
         }
     }
 
@@ -141,9 +173,12 @@ impl Slots {
         result: Result<Answer<'_>, CallError>,
     ) -> Option<Caller> {
         match &mut self.slots[id as usize].content {
-            content @ Content::Open => {
-                *content = Content::Ended(result.map(Reply::copied).map_err(Into::into));
+            Content::Open(_) => {
                 self.rouse(id);
+                self.slots[id as usize].content = match result {
+                    Ok(answer) => Content::Answered(Reply::copied(answer)),
+                    Err(error) => Content::Failed(Box::new(error.into())),
+                };
             }
             Content::Batch(batch) => {
                 batch.replies.end(item, result);
@@ -157,7 +192,7 @@ impl Slots {
                 self.take(id);
                 return Some(caller);
             }
-            Content::Free | Content::Ended(_) => unreachable!("a call has ended twice"),
+            _ => unreachable!("a call has ended twice"),
         }
         None
     }
@@ -165,12 +200,14 @@ impl Slots {
     /// Ends every call, when their connection never will.
     pub(super) fn end_all(&mut self, error: &CallError) {
         for id in 0..self.slots.len() as SlotId {
+            self.wake(id);
             match &mut self.slots[id as usize].content {
-                content @ Content::Open => *content = Content::Ended(Err(error.clone().into())),
+                content @ Content::Open(_) => {
+                    *content = Content::Failed(Box::new(error.clone().into()))
+                }
                 Content::Batch(batch) => batch.replies.end_all(error),
                 _ => {}
             }
-            self.wake(id);
         }
     }
 
@@ -186,7 +223,7 @@ impl Slots {
         self.wake(id);
         let content = &mut self.slots[id as usize].content;
         match content {
-            Content::Open => *content = Content::Abandoned(1),
+            Content::Open(_) => *content = Content::Abandoned(1),
             Content::Batch(batch) if batch.replies.open() > 0 => {
                 *content = Content::Abandoned(batch.replies.open());
             }
@@ -197,7 +234,8 @@ impl Slots {
     #[inline]
     pub(super) fn wait_as_task(&mut self, id: SlotId, waker: &Waker) {
         let slot = &mut self.slots[id as usize];
-        if matches!(&slot.waiter, Some(Waiter::Task(known)) if known.will_wake(waker)) {
+        if matches!(slot.content.waiter(), Some(Some(Waiter::Task(known))) if known.will_wake(waker))
+        {
             return;
         }
         if !mem::replace(&mut slot.is_listed, true) {
@@ -212,7 +250,7 @@ impl Slots {
     }
 
     pub(super) fn resume(&mut self, id: SlotId) {
-        match self.slots[id as usize].waiter.take() {
+        match self.slots[id as usize].content.take_waiter() {
             Some(_) => self.waiting -= 1,
             None => self.roused_threads -= 1,
         }
@@ -222,15 +260,15 @@ impl Slots {
     fn set_waiter(&mut self, id: SlotId, waiter: Waiter) {
         // Not even dropped here, since that may drop a task and its calls.
         self.wake(id);
-        self.slots[id as usize].waiter = Some(waiter);
+        *self.slots[id as usize].content.waiter().expect("the call is open") = Some(waiter);
         self.waiting += 1;
     }
 
     #[inline]
     fn rouse(&mut self, id: SlotId) {
         let slot = &mut self.slots[id as usize];
-        if matches!(slot.waiter, Some(Waiter::Task(_))) {
-            slot.roused_in = Some(self.round);
+        if slot.has_task() {
+            (slot.is_roused, slot.round) = (true, self.round);
             self.roused_tasks += 1;
         }
         self.wake(id);
@@ -238,7 +276,7 @@ impl Slots {
 
     #[inline]
     fn wake(&mut self, id: SlotId) {
-        if let Some(waiter) = self.slots[id as usize].waiter.take() {
+        if let Some(waiter) = self.slots[id as usize].content.take_waiter() {
             self.waiting -= 1;
             self.roused_threads += usize::from(matches!(waiter, Waiter::Thread(_)));
             self.woken.push(waiter);
@@ -251,7 +289,7 @@ impl Slots {
             let id = self.listed.pop()?;
             let slot = &mut self.slots[id as usize];
             slot.is_listed = false;
-            if matches!(slot.waiter, Some(Waiter::Task(_))) {
+            if slot.has_task() {
                 self.wake(id);
                 return Some(id);
             }
