@@ -1,4 +1,4 @@
-//! Nodes that embed the handler of `docs/embedding.md`.
+//! Nodes that embed a counter with a plain `HashMap`.
 
 use std::{collections::HashMap, net::SocketAddr, path::PathBuf, process::Command, time::Duration};
 

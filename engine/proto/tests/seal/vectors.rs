@@ -1,4 +1,4 @@
-//! The test vectors of `docs/wire-format.md`, which the Python client is held to as well.
+//! The test vectors of `docs/wire-format.md`.
 
 use std::collections::BTreeMap;
 
