@@ -31,6 +31,10 @@ fn address(node: usize) -> SocketAddr {
     (std::net::Ipv4Addr::from_bits(10 << 24 | node as u32), 7420).into()
 }
 
+fn incarnation(node: usize) -> Incarnation {
+    Incarnation(fastrand::Rng::with_seed(node as u64).u128(..))
+}
+
 fn cpu_time() -> Duration {
     ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Into::into)
 }
@@ -82,8 +86,8 @@ impl Cluster {
             datagram_bytes: DATAGRAM_BYTES_DEFAULT,
             versions: Versions::CURRENT,
             tables: Default::default(),
-            incarnation: Incarnation(fastrand::u128(..)),
-            seed: fastrand::u64(..),
+            incarnation: incarnation(index),
+            seed: index as u64,
         };
         let mut node = Node::new(self.now, config, None, None)?;
         node.set_seeds(self.now, vec![address(0)]);
@@ -93,7 +97,8 @@ impl Cluster {
     }
 
     fn add_holder(&mut self) -> Result<()> {
-        let (index, incarnation) = (self.holders.len(), Incarnation(fastrand::u128(..)));
+        let index = self.holders.len();
+        let incarnation = incarnation(SEATS + index);
         let seating = Seating { is_willing: false, ..Seating::default() };
         let name = format!("node-{index}").parse()?;
         let me = Identity { incarnation, address: address(SEATS + index), name, seating };
@@ -105,7 +110,7 @@ impl Cluster {
             datagram_bytes: DATAGRAM_BYTES_DEFAULT,
             versions: Versions::CURRENT,
         });
-        let mut fence = Fence::new(self.now, me, None, fastrand::u64(..));
+        let mut fence = Fence::new(self.now, me, None, index as u64);
         let roster = self.seats[0].node.fence().and_then(Fence::roster).context("no roster")?;
         fence.adopt(self.now, roster.clone());
         let [start, end] = [index, index + 1].map(|it| Id::from_prefix((it as u64) << 47));
@@ -213,7 +218,6 @@ impl Cluster {
 fn main() -> Result<()> {
     let nodes = env::args().nth(1).map_or(Ok(HOLDERS_MAX), |text| text.parse())?;
     ensure!((SEATS..=HOLDERS_MAX).contains(&nodes), "give from {SEATS} to {HOLDERS_MAX} nodes");
-    fastrand::seed(1);
     let mut cluster = Cluster::default();
     (0..SEATS).try_for_each(|_| cluster.add_seat())?;
     cluster.run(Duration::from_secs(10));
