@@ -1,131 +1,90 @@
 //! A directory of short-lived entries, such as the addresses of services.
 //!
-//! Nothing is replicated or stored. Publishers put their entries again and again, so an entry
-//! outlives the crash of its owner and does not outlive its publisher.
+//! An entry moves with its key, and so does its timer. Publishers put their entries again and
+//! again, so an entry also outlives the crash of its owner, and does not outlive its publisher.
 //!
 //! Run it with `cargo run --example directory`. It starts two nodes on loopback and crashes one.
 
-use std::{
-    collections::HashMap,
-    error::Error,
-    net::Ipv4Addr,
-    sync::mpsc::{self, RecvTimeoutError},
-    thread,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use ringway::{Client, Handler, Id, Keyring, Message, Node, Range, RequestError};
+use ringway::entity::{Entities, Entity, Result, Turn};
+use ringway::{Client, Keyring, Node};
+use tokio::time::{sleep, timeout};
 
-/// Followed by the entry's lifetime in milliseconds, as four bytes, and its value.
-const PUT: u8 = 1;
-/// Answered with `FOUND` and the value, or with nothing.
-const GET: u8 = 2;
-const FOUND: u8 = 3;
-
-const LIFETIME: Duration = Duration::from_millis(600);
+const LIFETIME: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// The entries of one shard, each with its value and its end.
 #[derive(Default)]
-struct Directory {
-    entries: HashMap<Vec<u8>, (Vec<u8>, Instant)>,
-    /// The size at which to forget those that have expired.
-    sweep_at: usize,
-}
+struct Entry(Vec<u8>);
 
-impl Handler for Directory {
-    fn handle(&mut self, message: Message<'_>) {
-        let now = Instant::now();
-        match *message.payload() {
-            [PUT, a, b, c, d, ref value @ ..] => {
-                if self.entries.len() >= self.sweep_at {
-                    self.entries.retain(|_, (_, end)| *end > now);
-                    self.sweep_at = 2 * self.entries.len() + 1024;
-                }
-                let end = now + Duration::from_millis(u32::from_le_bytes([a, b, c, d]).into());
-                self.entries.insert(message.key().into(), (value.into(), end));
-            }
-            [GET] => match self.entries.get(message.key()) {
-                Some((value, end)) if *end > now => message.reply([&[FOUND], &value[..]].concat()),
-                _ => {}
-            },
-            _ => {}
+impl Entity for Entry {
+    /// A payload is the new value. An empty one only asks.
+    async fn handle(&mut self, value: &[u8], turn: &mut Turn) -> Result<Vec<u8>> {
+        if !value.is_empty() {
+            self.0 = value.into();
+            turn.set_timer("expire", LIFETIME)?;
+        } else if self.0.is_empty() {
+            turn.end();
         }
+        Ok(self.0.clone())
     }
 
-    /// Another node takes the puts from now on, so these would be stale if the range came back.
-    fn range_lost(&mut self, range: Range) {
-        self.entries.retain(|key, _| !range.contains(Id::of_key(key)));
+    async fn on_timer(&mut self, _: &str, turn: &mut Turn) -> Result {
+        turn.end();
+        Ok(())
+    }
+
+    fn save(&self) -> Vec<u8> {
+        self.0.clone()
+    }
+
+    fn restore(&mut self, state: &[u8]) -> Result {
+        self.0 = state.into();
+        Ok(())
     }
 }
 
-fn put(client: &Client, key: &str, value: &str) -> Result<(), RequestError> {
-    let lifetime = (LIFETIME.as_millis() as u32).to_le_bytes();
-    client.send(key, [&[PUT], &lifetime[..], value.as_bytes()].concat())
+fn services() -> impl Iterator<Item = String> {
+    (0..100).map(|number| format!("service:{number}"))
 }
 
-fn get(client: &Client, key: &str) -> Result<Option<Vec<u8>>, RequestError> {
-    Ok(client.request(key, [GET])?.payload.strip_prefix(&[FOUND]).map(Vec::from))
+/// Puts every entry three times in each lifetime. The next round makes up for one that is lost.
+async fn publish(client: Client) {
+    loop {
+        services().for_each(|key| _ = client.send_async(key, "10.0.0.7:80"));
+        sleep(LIFETIME / 3).await;
+    }
 }
 
-/// Puts `entries` three times in each lifetime, until the result is dropped.
-fn publish(client: Client, entries: Vec<(String, String)>) -> mpsc::Sender<()> {
-    let (publisher, stopped) = mpsc::channel();
-    thread::spawn(move || {
-        loop {
-            for (key, value) in &entries {
-                // The next round makes up for one that is lost.
-                _ = put(&client, key, value);
-            }
-            if stopped.recv_timeout(LIFETIME / 3) != Err(RecvTimeoutError::Timeout) {
-                return;
-            }
-        }
-    });
-    publisher
-}
-
-/// Waits until all of `entries` can be read, or until none can, and says how long that took.
-fn wait_until(client: &Client, entries: &[(String, String)], present: bool) -> Duration {
+/// Waits until every entry reads as `value`, and says how long that took.
+async fn wait_for(client: &Client, value: &str) -> Duration {
     let start = Instant::now();
-    let is_so = |(key, value): &(String, String)| {
-        get(client, key) == Ok(present.then(|| value.clone().into_bytes()))
-    };
-    while !entries.iter().all(is_so) {
-        assert!(start.elapsed() < PATIENCE, "the directory did not settle");
-        thread::sleep(Duration::from_millis(20));
+    for key in services() {
+        while !client.request_async(&key, "").await.is_ok_and(|it| it.payload == value.as_bytes()) {
+            sleep(Duration::from_millis(20)).await;
+        }
     }
     start.elapsed()
 }
 
-pub fn main() -> Result<(), Box<dyn Error>> {
+#[tokio::main(flavor = "current_thread")]
+pub async fn main() -> Result {
     let (keys, data) = (Keyring::parse(ringway::generate_key())?, tempfile::tempdir()?);
     let node = |name: &str| {
-        Node::builder()
-            .name(name)
-            .keys(keys.clone())
-            .data_dir(data.path().join(name))
-            .listen((Ipv4Addr::LOCALHOST, 0))
-            .shards(1)
-            .handler(|_shard| Directory::default())
+        let node = Node::builder().name(name).keys(keys.clone()).shards(1);
+        node.data_dir(data.path().join(name)).listen(([127, 0, 0, 1], 0))
     };
-    let a = node("a").init(true).start()?;
-    let b = node("b").join(a.addresses().advertised).start()?;
-    b.wait_ready(PATIENCE)?;
+    let a = Entities::of(Entry::default).start(node("a").init(true))?;
+    let b = Entities::of(Entry::default).start(node("b").join(a.addresses().advertised))?;
+    b.wait_ready_async(PATIENCE).await?;
 
-    // A get is safe to repeat, so it need not wait long for a crashed owner.
-    let client = a.client().with_timeout(Duration::from_millis(200));
-    let entries: Vec<_> = (0..100).map(|n| (format!("service:{n}"), format!("port {n}"))).collect();
-    let publisher = publish(a.client(), entries.clone());
-    println!("100 entries were in after {:.1?}", wait_until(&client, &entries, true));
-
+    let client = a.client();
+    let all_read = |value| timeout(PATIENCE, wait_for(&client, value));
+    let publisher = tokio::spawn(publish(a.client()));
+    println!("100 entries were in after {:.1?}", all_read("10.0.0.7:80").await?);
     b.abort();
-    println!("node b crashed; all were back after {:.1?}", wait_until(&client, &entries, true));
-
-    drop(publisher);
-    println!(
-        "the publisher stopped; all were gone after {:.1?}",
-        wait_until(&client, &entries, false)
-    );
-    Ok(a.leave()?)
+    println!("node b crashed; all were back after {:.1?}", all_read("10.0.0.7:80").await?);
+    publisher.abort();
+    println!("the publisher stopped; all were gone after {:.1?}", all_read("").await?);
+    Ok(a.leave_async().await?)
 }

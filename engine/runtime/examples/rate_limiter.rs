@@ -1,86 +1,67 @@
-//! A rate limiter that a whole cluster shares: each key has one token bucket, at its owner.
+//! A rate limiter that a whole cluster shares: each key has one token bucket, which moves with it.
 //!
-//! Run it with `cargo run --example rate_limiter`. It starts two nodes on loopback.
+//! Run it with `cargo run --example rate_limiter`. It starts two nodes on loopback and stops one.
 
-use std::{
-    collections::HashMap,
-    error::Error,
-    net::Ipv4Addr,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, SystemTime};
 
-use ringway::{Handler, Id, Keyring, Message, Node, Range};
+use ringway::entity::{Entities, Entity, Result, Turn};
+use ringway::{Keyring, Node};
 
-/// A key may make `BURST` calls at once, and gains one more each `INTERVAL`.
-const BURST: u32 = 5;
-const INTERVAL: Duration = Duration::from_secs(60);
+/// A key may make `BURST` calls at once, and gains one more each `INTERVAL` seconds.
+const BURST: u64 = 5;
+const INTERVAL: u64 = 60;
 
-/// The buckets of one shard. It sees every message for its keys, so it needs no lock.
 #[derive(Default)]
-struct Limiter {
-    /// When each bucket will be full again. A full one needs no entry.
-    full_at: HashMap<Box<[u8]>, Instant>,
-    /// The size at which to forget those that have filled up.
-    sweep_at: usize,
+struct Bucket {
+    /// The Unix time at which it will be full again.
+    full_at: u64,
 }
 
-impl Limiter {
-    fn take_token(&mut self, key: &[u8], now: Instant) -> bool {
-        if let Some(full_at) = self.full_at.get_mut(key) {
-            let later = now.max(*full_at) + INTERVAL;
-            let allowed = later <= now + BURST * INTERVAL;
-            if allowed {
-                *full_at = later;
-            }
-            return allowed;
+impl Entity for Bucket {
+    async fn handle(&mut self, _: &[u8], _: &mut Turn) -> Result<Vec<u8>> {
+        let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
+        let later = now.max(self.full_at) + INTERVAL;
+        if later > now + BURST * INTERVAL {
+            return Ok("deny".into());
         }
-        if self.full_at.len() >= self.sweep_at {
-            self.full_at.retain(|_, full_at| *full_at > now);
-            self.sweep_at = 2 * self.full_at.len() + 1024;
-        }
-        self.full_at.insert(key.into(), now + INTERVAL);
-        true
+        self.full_at = later;
+        Ok("allow".into())
+    }
+
+    fn save(&self) -> Vec<u8> {
+        self.full_at.to_le_bytes().into()
+    }
+
+    fn restore(&mut self, state: &[u8]) -> Result {
+        self.full_at = u64::from_le_bytes(state.try_into()?);
+        Ok(())
+    }
+
+    /// By then it is as full as a new one.
+    fn expires_after(&self) -> Option<Duration> {
+        Some(Duration::from_secs(BURST * INTERVAL))
     }
 }
 
-impl Handler for Limiter {
-    fn handle(&mut self, message: Message<'_>) {
-        let allowed = self.take_token(message.key(), Instant::now());
-        message.reply(if allowed { "allow" } else { "deny" });
-    }
-
-    /// The next owner starts these keys with full buckets.
-    fn range_lost(&mut self, range: Range) {
-        self.full_at.retain(|key, _| !range.contains(Id::of_key(key)));
-    }
-}
-
-pub fn main() -> Result<(), Box<dyn Error>> {
+#[tokio::main(flavor = "current_thread")]
+pub async fn main() -> Result {
     let (keys, data) = (Keyring::parse(ringway::generate_key())?, tempfile::tempdir()?);
     let node = |name: &str| {
-        Node::builder()
-            .name(name)
-            .keys(keys.clone())
-            .data_dir(data.path().join(name))
-            .listen((Ipv4Addr::LOCALHOST, 0))
-            .shards(2)
-            .handler(|_shard| Limiter::default())
+        let node = Node::builder().name(name).keys(keys.clone()).shards(2);
+        node.data_dir(data.path().join(name)).listen(([127, 0, 0, 1], 0))
     };
-    let a = node("a").init(true).start()?;
-    let b = node("b").join(a.addresses().advertised).start()?;
-    b.wait_ready(Duration::from_secs(30))?;
+    let a = Entities::of(Bucket::default).start(node("a").init(true))?;
+    let b = Entities::of(Bucket::default).start(node("b").join(a.addresses().advertised))?;
+    b.wait_ready_async(Duration::from_secs(30)).await?;
 
-    // Whichever node a call enters at, it draws on the same bucket.
-    for user in ["user:1", "user:2", "user:3", "user:4"] {
-        let replies = [&a, &b].repeat(10).into_iter().map(|entry| entry.request(user, ""));
-        let replies = replies.collect::<Result<Vec<_>, _>>()?;
-        let allowed = replies.iter().filter(|reply| reply.payload == b"allow").count();
-        println!("{user}: node {} allowed {allowed} of {} calls", replies[0].owner, replies.len());
-        assert_eq!(allowed, BURST as usize);
+    let users = || (0..20).map(|number| format!("user:{number}"));
+    for user in users().flat_map(|user| vec![user; BURST as usize]) {
+        assert_eq!(b.request_async(user, "").await?.payload, b"allow");
     }
-
-    // No keys are worth handing over when the whole cluster ends. A service calls `leave`.
-    a.abort();
-    b.abort();
-    Ok(())
+    b.leave_async().await?;
+    for user in users() {
+        assert_eq!(a.request_async(user, "").await?.payload, b"deny");
+    }
+    println!("20 users emptied their buckets, which were still empty after node b had left");
+    Ok(a.leave_async().await?)
 }

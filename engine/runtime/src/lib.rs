@@ -34,6 +34,7 @@
 //! | start a node | [`Node::builder`], [`Builder`], [`generate_key`], [`Error`] |
 //! | handle messages | [`Handler`], [`Message`], [`Responder`] |
 //! | keep state that moves with its key | [`stateful`], [`State`], [`StateMap`], [`Keeper`], [`Message::is_state_lost`] |
+//! | keep an async object for each key | `entity`, with the feature `tokio` |
 //! | send and request | [`Node::send`], [`Node::request`], [`Pending`], [`Reply`], [`RequestError`] |
 //! | do so from another process | [`Builder::client`], [`Client`] |
 //! | make many requests at once | [`Client::request_many`], [`Replies`] |
@@ -53,6 +54,8 @@ mod builder;
 mod client;
 mod control;
 mod doctor;
+#[cfg(feature = "tokio")]
+pub mod entity;
 mod error;
 mod events;
 mod forward_name;
@@ -121,6 +124,10 @@ pub mod driver {
 #[cfg(doctest)]
 #[doc = include_str!("../embedding.md")]
 struct EmbeddingGuide;
+
+#[cfg(all(doctest, feature = "tokio"))]
+#[doc = include_str!("../entities.md")]
+struct EntitiesGuide;
 
 #[cfg(doctest)]
 #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]

@@ -73,6 +73,11 @@ impl Node {
         Node { identity, client: shared.client.clone(), shared, control, reports }
     }
 
+    #[cfg(feature = "tokio")]
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+
     /// Where the node listens.
     pub fn addresses(&self) -> &Addresses {
         &self.identity.addresses
