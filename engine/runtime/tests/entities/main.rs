@@ -14,7 +14,7 @@ mod turns;
 use std::sync::LazyLock;
 
 use ringway::{Builder, Client, Failure, Node, Pending, Reply, RequestError, entity::Entities};
-use support::{PATIENCE, TestNode, builder, settle};
+use support::{PATIENCE, TestNode, builder, eventually, settle};
 use tokio::runtime::Runtime;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
@@ -40,6 +40,14 @@ fn pair(entities: impl Fn() -> Entities) -> [TestNode; 2] {
     let b = start(entities(), joining(&a, "b").shards(2));
     settle(&[&a, &b]);
     [a, b]
+}
+
+/// Crashes `b`, and waits until neither `a` nor its client counts on it.
+fn crash(a: &Node, b: &Node) {
+    b.abort();
+    settle(&[a]);
+    let answers = |number| a.request(format!("spare:{number}"), "get").is_ok();
+    eventually("every key is answered", || (0..40).all(answers));
 }
 
 fn text(reply: Pending<Reply>) -> Result<String, RequestError> {

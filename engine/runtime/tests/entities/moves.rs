@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::atomic::Ordering::SeqCst, thread};
 
 use crate::{
     account::Bank,
-    ask, found, joining, keys, pair, start,
+    ask, crash, found, joining, keys, pair, start,
     support::{eventually, settle},
     text,
 };
@@ -79,8 +79,7 @@ fn after_a_crash_a_new_entity_is_told_that_state_may_be_lost() {
     let [a, b] = pair(|| bank.entities());
     let on_b = |key: &String| a.request(key, "add").unwrap().owner.as_str() == "b";
     let (lost, kept): (Vec<_>, Vec<_>) = keys(40).into_iter().partition(on_b);
-    b.abort();
-    settle(&[&a]);
+    crash(&a, &b);
     let client = a.client();
     assert!(kept.iter().all(|key| ask(&client, key, "lost") == "false"));
     assert!(!lost.is_empty() && lost.iter().all(|key| ask(&client, key, "lost") == "true"));

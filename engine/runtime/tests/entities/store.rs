@@ -14,7 +14,7 @@ use ringway::{
 use crate::{
     RUNTIME,
     account::Bank,
-    ask, failure, found, joining, keys, pair, start,
+    ask, crash, failure, found, joining, keys, pair, start,
     support::{TestNode, builder, eventually, settle},
 };
 
@@ -95,8 +95,7 @@ fn stored_entities_and_their_timers_outlive_a_crash() {
     let [a, b] = pair(|| bank.entities().store(store.clone()));
     let (client, keys) = (a.client(), keys(40));
     assert!(keys.iter().all(|key| ask(&client, key, "add timer=1000") == "1"));
-    b.abort();
-    settle(&[&a]);
+    crash(&a, &b);
     eventually("each has fired", || keys.iter().all(|key| ask(&client, key, "get") == "1001"));
 }
 
