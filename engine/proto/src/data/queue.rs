@@ -16,6 +16,10 @@ const LANE_KEPT_BYTES: usize = 16 * 1024;
 /// Records fall due no more often than this, so that a run of them shares a wake-up.
 const DUE_STEP: Duration = Duration::from_millis(1);
 
+/// Records that are due behind others are looked for no more often than this, since that reads the
+/// whole queue. It is well within the margin by which a caller outwaits its call's deadline.
+const SWEEP_STEP: Duration = Duration::from_millis(25);
+
 /// A set of lanes.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Lanes(u64);
@@ -73,6 +77,14 @@ fn lane_of(key: Id) -> usize {
     (key.upper() >> 32) as usize % LANES
 }
 
+/// The length and the due time of the first record.
+#[inline]
+fn read_prefix(mut records: impl Read) -> Option<(usize, Time)> {
+    let (mut len, mut due) = ([0; 4], [0; 8]);
+    records.read_exact(&mut len).and_then(|()| records.read_exact(&mut due)).ok()?;
+    Some((u32::from_le_bytes(len) as usize, Time::from_nanos(u64::from_le_bytes(due))))
+}
+
 pub(super) struct Queue {
     /// Empty while the queue is not in use.
     lanes: Vec<VecDeque<u8>>,
@@ -80,12 +92,18 @@ pub(super) struct Queue {
     next_lane: u32,
     bytes: usize,
     due: Time,
+    /// Whether a record that is due goes ahead of those before it.
+    lets_overtake: bool,
+    /// No record is due after this.
+    last_due: Time,
+    /// When a record is due that may not be at the front of its lane by then.
+    next_sweep: Time,
     /// Whether anything has come in since the last trim.
     is_used: bool,
 }
 
 impl Queue {
-    pub fn new() -> Queue {
+    pub fn new(lets_overtake: bool) -> Queue {
         let occupied = Lanes::default();
         Queue {
             lanes: Vec::new(),
@@ -93,6 +111,9 @@ impl Queue {
             next_lane: 0,
             bytes: 0,
             due: Time::NEVER,
+            lets_overtake,
+            last_due: Time::ZERO,
+            next_sweep: Time::NEVER,
             is_used: false,
         }
     }
@@ -120,9 +141,9 @@ impl Queue {
         PREFIX_BYTES + record_bytes
     }
 
-    /// No record at the front of a lane is due much before this.
+    /// No record that may be taken is due much before this.
     pub fn due(&self) -> Time {
-        if self.is_empty() { Time::NEVER } else { self.due }
+        if self.is_empty() { Time::NEVER } else { self.due.min(self.next_sweep) }
     }
 
     pub fn trim(&mut self) {
@@ -142,7 +163,12 @@ impl Queue {
         for part in [&(len as u32).to_le_bytes()[..], &due.as_nanos().to_le_bytes(), record] {
             lane.extend(part);
         }
-        self.due = self.due().min(due);
+        if self.is_empty() {
+            (self.due, self.last_due, self.next_sweep) = (Time::NEVER, Time::ZERO, Time::NEVER);
+        } else if self.lets_overtake && due + SWEEP_STEP < self.last_due {
+            self.next_sweep = self.next_sweep.min(due + SWEEP_STEP);
+        }
+        (self.due, self.last_due) = (self.due.min(due), self.last_due.max(due));
         self.bytes += Queue::cost(len);
         self.occupied.set(key, true);
     }
@@ -170,6 +196,9 @@ impl Queue {
         if now < self.due() {
             return false;
         }
+        if now >= self.next_sweep {
+            self.sweep(now, record);
+        }
         let mut earliest = Time::NEVER;
         for step in 0..LANES {
             let lane = (self.next_lane as usize + step) % LANES;
@@ -187,11 +216,35 @@ impl Queue {
         false
     }
 
+    /// Brings the records that are due to the fronts of their lanes.
+    #[cold]
+    fn sweep(&mut self, now: Time, overdue: &mut Vec<u8>) {
+        (self.due, self.next_sweep) = (now, Time::NEVER);
+        for lane in &mut self.lanes {
+            let (records, mut last_due) = (lane.make_contiguous(), Time::ZERO);
+            let (mut at, mut kept) = (0, 0);
+            overdue.clear();
+            while let Some((len, due)) = read_prefix(&records[at..]) {
+                let record = at..at + Queue::cost(len);
+                at = record.end;
+                if due <= now {
+                    overdue.extend_from_slice(&records[record]);
+                    continue;
+                } else if due + SWEEP_STEP < last_due {
+                    self.next_sweep = self.next_sweep.min(due + SWEEP_STEP);
+                }
+                last_due = last_due.max(due);
+                records.copy_within(record, kept);
+                kept += Queue::cost(len);
+            }
+            records[kept..].copy_from_slice(overdue);
+            records.rotate_right(overdue.len());
+        }
+    }
+
     fn front(&self, lane: usize) -> Option<(usize, Time)> {
         let (first, second) = self.lanes[lane].as_slices();
-        let (mut len, mut due, mut reader) = ([0; 4], [0; 8], first.chain(second));
-        reader.read_exact(&mut len).and_then(|()| reader.read_exact(&mut due)).ok()?;
-        Some((u32::from_le_bytes(len) as usize, Time::from_nanos(u64::from_le_bytes(due))))
+        read_prefix(first.chain(second))
     }
 
     fn pop_lane(&mut self, index: usize, record: &mut Vec<u8>) {

@@ -78,7 +78,8 @@ impl std::ops::Index<Wait> for Waiting {
 impl Waiting {
     pub fn new(bytes_max: usize) -> Waiting {
         Waiting {
-            queues: Wait::ALL.map(|_| Queue::new()),
+            // In these two, a message that is due goes on, and must keep its order.
+            queues: Wait::ALL.map(|wait| Queue::new(!matches!(wait, Wait::Rest | Wait::Check))),
             bytes_max,
             next_release: Time::ZERO,
             arrived: 0,

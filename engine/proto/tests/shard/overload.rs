@@ -33,6 +33,23 @@ fn a_hot_key_fills_only_half_of_the_queue() {
 }
 
 #[test]
+fn a_short_deadline_behind_a_long_one_fails_in_its_own_time() {
+    let mut net = Net::new(1, 1);
+    net.edit(0, |view| view.served.clear());
+    for (id, millis) in (0..).zip([3000, 600, 200, 3000]) {
+        net.command(0, &[Command::Within { millis }, request(id, b"key", &[id as u8])]);
+    }
+    for id in [2, 1] {
+        net.advance(350 * MS);
+        let ends: Vec<_> = net.answers().into_iter().map(|it| (it.id, it.result)).collect();
+        assert_eq!(ends, [(id, Err(Failure::Busy))]);
+    }
+    net.believe(0, &[0]);
+    net.advance(10 * MS);
+    assert_eq!(net.results(), [ok(&[0]), ok(&[3])]);
+}
+
+#[test]
 fn a_slow_key_delays_neither_other_keys_nor_forwarding() {
     let mut net = Net::new(2, 1);
     net.process.slow_call = 10 * MS;
