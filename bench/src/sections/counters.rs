@@ -90,7 +90,7 @@ pub const COUNTER: Section = Section {
         page.text(
             "A sealed `Client` with default settings increments 100,000 keys on `--counter` nodes: \
              from 768 tokio tasks that each await one request at a time, or with `request_many`. \
-             The `HashMap` handler is the one in [the guide](../docs/embedding.md). Valkey runs \
+             The `HashMap` handler keeps its counts in the standard library's map. Valkey runs \
              `INCR` over plain TCP under `valkey-benchmark --cluster`, with the same number in \
              flight split over the number of connections that suits it best.",
         );
