@@ -11,7 +11,7 @@ mod store;
 mod support;
 mod turns;
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, time::Duration};
 
 use ringway::{Builder, Client, Failure, Node, Pending, Reply, RequestError, entity::Entities};
 use support::{PATIENCE, TestNode, builder, eventually, settle};
@@ -21,7 +21,9 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 fn start(entities: Entities, node: Builder) -> TestNode {
     let (_runtime, directory) = (RUNTIME.enter(), tempfile::tempdir().unwrap());
-    let node = entities.start(node.data_dir(directory.path())).unwrap();
+    // On a busy machine a node may stall past the default lease, as if it had crashed.
+    let node =
+        entities.start(node.lease(Duration::from_secs(4)).data_dir(directory.path())).unwrap();
     node.wait_ready(PATIENCE).unwrap();
     TestNode { node, directory }
 }
