@@ -11,13 +11,13 @@ use ringway_sim::{
     world::{Access, Way},
 };
 
-const IDLE: Duration = Duration::from_secs(5);
+const IDLE: Duration = Duration::from_secs(3);
 
 fn main() -> Result<()> {
     let nodes: usize = std::env::args().nth(1).map_or(Ok(1000), |text| text.parse())?;
     let mut world = World::new(1, Settings::default());
     world.grow(nodes)?;
-    world.converge(Duration::from_secs(600), false)?;
+    world.settle(Duration::from_secs(60))?;
     let host = world.add_host();
     // With ten keys for each node, nearly every node owns one.
     for keys in [1, nodes / 10, 10 * nodes] {
