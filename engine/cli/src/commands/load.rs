@@ -93,7 +93,6 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         timeout,
         spin,
         seed,
-        ..Plan::new(target)
     };
 
     let stop = Arc::new(AtomicBool::new(false));

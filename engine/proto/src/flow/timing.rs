@@ -21,7 +21,7 @@ fn micros(time: Time) -> u32 {
 #[inline]
 fn least(span: Duration) -> u32 {
     let micros = span.as_micros() as u64;
-    (micros - micros.saturating_mul(2 * u64::from(CLOCK_ERROR_PPM)) / 1_000_000) as u32
+    (micros - micros.saturating_mul(2 * CLOCK_ERROR_PPM) / 1_000_000) as u32
 }
 
 #[inline]

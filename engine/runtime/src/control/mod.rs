@@ -188,8 +188,8 @@ impl Control {
         let now = clock::now();
         let Shared { control_bell, redirects, state_events, failure, shards, .. } = &*self.shared;
         let has_work = || {
-            !(self.tasks.is_empty() && redirects.is_empty() && failure.get().is_none())
-                || !state_events.is_empty()
+            !(self.tasks.is_empty() && redirects.is_empty() && state_events.is_empty())
+                || failure.get().is_some()
                 || shards
                     .iter()
                     .any(|from| !(from.vitals.is_empty() && from.application_up.is_empty()))

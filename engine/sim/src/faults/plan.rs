@@ -182,7 +182,7 @@ impl Plan {
             tables: if tight_tables { draw_tight_tables(rng) } else { TableConfig::default() },
             gateways: rng.u8(..3) == 0,
             lease: (rng.u8(..8) == 0).then(|| draw_lease(rng)),
-            keeps_state: seed % 3 > 0,
+            keeps_state: !seed.is_multiple_of(3),
             ..Settings::default()
         };
         let kinds = GRACEFUL.iter().chain(if graceful { &[] } else { HARSH });

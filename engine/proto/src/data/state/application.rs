@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+/// A key, and what the application has said of its state.
+type Answered<K, S> = (K, Answer<S>);
+
 use super::{
     listing::Listing,
     report::{Moved, StateLoss},
@@ -126,7 +129,7 @@ impl KeepingApplication {
     pub fn read_state<'a>(
         &mut self,
         frame: Frame<'a>,
-    ) -> Result<Option<(Id, Answer<&'a [u8]>)>, DropReason> {
+    ) -> Result<Option<Answered<Id, &'a [u8]>>, DropReason> {
         let mut fields = Fields(frame.body);
         let (tag, status) = (fields.u64()?, fields.u8()?);
         let (id, state) = (Id::of_key(fields.bytes(frame.small.into())?), fields.0);
@@ -172,7 +175,7 @@ impl KeepingApplication {
 
     /// Starts to move its state to a successor. Returns what it has answered for other nodes, which
     /// ask the successor now.
-    pub fn displace(&mut self, now: Time) -> Vec<(Box<[u8]>, Answer<Vec<u8>>)> {
+    pub fn displace(&mut self, now: Time) -> Vec<Answered<Box<[u8]>, Vec<u8>>> {
         (self.is_attached, self.drain) = (false, Drain { began: now, ..Drain::default() });
         let mut answers = Vec::new();
         self.asks.retain(|_, ask| {
