@@ -91,7 +91,9 @@ impl Custody {
     pub fn admits(&mut self, scene: &mut ShardScene, id: Id, key: &[u8]) -> bool {
         let Custody { store, imports, .. } = self;
         let has_arrived = imports.has_arrived(scene, store, LATEST, (id, key))
-            && store.has_arrived(scene, (id, key));
+            && store.has_arrived(scene, (id, key))
+            // Older messages for the key may wait still, until the turn ends.
+            && !store.ready.has(id);
         if !has_arrived {
             self.due = Time::ZERO;
         }
