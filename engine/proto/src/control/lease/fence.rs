@@ -118,13 +118,6 @@ impl Fence {
         self.input(now, |fence| _ = fence.leaving_since.get_or_insert(now));
     }
 
-    /// Says whether the node may have a seat. One that may not hands its own over, if it can.
-    pub fn set_willing(&mut self, now: Time, is_willing: bool) {
-        if std::mem::replace(&mut self.office.me.seating.is_willing, is_willing) != is_willing {
-            self.input(now, |fence| fence.holder.announce(now));
-        }
-    }
-
     /// Tells some of `nodes` where this seat is now, and asks them for the others.
     pub fn introduce(&mut self, now: Time, nodes: impl IntoIterator<Item = Contact>) {
         let some = self.dice.0.choose_multiple(nodes, INTRODUCTIONS_MAX);

@@ -153,7 +153,7 @@ impl Holder {
     }
 
     /// Claims at once, because the seats must hear of a change.
-    pub fn announce(&mut self, now: Time) {
+    fn announce(&mut self, now: Time) {
         self.current_seq = self.seq + 1;
         self.next = (Next::Claim, now);
     }
