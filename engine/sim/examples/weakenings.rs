@@ -80,7 +80,8 @@ impl Weakened {
         let mut cp = Command::new("cp");
         cp.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
         output(
-            cp.args(["-r", "Cargo.toml", "Cargo.lock", "engine", "bench", "loadgen"]).arg(root),
+            cp.args(["-r", "Cargo.toml", "Cargo.lock", "engine", "bench", "loadgen", "clients"])
+                .arg(root),
         )?;
         edit(&root.join("engine/proto/src"), table)?;
 
