@@ -4,10 +4,10 @@ use std::{net::SocketAddr, task::Poll};
 
 use super::{
     Call, CallError, CallKind, Home, Listener, Sending, check_size,
-    courier::{Courier, report_leavers},
     homes::Homes,
     links::LinkId,
     packer::Packer,
+    porter::{Porter, report_leavers},
 };
 use crate::{
     ClusterId, DropReason, Endpoint, Session, Time,
@@ -56,7 +56,7 @@ pub struct Statistics {
 /// Makes calls, each known by a tag of type `T`. It outlives any node, and while it has nothing to
 /// do it sends nothing and has no timer.
 pub struct Connection<T> {
-    courier: Courier<T>,
+    porter: Porter<T>,
     packer: Packer,
     pin: Option<ClusterId>,
     is_connecting: bool,
@@ -87,7 +87,7 @@ impl<T> Connection<T> {
         let seal = keys.map(|keys| ClientSeal::new(Session(secrets.draw()), &keys, cipher));
         let homes = Homes::new(addresses, seal.is_some());
         Ok(Connection {
-            courier: Courier::new(homes, is_direct && seal.is_some(), pin, secrets),
+            porter: Porter::new(homes, is_direct && seal.is_some(), pin, secrets),
             packer: Packer::new(seal),
             pin,
             is_connecting: false,
@@ -103,7 +103,7 @@ impl<T> Connection<T> {
     /// Has flushes greet until a node has answered, or `deadline` has come. Calls need not wait
     /// for that.
     pub fn poll_connect(&mut self, now: Time, deadline: Time) -> Poll<Result<(), CallError>> {
-        let homes = &self.courier.homes;
+        let homes = &self.porter.homes;
         let result = match (homes.home(), homes.verdict()) {
             (Some(home), _) if self.is_foreign(home.cluster) => Err(Failure::WrongCluster.into()),
             (Some(_), _) => Ok(()),
@@ -130,7 +130,7 @@ impl<T> Connection<T> {
 
     /// The node that last answered a greeting.
     pub fn home(&self) -> Option<&Home> {
-        self.courier.homes.home()
+        self.porter.homes.home()
     }
 
     /// Replaces the keys, if the connection is sealed.
@@ -140,29 +140,29 @@ impl<T> Connection<T> {
         if self.next_keys.is_none() {
             seal.set_keys(keys);
         }
-        self.courier.homes.doubt();
+        self.porter.homes.doubt();
     }
 
     /// Replaces the client ports.
     pub fn set_addresses(&mut self, addresses: Vec<SocketAddr>) {
-        self.courier.homes.set_addresses(addresses);
+        self.porter.homes.set_addresses(addresses);
     }
 
     /// Whether no client port answers, so that their names should be resolved again.
     pub fn take_wish_to_resolve(&mut self) -> bool {
-        self.courier.homes.take_wish_to_resolve()
+        self.porter.homes.take_wish_to_resolve()
     }
 
     /// Whether [`Connection::submit`] takes another call.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.courier.calls.has_room()
+        self.porter.calls.has_room()
     }
 
     /// The calls that have not ended, and the sends that have left and are not yet confirmed.
     #[inline]
     pub fn open_calls(&self) -> usize {
-        self.courier.open_calls()
+        self.porter.open_calls()
     }
 
     /// Starts a call, which leaves with the next flush. It allocates nothing once it is warm.
@@ -180,23 +180,23 @@ impl<T> Connection<T> {
             return Err((tag, failure.into()));
         }
         self.now = self.now.max(now);
-        let id = self.courier.calls.add((self.now, timeout), kind, (key, payload), Some(tag));
-        self.courier.start(self.now, id);
+        let id = self.porter.calls.add((self.now, timeout), kind, (key, payload), Some(tag));
+        self.porter.start(self.now, id);
         Ok(())
     }
 
     /// Has pushes come from now on, and gives handlers a handle for them with each call.
     pub fn listen(&mut self) {
-        self.courier.listen(self.now);
+        self.porter.listen(self.now);
     }
 
     /// Sends an application's frame to one shard of the home. Those for a node that has restarted
     /// are lost, and so are all while none has answered.
     pub fn tell(&mut self, now: Time, shard: u8, frame: Frame<'_>) {
         (self.is_attached, self.now) = (true, self.now.max(now));
-        let Some(gate) = self.courier.homes.gate(shard) else { return };
-        let Some(link) = self.courier.open_link(self.now, gate.shard, None) else { return };
-        let link = self.courier.links.rouse(link);
+        let Some(gate) = self.porter.homes.gate(shard) else { return };
+        let Some(link) = self.porter.open_link(self.now, gate.shard, None) else { return };
+        let link = self.porter.links.rouse(link);
         link.attach();
         if link.stream.backlog() < CALL_BYTES_MAX {
             link.stream.write(frame.kind, frame.small, &[frame.body]);
@@ -216,7 +216,7 @@ impl<T> Connection<T> {
         let (sealer, body) = match self.packer.seal.as_mut().map(|seal| seal.open(datagram)) {
             Some(Ok(FromNode::Body(sealer, body))) => (Some(sealer), body),
             Some(Ok(other)) => return self.take_handshake(from, other, listener),
-            None if self.courier.homes.has(from) => (None, datagram),
+            None if self.porter.homes.has(from) => (None, datagram),
             _ => return,
         };
         let Ok(frames) = client::frames(body, client::FROM_NODE) else { return };
@@ -232,8 +232,8 @@ impl<T> Connection<T> {
     /// The kernel says that a datagram for `to` found nobody. That proves nothing about calls.
     pub fn receive_refusal(&mut self, to: SocketAddr) {
         let why = "nothing listens on that port".into();
-        self.courier.homes.take_trouble(to, CallError::Unreachable(to, why));
-        self.courier.links.ids().into_iter().for_each(|id| self.courier.links[id].take_refusal(to));
+        self.porter.homes.take_trouble(to, CallError::Unreachable(to, why));
+        self.porter.links.ids().into_iter().for_each(|id| self.porter.links[id].take_refusal(to));
     }
 
     #[cold]
@@ -243,7 +243,7 @@ impl<T> Connection<T> {
         word: FromNode,
         listener: &mut impl Listener<T>,
     ) {
-        let homes = &mut self.courier.homes;
+        let homes = &mut self.porter.homes;
         match word {
             FromNode::Welcome => {
                 let node = self.packer.seal.as_ref().and_then(ClientSeal::node);
@@ -255,7 +255,7 @@ impl<T> Connection<T> {
                 homes.take_trouble(from, CallError::Refused(from, refusal.to_string()));
                 match homes.verdict().filter(|verdict| !verdict.is_transient()).cloned() {
                     Some(_) if self.next_keys.is_some() => self.rename(listener),
-                    Some(verdict) => self.courier.fail_parked(&verdict, listener),
+                    Some(verdict) => self.porter.fail_parked(&verdict, listener),
                     None => {}
                 }
             }
@@ -269,8 +269,8 @@ impl<T> Connection<T> {
         if let (Some(seal), Some(keys)) = (&mut self.packer.seal, self.next_keys.take()) {
             seal.set_keys(&keys);
         }
-        self.courier.links.ids().into_iter().for_each(|id| self.courier.close_link(id, listener));
-        self.courier.homes.doubt();
+        self.porter.links.ids().into_iter().for_each(|id| self.porter.close_link(id, listener));
+        self.porter.homes.doubt();
     }
 
     #[cold]
@@ -283,7 +283,7 @@ impl<T> Connection<T> {
         match (frame.kind, sealer) {
             (kind::ROUTES, _) => self.take_routes(Page::decode(frame)?, None, listener),
             (kind::CLOSING, _) => {
-                self.courier.homes.take_closing(Session(Fields(frame.body).u64()?))
+                self.porter.homes.take_closing(Session(Fields(frame.body).u64()?))
             }
             (kind::CHALLENGE, Some(shard)) => {
                 let is_data_port = frame.small == 1;
@@ -293,7 +293,7 @@ impl<T> Connection<T> {
             }
             _ => {
                 if let Notice::Info(info) = Notice::decode(frame)?
-                    && self.courier.homes.take_info(from, info)
+                    && self.porter.homes.take_info(from, info)
                 {
                     self.follow_home(listener);
                 }
@@ -304,7 +304,7 @@ impl<T> Connection<T> {
 
     /// Repeats the questions that `shard` has dropped for want of a proof.
     fn ask_again(&mut self, from: SocketAddr, shard: Endpoint, is_data_port: bool) {
-        let Courier { homes, links, guide, .. } = &mut self.courier;
+        let Porter { homes, links, guide, .. } = &mut self.porter;
         homes.ask_for_info(from, shard.session, &mut self.packer);
         guide.hurry();
         for id in if is_data_port { links.find(shard).into_iter().collect() } else { links.ids() } {
@@ -312,21 +312,21 @@ impl<T> Connection<T> {
                 links.rouse(id).take_challenge(self.now, is_data_port);
             }
         }
-        self.courier.rethink();
+        self.porter.rethink();
     }
 
     fn follow_home(&mut self, listener: &mut impl Listener<T>) {
         let home = self.home().map(|home| home.session);
-        for id in self.courier.links.ids() {
-            let link = &self.courier.links[id];
+        for id in self.porter.links.ids() {
+            let link = &self.porter.links[id];
             if link.duties.is_attached && Some(link.shard().session) != home {
-                self.courier.close_link(id, listener);
+                self.porter.close_link(id, listener);
             } else if link.stream.silence(self.now).1 > 0 {
-                self.courier.links.rouse(id).stream.ask(self.now);
+                self.porter.links.rouse(id).stream.ask(self.now);
             }
         }
-        self.courier.guide.hurry();
-        self.courier.rethink();
+        self.porter.guide.hurry();
+        self.porter.rethink();
     }
 
     /// Takes the answer to a question, or a hint that has come in the flow of a `hinter`.
@@ -338,21 +338,21 @@ impl<T> Connection<T> {
         listener: &mut impl Listener<T>,
     ) {
         if self.is_foreign(page.cluster) {
-            return self.courier.fail_parked(&Failure::WrongCluster.into(), listener);
+            return self.porter.fail_parked(&Failure::WrongCluster.into(), listener);
         }
-        let (ring, mut is_news) = (&mut self.courier.ring, false);
+        let (ring, mut is_news) = (&mut self.porter.ring, false);
         for (index, (range, owner)) in page.routes().enumerate() {
             is_news |= ring.learn(range, owner, index == 0);
             is_news |= hinter == Some(owner.session) && ring.confine(owner.session, range);
         }
         if is_news {
-            self.courier.follow_ring();
+            self.porter.follow_ring();
         }
         if hinter.is_none() {
-            self.courier.guide.take_answer(is_news);
+            self.porter.guide.take_answer(is_news);
         }
         if page.is_unattended {
-            self.courier.fail_parked(&Failure::NoHandler.into(), listener);
+            self.porter.fail_parked(&Failure::NoHandler.into(), listener);
         }
     }
 
@@ -363,14 +363,14 @@ impl<T> Connection<T> {
         listener: &mut impl Listener<T>,
     ) -> Result<(), DropReason> {
         let (shard, signal) = Signal::decode(frame)?;
-        let id = self.courier.links.find(shard).ok_or(DropReason::NoFlow)?;
-        let link = self.courier.links.rouse(id);
+        let id = self.porter.links.find(shard).ok_or(DropReason::NoFlow)?;
+        let link = self.porter.links.rouse(id);
         match signal {
             Signal::Down(ticket, packet) if link.has_ticket(ticket) => {
                 return self.take_packet(id, &packet, listener);
             }
             Signal::Reset(ticket) if link.has_ticket(ticket) => {
-                self.courier.close_link(id, listener)
+                self.porter.close_link(id, listener)
             }
             Signal::Opened { nonce, ticket, datagram_bytes, name } => {
                 link.take_grant(nonce, ticket, datagram_bytes, name);
@@ -388,19 +388,19 @@ impl<T> Connection<T> {
         packet: &Packet,
         listener: &mut impl Listener<T>,
     ) -> Result<(), DropReason> {
-        let is_home_open = self.courier.homes.is_open();
-        let (now, link) = (self.now, &mut self.courier.links[id]);
+        let is_home_open = self.porter.homes.is_open();
+        let (now, link) = (self.now, &mut self.porter.links[id]);
         let was_usable = link.is_usable(now, is_home_open);
         link.receive(now, packet)?;
         let (shard, mut inbox) = (link.shard(), std::mem::take(&mut link.stream.inbox));
         if link.is_usable(now, is_home_open) && !was_usable {
-            self.courier.rethink();
+            self.porter.rethink();
         }
         loop {
             match inbox.next_frame() {
                 Ok(Some(frame)) => _ = self.take_from_flow((id, shard), frame, listener),
-                Ok(None) => break self.courier.links[id].stream.inbox = inbox,
-                Err(_) => break self.courier.close_link(id, listener),
+                Ok(None) => break self.porter.links[id].stream.inbox = inbox,
+                Err(_) => break self.porter.close_link(id, listener),
             }
         }
         Ok(())
@@ -415,9 +415,9 @@ impl<T> Connection<T> {
     ) -> Result<(), DropReason> {
         match frame.kind {
             kind::REPLY | kind::FAILED => match Notice::decode(frame)? {
-                Notice::Reply(reply) => self.courier.take_reply(link, reply, listener),
+                Notice::Reply(reply) => self.porter.take_reply(link, reply, listener),
                 Notice::Failed { id, failure } => {
-                    self.courier.take_failure(self.now, (link, id), failure, listener);
+                    self.porter.take_failure(self.now, (link, id), failure, listener);
                 }
                 _ => {}
             },
@@ -440,28 +440,28 @@ impl<T> Connection<T> {
             self.sweep(listener);
         }
         if self.next_keys.is_some()
-            && self.courier.calls.under_way().all(|call| call.head.0 == kind::LISTEN)
+            && self.porter.calls.under_way().all(|call| call.head.0 == kind::LISTEN)
         {
             self.rename(listener);
         }
-        self.courier.tend(self.now, listener);
+        self.porter.tend(self.now, listener);
         let links_due = self.tend_links(listener);
         while let Some(link) = self.finished.pop() {
-            self.courier.close_link(link, listener);
+            self.porter.close_link(link, listener);
         }
-        let manner = (self.courier.is_direct(), self.is_attached);
-        let Courier { guide, ring, homes, calls, .. } = &mut self.courier;
+        let manner = (self.porter.is_direct(), self.is_attached);
+        let Porter { guide, ring, homes, calls, .. } = &mut self.porter;
         guide.ask(self.now, (ring, homes, &mut self.packer), manner);
         let needs_home = self.is_connecting || self.is_attached || calls.len() > 0;
         let greeting =
             if needs_home { homes.greet(self.now, &mut self.packer) } else { Time::NEVER };
-        self.due = links_due.min(greeting).min(self.courier.due());
+        self.due = links_due.min(greeting).min(self.porter.due());
     }
 
     #[inline]
     fn tend_links(&mut self, listener: &mut impl Listener<T>) -> Time {
-        let (now, look) = (self.now, self.courier.look());
-        let Courier { links, homes, calls, guide, ring, .. } = &mut self.courier;
+        let (now, look) = (self.now, self.porter.look());
+        let Porter { links, homes, calls, guide, ring, .. } = &mut self.porter;
         links.tend(now, look, |id, link, is_wanted| {
             let is_wanted = is_wanted && !link.is_usable(now, homes.is_open());
             let is_needed = is_wanted || link.duties.calls > 0 || link.duties.listens;
@@ -488,14 +488,14 @@ impl<T> Connection<T> {
     #[cold]
     fn sweep(&mut self, listener: &mut impl Listener<T>) {
         self.next_sweep = self.now + FLOW_IDLE;
-        for id in self.courier.links.ids() {
-            let link = &mut self.courier.links[id];
+        for id in self.porter.links.ids() {
+            let link = &mut self.porter.links[id];
             link.stream.trim();
             if self.now - link.heard() >= 2 * FLOW_IDLE && link.duties.calls == 0 {
-                self.courier.close_link(id, listener);
+                self.porter.close_link(id, listener);
             }
         }
-        self.courier.calls.trim();
+        self.porter.calls.trim();
         self.packer.trim(self.now);
     }
 
@@ -521,8 +521,8 @@ impl<T> Connection<T> {
     pub fn statistics(&self) -> Statistics {
         Statistics {
             datagrams: self.packer.datagrams(),
-            repaired_bytes: self.courier.links.repaired_bytes(),
-            lost_sends: self.courier.lost_sends(),
+            repaired_bytes: self.porter.links.repaired_bytes(),
+            lost_sends: self.porter.lost_sends(),
         }
     }
 }

@@ -42,7 +42,7 @@ enum Way {
 }
 
 /// What the shard said when it opened the flow.
-struct Grant {
+struct Opening {
     ticket: u64,
     datagram_bytes: usize,
     name: Name,
@@ -61,7 +61,7 @@ pub(super) struct Duties {
     pub is_attached: bool,
 }
 
-pub(super) struct Link {
+pub(super) struct ShardLink {
     pub stream: Stream,
     pub duties: Duties,
     shard: Endpoint,
@@ -71,7 +71,7 @@ pub(super) struct Link {
     pongs: u8,
     trials: Retry,
     nonce: u64,
-    grant: Option<Grant>,
+    grant: Option<Opening>,
     usable_until: Time,
     is_outside_ring: bool,
     heard: Time,
@@ -81,11 +81,11 @@ pub(super) struct Link {
     unsent_calls: u32,
 }
 
-impl Link {
-    pub fn new(now: Time, shard: Endpoint, direct: Option<SocketAddr>, nonce: u64) -> Link {
+impl ShardLink {
+    pub fn new(now: Time, shard: Endpoint, direct: Option<SocketAddr>, nonce: u64) -> ShardLink {
         let mut stream = Stream::default();
         stream.ask(now);
-        Link {
+        ShardLink {
             stream,
             duties: Duties::default(),
             shard,
@@ -205,7 +205,7 @@ impl Link {
         let datagram_bytes =
             usize::from(datagram_bytes).clamp(DATAGRAM_BYTES_MIN, DATAGRAM_BYTES_MAX);
         if self.grant.is_none() && nonce == self.nonce {
-            self.grant = name.parse().ok().map(|name| Grant { ticket, datagram_bytes, name });
+            self.grant = name.parse().ok().map(|name| Opening { ticket, datagram_bytes, name });
         }
     }
 

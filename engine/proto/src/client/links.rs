@@ -2,7 +2,7 @@
 
 use hashbrown::HashTable;
 
-use super::link::Link;
+use super::link::ShardLink;
 use crate::{Endpoint, Time, limits::client::LINKS_MAX, support::hash_endpoint as hash};
 
 /// Names a link until it is removed.
@@ -10,7 +10,7 @@ use crate::{Endpoint, Time, limits::client::LINKS_MAX, support::hash_endpoint as
 pub(super) struct LinkId(u32);
 
 struct LinkSlot {
-    link: Link,
+    link: ShardLink,
     /// When it is next to be tended. It is in the busy list unless that is never.
     due: Time,
     /// The last look at the parked calls that found one waiting for it.
@@ -28,16 +28,16 @@ pub(super) struct Links {
 }
 
 impl std::ops::Index<LinkId> for Links {
-    type Output = Link;
+    type Output = ShardLink;
     #[inline]
-    fn index(&self, id: LinkId) -> &Link {
+    fn index(&self, id: LinkId) -> &ShardLink {
         &self.slots[id.0 as usize].as_ref().expect("the link is there").link
     }
 }
 
 impl std::ops::IndexMut<LinkId> for Links {
     #[inline]
-    fn index_mut(&mut self, id: LinkId) -> &mut Link {
+    fn index_mut(&mut self, id: LinkId) -> &mut ShardLink {
         &mut self.slot(id).link
     }
 }
@@ -54,7 +54,7 @@ impl Links {
     }
 
     /// Adds a link to a shard that has none, if there is room.
-    pub fn add(&mut self, link: Link) -> Option<LinkId> {
+    pub fn add(&mut self, link: ShardLink) -> Option<LinkId> {
         if self.by_shard.len() == LINKS_MAX {
             return None;
         }
@@ -68,7 +68,7 @@ impl Links {
         Some(id)
     }
 
-    pub fn remove(&mut self, id: LinkId) -> Link {
+    pub fn remove(&mut self, id: LinkId) -> ShardLink {
         let link = self.slots[id.0 as usize].take().expect("the link is there").link;
         if let Ok(entry) = self.by_shard.find_entry(hash(link.shard()), |entry| entry.1 == id) {
             entry.remove();
@@ -86,7 +86,7 @@ impl Links {
 
     /// The link, which will be tended at the next flush.
     #[inline]
-    pub fn rouse(&mut self, id: LinkId) -> &mut Link {
+    pub fn rouse(&mut self, id: LinkId) -> &mut ShardLink {
         let slot = self.slots[id.0 as usize].as_mut().expect("the link is there");
         if std::mem::replace(&mut slot.due, Time::ZERO) == Time::NEVER {
             self.busy.push(id);
@@ -95,7 +95,7 @@ impl Links {
     }
 
     /// The link, for which a call waits in this `look`.
-    pub fn want(&mut self, id: LinkId, look: u64) -> &mut Link {
+    pub fn want(&mut self, id: LinkId, look: u64) -> &mut ShardLink {
         self.slot(id).wanted_in = look;
         self.rouse(id)
     }
@@ -107,7 +107,7 @@ impl Links {
         &mut self,
         now: Time,
         look: u64,
-        mut tend: impl FnMut(LinkId, &mut Link, bool) -> Time,
+        mut tend: impl FnMut(LinkId, &mut ShardLink, bool) -> Time,
     ) -> Time {
         let mut earliest = Time::NEVER;
         self.busy.retain(|&id| {

@@ -11,18 +11,18 @@
 //! | `calls`, `order` | the open calls, and which must wait for earlier ones of their key |
 //! | `attempts`, `tour` | one call's deadlines and retries, and how far a broadcast has come |
 //! | `packer` | the datagrams, sealed and ready to send |
-//! | `courier` | moves each call between those, until it ends |
+//! | `porter` | moves each call between those, until it ends |
 
 mod attempts;
 mod calls;
 mod connection;
-mod courier;
 mod guide;
 mod homes;
 mod link;
 mod links;
 mod order;
 mod packer;
+mod porter;
 mod ring;
 mod tour;
 

@@ -13,9 +13,9 @@ struct Held {
 }
 
 #[derive(Default)]
-pub(super) struct Order(BTreeMap<u128, Held>);
+pub(super) struct KeyOrder(BTreeMap<u128, Held>);
 
-impl Order {
+impl KeyOrder {
     /// Whether a new call must be parked.
     #[inline]
     pub fn holds(&self, key: u128) -> bool {

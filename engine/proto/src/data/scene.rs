@@ -3,7 +3,7 @@
 use super::{
     Counters, Host, Port, ShardConfig,
     egress::{Destination, Egress},
-    flows::{Flows, Origin},
+    flows::{Flows, Speaker},
     message::{Message, Request, shard_of},
     return_address::{Leg, ReturnAddress},
     waiting::{Wait, Waiting},
@@ -258,7 +258,7 @@ impl ShardScene<'_> {
     pub fn send_flows(&mut self, is_closed: bool) {
         let is_member = !self.snapshot.held.is_empty() && !is_closed;
         let datagram_bytes = self.config.datagram_bytes;
-        let from = Origin { me: self.endpoint(), is_member, datagram_bytes };
+        let from = Speaker { me: self.endpoint(), is_member, datagram_bytes };
         let mut packets = std::mem::take(self.scratch);
         packets.clear();
         while let Some(path) = self.flows.poll(self.now, &from, &mut packets) {

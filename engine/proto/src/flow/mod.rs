@@ -18,7 +18,7 @@ mod window;
 use std::time::Duration;
 
 pub use self::inbox::Inbox;
-use self::{sender::Sender, timing::Timing};
+use self::{sender::Outflow, timing::Timing};
 pub use crate::wire::flow::Packet;
 use crate::{DropReason, Time, wire::flow::flag};
 
@@ -26,7 +26,7 @@ use crate::{DropReason, Time, wire::flow::flag};
 /// [`Stream::poll`] until it gives nothing.
 #[derive(Default)]
 pub struct Stream {
-    sender: Sender,
+    sender: Outflow,
     /// What has arrived. Its reader may take it away for a moment, so as to write meanwhile.
     pub inbox: Inbox,
     timing: Timing,

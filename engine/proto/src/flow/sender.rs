@@ -37,7 +37,7 @@ struct Bulk {
 }
 
 #[derive(Default)]
-pub(super) struct Sender {
+pub(super) struct Outflow {
     bytes: Vec<u8>,
     /// The offset of the first of those.
     base: u64,
@@ -52,7 +52,7 @@ pub(super) struct Sender {
     pub is_corked: bool,
 }
 
-impl Sender {
+impl Outflow {
     #[inline]
     pub fn write(&mut self, kind: u8, small: u8, parts: &[&[u8]]) {
         if parts.iter().map(|part| part.len()).sum::<usize>() <= PART_BYTES {
@@ -102,7 +102,7 @@ impl Sender {
         (self.written() - self.confirmed) as usize + self.bulk.bytes - self.bulk.fed
     }
 
-    /// Whether [`Sender::next`] has anything.
+    /// Whether [`Outflow::next`] has anything.
     #[inline]
     pub fn has_unsent(&self) -> bool {
         let has_more = self.sent < self.written() || !self.bulk.frames.is_empty();
@@ -197,7 +197,7 @@ impl Sender {
     }
 
     /// Fills the next packet. It starts no frame before the last has left, so that
-    /// [`Sender::bulk_sent`] need keep only one end.
+    /// [`Outflow::bulk_sent`] need keep only one end.
     fn feed_bulk(&mut self, segment_bytes: u64) {
         while self.written() - self.sent < segment_bytes
             && self.bulk.finished.1 <= self.sent

@@ -5,7 +5,7 @@
 //! until the key's calls of that round have ended.
 
 use super::{
-    attachment::{Attachment, Beat, Post, Succession},
+    attachment::{Attachment, Beat, Succession, Whereabouts},
     unanswered::Unanswered,
 };
 use crate::{
@@ -44,11 +44,11 @@ pub(super) struct Application {
     announced: (u64, Option<Handle>, bool),
 }
 
-fn client_at(scene: &ShardScene, from: &ReturnAddress) -> Option<Post> {
+fn client_at(scene: &ShardScene, from: &ReturnAddress) -> Option<Whereabouts> {
     let caller = from.context().caller;
     let way = from.ticket().map_or(Some(caller), |it| Some(scene.flows.get(it)?.path().caller))?;
     let Caller::Client(remote, _) = way else { return None };
-    Some(Post { caller, address: remote.address })
+    Some(Whereabouts { caller, address: remote.address })
 }
 
 impl Application {

@@ -13,14 +13,14 @@ use crate::{
 
 /// Where an application is.
 #[derive(Clone, Copy)]
-pub(super) struct Post {
+pub(super) struct Whereabouts {
     pub caller: Caller,
     /// Its socket, which does not tell applications apart: a flow may change its way.
     pub address: SocketAddr,
 }
 
-impl PartialEq for Post {
-    fn eq(&self, other: &Post) -> bool {
+impl PartialEq for Whereabouts {
+    fn eq(&self, other: &Whereabouts) -> bool {
         self.caller == other.caller
     }
 }
@@ -37,7 +37,7 @@ pub(in crate::data) struct Beat {
 /// The application that deliveries go to.
 #[derive(Clone, Copy)]
 pub(super) struct Attached {
-    pub at: Post,
+    pub at: Whereabouts,
     beat: Beat,
     /// When that beat was read.
     beat_at: Time,
@@ -66,7 +66,7 @@ enum Presence {
     Up(Attached),
     /// It has detached or fallen silent. Messages wait for it, or for the keys to move.
     Down {
-        at: Post,
+        at: Whereabouts,
         heard: Time,
         /// If it is silent but still has its port, it is hung. This is when to look again.
         hung: Option<Time>,
@@ -91,7 +91,7 @@ pub(super) struct Attachment {
     /// What the driver was last told.
     reported: Option<bool>,
     /// The application before the present one, and when it counts as dead unless it has spoken.
-    displaced: Option<(Post, Time)>,
+    displaced: Option<(Whereabouts, Time)>,
 }
 
 impl Attachment {
@@ -105,7 +105,7 @@ impl Attachment {
         if let Presence::Up(attached) = &self.state { Some(attached) } else { None }
     }
 
-    pub fn is_attached(&self, at: Post) -> bool {
+    pub fn is_attached(&self, at: Whereabouts) -> bool {
         self.attached().is_some_and(|attached| attached.at == at)
     }
 
@@ -120,7 +120,7 @@ impl Attachment {
     }
 
     /// Makes the application `at` the handler.
-    pub fn attach(&mut self, now: Time, at: Post, beat: Beat) -> Succession {
+    pub fn attach(&mut self, now: Time, at: Whereabouts, beat: Beat) -> Succession {
         let up = Presence::Up(Attached { at, beat, beat_at: now, heard: now });
         match std::mem::replace(&mut self.state, up) {
             Presence::Up(Attached { at: old, heard, .. })
@@ -145,7 +145,7 @@ impl Attachment {
     }
 
     /// Any frame shows life, which matters when a flood on the client port drowns heartbeats.
-    pub fn hear(&mut self, now: Time, from: Post) {
+    pub fn hear(&mut self, now: Time, from: Whereabouts) {
         self.displaced.take_if(|(at, _)| *at == from);
         if let Presence::Up(Attached { at, heard, .. }) | Presence::Down { at, heard, .. } =
             &mut self.state
@@ -181,7 +181,7 @@ impl Attachment {
     }
 
     /// The application, if it has just fallen silent, or is hung and due for another look.
-    pub fn silent(&self, now: Time) -> Option<Post> {
+    pub fn silent(&self, now: Time) -> Option<Whereabouts> {
         let (Presence::Up(Attached { at, .. }) | Presence::Down { at, .. }) = self.state else {
             return None;
         };

@@ -76,7 +76,7 @@ impl Flow {
     }
 
     /// Appends the frames that are due to leave shard `me`.
-    pub(super) fn poll(&mut self, now: Time, from: &Origin, ticket: u64, out: &mut Vec<u8>) {
+    pub(super) fn poll(&mut self, now: Time, from: &Speaker, ticket: u64, out: &mut Vec<u8>) {
         let is_near = self.path.entry.endpoint.session == from.me.session;
         let segment_bytes = match self.path.caller {
             Caller::Local | Caller::Client(_, None) if is_near => SEGMENT_BYTES_MAX,
@@ -94,7 +94,7 @@ impl Flow {
 }
 
 /// The shard, as its packets show it.
-pub(in crate::data) struct Origin {
+pub(in crate::data) struct Speaker {
     pub me: Endpoint,
     pub is_member: bool,
     pub datagram_bytes: usize,

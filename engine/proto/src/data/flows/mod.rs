@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use self::flow::Flow;
 pub(super) use self::{
-    flow::{Declared, Origin},
+    flow::{Declared, Speaker},
     pushes::{Listeners, dismiss_listeners, take_push},
 };
 use super::ShardConfig;
@@ -210,7 +210,7 @@ impl Flows {
     pub fn poll(
         &mut self,
         now: Time,
-        from: &Origin,
+        from: &Speaker,
         out: &mut Vec<u8>,
     ) -> Option<Result<Context, DropReason>> {
         let mut active = std::iter::from_fn(|| self.active.pop());

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 type Answered<K, S> = (K, Answer<S>);
 
 use super::{
-    listing::Listing,
+    listing::Scan,
     report::{Moved, StateLoss},
 };
 use crate::{
@@ -26,7 +26,7 @@ use crate::{
 pub(super) type Answer<T> = Result<Option<T>, StateLoss>;
 
 /// What a key's state was asked for.
-pub(super) enum Purpose {
+pub(super) enum Reason {
     /// For the application that has taken over. Something may wait for it.
     Successor { is_awaited: bool },
     /// For another node, which takes the answer when it next looks.
@@ -34,7 +34,7 @@ pub(super) enum Purpose {
 }
 
 pub(super) struct Ask {
-    pub purpose: Purpose,
+    pub purpose: Reason,
     pub key: Box<[u8]>,
     tag: u64,
     at: Time,
@@ -42,8 +42,8 @@ pub(super) struct Ask {
 
 /// The move of all that a displaced application has.
 #[derive(Default)]
-pub(super) struct Drain {
-    pub listing: Listing,
+pub(super) struct Emptying {
+    pub listing: Scan,
     /// Keys that it is known to have no state for.
     pub cleared: BTreeSet<u128>,
     pub moved: Moved,
@@ -56,7 +56,7 @@ pub(super) struct KeepingApplication {
     pub heard: Time,
     pub is_attached: bool,
     pub asks: BTreeMap<u128, Ask>,
-    pub drain: Drain,
+    pub drain: Emptying,
     /// The pages that it has been asked for, when, and each once it has come.
     pages: BTreeMap<u64, (Time, Option<Vec<u8>>)>,
     tags: u64,
@@ -118,7 +118,7 @@ impl KeepingApplication {
         scene.flows.get(self.ticket).is_none_or(|flow| flow.stream.backlog() < CREDIT_BYTES)
     }
 
-    pub fn ask(&mut self, scene: &mut ShardScene, (id, key): (Id, &[u8]), purpose: Purpose) {
+    pub fn ask(&mut self, scene: &mut ShardScene, (id, key): (Id, &[u8]), purpose: Reason) {
         self.tags += 1;
         self.tell(scene, kind::GIVE, key.len() as u8, &[&self.tags.to_le_bytes(), key]);
         self.asks
@@ -157,7 +157,7 @@ impl KeepingApplication {
     pub fn list(
         &mut self,
         scene: &mut ShardScene,
-        listing: &mut Listing,
+        listing: &mut Scan,
         wanted: impl Fn(Id) -> bool,
     ) -> Option<usize> {
         let Some(tag) = listing.asked.filter(|tag| self.pages.contains_key(tag)) else {
@@ -176,12 +176,12 @@ impl KeepingApplication {
     /// Starts to move its state to a successor. Returns what it has answered for other nodes, which
     /// ask the successor now.
     pub fn displace(&mut self, now: Time) -> Vec<Answered<Box<[u8]>, Vec<u8>>> {
-        (self.is_attached, self.drain) = (false, Drain { began: now, ..Drain::default() });
+        (self.is_attached, self.drain) = (false, Emptying { began: now, ..Emptying::default() });
         let mut answers = Vec::new();
         self.asks.retain(|_, ask| {
             let purpose =
-                std::mem::replace(&mut ask.purpose, Purpose::Successor { is_awaited: true });
-            let Purpose::Node(Some(answer)) = purpose else { return true };
+                std::mem::replace(&mut ask.purpose, Reason::Successor { is_awaited: true });
+            let Reason::Node(Some(answer)) = purpose else { return true };
             answers.push((std::mem::take(&mut ask.key), answer));
             false
         });
@@ -195,7 +195,7 @@ impl KeepingApplication {
             if let Some(key) = listing.next_key() {
                 let id = Id::of_key(key);
                 if !self.asks.contains_key(&id.upper()) {
-                    self.ask(scene, (id, key), Purpose::Successor { is_awaited: false });
+                    self.ask(scene, (id, key), Reason::Successor { is_awaited: false });
                 }
             } else if listing.is_done() || self.list(scene, &mut listing, |_| true).is_none() {
                 break;
@@ -207,7 +207,7 @@ impl KeepingApplication {
 
     /// Whether it has been asked for state that is to go to whichever application is the handler.
     pub fn is_moving(&self) -> bool {
-        self.asks.values().any(|ask| matches!(ask.purpose, Purpose::Successor { .. }))
+        self.asks.values().any(|ask| matches!(ask.purpose, Reason::Successor { .. }))
     }
 
     pub fn owes_answers(&self) -> bool {
@@ -225,8 +225,7 @@ impl KeepingApplication {
 
     /// The keys that it has failed to give its successor in time.
     pub fn overdue(&self, now: Time) -> impl Iterator<Item = Box<[u8]>> {
-        let asks =
-            self.asks.values().filter(|ask| matches!(ask.purpose, Purpose::Successor { .. }));
+        let asks = self.asks.values().filter(|ask| matches!(ask.purpose, Reason::Successor { .. }));
         asks.filter(move |ask| now >= ask.at + BUSY_TIME_MAX).map(|ask| ask.key.clone())
     }
 }

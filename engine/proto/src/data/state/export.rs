@@ -4,8 +4,8 @@ use std::{collections::VecDeque, net::SocketAddr};
 
 use super::{
     import::Imports,
-    link::{Link, LinkName, hang_up, range_bytes, read_range},
-    listing::Listing,
+    link::{Channel, LinkName, hang_up, range_bytes, read_range},
+    listing::Scan,
     report::{Moved, Party, StateEvent, StateLoss},
     store::Store,
 };
@@ -30,7 +30,7 @@ pub(super) struct Want {
 }
 
 /// A key that could not be given at once.
-struct Pending {
+struct Giving {
     id: Id,
     key: Box<[u8]>,
     is_fetched: bool,
@@ -47,7 +47,7 @@ pub(super) struct Supply<'a, 'b> {
 
 /// The sending of keys, one at a time.
 struct Outflow {
-    link: Link,
+    link: Channel,
     epoch: Epoch,
     /// The wanted keys that this shard answers for, and the others.
     keys: Keys,
@@ -110,7 +110,7 @@ impl Outflow {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum ExportStage {
     /// It is not known yet which keys are wanted, or which of them are here.
     Asked,
     /// Some of the state is still on its way here.
@@ -125,17 +125,17 @@ pub(super) struct Export {
     pub want: Option<Want>,
     pub began: Time,
     out: Outflow,
-    stage: Stage,
-    listing: Listing,
-    pending: Vec<Pending>,
+    stage: ExportStage,
+    listing: Scan,
+    pending: Vec<Giving>,
 }
 
 impl Export {
-    fn new(now: Time, link: Link) -> Export {
+    fn new(now: Time, link: Channel) -> Export {
         let (keys, missing, moved, listing, pending) = Default::default();
         let out =
             Outflow { link, epoch: Epoch(0), keys, missing, losses_told: None, credit: 0, moved };
-        Export { want: None, began: now, out, stage: Stage::Asked, listing, pending }
+        Export { want: None, began: now, out, stage: ExportStage::Asked, listing, pending }
     }
 
     pub fn epoch(&self) -> Epoch {
@@ -148,17 +148,17 @@ impl Export {
 
     /// What is wanted, until [`Export::begin`].
     pub fn open_question(&self) -> Option<Want> {
-        self.want.filter(|_| self.stage == Stage::Asked)
+        self.want.filter(|_| self.stage == ExportStage::Asked)
     }
 
     /// This shard has the state of these of the wanted keys, as of its `epoch`.
     pub fn begin(&mut self, range: Range, epoch: Epoch, keys: Keys) {
         self.out.missing = Keys::from(range).without(&keys);
-        (self.out.epoch, self.out.keys, self.stage) = (epoch, keys, Stage::Awaiting);
+        (self.out.epoch, self.out.keys, self.stage) = (epoch, keys, ExportStage::Awaiting);
     }
 
     pub fn has_ended(&self) -> bool {
-        self.stage == Stage::Ended
+        self.stage == ExportStage::Ended
     }
 
     fn receive(&mut self, now: Time, packet: &Packet) -> Result<(), DropReason> {
@@ -173,14 +173,14 @@ impl Export {
                     self.want =
                         Some(Want { range, epoch, shards: shards.ok_or(DropReason::Malformed)? });
                 }
-                (kind::FETCH | kind::MORE, Stage::Ended) => {}
+                (kind::FETCH | kind::MORE, ExportStage::Ended) => {}
                 (kind::FETCH, _) if u8::try_from(frame.body.len()).is_ok() => {
                     let (id, key) = (Id::of_key(frame.body), frame.body.into());
-                    self.pending.push(Pending { id, key, is_fetched: true, asked: None });
+                    self.pending.push(Giving { id, key, is_fetched: true, asked: None });
                 }
-                (kind::MORE, Stage::Ready | Stage::Streaming) => {
+                (kind::MORE, ExportStage::Ready | ExportStage::Streaming) => {
                     self.out.credit = self.out.credit.saturating_add_unsigned(fields.u64()?);
-                    self.stage = Stage::Streaming;
+                    self.stage = ExportStage::Streaming;
                 }
                 _ => return Err(DropReason::Malformed),
             }
@@ -204,17 +204,17 @@ impl Export {
     /// Gives and sends what it can, and says when to come again.
     pub fn advance(&mut self, supply: &mut Supply) -> Time {
         let mut due = Time::NEVER;
-        if !matches!(self.stage, Stage::Asked | Stage::Ended) {
-            self.pending.retain_mut(|Pending { id, key, is_fetched, asked }| {
+        if !matches!(self.stage, ExportStage::Asked | ExportStage::Ended) {
+            self.pending.retain_mut(|Giving { id, key, is_fetched, asked }| {
                 !self.out.has_room() || !self.out.give(supply, (*id, key), (*is_fetched, asked))
             });
-            if self.stage == Stage::Awaiting
+            if self.stage == ExportStage::Awaiting
                 && !supply.imports.is_awaiting(self.out.epoch, &self.out.keys)
             {
                 self.out.link.stream.write(kind::READY, 0, &[]);
-                self.stage = Stage::Ready;
+                self.stage = ExportStage::Ready;
             }
-            if self.stage == Stage::Streaming {
+            if self.stage == ExportStage::Streaming {
                 due = self.stream(supply);
             }
             if !self.pending.is_empty() && !supply.store.calls_back() {
@@ -248,7 +248,7 @@ impl Export {
             } else if let Some(key) = self.listing.next_key() {
                 let (id, mut asked) = (Id::of_key(key), None);
                 if !self.out.give(supply, (id, key), (false, &mut asked)) {
-                    self.pending.push(Pending { id, key: key.into(), is_fetched: false, asked });
+                    self.pending.push(Giving { id, key: key.into(), is_fetched: false, asked });
                 }
                 looked_at += 1;
             } else {
@@ -258,7 +258,7 @@ impl Export {
         if self.listing.is_done() && self.pending.is_empty() {
             self.out.tell_losses(supply.store);
             self.out.link.stream.write(kind::END, 0, &[]);
-            self.stage = Stage::Ended;
+            self.stage = ExportStage::Ended;
         }
         Time::NEVER
     }
@@ -299,7 +299,7 @@ impl Exports {
             hang_up(scene, name, address, kind::GIVER_GONE);
             Ok(())
         } else if self.open.len() < TRANSFERS_MAX {
-            self.open.push(Export::new(scene.now, Link::new(name, address)));
+            self.open.push(Export::new(scene.now, Channel::new(name, address)));
             self.receive(scene, (name, address), packet)
         } else {
             Err(DropReason::Overloaded)

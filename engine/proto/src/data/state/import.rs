@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    link::{Link, LinkName, counterparts, hang_up, range_bytes, read_range},
+    link::{Channel, LinkName, counterparts, hang_up, range_bytes, read_range},
     report::{Moved, Party, StateEvent, StateLoss},
     store::Store,
 };
@@ -19,7 +19,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum ImportStage {
     /// The giver may still need state that this shard has from an earlier epoch.
     Opening,
     /// It does not, so whatever is left of that is stale, and is being dropped.
@@ -30,7 +30,7 @@ pub(super) enum Stage {
 
 /// One of the giver's shards.
 struct Source {
-    link: Link,
+    link: Channel,
     is_ready: bool,
     has_ended: bool,
     /// The bytes that it may be allowed to send again.
@@ -41,7 +41,7 @@ pub(super) struct Import {
     /// The epoch with which the keys came.
     pub epoch: Epoch,
     pub keys: Keys,
-    pub stage: Stage,
+    pub stage: ImportStage,
     /// State from an earlier epoch may still be here. Then `arrived` is all that tells the two apart.
     pub has_leftovers: bool,
     /// Keys whose state here is the latest.
@@ -60,7 +60,7 @@ impl Import {
     /// Brings no state, and only keeps the leftovers from being taken for it.
     pub fn new(now: Time, (range, epoch): (Range, Epoch), has_leftovers: bool) -> Import {
         let (arrived, fetching, sources, moved) = Default::default();
-        let (keys, stage) = (range.into(), Stage::Opening);
+        let (keys, stage) = (range.into(), ImportStage::Opening);
         Import {
             epoch,
             keys,
@@ -86,7 +86,7 @@ impl Import {
     ) {
         for shard in counterparts(scene, giver.shards) {
             let (endpoint, address) = giver.shard(shard);
-            let mut link = Link::new((endpoint, number), address);
+            let mut link = Channel::new((endpoint, number), address);
             let (range, shards) = (range_bytes(range), [scene.snapshot.me.shards]);
             link.stream.write(
                 kind::WANT,
@@ -191,7 +191,7 @@ impl Import {
                 store.losses.note(scene, &self.keys.intersection(&ranges.collect()));
             }
             kind::READY => source.is_ready = true,
-            kind::END if self.stage == Stage::Streaming => source.has_ended = true,
+            kind::END if self.stage == ImportStage::Streaming => source.has_ended = true,
             _ => return Err(DropReason::Malformed),
         }
         Ok(())
@@ -250,7 +250,7 @@ impl Import {
 
     /// Whether nothing more will come, which is then reported.
     pub fn finish(&self, scene: &mut ShardScene) -> bool {
-        let is_over = self.stage == Stage::Streaming && self.sources.is_empty();
+        let is_over = self.stage == ImportStage::Streaming && self.sources.is_empty();
         if let Some(giver) = self.giver.filter(|_| is_over) {
             let (from, took) = (Party::Node(giver.shard(0).1), scene.now - self.began);
             scene.host.state_event(StateEvent::Taken(from, self.moved, took));
@@ -265,7 +265,7 @@ impl Import {
         {
             scene.host.state_event(StateEvent::Taking(Party::Node(giver.shard(0).1)));
         }
-        let wants_more = self.stage == Stage::Streaming && store.has_room(scene);
+        let wants_more = self.stage == ImportStage::Streaming && store.has_room(scene);
         let send = |source: &mut Source| {
             if wants_more && source.spent >= CREDIT_BYTES / 4 {
                 let credit = std::mem::take(&mut source.spent) as u64;

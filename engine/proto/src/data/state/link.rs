@@ -14,15 +14,15 @@ use crate::{
 /// Names a transfer at either end: the other shard, and the taker's number for it.
 pub(super) type LinkName = (Endpoint, u64);
 
-pub(super) struct Link {
+pub(super) struct Channel {
     pub name: LinkName,
     pub address: SocketAddr,
     pub stream: Stream,
 }
 
-impl Link {
-    pub fn new(name: LinkName, address: SocketAddr) -> Link {
-        Link { name, address, stream: Stream::default() }
+impl Channel {
+    pub fn new(name: LinkName, address: SocketAddr) -> Channel {
+        Channel { name, address, stream: Stream::default() }
     }
 
     /// Whether the other side has left questions unanswered for this long.

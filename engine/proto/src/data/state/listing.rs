@@ -3,7 +3,7 @@
 use crate::Id;
 
 #[derive(Default)]
-pub(super) struct Listing {
+pub(super) struct Scan {
     /// Which arrangement of applications the cursor is from.
     pub generation: u64,
     /// The request for the next page, while an application owes it.
@@ -15,7 +15,7 @@ pub(super) struct Listing {
     read: usize,
 }
 
-impl Listing {
+impl Scan {
     pub fn cursor(&self) -> u64 {
         self.cursor
     }

@@ -24,7 +24,7 @@ use std::net::SocketAddr;
 
 use self::{
     export::{Exports, Supply},
-    import::{Import, Imports, Stage},
+    import::{Import, ImportStage, Imports},
     link::{LinkName, counterparts, hang_up},
     report::announce,
     seen::Seen,
@@ -384,9 +384,9 @@ impl Custody {
         for import in self.imports.open.iter_mut().filter(|import| import.is_silent(now)) {
             import.fail(scene, &mut self.store);
         }
-        let is_opened = |it: &&mut Import| it.stage == Stage::Opening && it.is_giver_ready();
+        let is_opened = |it: &&mut Import| it.stage == ImportStage::Opening && it.is_giver_ready();
         while let Some(import) = self.imports.open.iter_mut().find(is_opened) {
-            import.stage = Stage::Clearing;
+            import.stage = ImportStage::Clearing;
             if let Some(before) = import.epoch.0.checked_sub(1) {
                 let keys = import.keys.clone();
                 self.discard(scene, &keys, Epoch(before));
@@ -400,10 +400,10 @@ impl Custody {
         let mut has_cleared = false;
         for place in 0..self.imports.open.len() {
             let import = &self.imports.open[place];
-            if import.stage == Stage::Clearing && !self.is_sweeping(&import.keys) {
+            if import.stage == ImportStage::Clearing && !self.is_sweeping(&import.keys) {
                 let import = &mut self.imports.open[place];
                 has_cleared |= std::mem::take(&mut import.has_leftovers);
-                import.stage = Stage::Streaming;
+                import.stage = ImportStage::Streaming;
             }
         }
         self.imports.open.retain(|import| !import.finish(scene));

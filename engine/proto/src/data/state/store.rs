@@ -3,8 +3,8 @@
 
 use super::{
     Given,
-    application::{Answer, Drain, KeepingApplication, Purpose},
-    listing::Listing,
+    application::{Answer, Drain, KeepingApplication, Reason},
+    listing::Scan,
     report::{Losses, Party, StateEvent, StateLoss},
 };
 use crate::{
@@ -57,11 +57,11 @@ impl Store {
         let (mut has_arrived, count) = (true, self.applications.len());
         for (place, application) in self.applications.iter_mut().enumerate() {
             match application.asks.get_mut(&id.upper()).map(|ask| &mut ask.purpose) {
-                Some(Purpose::Successor { is_awaited }) => *is_awaited = true,
+                Some(Reason::Successor { is_awaited }) => *is_awaited = true,
                 _ if place + 1 == count || application.drain.cleared.contains(&id.upper()) => {
                     continue;
                 }
-                _ => application.ask(scene, (id, key), Purpose::Successor { is_awaited: true }),
+                _ => application.ask(scene, (id, key), Reason::Successor { is_awaited: true }),
             }
             has_arrived = false;
         }
@@ -118,10 +118,10 @@ impl Store {
         }
         let application = self.applications.last_mut()?;
         let Some(ask) = application.asks.get_mut(&id.upper()) else {
-            application.ask(scene, (id, key), Purpose::Node(None));
+            application.ask(scene, (id, key), Reason::Node(None));
             return None;
         };
-        let Purpose::Node(answer) = &mut ask.purpose else { return None };
+        let Reason::Node(answer) = &mut ask.purpose else { return None };
         let answer = answer.take()?;
         application.asks.remove(&id.upper());
         Some(answer.map(|state| state.map(|state| self.given = state)))
@@ -183,7 +183,7 @@ impl Store {
     pub fn list(
         &mut self,
         scene: &mut ShardScene,
-        listing: &mut Listing,
+        listing: &mut Scan,
         wanted: impl Fn(Id) -> bool,
     ) -> Option<usize> {
         listing.follow(self.generation);
@@ -284,8 +284,8 @@ impl Store {
             kind::STATE => {
                 let Some((id, answer)) = application.read_state(frame)? else { return Ok(()) };
                 let mut ask = application.asks.remove(&id.upper()).expect("it was just found");
-                let Purpose::Successor { is_awaited } = ask.purpose else {
-                    ask.purpose = Purpose::Node(Some(answer.map(|it| it.map(Vec::from))));
+                let Reason::Successor { is_awaited } = ask.purpose else {
+                    ask.purpose = Reason::Node(Some(answer.map(|it| it.map(Vec::from))));
                     application.asks.insert(id.upper(), ask);
                     return Ok(());
                 };

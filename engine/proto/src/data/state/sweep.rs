@@ -1,6 +1,6 @@
 //! Drops stale state, a slice at a time.
 
-use super::{export::Supply, listing::Listing};
+use super::{export::Supply, listing::Scan};
 use crate::{
     Id, Keys, Time,
     limits::state::{BUSY_RETRY, SLICE_KEYS},
@@ -8,12 +8,12 @@ use crate::{
 
 pub(super) struct Sweep {
     pub keys: Keys,
-    listing: Listing,
+    listing: Scan,
 }
 
 impl Sweep {
     pub fn new(keys: Keys) -> Sweep {
-        Sweep { keys, listing: Listing::default() }
+        Sweep { keys, listing: Scan::default() }
     }
 
     /// Says when to come again, unless it is over.

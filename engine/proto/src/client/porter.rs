@@ -8,9 +8,9 @@ use super::{
     calls::{Calls, Place},
     guide::Guide,
     homes::Homes,
-    link::Link,
+    link::ShardLink,
     links::{LinkId, Links},
-    order::Order,
+    order::KeyOrder,
     ring::KnownRing,
 };
 use crate::{
@@ -32,13 +32,13 @@ struct Preamble {
     identity: Option<[u8; 16]>,
 }
 
-pub(super) struct Courier<T> {
+pub(super) struct Porter<T> {
     pub calls: Calls<T>,
     pub links: Links,
     pub ring: KnownRing,
     pub guide: Guide,
     pub homes: Homes,
-    order: Order,
+    order: KeyOrder,
     parked: Vec<u64>,
     /// How often the parked calls have been looked at, and when that is next due.
     look: u64,
@@ -57,15 +57,15 @@ enum Launch {
     Complete,
 }
 
-impl<T> Courier<T> {
+impl<T> Porter<T> {
     pub fn new(homes: Homes, is_direct: bool, pin: Option<ClusterId>, secrets: Secrets) -> Self {
-        Courier {
+        Porter {
             calls: Calls::new(),
             links: Links::default(),
             ring: KnownRing::new(),
             guide: Guide::new(),
             homes,
-            order: Order::default(),
+            order: KeyOrder::default(),
             parked: Vec::new(),
             look: 1,
             next_look: Time::NEVER,
@@ -152,7 +152,7 @@ impl<T> Courier<T> {
         self.links.find(shard).or_else(|| {
             let owner = position.and_then(|position| self.ring.owner(position));
             let direct = owner.filter(|_| self.is_direct).map(|owner| owner.address);
-            let mut link = Link::new(now, shard, direct, self.secrets.draw());
+            let mut link = ShardLink::new(now, shard, direct, self.secrets.draw());
             if let Some(ClusterId(pin)) = self.preamble.pin {
                 link.stream.write(kind::PIN, 0, &[&pin.to_le_bytes()]);
             }
@@ -420,7 +420,7 @@ impl<T> Courier<T> {
 /// Ends the sends that have left by `link`.
 #[inline]
 pub(super) fn report_leavers<T>(
-    (id, link): (LinkId, &mut Link),
+    (id, link): (LinkId, &mut ShardLink),
     calls: &mut Calls<T>,
     listener: &mut impl Listener<T>,
 ) {
