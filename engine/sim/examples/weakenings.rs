@@ -44,7 +44,11 @@ impl Weakening {
         // These rules show only in the shards, which only whole nodes run.
         if self.rule == "N6" || self.rule.starts_with('L') {
             let breach = faults::run_cluster(seed, false).err()?.breach;
-            let invariant = if self.rule == "N6" { "single owner" } else { "no stale state" };
+            let invariant = match self.rule.as_str() {
+                "L3" => "no silent loss of state",
+                "L4" => "no stale state",
+                _ => "single owner",
+            };
             return Some((breach.detail, breach.invariant == invariant));
         }
         let failure = leases::run(seed).err()?;
