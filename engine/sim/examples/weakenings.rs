@@ -35,6 +35,8 @@ struct Weakening {
     #[serde(default)]
     searches: Vec<String>,
     #[serde(default)]
+    tests: Vec<String>,
+    #[serde(default)]
     stalls: bool,
 }
 
@@ -95,7 +97,10 @@ impl Weakened {
         fs::write(&manifest, fs::read_to_string(&manifest)? + "[features]\ndefault = []\n")?;
         let examples = root.join("engine/sim/examples");
         fs::rename(examples.join("weakenings.rs"), examples.join("weakened.rs"))?;
-        let built = copy.cargo("build").args(["--example=weakened", "--test=model"]).status()?;
+        let built = copy
+            .cargo("build")
+            .args(["--example=weakened", "--test=model", "--test=lease"])
+            .status()?;
         ensure!(built.success(), "the weakened copy does not build");
         Ok(copy)
     }
@@ -113,22 +118,38 @@ impl Weakened {
         cargo
     }
 
-    /// Says what caught the weakening at `place` in the table.
-    fn expose(&self, place: usize, weakening: &Weakening) -> Result<String> {
+    /// What the tests of `suite` that match `name` print under the weakening at `place`.
+    fn test(&self, suite: &str, name: &str, place: usize) -> Result<String> {
+        let mut test = self.cargo("test");
+        let run = test.args(["--test", suite, name]).env(CHOSEN, place.to_string()).output()?;
+        Ok(String::from_utf8(run.stdout)?)
+    }
+
+    fn find_seed(&self, place: usize, weakening: &Weakening) -> Result<String> {
         let mut hunter = Command::new(self.target.join("debug/examples/weakened"));
         let found = output(hunter.env(CHOSEN, place.to_string()))?;
         let seed = found.split(':').next().unwrap_or_default().parse()?;
         ensure!(weakening.failure(seed).is_none(), "seed {seed} fails without it too");
-        let mut caught = format!("caught by seed {}", found.trim_end());
-        for search in &weakening.searches {
-            let mut test = self.cargo("test");
-            let run =
-                test.args(["--test=model", search]).env(CHOSEN, place.to_string()).output()?;
-            let said = String::from_utf8(run.stdout)?;
-            ensure!(said.contains("found a counterexample"), "{search} did not notice:\n{said}");
-            caught += &format!("\n        and by the search {search}");
+        Ok(format!("seed {}", found.trim_end()))
+    }
+
+    /// Says what caught the weakening at `place` in the table.
+    fn expose(&self, place: usize, weakening: &Weakening) -> Result<String> {
+        let mut caught = Vec::new();
+        if weakening.tests.is_empty() {
+            caught.push(self.find_seed(place, weakening)?);
         }
-        Ok(caught)
+        for test in &weakening.tests {
+            let said = self.test("lease", test, place)?;
+            ensure!(said.contains("test result: FAILED"), "{test} did not notice:\n{said}");
+            caught.push(format!("the test {test}"));
+        }
+        for search in &weakening.searches {
+            let said = self.test("model", search, place)?;
+            ensure!(said.contains("found a counterexample"), "{search} did not notice:\n{said}");
+            caught.push(format!("the search {search}"));
+        }
+        Ok(format!("caught by {}", caught.join("\n        and by ")))
     }
 }
 
