@@ -3,7 +3,7 @@
 
 use super::{
     Given,
-    application::{Answer, Drain, KeepingApplication, Reason},
+    application::{Answer, Emptying, KeepingApplication, Reason},
     listing::Scan,
     report::{Losses, Party, StateEvent, StateLoss},
 };
@@ -289,7 +289,7 @@ impl Store {
                     application.asks.insert(id.upper(), ask);
                     return Ok(());
                 };
-                let Drain { cleared, moved, .. } = &mut application.drain;
+                let Emptying { cleared, moved, .. } = &mut application.drain;
                 answer.iter().flatten().for_each(|state| moved.add(state));
                 if is_awaited {
                     if cleared.len() == ARRIVED_MAX {
@@ -332,7 +332,7 @@ impl Store {
         for place in (0..self.applications.len().saturating_sub(1)).rev() {
             let has_room = self.has_room(scene);
             if has_room && self.applications[place].advance_drain(scene) {
-                let Drain { moved, began, .. } = self.release(scene, place).drain;
+                let Emptying { moved, began, .. } = self.release(scene, place).drain;
                 let took = scene.now - began;
                 scene.host.state_event(StateEvent::Taken(Party::Application, moved, took));
             }
