@@ -14,6 +14,12 @@ enum Holder {
     Other(Peer),
 }
 
+/// Whether another node holds the keys right beside some of `keys`.
+fn adjoins((held, holder, _): &(Keys, Holder, Time), keys: &Keys) -> bool {
+    let meets = |a: Range, b: Range| a.end == b.start || b.end == a.start;
+    matches!(holder, Holder::Other(_)) && held.ranges().any(|a| keys.ranges().any(|b| meets(a, b)))
+}
+
 #[derive(Default)]
 pub struct Givers {
     /// Each key is in one at most. With each is when its holder was last heard.
@@ -58,7 +64,8 @@ impl Givers {
         while !new.is_empty() {
             let known = self.holders.iter().find(|it| !it.0.intersection(&new).is_empty());
             let keys = known.map_or(new.clone(), |it| it.0.intersection(&new));
-            let from = match known {
+            // A neighbour's word that it has given keys up may overtake its word that it had them.
+            let from = match known.or_else(|| self.holders.iter().find(|it| adjoins(it, &keys))) {
                 Some(&(_, Holder::Me(number), _)) => Predecessor::Itself(Epoch(number)),
                 // One that has been silent for long enough to count as dead is not waited for.
                 Some(&(_, Holder::Other(Peer { session, address, shards, .. }), heard))
@@ -83,4 +90,17 @@ impl Givers {
     pub fn gains(&self) -> &[Gain] {
         &self.gains
     }
+}
+
+#[test]
+fn keys_whose_holder_was_never_heard_come_from_the_neighbour_beside_them() {
+    let range = |start, end| Range::new(crate::Id::from_prefix(start), crate::Id::from_prefix(end));
+    let (session, address) = (crate::Session(1), ([127, 0, 0, 1], 1).into());
+    let neighbour = Peer { id: crate::Id::ZERO, session, address, shards: 1 };
+    let mut givers = Givers::default();
+    givers.admit(Time::ZERO, Some(range(30, 40)));
+    givers.assign(Time::ZERO, &range(10, 20).into(), Holder::Other(neighbour));
+    givers.admit(Time::ZERO, Some(range(20, 40)));
+    let giver = Giver { session, address, shards: 1 };
+    assert_eq!(givers.gains()[1].from, Predecessor::Other(giver, Epoch(0)));
 }
