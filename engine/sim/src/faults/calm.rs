@@ -150,7 +150,11 @@ pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
 
 /// How many seats the running nodes call for, by the table in the guarantees.
 fn seats_for(world: &World) -> usize {
-    let seatings = world.running().into_iter().map(|host| &world[host].config.seating);
+    // A copy of a disk that runs under the same name shares its seat.
+    let mut configs: Vec<_> = world.running().into_iter().map(|host| &world[host].config).collect();
+    configs.sort_by_key(|config| &config.name);
+    configs.dedup_by_key(|config| &config.name);
+    let seatings = configs.into_iter().map(|config| &config.seating);
     let zones: Vec<_> = seatings.filter(|it| it.is_willing).map(|it| it.zone.as_ref()).collect();
     let within = |most: usize| {
         let is_within = |(index, zone): (usize, &Option<_>)| {

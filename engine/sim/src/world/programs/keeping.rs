@@ -15,7 +15,10 @@ use ringway_proto::{
     seal::Cipher,
     wire::{
         client::{Command, Notice},
-        frame::{Frame, Frames},
+        frame::{
+            Frame, Frames,
+            kind::{ANSWER, HAND_BACK},
+        },
         state::application::{self as kind, status},
     },
 };
@@ -119,11 +122,20 @@ impl Keeping {
     }
 
     pub fn send(&mut self, now: Time, shard: u8, command: Command) {
-        if !matches!(command, Command::Answer { .. } | Command::HandBack { .. }) {
-            self.tell(now, shard, (kind::KEEP, 0), &[]);
+        // These two may be larger than a raw frame.
+        match command {
+            Command::Answer { token, payload: Some(reply) } => {
+                return self.tell(now, shard, (ANSWER, 0), &[&token.to_le_bytes(), reply]);
+            }
+            Command::HandBack { token, key, payload } => {
+                let head = (HAND_BACK, key.len() as u8);
+                return self.tell(now, shard, head, &[&token.to_le_bytes(), key, payload]);
+            }
+            Command::Answer { .. } => {}
+            _ => self.tell(now, shard, (kind::KEEP, 0), &[]),
         }
         let mut bytes = Vec::new();
-        command.encode(&mut bytes).expect("it holds no more than the delivery did");
+        command.encode(&mut bytes).expect("it has no payload");
         Frames(&bytes).flatten().for_each(|frame| self.connection.tell(now, shard, frame));
     }
 
