@@ -287,7 +287,10 @@ pub struct Load {
 
 impl Load {
     pub fn start(entry: &Node, rate: u64) -> Load {
-        let before = entry.metric("ringway_entered_total");
+        // Calls enter at their owner, and any other node passes their packets on.
+        let taken =
+            || entry.metric("ringway_entered_total") + entry.metric("ringway_forwarded_total");
+        let before = taken();
         let plan = Plan {
             rate: Rate::PerSecond(rate),
             duration: Duration::from_secs(3600),
@@ -299,7 +302,7 @@ impl Load {
             ringway_loadgen::run(&plan, Hooks { stop: Some(&stopped), ..Hooks::default() }).unwrap()
         };
         let load = Load { stop, thread: Some(thread::spawn(run)) };
-        wait_until("the load to flow", || entry.metric("ringway_entered_total") > before);
+        wait_until("the load to flow", || taken() > before);
         load
     }
 

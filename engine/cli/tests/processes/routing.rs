@@ -1,9 +1,15 @@
 //! A request sent to any node reaches the one owner of its key.
 
-use std::{collections::BTreeSet, net::Ipv6Addr};
+use std::{
+    collections::BTreeSet,
+    net::{Ipv6Addr, UdpSocket},
+};
 
 use nix::sys::signal::Signal;
-use ringway_proto::limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX};
+use ringway_proto::{
+    limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX},
+    wire::client::{self, Command},
+};
 
 use crate::{
     cluster::{Cluster, Load, Node},
@@ -116,7 +122,15 @@ fn on_a_lean_budget_routes_past_the_leaf_set_are_checked_and_leaves_lose_nothing
     cluster.settle();
     let load = Load::start(&cluster[0], 2000);
     let checked = || cluster[0].metric(r#"ringway_queue_length{shard="0",queue="route_checks"}"#);
-    wait_until("the five nodes past the leaf set to be checked", || checked() == 5.0);
+    // The client checks its own routes, so it takes raw messages to make the node check all of its.
+    let (socket, mut raw) = (UdpSocket::bind("127.0.0.1:0").unwrap(), client::header(0).to_vec());
+    for key in 0..1000u32 {
+        Command::Send { key: &key.to_le_bytes(), payload: &[] }.encode(&mut raw).unwrap();
+    }
+    wait_until("the five nodes past the leaf set to be checked", || {
+        socket.send_to(&raw, cluster[0].client).unwrap();
+        checked() == 5.0
+    });
     let leavers = cluster.nodes[1..].iter_mut().filter(|node| node.status()["arbiter"] == false);
     let leavers: Vec<_> = leavers.take(7).collect();
     leavers.iter().for_each(|node| node.signal(Signal::SIGTERM));
