@@ -215,13 +215,9 @@ impl LeafSet {
             (leaf.seq, leaf.member.range) = (message.seq, range);
             (leaf.has_quorum, leaf.is_able) = (message.has_quorum, message.is_able);
         }
-        let is_direct = leaf.hears(now, &pace) == Hears::Direct;
-        // The first probe after a rest hears nothing, and its relayed copy shows no fault. Otherwise
-        // two nodes would hand a needless relay back and forth.
-        let is_needless = is_direct && message.hears == Hears::Nothing;
-        if message.hears == Hears::Direct && is_direct {
+        if message.hears == Hears::Direct && leaf.hears(now, &pace) == Hears::Direct {
             leaf.via = None;
-        } else if let (RingPath::Through(relay), false) = (message.path, is_needless) {
+        } else if let RingPath::Through(relay) = message.path {
             leaf.via = Some(relay);
         }
         self.changes += u64::from(before != (leaf.member.range, leaf.via));

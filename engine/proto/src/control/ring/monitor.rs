@@ -13,6 +13,9 @@ pub fn poll_crashed(desk: &mut Desk, bounds: &Boundaries) -> Option<Peer> {
         };
         let relays = match diagnosis {
             Diagnosis::Dead => return Some(peer),
+            // A probe tries the direct way first. Its relayed copy would give the other end a relay,
+            // whose next probe would give this end one again.
+            Diagnosis::Owing if !adjacent && is_first_try(&desk.leaves[index], now) => Vec::new(),
             Diagnosis::Well | Diagnosis::Owing => Vec::from_iter(desk.leaves.via(peer)),
             Diagnosis::Silent { alarm } => {
                 // Crashes come in groups, so the clock starts for the others too. Their answers
@@ -33,6 +36,10 @@ pub fn poll_crashed(desk: &mut Desk, bounds: &Boundaries) -> Option<Peer> {
 pub fn due(leaves: &LeafSet) -> Time {
     let due = |index: usize| leaves[index].pulse.due(is_adjacent(leaves, index), leaves.pace());
     (0..leaves.len()).map(due).fold(Time::NEVER, Time::min)
+}
+
+fn is_first_try(leaf: &Leaf, now: Time) -> bool {
+    leaf.pulse.owed(now).is_some_and(|owed| owed.is_zero())
 }
 
 fn is_adjacent(leaves: &LeafSet, index: usize) -> bool {
