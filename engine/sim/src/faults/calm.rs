@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ringway_proto::{
     Consistency,
-    control::Fatal,
+    control::{Fatal, NodeConfig},
     limits::shard::{ANSWER_TIME_MAX, CHECK_LIFE, QUEUE_TIME_MAX},
 };
 
@@ -148,13 +148,18 @@ pub(super) fn audit(plan: &Plan, world: &mut World) -> Result<(), Violation> {
     world.running().into_iter().try_for_each(sizes).map_err(|breach| world.violation(breach))
 }
 
-/// How many seats the running nodes call for, by the table in the guarantees.
-fn seats_for(world: &World) -> usize {
-    // A copy of a disk that runs under the same name shares its seat.
+/// How many seats the running nodes call for, by the table in the guarantees. A copy of a disk
+/// shares the original's seat for as long as both keep its ID, so there are two answers.
+fn seats_for(world: &World) -> [usize; 2] {
     let mut configs: Vec<_> = world.running().into_iter().map(|host| &world[host].config).collect();
+    let with_copies = seats_among(&configs);
     configs.sort_by_key(|config| &config.name);
     configs.dedup_by_key(|config| &config.name);
-    let seatings = configs.into_iter().map(|config| &config.seating);
+    [with_copies, seats_among(&configs)]
+}
+
+fn seats_among(configs: &[&NodeConfig]) -> usize {
+    let seatings = configs.iter().map(|config| &config.seating);
     let zones: Vec<_> = seatings.filter(|it| it.is_willing).map(|it| it.zone.as_ref()).collect();
     let within = |most: usize| {
         let is_within = |(index, zone): (usize, &Option<_>)| {
@@ -183,7 +188,7 @@ pub(super) fn fail_over(plan: &Plan, world: &mut World) -> Result<Duration, Viol
             let statuses = world.statuses();
             let seated = statuses.iter().filter(|(_, status)| status.arbiter);
             let seated: Vec<_> = seated.map(|&(host, _)| host).collect();
-            let is_filled = seated.len() == seats
+            let is_filled = seats.contains(&seated.len())
                 && statuses.iter().all(|(_, status)| status.arbiters.len() == seated.len());
             if !is_filled || seated != last {
                 (last, since) = (seated, world.now());
@@ -191,7 +196,7 @@ pub(super) fn fail_over(plan: &Plan, world: &mut World) -> Result<Duration, Viol
             // A seat grants nothing for a hold after its restart.
             world.now() - since > LEASE_MAX.mul_f64(1.1)
         })?;
-        victims.retain(|host| seats > 1 || !last.contains(host));
+        victims.retain(|host| last.len() > 1 || !last.contains(host));
     }
     world.settle(SETTLE_LIMIT)?;
     let victim = victims[world.rng().usize(..victims.len())];
