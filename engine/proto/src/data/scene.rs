@@ -119,6 +119,9 @@ impl ShardScene<'_> {
     #[cold]
     pub fn redirect(&mut self, to: &ReturnAddress, key: Id, request: Request) {
         self.counters.forwarded += 1;
+        if let Some(ticket) = to.ticket() {
+            self.flows.returns.note(self.now, (ticket, key), request.id);
+        }
         self.send_routes(to, key, 1);
         self.notify(to, Notice::Failed { id: request.id, failure: Failure::Moved });
     }

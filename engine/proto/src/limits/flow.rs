@@ -57,6 +57,9 @@ pub const FLOWS_BYTES_MAX: usize = 256 << 20;
 /// A node that stops stays this long after its last reply, which may have to be sent again.
 pub const REPAIR_LINGER: Duration = Duration::from_millis(250);
 
+/// Keys whose messages a shard remembers having sent back, over all its flows.
+pub const RETURNS_MAX: usize = 1 << 16;
+
 /// Nodes to which a shard passes its clients' packets on: all of the largest table.
 pub const TUNNELS_MAX: usize = super::shard::CHECKS_MAX;
 

@@ -230,6 +230,24 @@ fn calls_follow_their_keys_in_order_when_a_range_moves() {
 }
 
 #[test]
+fn a_call_does_not_overtake_one_that_the_new_owner_sent_back_too_early() {
+    let mut site = Site::new(Net::new(2, 1), Some(keys()), 0);
+    let key = site.net.key(1);
+    site.ask(&key, b"0");
+    site.net.believe(1, &[1, 0]);
+    site.cuts = vec![(site.net.peers[1].data_address(), site.callers[0].address)];
+    site.request(&key, b"1");
+    site.run(MS / 2);
+    site.net.believe(1, &[0, 1]);
+    site.request(&key, b"2");
+    site.run(MS / 2);
+    site.cuts.clear();
+    assert!(site.finish().iter().all(|ended| ended.result.is_ok()));
+    let handled = site.net.process.calls.iter().flat_map(|call| call.payload.clone());
+    assert_eq!(Vec::from_iter(handled), b"012");
+}
+
+#[test]
 fn a_call_to_a_dead_node_ends_when_the_cluster_knows_and_later_ones_wait_for_the_heir() {
     for keys in each_kind_of_client() {
         let mut site = Site::new(Net::new(3, 1), keys, 0);

@@ -128,6 +128,10 @@ impl Dispatch {
         } else if message.kind() == kind::LOCATE {
             scene.send_routes(message.from, key, usize::MAX);
             return Ok(());
+        } else if let (Some(ticket), Some(request)) = (message.from.ticket(), message.request())
+            && scene.flows.returns.bars((ticket, key), request.id)
+        {
+            return Err(Setback::Moved);
         } else if !message.is_for_handler() {
             return take_push(scene, message, lease.0);
         } else if handling == Handling::Attached {
@@ -185,6 +189,7 @@ impl Dispatch {
             || !self.calls.has_room_for(CHUNK)
             || !scene.waiting[Wait::Handler].is_empty()
             || is_congested(scene, from)
+            || from.ticket().is_some_and(|ticket| scene.flows.returns.has_any(ticket))
         {
             return 0;
         }

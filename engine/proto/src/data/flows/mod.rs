@@ -2,10 +2,11 @@
 
 mod flow;
 mod pushes;
+mod returns;
 
 use std::collections::BTreeMap;
 
-use self::flow::Flow;
+use self::{flow::Flow, returns::Returns};
 pub(super) use self::{
     flow::{Declared, Speaker},
     pushes::{Listeners, dismiss_listeners, take_push},
@@ -46,6 +47,7 @@ struct FlowSlot {
 
 pub(super) struct Flows {
     pub listeners: Listeners,
+    pub returns: Returns,
     slots: Vec<Option<FlowSlot>>,
     free: Vec<u16>,
     /// A client asks again and again while a shard is held up, and must not get a flow each time.
@@ -69,6 +71,7 @@ impl Flows {
     pub fn new(config: &ShardConfig) -> Flows {
         Flows {
             listeners: Listeners::default(),
+            returns: Returns::default(),
             slots: Vec::new(),
             free: Vec::new(),
             by_nonce: BTreeMap::new(),
@@ -248,6 +251,7 @@ impl Flows {
         }
         if now >= self.next_sweep {
             self.sweep();
+            self.returns.forget_old(now);
             self.next_sweep = if self.len() == 0 { Time::NEVER } else { now + FLOW_IDLE };
         }
     }
