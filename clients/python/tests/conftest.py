@@ -1,8 +1,12 @@
 import contextlib
+import signal
 
 import pytest
 from harness import Cluster, eventually
 from service import Service
+
+# A shell's background job ignores SIGINT, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
