@@ -55,12 +55,9 @@ class Counting:
             if text.endswith("!") and before:
                 self.lost.add(key)
                 before = 0
-            assert 1 <= count - before <= 1 + self._doubts.pop(key, 0), (
-                key,
-                before,
-                text,
-                self.errors,
-            )
+            # A call in doubt counts once at most, and may do so after a later one was answered.
+            self._doubts[key] -= count - before - 1
+            assert count > before and self._doubts[key] >= 0, (key, before, text, self.errors)
             self.counts[key] = count
             self._heard[int(pid)] += 1
         return failed
