@@ -95,7 +95,7 @@ pub const LOAD: Section = Section {
     render: |data, page| {
         page.text(
             "The generator packs the requests that are due together, except for the bare echo, and \
-             never waits to fill a datagram. Three rounds, each half the usual time. A line ends \
+             never waits to fill a datagram. Up to three rounds, each half the usual time. A line ends \
              at the first rate at which the replies fell 5% short, whether the server or the \
              generator was the limit; the raw data has the generator's lag. Where the three nodes \
              share a core, their tail is the wait for it.",

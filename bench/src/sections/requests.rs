@@ -185,7 +185,7 @@ fn render_parts(data: &Data, page: &mut Page) {
         "One node, with each row adding one thing to the row above. Sealing also cuts \
          datagrams to 1,200 bytes. GSO is switched at the generator and the node together, and GRO \
          at the node. The \
-         figures are requests per CPU-second, over three rounds.",
+         figures are requests per CPU-second, over up to three rounds.",
     );
     page.bars("parts", ("requests per CPU-second", Scale::Log), data, PER_CPU);
     let of = |step: usize, io| data.of(&format!("{}, {io}", STEPS[step].0), PER_CPU);

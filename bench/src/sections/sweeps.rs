@@ -35,7 +35,7 @@ pub const PAYLOAD: Section = Section {
     },
     render: |data, page| {
         page.text(
-            "Batched requests, echoed whole; three rounds, each a third of the usual time. Between \
+            "Batched requests, echoed whole; up to three rounds, each a third of the usual time. Between \
              nodes, a payload that does not fit a 1,200-byte datagram is split and put together \
              again.",
         );
@@ -66,7 +66,7 @@ pub const BATCH: Section = Section {
     },
     render: |data, page| {
         page.text(
-            "64-byte requests, of which so many leave together; three rounds, each a third of the \
+            "64-byte requests, of which so many leave together; up to three rounds, each a third of the \
              usual time.",
         );
         let (title, x) = ("Throughput against batch size", ("requests a send", Scale::Log));
