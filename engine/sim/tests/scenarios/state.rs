@@ -1,7 +1,7 @@
 //! State that moves with its keys. The world itself fails on stale state and on an untold loss.
 
 use ringway_proto::Consistency;
-use ringway_sim::{Settings, World, world::Load};
+use ringway_sim::{HostId, Settings, World, world::Load};
 
 use crate::{Outcome, cluster, millis, nothing_was_lost, seconds};
 
@@ -13,6 +13,15 @@ fn keeping() -> Settings {
 fn warm_up(world: &mut World) -> Outcome {
     world.set_load(Some(Load { interval: millis(10), burst: 8, keys: 500, ready_only: true }));
     world.run_for(seconds(3))
+}
+
+/// Adds a node that serves keys whose state cannot reach it.
+fn join_without_state(world: &mut World) -> Outcome<HostId> {
+    let joiner = world.add_host();
+    world.cut_data_port(joiner, true, true);
+    world.start(joiner);
+    world.run_until(seconds(1), "it serves", |world| !world.status(joiner).served.is_empty())?;
+    Ok(joiner)
 }
 
 /// Calls most keys again, and demands that each has found its state.
@@ -50,11 +59,7 @@ fn keys_that_move_on_or_back_before_their_state_has_arrived_keep_it() -> Outcome
     for (seed, nodes) in [(1, 1), (2, 1), (3, 2), (4, 3)] {
         let mut world = cluster(seed, nodes, keeping())?;
         warm_up(&mut world)?;
-        let joiner = world.add_host();
-        world.cut_data_port(joiner, true, true);
-        world.start(joiner);
-        world
-            .run_until(seconds(1), "it serves", |world| !world.status(joiner).served.is_empty())?;
+        let joiner = join_without_state(&mut world)?;
         world.leave(joiner);
         world.run_for(millis(500))?;
         world.cut_data_port(joiner, false, false);
@@ -70,11 +75,7 @@ fn a_crash_of_either_side_midway_is_told() -> Outcome {
     for is_taker in [true, false] {
         let mut world = cluster(1, 5, keeping())?;
         warm_up(&mut world)?;
-        let joiner = world.add_host();
-        world.cut_data_port(joiner, true, true);
-        world.start(joiner);
-        world
-            .run_until(seconds(1), "it serves", |world| !world.status(joiner).served.is_empty())?;
+        let joiner = join_without_state(&mut world)?;
         let next = world.status(joiner).leaves[0].peer.address;
         world.kill(if is_taker { joiner } else { world.host_at(next).unwrap() });
         world.heal();
