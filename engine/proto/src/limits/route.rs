@@ -36,8 +36,9 @@ pub const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 /// Changes within this time share one snapshot.
 pub const BATCH_INTERVAL: Duration = Duration::from_millis(20);
 
-/// A relay drops an event that has waited this long: its subject may have been forgotten since.
-pub const EVENT_AGE_MAX: Duration = Duration::from_secs(120);
+/// A relay drops an event that has waited this long for the budget. Repair, which stops later, has
+/// brought it by then, so a storm's floods would only echo through an idle cluster.
+pub const EVENT_AGE_MAX: Duration = Duration::from_secs(10);
 
 /// A request is sent again after this long, which is many round trips in a datacentre.
 pub const RESEND_INTERVAL: Duration = Duration::from_millis(200);
