@@ -10,7 +10,7 @@ use ringway_proto::{
 
 use crate::{
     Cipher, Consistency, Error, ForwardTo, Gateway, Handler, Io, Keyring, Message, Node, Pinning,
-    settings::Settings,
+    Rebalance, settings::Settings, stateless,
 };
 
 pub(crate) type MakeHandler = Arc<dyn Fn(usize) -> Box<dyn Handler> + Send + Sync>;
@@ -39,6 +39,7 @@ pub struct Builder {
     pub(crate) name: Option<String>,
     pub(crate) zone: Option<String>,
     pub(crate) arbiter: bool,
+    pub(crate) rebalance: Rebalance,
     pub(crate) lease: Option<Duration>,
     pub(crate) listen: Option<SocketAddr>,
     pub(crate) advertise: Option<SocketAddr>,
@@ -72,6 +73,7 @@ impl Builder {
             name: None,
             zone: None,
             arbiter: true,
+            rebalance: Rebalance::Auto,
             lease: None,
             listen: None,
             advertise: None,
@@ -147,6 +149,12 @@ impl Builder {
     /// Whether the node may be an arbiter, as it may by default. A spot instance should not.
     pub fn arbiter(self, arbiter: bool) -> Builder {
         Builder { arbiter, ..self }
+    }
+
+    /// Whether keys may be moved to follow the load, or with the node to a new place on the ring.
+    /// By default they are only where that loses no state.
+    pub fn rebalance(self, rebalance: Rebalance) -> Builder {
+        Builder { rebalance, ..self }
     }
 
     /// The cluster's lease, from 100 ms to 10 s. A crashed node's keys move after about this long.
@@ -268,10 +276,10 @@ impl Builder {
     /// Answers each request with its own payload, in place of [`Builder::handler`].
     pub fn echo(self) -> Builder {
         self.handler(|_| {
-            |message: Message<'_>| {
+            stateless(|message: Message<'_>| {
                 let payload = message.payload();
                 message.reply(payload);
-            }
+            })
         })
     }
 

@@ -38,6 +38,36 @@ pub trait Handler: 'static {
     fn keeper(&mut self) -> Option<&mut dyn Keeper> {
         None
     }
+
+    /// Whether it keeps nothing for its keys, or only what it can load again. Keys are moved for
+    /// balance only if it says so, or has a keeper. [`stateless`] says so for a closure.
+    fn is_stateless(&self) -> bool {
+        false
+    }
+}
+
+/// A handler that keeps nothing for its keys, so that they may be moved for balance.
+///
+/// ```
+/// use ringway::{Message, Node, stateless};
+///
+/// let builder = Node::builder().handler(|_shard| stateless(|it: Message| it.reply("pong")));
+/// ```
+pub fn stateless(handle: impl FnMut(Message<'_>) + 'static) -> impl Handler {
+    Stateless(handle)
+}
+
+struct Stateless<F>(F);
+
+impl<F: FnMut(Message<'_>) + 'static> Handler for Stateless<F> {
+    #[inline]
+    fn handle(&mut self, message: Message<'_>) {
+        (self.0)(message);
+    }
+
+    fn is_stateless(&self) -> bool {
+        true
+    }
 }
 
 impl<F: FnMut(Message<'_>) + 'static> Handler for F {

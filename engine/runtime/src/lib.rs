@@ -32,7 +32,7 @@
 //! | To | Use |
 //! |---|---|
 //! | start a node | [`Node::builder`], [`Builder`], [`generate_key`], [`Error`] |
-//! | handle messages | [`Handler`], [`Message`], [`Responder`] |
+//! | handle messages | [`Handler`], [`Message`], [`Responder`], [`stateless`] |
 //! | keep state that moves with its key | [`stateful`], [`State`], [`StateMap`], [`Keeper`], [`Message::is_state_lost`] |
 //! | keep an async object for each key | `entity`, with the feature `tokio` |
 //! | send and request | [`Node::send`], [`Node::request`], [`Pending`], [`Reply`], [`RequestError`] |
@@ -88,13 +88,13 @@ pub use client::{
 pub use doctor::{Check, check_host};
 pub use error::{Error, Fatal};
 pub use events::{Event, EventError, Events, StateLoss};
-pub use handler::{Caller, Handler, Message, Responder};
+pub use handler::{Caller, Handler, Message, Responder, stateless};
 pub use init::{Init, InitOptions, init};
 #[doc(hidden)]
 pub use io::heap::Heap;
 pub use keys::{generate_client_key, generate_key, read_keys};
 pub use node::Node;
-pub use options::{ForwardTo, Gateway, Io, Pinning};
+pub use options::{ForwardTo, Gateway, Io, Pinning, Rebalance};
 pub use recovery::recover;
 pub use report::{
     Addresses, Member, Metrics, Occupancy, Peer, Rival, ShardMetrics, StateMetrics, Status,
@@ -102,8 +102,8 @@ pub use report::{
 };
 // Only values that the client protocol, the key file or the metrics fix are shared with the core.
 pub use ringway_proto::{
-    ClusterId, Consistency, DropCounts, DropReason, Epoch, Id, Name, NameError, ParseIdError,
-    Range, Sickness,
+    ClusterId, Consistency, DropCounts, DropReason, Epoch, Histogram, Id, Name, NameError,
+    ParseIdError, Range, Sickness,
     data::{Given, Keeper},
     limits::{KEY_BYTES_MAX, shard::PAYLOAD_BYTES_MAX, state::STATE_BYTES_MAX},
     seal::{Cipher, KeyFileError, Keyring},

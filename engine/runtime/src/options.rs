@@ -41,6 +41,21 @@ impl FromStr for Io {
     }
 }
 
+/// Whether a node's keys may be moved only to even out shares or load, as
+/// [`Builder::rebalance`](crate::Builder::rebalance) sets it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rebalance {
+    /// If its handler hands its state over, or says that it keeps none. Never with a server behind
+    /// a gateway.
+    #[default]
+    Auto,
+    /// Even if each move costs the handler what it has for those keys.
+    Always,
+    /// Whatever the handler says.
+    Never,
+}
+
 /// Which cores the shards run on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

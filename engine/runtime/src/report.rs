@@ -5,7 +5,8 @@ use std::{net::SocketAddr, time::Duration};
 use ringway_proto as proto;
 
 use crate::{
-    ClusterId, Consistency, DropCounts, Epoch, Id, Io, Name, Range, Sickness, mirror::mirror,
+    ClusterId, Consistency, DropCounts, Epoch, Histogram, Id, Io, Name, Range, Sickness,
+    mirror::mirror,
 };
 
 /// Where a node listens, with every port 0 replaced by the port that it got.
@@ -208,6 +209,10 @@ pub struct ShardMetrics {
     pub missteered: u64,
     /// Delivered messages by the hops that they took, from 0.
     pub hops: Vec<u64>,
+    /// From the start of each call to its answer. Quick calls in a row each count as their mean.
+    pub handler_time: Histogram,
+    /// How long each delivered message waited in this shard, which for most is not at all.
+    pub queue_wait: Histogram,
     /// Times that segmentation offload failed and was switched off.
     pub gso_failures: u64,
     /// The state that it has moved.
@@ -269,6 +274,8 @@ pub struct Metrics {
     pub lease_sent: Traffic,
     /// Sent for routing tables.
     pub table_sent: Traffic,
+    /// How long a shard took to get all state of some keys that it had gained.
+    pub hand_over_time: Histogram,
     /// The control plane's queues and tables.
     pub queues: Vec<Occupancy>,
 }

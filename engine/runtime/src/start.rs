@@ -18,7 +18,7 @@ use ringway_proto::{
 };
 
 use crate::{
-    Addresses, Builder, Error, Node,
+    Addresses, Builder, Error, Node, Rebalance,
     builder::KeySource,
     control::{self, Chores, Handle, Parts},
     error::Doing,
@@ -235,6 +235,11 @@ impl BoundPorts {
         let fill_time = 2.0 * self.data.buffer_bytes() as f64 / NAP_FILL_BYTES_PER_SECOND as f64;
         let config = ShardConfig {
             handling: builder.handling,
+            is_movable: match builder.rebalance {
+                Rebalance::Auto => None,
+                Rebalance::Always => Some(true),
+                Rebalance::Never => Some(false),
+            },
             datagram_bytes: builder.datagram_bytes,
             cipher: builder.cipher,
             plain_clients: self

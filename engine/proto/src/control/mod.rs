@@ -8,6 +8,7 @@ mod chores;
 mod config;
 mod directory;
 mod founding;
+mod gauge;
 mod givers;
 #[cfg(test)]
 mod golden;

@@ -8,6 +8,7 @@ use super::{
     config::NodeConfig,
     directory::{TableDirectory, Views},
     founding::{Founding, Init, InitRefusal},
+    gauge::Gauge,
     givers::Givers,
     health::Health,
     keeper::{Facts, Keeper},
@@ -51,6 +52,7 @@ pub struct Node {
     serving: Serving,
     givers: Givers,
     shards: Shards,
+    gauge: Gauge,
     views: Views,
     chores: Chores,
     keeper: Keeper,
@@ -109,6 +111,7 @@ impl Node {
             serving: Serving::default(),
             givers: Givers::default(),
             shards: Shards::new(now, shards),
+            gauge: Gauge::new(shards),
             views: Views::default(),
             chores: Chores::new(now),
             keeper: Keeper::new(state.as_ref().map(|state| state.past)),
@@ -187,7 +190,8 @@ impl Node {
     }
 
     /// Takes what a shard says about itself.
-    pub fn handle_vitals(&mut self, now: Time, shard: u8, vitals: Vitals) {
+    pub fn handle_vitals(&mut self, now: Time, shard: u8, mut vitals: Vitals) {
+        self.gauge.take(shard, vitals.load.take());
         // The time until now must not count against the shard's next call.
         self.shards.advance(now);
         let last = self.shards.report(shard, vitals.clone());

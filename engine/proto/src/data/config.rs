@@ -25,6 +25,8 @@ pub struct ShardConfig {
     pub index: u8,
     /// Who handles messages.
     pub handling: Handling,
+    /// Whether keys may be moved for balance alone. By default that depends on the handler.
+    pub is_movable: Option<bool>,
     /// The largest UDP payload between nodes, and the size that sealed clients' are packed to.
     pub datagram_bytes: usize,
     /// Those of the data port: [`Versions::CURRENT`], except to stand in for another release.
@@ -62,6 +64,7 @@ impl Default for ShardConfig {
         ShardConfig {
             index: 0,
             handling: Handling::default(),
+            is_movable: None,
             datagram_bytes: DATAGRAM_BYTES_DEFAULT,
             versions: Versions::CURRENT,
             cipher: Cipher::default(),

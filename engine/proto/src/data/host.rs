@@ -36,6 +36,11 @@ pub trait Host {
         None
     }
 
+    /// Whether the in-process handler has said that it keeps nothing for its keys.
+    fn is_stateless(&self) -> bool {
+        false
+    }
+
     /// These are now all the keys that may have had state which is gone.
     fn set_lost(&mut self, _keys: &Keys) {}
 

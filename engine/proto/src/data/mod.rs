@@ -8,6 +8,7 @@
 //! | `flows` | keeps the reliable streams that clients' messages come in and their replies leave by |
 //! | `router` | says where each belongs |
 //! | `dispatch` | gives those that belong here to the handler, the application or the server |
+//! | `meter` | measures the work that their keys cause |
 //! | `state` | moves each key's state to its next owner, and holds its messages back until that has come |
 //! | `egress` | packs whatever leaves into sends |
 //!
@@ -23,6 +24,7 @@ mod host;
 mod ingress;
 mod io;
 mod message;
+mod meter;
 mod pipeline;
 mod queue;
 mod return_address;
@@ -38,6 +40,7 @@ pub use config::{Handling, ShardConfig};
 pub use host::{Delivery, Host, LateAnswer, Outcome, RangeChange, Token, range_changes};
 pub use io::{Arrival, Counters, Parcel, Port, ShardEvent, Transmit};
 pub use message::shard_of;
+pub use meter::Timings;
 pub use shard::Shard;
 pub use state::{Given, Keeper, Moved, Party, StateCounters, StateEvent, StateLoss};
 pub use turn::{Backend, Read, ShardLoop, Word};

@@ -225,6 +225,7 @@ impl Pipeline {
             }
         }
         outlet.receipts.open(from.hops(), done.count_ones());
+        self.dispatch.meter.note_lines(chunk, done);
         done
     }
 

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use super::{
-    Arrival, Counters, Host, Parcel, Port, ShardConfig, ShardEvent, Token, Transmit,
+    Arrival, Counters, Host, Parcel, Port, ShardConfig, ShardEvent, Timings, Token, Transmit,
     egress::Egress,
     flows::Flows,
     ingress::{Ingress, Writer, gateways},
@@ -75,6 +75,7 @@ impl Shard {
             flows,
             scratch,
         };
+        self.pipeline.dispatch.meter.begin_work(scene.now);
         input(&mut scene, &mut self.ingress, &mut self.pipeline);
         self.now = scene.now;
     }
@@ -223,6 +224,12 @@ impl Shard {
         self.pipeline.dispatch.slowness.note_backlog()
     }
 
+    /// The turn's work has lasted until `now`. With `goes_on`, more follows with no sleep between.
+    #[inline]
+    pub fn end_work(&mut self, now: Time, goes_on: bool) {
+        self.pipeline.dispatch.meter.end_work(now, goes_on);
+    }
+
     /// Ends a turn: seals what is ready into [`Shard::transmits`].
     pub fn flush(&mut self) {
         let Pipeline { router, dispatch, .. } = &mut self.pipeline;
@@ -233,7 +240,7 @@ impl Shard {
             }
         });
         self.counters.drops.add(DropReason::NoSession, unsealable);
-        dispatch.end_turn();
+        dispatch.end_turn(self.now, self.counters.drops.get(DropReason::Overloaded));
         self.ingress.seals.retire_idle(self.now);
         if self.now >= self.next_trim {
             self.next_trim = self.now + TRIM_INTERVAL;
@@ -307,6 +314,11 @@ impl Shard {
     /// What the shard has done so far.
     pub fn counters(&self) -> &Counters {
         &self.counters
+    }
+
+    /// How long its messages have waited, and how long their calls have taken.
+    pub fn timings(&self) -> Timings {
+        self.pipeline.dispatch.meter.timings()
     }
 
     /// Every queue and table with its bound.

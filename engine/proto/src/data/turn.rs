@@ -264,6 +264,7 @@ impl ShardLoop {
         let vitals = self.shard.poll_vitals();
         let spins = now - self.last_input < self.busy_poll;
         let sleeps = wake > now && !spins && vitals.is_none() && !backend.has_backlog();
+        self.shard.end_work(now, wake <= now || backend.has_backlog());
         backend.exchange(now, self.shard.transmits(), sleeps.then_some(wake))?;
         self.shard.clear_transmits();
         // Only now, since what was handled under the old snapshot has left.

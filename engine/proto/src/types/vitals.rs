@@ -1,6 +1,8 @@
 //! What a shard tells the control plane.
 
-use crate::{Epoch, Keys};
+use std::sync::Arc;
+
+use crate::{Epoch, Keys, Load};
 
 /// Why a node cannot do its keys' work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,7 +23,7 @@ pub enum Sickness {
 }
 
 /// The state of one shard, sent whenever it changes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Vitals {
     /// Its snapshot. It starts no call under an earlier one.
     pub serial: u64,
@@ -37,4 +39,9 @@ pub struct Vitals {
     pub has_state_to_give: bool,
     /// What else is wrong.
     pub sickness: Option<Sickness>,
+    /// Its keys may be moved for balance alone, since their handler loses nothing by that.
+    pub is_movable: bool,
+    /// Its latest measurement, which is repeated until there is another. The shard reuses the
+    /// memory, so copy what should last.
+    pub load: Option<Arc<Load>>,
 }

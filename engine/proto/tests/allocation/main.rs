@@ -65,6 +65,7 @@ struct Ring {
     replies: usize,
     lines: usize,
     returned: usize,
+    hot_keys: usize,
 }
 
 impl Ring {
@@ -112,6 +113,7 @@ impl Ring {
             replies: 0,
             lines: 0,
             returned: 0,
+            hot_keys: 0,
         }
     }
 
@@ -194,6 +196,8 @@ impl Ring {
             }
         }
         shard.clear_transmits();
+        let load = shard.poll_vitals().and_then(|vitals| vitals.load);
+        self.hot_keys += load.map_or(0, |load| load.hot_keys.len());
         for _ in 0..echoed {
             let arrival = Arrival { port: Port::Session(0), from: address(8125), local: None };
             shard.handle_datagrams(&mut self.process, arrival, &mut [1; 20], 0);
@@ -234,6 +238,7 @@ fn no_path_allocates_for_a_message() {
     (0..90).for_each(|_| round(&mut ring));
     let allocations = dhat::HeapStats::get().total_blocks;
     drop(profiler);
+    assert!(ring.hot_keys > 0, "no interval of the meter has ended");
 
     ring.run();
     assert_eq!([ring.replies, ring.process.completed, ring.lines, ring.returned], [100 * KEYS; 4]);

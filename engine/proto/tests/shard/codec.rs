@@ -47,6 +47,7 @@ fn commands_match_the_manual() {
         Command::TimedHeartbeat { window: 100_000, clock: 0x2000, is_stuck: true },
         Command::HandBack { token: 0x100, key: KEY, payload: PAYLOAD },
         Command::Within { millis: 500 },
+        Command::Movable(true),
     ];
     assert_eq!(vectors("18"), commands.map(|command| datagram(0, &[command])));
     for (vector, command) in vectors("18").iter().zip(commands) {

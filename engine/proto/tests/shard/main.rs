@@ -9,6 +9,7 @@ mod flows;
 mod gateways;
 mod hand_over;
 mod leases;
+mod meter;
 mod net;
 mod overload;
 mod round_trip;

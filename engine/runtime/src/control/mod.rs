@@ -175,8 +175,12 @@ impl Control {
             traffic.add(1, transmit.datagram.len());
         }
         self.chores.take_on(&mut actions);
-        let of_state =
-            std::iter::from_fn(|| self.shared.state_events.pop()).inspect(log::log_state);
+        let of_state = std::iter::from_fn(|| self.shared.state_events.pop()).inspect(|event| {
+            log::log_state(event);
+            if let crate::Event::StateTaken { took, .. } = event {
+                self.metrics.hand_over_time.add(1, took.as_nanos() as u64);
+            }
+        });
         for event in actions.events.into_iter().map(crate::Event::new).chain(of_state) {
             self.subscribers.iter_mut().for_each(|subscriber| subscriber.offer(event.clone()));
         }

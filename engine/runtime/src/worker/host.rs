@@ -107,6 +107,10 @@ impl Host for Process {
         handler.0.keeper().is_some().then_some(handler)
     }
 
+    fn is_stateless(&self) -> bool {
+        self.handler.as_ref().is_some_and(|Guarded(handler)| handler.is_stateless())
+    }
+
     fn set_lost(&mut self, keys: &Keys) {
         self.surroundings.lost.clone_from(keys);
     }

@@ -94,6 +94,8 @@ impl Worker {
             missteered: counters.missteered,
             hops: counters.hops.to_vec(),
             state: StateMetrics::new(counters.state),
+            handler_time: shard.timings().handler_time,
+            queue_wait: shard.timings().queue_wait,
             gso_failures: tally.gso_failures,
             queues: queues.into_iter().map(Into::into).collect(),
             core: self.core,

@@ -104,6 +104,21 @@ impl Application {
         client_at(scene, from).into_iter().for_each(|at| self.attachment.hear(scene.now, at));
     }
 
+    pub fn note_movable(&mut self, scene: &ShardScene, from: &ReturnAddress, is_movable: bool) {
+        if let Some(at) = client_at(scene, from) {
+            self.attachment.note_movable(at, is_movable);
+        }
+    }
+
+    /// Whether an application is attached that hands its state over, or has none.
+    pub fn survives_moves(&self, scene: &ShardScene) -> bool {
+        let Some(attached) = self.attachment.attached() else { return false };
+        attached.is_movable.unwrap_or_else(|| match attached.at.caller {
+            Caller::Flow(it) => scene.flows.get(it).is_some_and(|flow| flow.declared.keeps_state),
+            _ => false,
+        })
+    }
+
     /// Takes a heartbeat, or an attach, which may `take_over`. Returns whether it has done that.
     pub fn attach(
         &mut self,

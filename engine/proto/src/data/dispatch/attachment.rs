@@ -42,6 +42,8 @@ pub(super) struct Attached {
     /// When that beat was read.
     beat_at: Time,
     heard: Time,
+    /// What it said before that beat, if anything.
+    pub is_movable: Option<bool>,
 }
 
 impl Attached {
@@ -92,12 +94,15 @@ pub(super) struct Attachment {
     reported: Option<bool>,
     /// The application before the present one, and when it counts as dead unless it has spoken.
     displaced: Option<(Whereabouts, Time)>,
+    /// Who has said whether its keys may be moved. That holds for one beat, since another program
+    /// may come to have its address.
+    movable: Option<(Whereabouts, bool)>,
 }
 
 impl Attachment {
     pub fn new() -> Attachment {
         let state = Presence::Expected { has_waiters: false };
-        Attachment { state, expected_until: None, reported: None, displaced: None }
+        Attachment { state, expected_until: None, reported: None, displaced: None, movable: None }
     }
 
     #[inline]
@@ -119,9 +124,14 @@ impl Attachment {
             || self.attached().is_some_and(|attached| attached.beat.is_stuck)
     }
 
+    pub fn note_movable(&mut self, at: Whereabouts, is_movable: bool) {
+        self.movable = Some((at, is_movable));
+    }
+
     /// Makes the application `at` the handler.
     pub fn attach(&mut self, now: Time, at: Whereabouts, beat: Beat) -> Succession {
-        let up = Presence::Up(Attached { at, beat, beat_at: now, heard: now });
+        let is_movable = self.movable.take().filter(|said| said.0 == at).map(|said| said.1);
+        let up = Presence::Up(Attached { at, beat, beat_at: now, heard: now, is_movable });
         match std::mem::replace(&mut self.state, up) {
             Presence::Up(Attached { at: old, heard, .. })
             | Presence::Down { at: old, heard, .. }

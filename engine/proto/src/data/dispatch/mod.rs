@@ -8,6 +8,8 @@ mod slowness;
 mod stalls;
 mod unanswered;
 
+use std::time::Duration;
+
 use self::{
     application::Application,
     attachment::Beat,
@@ -21,6 +23,7 @@ use super::{
     Delivery, Handling, Outcome, ShardConfig, ShardEvent, Token,
     flows::take_push,
     message::{CHUNK, Chunk, Lease, Message, Request, bits},
+    meter::Meter,
     queue::Lanes,
     range_changes,
     return_address::ReturnAddress,
@@ -43,10 +46,12 @@ pub(super) struct Dispatch {
     pub outlet: Outlet,
     pub slowness: Slowness,
     pub custody: Custody,
+    pub meter: Meter,
     application: Application,
     calls: Unanswered,
     calls_made: u64,
     stalls: Stalls,
+    is_movable: bool,
     /// The served ranges, as last reported.
     ranges: Vec<(Range, Epoch)>,
     /// What the control plane was last told.
@@ -67,6 +72,8 @@ impl Dispatch {
             outlet: Outlet::new(config, &snapshot.me),
             slowness: Slowness::default(),
             custody: Custody::new(),
+            meter: Meter::new(config.index),
+            is_movable: false,
             application: Application::new(config, snapshot),
             calls: Unanswered::new(config.index, config.unanswered),
             calls_made: 0,
@@ -89,10 +96,21 @@ impl Dispatch {
             self.application.end_round(scene, &mut self.calls);
         }
         self.settle_overdue(scene);
+        self.review_movability(scene);
         if scene.snapshot.held.is_empty() {
             // Only new calls can show whether the handler works again.
             self.stalls.clear();
         }
+    }
+
+    /// A server behind a gateway hands nothing over, and nor does a handler that says nothing.
+    fn review_movability(&mut self, scene: &mut ShardScene) {
+        let survives_moves = match scene.config.handling {
+            _ if scene.config.forward_to.is_some() => false,
+            Handling::InProcess => scene.host.is_stateless() || scene.host.keeper().is_some(),
+            Handling::Attached => self.application.survives_moves(scene),
+        };
+        self.is_movable = scene.config.is_movable.unwrap_or(survives_moves);
     }
 
     /// Tells the handler of the served ranges if they have changed, and returns whether they have.
@@ -124,7 +142,9 @@ impl Dispatch {
     ) -> Result<(), Setback> {
         let (key, handling) = (message.id, scene.config.handling);
         if message.is_from_gateway() {
-            return self.outlet.send(scene, message, lease.1, is_next);
+            self.outlet.send(scene, message, lease.1, is_next)?;
+            self.meter.note_passed(scene.now, &message);
+            return Ok(());
         } else if message.kind() == kind::LOCATE {
             scene.send_routes(message.from, key, usize::MAX);
             return Ok(());
@@ -137,6 +157,7 @@ impl Dispatch {
         } else if handling == Handling::Attached {
             self.application.admit(scene.now, &self.calls, key, lease.0)?;
         }
+        let started = scene.now;
         match handling {
             _ if self.custody.is_expecting()
                 && message.kind() != kind::BROADCAST
@@ -162,8 +183,10 @@ impl Dispatch {
                 let token = self.application.deliver(scene, &self.calls, (message, lease.0))?;
                 let cost = message.key().len() + message.payload().len() + DELIVERY_OVERHEAD_BYTES;
                 self.await_answer(scene.now, message, lease, (token, cost));
+                self.meter.note_call(&message, Duration::ZERO, Outcome::Later);
             }
         }
+        self.meter.note_wait(started, &message);
         scene.count_handled(message.from, 1);
         Ok(())
     }
@@ -222,6 +245,8 @@ impl Dispatch {
             let before = std::mem::replace(&mut scene.now, scene.host.now());
             let keys = bits(done).map(|at| chunk[at].id);
             self.slowness.note_run(keys, done.count_ones(), scene.now - before);
+            let is_put_off = matches!(last, Some((.., Outcome::Later)));
+            self.meter.note_run((chunk, done), scene.now - before, is_put_off);
             scene.count_handled(from, done.count_ones());
             if last.is_none() || done.count_ones() > 1 {
                 self.stalls.note_answer(scene.now);
@@ -271,6 +296,7 @@ impl Dispatch {
         // This reading also decides whether the next message may be handled.
         let before = std::mem::replace(&mut scene.now, scene.host.now());
         self.slowness.note_call(message.id, scene.now - before);
+        self.meter.note_call(&message, scene.now - before, outcome);
         self.take_outcome(scene, (message, lease), (token, outcome), &reply);
         self.buffer = reply;
     }
@@ -312,7 +338,7 @@ impl Dispatch {
                 Some(call) if scene.now >= call.until && scene.now < deadline => {
                     self.overdue.push((token, reply, deadline));
                 }
-                Some(_) => self.take_answer(scene, token, Ok(&reply)),
+                Some(_) => self.pass_answer(scene, token, Ok(&reply)),
                 None => {}
             }
         }
@@ -322,7 +348,8 @@ impl Dispatch {
         let ((epoch, until), (token, cost)) = (lease, taken);
         let (context, request) = (*message.from.context(), message.request());
         let arrived = message.from.queued_at().unwrap_or(now);
-        let call = Call { context, request, key: message.id, epoch, until, arrived, cost };
+        let key = message.id;
+        let call = Call { context, request, key, epoch, until, arrived, started: now, cost };
         self.stalls.note_delivery(now);
         self.calls.insert(now, token, call);
     }
@@ -342,6 +369,7 @@ impl Dispatch {
             Command::TimedHeartbeat { window, clock, is_stuck } => {
                 (window, Some(clock), is_stuck, false)
             }
+            Command::Movable(is) => return self.application.note_movable(scene, from, is),
             Command::Detach => {
                 self.application.detach(scene, &mut self.calls, from);
                 return self.custody.place(scene, from, false);
@@ -367,6 +395,7 @@ impl Dispatch {
         }
         let is_handler = self.application.is_at(scene, from);
         self.custody.place(scene, from, is_handler);
+        self.review_movability(scene);
     }
 
     /// Takes a late answer: a reply, or why the call failed.
@@ -376,6 +405,13 @@ impl Dispatch {
         token: Token,
         reply: Result<&[u8], Failure>,
     ) {
+        if let Some(call) = self.calls.get(token) {
+            self.meter.note_answer(scene.now, call.key, call.started);
+        }
+        self.pass_answer(scene, token, reply);
+    }
+
+    fn pass_answer(&mut self, scene: &mut ShardScene, token: Token, reply: Result<&[u8], Failure>) {
         self.stalls.note_answer(scene.now);
         let Some(ended) = self.calls.remove(token) else {
             return scene.counters.drops.add(DropReason::StaleAnswer, 1);
@@ -443,7 +479,8 @@ impl Dispatch {
     /// Fails the calls that have no answer `by` then.
     pub fn expire_calls(&mut self, scene: &mut ShardScene, by: Time) {
         while let Some(ended) = self.calls.pop_expired(by) {
-            let Call { context, request, key, .. } = ended.call;
+            let Call { context, request, key, started, .. } = ended.call;
+            self.meter.note_answer(scene.now, key, started);
             let to = scene.egress.address(context, None);
             if ended.lost_its_lease {
                 scene.fail(&to, request, (DropReason::LeaseEnded, Failure::LeaseEnded));
@@ -462,7 +499,9 @@ impl Dispatch {
         self.calls.due().min(self.application.attachment.due()).min(overdue).min(self.custody.due())
     }
 
-    pub fn end_turn(&mut self) {
+    /// The shard has shed that many messages since it started.
+    pub fn end_turn(&mut self, now: Time, shed: u64) {
+        self.owes_vitals |= self.meter.poll_interval(now, shed);
         self.owes_vitals |= self.slowness.was_blocked();
         self.slowness.end_turn();
     }
@@ -482,6 +521,7 @@ impl Dispatch {
         let is_answering = self.stalls.is_answering(now);
         let has_state_to_give = self.custody.has_state_to_give();
         if !std::mem::take(&mut self.owes_vitals)
+            && told.is_movable == self.is_movable
             && (told.is_answering, told.has_state_to_give) == (is_answering, has_state_to_give)
             && (told.serial, told.spent_epoch, told.stalled_keys, told.sickness, &told.finishing)
                 == (serial, spent_epoch, stalled_keys, sickness, finishing)
@@ -497,8 +537,10 @@ impl Dispatch {
             is_answering,
             has_state_to_give,
             sickness,
+            is_movable: self.is_movable,
+            load: None,
         };
-        Some(self.vitals.clone())
+        Some(Vitals { load: self.meter.load(), ..self.vitals.clone() })
     }
 
     /// The calls that have no answer yet.

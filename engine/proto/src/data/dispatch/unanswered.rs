@@ -31,6 +31,8 @@ pub(super) struct Call {
     pub until: Time,
     /// When it reached this shard, in case it is handed back.
     pub arrived: Time,
+    /// When the handler got it.
+    pub started: Time,
     /// What it takes from an attached application's window.
     pub cost: usize,
 }

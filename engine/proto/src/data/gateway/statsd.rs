@@ -107,6 +107,12 @@ pub fn id(line: &[u8]) -> Id {
     }
 }
 
+/// What people call the metric of a line.
+pub fn name(line: &[u8]) -> &[u8] {
+    let line = line.trim_ascii_start();
+    before(line.iter().position(|byte| SEPARATORS.contains(byte)), line)
+}
+
 /// SignalFx tags may stand anywhere in a name, which is what is left around them.
 fn metric_id(line: &[u8]) -> Id {
     let separator = |text: &[u8]| text.iter().position(|byte| SEPARATORS.contains(byte));

@@ -175,7 +175,7 @@ impl FlowReader {
             _ if refusal == Some(DropReason::NoRoute) => {
                 scene.notify(from, Notice::Refused(Failure::Retry));
             }
-            kind::ATTACH..=kind::HAND_BACK => {
+            kind::ATTACH..=kind::HAND_BACK | kind::MOVABLE => {
                 commands::obey(scene, pipeline, from, (frame, Command::decode(frame)?));
             }
             state::KEEP..=state::UNUSABLE => {

@@ -61,6 +61,9 @@ pub enum Command<'a> {
         /// One call has kept it from starting any other for 5 s.
         is_stuck: bool,
     },
+    /// Says, before each attach and heartbeat, whether keys may be moved for balance alone. Unsaid,
+    /// they may if the application hands its state over.
+    Movable(bool),
     /// Returns a delivery that was not started.
     HandBack {
         /// From the delivery.
@@ -103,7 +106,7 @@ impl<'a> Command<'a> {
                 Command::Request { key, payload, .. } | Command::HandBack { key, payload, .. } => {
                     8 + key.len() + payload.len()
                 }
-                Command::Hello | Command::Detach => 0,
+                Command::Hello | Command::Detach | Command::Movable(_) => 0,
                 Command::Pin(_) => 8,
                 Command::Attach { .. } | Command::Heartbeat { .. } | Command::Within { .. } => 4,
                 Command::TimedAttach { .. } | Command::TimedHeartbeat { .. } => 12,
@@ -139,6 +142,7 @@ impl<'a> Command<'a> {
                 put(out, kind::HAND_BACK, key_bytes(key, payload)?, &parts);
             }
             Command::Within { millis } => put(out, kind::WITHIN, 0, &[&millis.to_le_bytes()]),
+            Command::Movable(is_movable) => put(out, kind::MOVABLE, is_movable.into(), &[]),
             Command::Detach => put(out, kind::DETACH, 0, &[]),
             Command::Answer { token, payload } => {
                 let reply = payload.unwrap_or_default();
@@ -186,6 +190,7 @@ impl<'a> Command<'a> {
                 payload: fields.0,
             },
             kind::WITHIN => Command::Within { millis: fields.u32()? },
+            kind::MOVABLE => Command::Movable(frame.small == 1),
             kind::DETACH => Command::Detach,
             kind::ANSWER if frame.small == FAILED_BY_NAME => Command::Fail {
                 token: fields.u64()?,

@@ -65,6 +65,8 @@ pub mod kind {
     pub const IDENTITY: u8 = 0x16;
     /// In a flow, either way: a piece of a large frame.
     pub const PART: u8 = 0x17;
+    /// Whether the application of the next [`ATTACH`] or [`HEARTBEAT`] loses nothing in a move.
+    pub const MOVABLE: u8 = 0x18;
 
     /// Between nodes: whom the following frames are from, or for.
     pub const CONTEXT: u8 = 0x40;

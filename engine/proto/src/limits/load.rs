@@ -1,0 +1,32 @@
+//! Bounds of the load meter, and of the survey that shows its figures.
+
+use std::time::Duration;
+
+/// A shard reports its load no more often than this, in the first turn after.
+pub const LOAD_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The least work that a message counts for. Below it, time says more about how warm the caches are
+/// than about the key.
+pub const MESSAGE_WORK: Duration = Duration::from_micros(5);
+
+/// The share of a shard's time that calls may take beyond that without its being counted. A thread
+/// that loses its core during a quick call would otherwise make that key look hot.
+pub const FORGIVEN_SHARE: f64 = 0.02;
+
+/// Samples of one shard in one interval. It aims at three quarters of this.
+pub const SAMPLES_MAX: usize = 512;
+
+/// Keys whose names a shard keeps. Any with more than one part in this many of the work is among them.
+pub const NAMED_KEYS_MAX: usize = 64;
+
+/// Hot keys that a shard, and then a node, reports.
+pub const HOT_KEYS_MAX: usize = 10;
+
+/// A key that was sampled less often may have been so by chance, and is not called hot.
+pub const HOT_SAMPLES_MIN: usize = 3;
+
+/// A shard that works for this share of its time is not keeping up.
+pub const SATURATED: f64 = 0.9;
+
+/// People are shown the mean of this many intervals.
+pub const SHOWN_INTERVALS: usize = 3;
