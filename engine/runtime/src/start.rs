@@ -113,6 +113,7 @@ fn protocol(
 ) -> Result<node::Node, Error> {
     let (state, hints) = (store.state()?, store.hints());
     let config = NodeConfig {
+        weight: 1,
         cluster_name: settings.cluster.clone(),
         name: settings.name.clone(),
         address,

@@ -73,6 +73,7 @@ impl Cluster {
     fn add_seat(&mut self) -> Result<()> {
         let index = self.seats.len();
         let config = NodeConfig {
+            weight: 1,
             cluster_name: "ringway".parse()?,
             name: format!("n{index}").parse()?,
             address: address(index),

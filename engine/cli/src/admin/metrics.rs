@@ -42,7 +42,7 @@ impl Page {
         ];
         self.family("info", "Who the node is; always 1", [(info.concat(), ConstGauge::new(1))]);
         self.gauge("ready", "1 while the node is ready", status.unready.is_none());
-        let expects_keys = status.keyless != Some(Unready::NoHandler);
+        let expects_keys = !status.keyless.is_some_and(Unready::is_intended);
         self.gauge("expects_keys", "0 until the node has had a handler", expects_keys);
         self.gauge("sick", "1 while the node cannot do its keys' work", status.sickness.is_some());
         self.gauge("members", "Live members that the node knows, itself included", members);

@@ -24,6 +24,8 @@ pub struct NodeConfig {
     pub shards: u8,
     /// Whether it can handle messages from the start, with no application attached.
     pub has_handler: bool,
+    /// Its share relative to the others'. With 0 it only routes.
+    pub weight: u16,
     /// Found a cluster of this kind, unless the node belongs to one or finds one.
     pub init: Option<Consistency>,
     /// Its part in the leases.

@@ -35,7 +35,7 @@ impl Headcount {
                     count.sick += 1;
                     count.sick_ahead += is_ahead;
                 }
-                Condition::Idle => {}
+                Condition::Idle | Condition::Drained => {}
             }
         }
         count
@@ -43,6 +43,10 @@ impl Headcount {
 
     pub fn has_ailing(&self) -> bool {
         self.ailing > 0
+    }
+
+    pub fn has_able(&self) -> bool {
+        self.able > 0
     }
 
     pub fn with_handlers(&self) -> usize {
@@ -91,6 +95,8 @@ enum Illness {
 pub struct Health {
     handler: Handler,
     illness: Illness,
+    /// Why the node is to own no keys though it could.
+    abstention: Option<Unready>,
     /// How often in a row it has been out, each time soon after the last.
     absences: u32,
     last_return: Time,
@@ -103,6 +109,7 @@ impl Health {
         Health {
             handler: if has_handler { Handler::Up } else { Handler::Never },
             illness: Illness::Well,
+            abstention: None,
             absences: 0,
             last_return: now,
             unattended_since: (!has_handler).then_some(now),
@@ -115,6 +122,14 @@ impl Health {
         self.note_new_application();
     }
 
+    pub fn set_abstention(&mut self, abstention: Option<Unready>) {
+        self.abstention = abstention;
+    }
+
+    fn is_offering(&self) -> bool {
+        self.handler == Handler::Up && self.abstention.is_none()
+    }
+
     /// A new application deserves its trial at once.
     pub fn note_new_application(&mut self) {
         if let Illness::Out { until, .. } = &mut self.illness {
@@ -124,7 +139,7 @@ impl Health {
 
     /// Whether [`Health::update`] would look at the headcount.
     pub fn needs_headcount(&self, symptom: Option<Sickness>) -> bool {
-        self.handler != Handler::Up || self.illness != Illness::Well || symptom.is_some()
+        !self.is_offering() || self.illness != Illness::Well || symptom.is_some()
     }
 
     /// `others` is `None` while the node cannot tell what they are.
@@ -161,8 +176,7 @@ impl Health {
             }
         };
 
-        let anyone_has =
-            self.handler == Handler::Up || others.is_some_and(|o| o.with_handlers() > 0);
+        let anyone_has = self.is_offering() || others.is_some_and(|o| o.with_handlers() > 0);
         self.unattended_since = (!anyone_has).then(|| self.unattended_since.unwrap_or(now));
         self.is_unattended = others.is_some()
             && self.unattended_since.is_some_and(|since| now - since >= UNATTENDED_AFTER);
@@ -187,10 +201,10 @@ impl Health {
     /// Why the node must own no keys, if it must not.
     pub fn inability(&self) -> Option<Unready> {
         match (self.handler, self.illness) {
-            (Handler::Never, _) => Some(Unready::NoHandler),
+            (Handler::Never, _) => self.abstention.or(Some(Unready::NoHandler)),
             (Handler::Down, _) => Some(Unready::ApplicationDown),
             (Handler::Up, Illness::Out { why, .. }) => Some(Unready::Sick(why)),
-            (Handler::Up, _) => None,
+            (Handler::Up, _) => self.abstention,
         }
     }
 
@@ -203,7 +217,7 @@ impl Health {
 
     pub fn condition(&self) -> Condition {
         match (self.handler, self.illness) {
-            (Handler::Never | Handler::Down, _) => Condition::Idle,
+            _ if !self.is_offering() => Condition::Idle,
             (_, Illness::Well) => Condition::Able,
             (_, Illness::Ailing { .. }) => Condition::Ailing,
             (_, Illness::Out { .. } | Illness::Returning) => Condition::Sick,

@@ -3,14 +3,15 @@
 use std::net::SocketAddr;
 
 use super::origin::Past;
-use crate::{ClusterId, Time, limits::lease::STORE_RETRY};
+use crate::{ClusterId, Id, Time, limits::lease::STORE_RETRY};
 
 /// All of the state file that can change, but the fence's part.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Facts {
     pub cluster: ClusterId,
     pub founder_address: SocketAddr,
-    pub has_id: bool,
+    pub id: Option<Id>,
+    pub is_drained: bool,
     pub past: Past,
 }
 
@@ -64,6 +65,11 @@ impl Keeper {
         self.is_urgent || self.writing == Some(true)
     }
 
+    /// Whether the disk is known to say that the node is drained.
+    pub fn has_stored_drain(&self) -> bool {
+        self.writing.is_none() && self.written.is_some_and(|facts| facts.is_drained)
+    }
+
     pub fn is_failing(&self) -> bool {
         self.retry_at.is_some()
     }
@@ -76,7 +82,8 @@ impl Keeper {
 #[test]
 fn a_founder_keeps_quiet_until_a_write_that_has_its_cluster_succeeds() {
     let (cluster, founder_address) = (ClusterId(1), ([127, 0, 0, 1], 1).into());
-    let facts = Facts { cluster, founder_address, has_id: true, past: Past::default() };
+    let facts =
+        Facts { cluster, founder_address, id: None, is_drained: false, past: Past::default() };
     let (mut keeper, later) = (Keeper::new(None), Time::ZERO + STORE_RETRY);
     keeper.note_founding();
     assert!(keeper.poll(Time::ZERO, facts, false) && !keeper.poll(Time::ZERO, facts, true));

@@ -7,6 +7,7 @@ use super::{
     chores::Chores,
     config::NodeConfig,
     directory::{TableDirectory, Views},
+    drain::{Drain, DrainRefusal},
     founding::{Founding, Init, InitRefusal},
     gauge::Gauge,
     givers::Givers,
@@ -24,7 +25,7 @@ use super::{
     shards::Shards,
     status::Status,
     stored::{self, File, HintsFile, StateFile},
-    tables::{MemberEvent, Spread, Tables},
+    tables::{Condition, MemberEvent, Role, Spread, Tables},
 };
 use crate::{
     ClusterId, Consistency, Contact, DropCounts, DropReason, Epoch, Gain, Id, Member, Occupancy,
@@ -62,6 +63,7 @@ pub struct Node {
     fence_seed: u64,
     start_count: u32,
     is_leaving: bool,
+    is_drained: bool,
     seek_due: Time,
     balance_due: Time,
     trace: Option<VecDeque<String>>,
@@ -102,7 +104,8 @@ impl Node {
             })
             .with_cipher(config.cipher),
             ring: Ring::new(now, ring),
-            tables: Tables::new(now, config.tables.clone(), rng.u64(..), saved_tables),
+            tables: Tables::new(now, config.tables.clone(), rng.u64(..), saved_tables)
+                .with_weight(config.weight),
             census: Census::default(),
             founding: Founding::new(config.init.filter(|&kind| config.may_found(kind))),
             origin: Origin::new(state.as_ref().map(|state| state.past).unwrap_or_default()),
@@ -118,6 +121,7 @@ impl Node {
             outage: Outage::default(),
             pending: Actions::default(),
             start_count: state.as_ref().map_or(1, |state| state.start_count.saturating_add(1)),
+            is_drained: state.as_ref().is_some_and(|state| state.is_drained),
             fence: (state.and_then(|state| state.fence))
                 .map(|stored| config.fence(now, Some(stored), fence_seed)),
             config,
@@ -278,6 +282,26 @@ impl Node {
         self.settle(now);
     }
 
+    /// Hands the node's keys and seat over until [`Node::undrain`], be it restarted meanwhile or
+    /// not. [`Status::drain`] says when that is done.
+    pub fn drain(&mut self, now: Time) -> Result<(), DrainRefusal> {
+        self.cluster().ok_or(DrainRefusal::NoCluster)?;
+        let others = self.views.headcount(&self.tables, &self.ring);
+        if !self.is_drained && self.admitted().is_some() && !others.is_some_and(|it| it.has_able())
+        {
+            return Err(DrainRefusal::LastOwner);
+        }
+        self.is_drained = true;
+        self.settle(now);
+        Ok(())
+    }
+
+    /// Lets a drained node take keys and a seat again.
+    pub fn undrain(&mut self, now: Time) {
+        self.is_drained = false;
+        self.settle(now);
+    }
+
     /// Makes this node the only arbiter of a new generation. It ends with [`Event::Recovered`]
     /// or [`Event::RecoveryFailed`].
     pub fn recover(&mut self, now: Time, generation: Option<u16>) {
@@ -342,18 +366,19 @@ impl Node {
     }
 
     fn state_to_store(&mut self, now: Time) -> Option<StateFile> {
-        let (charter, has_id, past) =
-            (self.ring.charter()?, self.ring.has_id(), self.origin.past());
+        let (charter, past) = (self.ring.charter()?, self.origin.past());
+        let (id, is_drained) = (self.ring.has_id().then_some(self.ring.me().id), self.is_drained);
         let founder_address = charter.founder_address;
-        let facts = Facts { cluster: charter.id, founder_address, has_id, past };
+        let facts = Facts { cluster: charter.id, founder_address, id, is_drained, past };
         let has_fence_changed = self.fence.as_ref().is_some_and(Fence::needs_store);
         self.keeper.poll(now, facts, has_fence_changed).then(|| StateFile {
             cluster_name: self.config.cluster_name.clone(),
             charter: charter.clone(),
-            id: has_id.then_some(self.ring.me().id),
+            id,
             start_count: self.start_count,
             fence: self.fence.as_mut().map(Fence::begin_store),
             past,
+            is_drained,
         })
     }
 
@@ -387,6 +412,8 @@ impl Node {
         Status {
             rivals: self.rivals.list(now),
             is_store_failing: self.keeper.is_failing(),
+            weight: self.config.weight,
+            drain: self.is_drained.then(|| self.drain_stage(now)),
             ..status
         }
     }
@@ -425,6 +452,11 @@ impl Node {
     /// The live members that this node knows, itself included, in ring order.
     pub fn members(&self) -> Vec<Member> {
         self.tables.members()
+    }
+
+    /// The weight and the condition of each of [`Node::members`], in the same order.
+    pub fn roles(&self) -> Vec<Role> {
+        self.tables.roles().map(|(_, role)| role).collect()
     }
 
     /// Its part in the leases, once it belongs to an exclusive cluster.
@@ -472,6 +504,15 @@ impl Node {
 
     fn gains(&self) -> &[Gain] {
         self.fence.as_ref().map_or(self.givers.gains(), Fence::gains)
+    }
+
+    fn drain_stage(&self, now: Time) -> Drain {
+        let is_done = self.ring.intent().is_none()
+            && !self.is_draining()
+            && !self.shards.has_state_to_give()
+            && self.keeper.has_stored_drain()
+            && !self.fence.as_ref().is_some_and(|it| it.is_arbiter() && it.has_successor(now));
+        if is_done { Drain::Done } else { Drain::UnderWay }
     }
 
     fn is_draining(&self) -> bool {
@@ -607,12 +648,14 @@ impl Node {
 
     /// Tells the ring whether the node may own keys, and the other members how it is.
     fn follow_health(&mut self, now: Time) {
-        let (symptom, Node { ring, tables, views, health, .. }) =
-            (self.shards.symptom(), &mut *self);
+        let (symptom, is_drained) = (self.shards.symptom(), self.is_drained);
+        let Node { ring, tables, views, health, config, .. } = self;
+        let weightless = (config.weight == 0).then_some(Unready::Weightless);
+        health.set_abstention(is_drained.then_some(Unready::Drained).or(weightless));
         let others =
             health.needs_headcount(symptom).then(|| views.headcount(tables, ring)).flatten();
         let change = health.update(now, symptom, others, ring.intent().is_some());
-        tables.set_condition(now, health.condition());
+        tables.set_condition(now, if is_drained { Condition::Drained } else { health.condition() });
         ring.set_inability(now, health.inability());
         self.pending.emit(change);
     }
@@ -654,8 +697,7 @@ impl Node {
                     true => self.start_routing(now, None),
                     false => self.tables.leave(now),
                 }
-                self.pending
-                    .emit(reason.filter(|&why| why != Unready::NoHandler).map(Event::Withdrew));
+                self.pending.emit(reason.filter(|why| !why.is_intended()).map(Event::Withdrew));
             }
             RingEvent::Crashed(peer) => {
                 self.tables.set_isolated(self.ring.is_isolated(now));
@@ -681,7 +723,8 @@ impl Node {
             }
             self.origin.gave_way(self.fence.take().map_or(Epoch(0), |fence| fence.high()));
             self.ring.forget_cluster(now, caller);
-            self.tables = Tables::new(now, self.config.tables.clone(), self.fence_seed, None);
+            self.tables = Tables::new(now, self.config.tables.clone(), self.fence_seed, None)
+                .with_weight(self.config.weight);
             self.rivals = Rivals::default();
         }
         match self.cluster() {
@@ -695,6 +738,7 @@ impl Node {
 
     fn follow_fence(&mut self, now: Time) {
         let Some(fence) = &mut self.fence else { return };
+        fence.set_willing(now, self.config.seating.is_willing && !self.is_drained);
         fence.lift_epochs(now, self.origin.past().floor);
         let standing = Standing {
             has_quorum: fence.has_quorum(now),

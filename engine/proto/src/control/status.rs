@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use super::{
+    drain::Drain,
     health::Health,
     lease::{Fence, Roster},
     outage::Outage,
@@ -12,6 +13,15 @@ use super::{
     tables::Tables,
 };
 use crate::{ClusterId, Consistency, Member, Peer, Range, Served, Sickness, Time, Unready};
+
+/// What a node has done for the balance since it started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Moves {
+    /// How often it has given some keys to an adjacent node.
+    pub shifts: u64,
+    /// How often it has given all its keys up for another place on the ring.
+    pub relocations: u64,
+}
 
 /// The state of a node at one instant.
 #[derive(Clone, Debug)]
@@ -46,10 +56,16 @@ pub struct Status {
     pub is_store_failing: bool,
     /// The nodes of other clusters that it has met lately.
     pub rivals: Vec<Rival>,
+    /// Its `--weight`.
+    pub weight: u16,
+    /// How far it is, if it is drained.
+    pub drain: Option<Drain>,
+    /// What it has done for the balance.
+    pub moves: Moves,
 }
 
 impl Status {
-    /// All but the rivals and the store. `awaits_peers` says that `--init` waits only for peers to answer.
+    /// All up to the lease. `awaits_peers` says that `--init` waits only for peers to answer.
     pub(super) fn of(
         now: Time,
         ring: &Ring,
@@ -77,10 +93,12 @@ impl Status {
         let can_route = tables.is_whole_ring() || !ring.guides().is_empty();
         let sickness = health.sickness();
         let unready = match keyless {
-            None | Some(Unready::NoHandler) if sickness.is_some() => sickness.map(Unready::Sick),
-            Some(Unready::NoHandler) if can_route && !fence.is_some_and(Fence::is_deaf) => None,
-            Some(Unready::NoHandler) => Some(obstacle(Unready::Joining)),
-            _ => keyless,
+            Some(why) if !why.is_intended() => keyless,
+            _ if sickness.is_some() => sickness.map(Unready::Sick),
+            Some(_) if !can_route || fence.is_some_and(Fence::is_deaf) => {
+                Some(obstacle(Unready::Joining))
+            }
+            _ => None,
         };
         let (roster, mut arbiters) = (fence.and_then(Fence::roster), Vec::new());
         for address in roster.into_iter().flat_map(Roster::places).map(|it| it.seat.address) {
@@ -102,6 +120,9 @@ impl Status {
             lease: roster.map(|roster| roster.timing.lease()),
             is_store_failing: false,
             rivals: Vec::new(),
+            weight: 1,
+            drain: None,
+            moves: Moves::default(),
         }
     }
 }

@@ -44,12 +44,29 @@ pub enum Unready {
     /// It has had no handler since it started. It is ready all the same once it can route.
     #[error("the node has no handler, so it only routes")]
     NoHandler,
+    /// Its weight is 0. It is ready all the same once it can route.
+    #[error("the node has weight 0, so it only routes")]
+    Weightless,
+    /// An operator has drained it. It is ready all the same once it can route.
+    #[error("the node is drained, so it only routes")]
+    Drained,
+    /// It is between two places on the ring. It stays ready, since it can route.
+    #[error("the node is moving to another place on the ring")]
+    Moving,
     /// It cannot do its keys' work.
     #[error("the node is sick: {0}")]
     Sick(Sickness),
     /// It is handing its keys over before it exits.
     #[error("the node is leaving")]
     Leaving,
+}
+
+impl Unready {
+    /// Whether a node that has no keys for this reason is as it should be.
+    pub fn is_intended(self) -> bool {
+        use Unready::{Drained, Moving, NoHandler, Weightless};
+        matches!(self, NoHandler | Weightless | Drained | Moving)
+    }
 }
 
 /// The size of one queue or table.

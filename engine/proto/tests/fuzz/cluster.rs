@@ -65,6 +65,7 @@ impl Cluster {
         hints: Option<&[u8]>,
     ) -> bool {
         let config = NodeConfig {
+            weight: 1,
             cipher: Default::default(),
             has_handler: true,
             cluster_name: "ringway".parse().unwrap(),

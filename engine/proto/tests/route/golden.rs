@@ -16,7 +16,7 @@ fn every_kind_of_message_has_its_golden_bytes() {
     let (peer, start, digest) =
         (node.peer, Point(Id::from_prefix(0x99 << 56)), Digest(0x0d0c_0b0a));
     let entry = |is_router, condition| {
-        let role = Role { is_router, condition };
+        let role = Role { is_router, condition, weight: 1 };
         Arc::new(Listing { role, ..Listing::new(peer, node.name.clone(), start, life, 4) })
     };
     let moved = News::Moved { tag: digest, start, moves: 4 };

@@ -30,7 +30,7 @@ fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> TableMessage {
             start: Point(id(rng)),
             life,
             moves: count(rng),
-            role: Role::from_code(rng.u8(..8)).unwrap(),
+            role: Role::from_code(rng.u32(..10)).unwrap(),
         })
     };
     let event = |rng: &mut fastrand::Rng| match (rng.u8(..3), entry(rng)) {

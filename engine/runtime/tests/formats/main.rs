@@ -120,6 +120,7 @@ fn a_cluster_of_format_1_comes_back_on_new_addresses() {
 #[test]
 fn the_hints_of_format_1_are_read_whole() {
     let config = NodeConfig {
+        weight: 1,
         has_handler: true,
         cluster_name: "ringway".parse().unwrap(),
         name: "n2".parse().unwrap(),

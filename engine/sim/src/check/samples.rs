@@ -72,6 +72,9 @@ pub fn ring(count: u64) -> Vec<Member> {
 pub fn statuses(count: usize) -> Vec<(HostId, Status)> {
     let members = ring(count as u64);
     let status = |host: HostId| Status {
+        weight: 1,
+        drain: None,
+        moves: Default::default(),
         me: members[host].peer,
         cluster: None,
         unready: None,

@@ -36,6 +36,7 @@ impl World {
         }
         let host = Host {
             config: NodeConfig {
+                weight: 1,
                 has_handler: true,
                 cluster_name: name("ringway"),
                 name: name(&format!("n{id}")),

@@ -118,6 +118,18 @@ impl Fence {
         self.input(now, |fence| _ = fence.leaving_since.get_or_insert(now));
     }
 
+    /// Changes whether the node would have a seat. One that has a seat keeps it until it is replaced.
+    pub fn set_willing(&mut self, now: Time, is_willing: bool) {
+        if std::mem::replace(&mut self.office.me.seating.is_willing, is_willing) != is_willing {
+            self.input(now, |fence| fence.holder.announce(now));
+        }
+    }
+
+    /// Whether another node is known that would keep or take a seat.
+    pub fn has_successor(&self, now: Time) -> bool {
+        plan::anyone_stays(now, &self.office.panel, self.grantor.holds())
+    }
+
     /// Tells some of `nodes` where this seat is now, and asks them for the others.
     pub fn introduce(&mut self, now: Time, nodes: impl IntoIterator<Item = Contact>) {
         let some = self.dice.0.choose_multiple(nodes, INTRODUCTIONS_MAX);

@@ -153,7 +153,7 @@ impl Holder {
     }
 
     /// Claims at once, because the seats must hear of a change.
-    fn announce(&mut self, now: Time) {
+    pub fn announce(&mut self, now: Time) {
         self.current_seq = self.seq + 1;
         self.next = (Next::Claim, now);
     }

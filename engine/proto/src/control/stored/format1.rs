@@ -57,7 +57,8 @@ pub fn read(body: &[u8]) -> Option<super::StateFile> {
         let roster = roster.map(upgrade);
         lease::FenceState { seat, name: None, roster, ceiling, promised, accepted }
     });
-    Some(super::StateFile { cluster_name, charter, id, start_count, fence, past })
+    let is_drained = false;
+    Some(super::StateFile { cluster_name, charter, id, start_count, fence, past, is_drained })
 }
 
 #[test]

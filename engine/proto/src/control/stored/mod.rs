@@ -32,6 +32,7 @@ pub struct StateFile {
     pub start_count: u32,
     pub fence: Option<FenceState>,
     pub past: Past,
+    pub is_drained: bool,
 }
 
 /// What only makes a restart quicker.
@@ -46,7 +47,7 @@ pub struct HintsFile {
 via!(Disk: Seat as ([u8; 8], SocketAddr), |seat| (seat.disk.to_le_bytes(), seat.address),
     |(disk, address)| Some(Seat { disk: u64::from_le_bytes(disk), address }));
 fields! { Disk, Fixed:
-    StateFile { cluster_name, charter, id, start_count, fence, past }
+    StateFile { cluster_name, charter, id, start_count, fence, past, is_drained = false }
     Charter { id, consistency, founder, founder_address }
     FenceState { seat, name, roster, ceiling, promised, accepted }
     Roster { number, seats, outgoing, floor, timing, earlier }

@@ -79,6 +79,12 @@ impl Tables {
         }
     }
 
+    /// Has this node's entry show its `--weight`.
+    pub fn with_weight(mut self, weight: u16) -> Tables {
+        self.atlas.set_weight(weight);
+        self
+    }
+
     /// Announces this node, and fetches or reconciles its table through `via`. A founder has no
     /// `via`. It may be called again, after [`Tables::leave`] or to take in another ring. A router
     /// turns into an owner.
@@ -294,6 +300,11 @@ impl Tables {
     /// What each of [`Tables::members`] says of itself.
     pub fn conditions(&self) -> impl Iterator<Item = (Peer, Condition)> {
         self.atlas.store().round_from(0, Id::ZERO).map(|entry| (entry.peer, entry.role.condition))
+    }
+
+    /// The role of each of [`Tables::members`], in the same order.
+    pub fn roles(&self) -> impl Iterator<Item = (Peer, Role)> {
+        self.atlas.store().round_from(0, Id::ZERO).map(|entry| (entry.peer, entry.role))
     }
 
     /// How many nodes are online in the tables.

@@ -44,7 +44,8 @@ pub struct Atlas {
     is_unannounced: bool,
     is_isolated: bool,
     is_changed: bool,
-    condition: Condition,
+    /// What its next entry says.
+    role: Role,
     effects: VecDeque<Effect>,
     events: VecDeque<MemberEvent>,
 }
@@ -116,7 +117,7 @@ impl Atlas {
         }
         let first = Life { starts, returns: 0 };
         let life = self.me.as_ref().and_then(|old| old.life.next()).unwrap_or(first).max(first);
-        let (start, role) = (Point(me.range.start), Role { is_router, condition: self.condition });
+        let (start, role) = (Point(me.range.start), Role { is_router, ..self.role });
         self.announce_self(
             now,
             Listing { peer: me.peer, name: me.name, start, life, moves: 0, role },
@@ -130,8 +131,12 @@ impl Atlas {
         }
     }
 
+    pub fn set_weight(&mut self, weight: u16) {
+        self.role.weight = weight;
+    }
+
     pub fn set_condition(&mut self, now: Time, condition: Condition) {
-        self.condition = condition;
+        self.role.condition = condition;
         if let Some(me) = self.member().filter(|me| me.role.condition != condition) {
             let (life, role) = (me.life.next().unwrap_or(me.life), Role { condition, ..me.role });
             self.announce_self(now, Listing { life, moves: 0, role, ..Listing::clone(me) });

@@ -30,7 +30,7 @@ fields! { Wire, Open:
     Wave { ring, turn, is_of_a_storm, events }
 }
 fields!(Wire, Fixed: Life { starts, returns } Scope { ring, region });
-via!(Wire: Role as u8, |role| role.code(), Role::from_code);
+via!(Wire: Role as u32, |role| role.code(), Role::from_code);
 via!(Wire: Digest as [u8; 4], |it| it.0.to_le_bytes(), |it| Some(Digest(u32::from_le_bytes(it))));
 // The prefix after a leading one, so that a wide region is a small number.
 via!(Wire: Region as u64,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{Id, Name, Peer, Point, limits::SHARDS_MAX};
 
@@ -33,31 +33,43 @@ pub enum Condition {
     Able,
     /// It is sick, but still owns keys.
     Ailing,
-    /// It has no handler.
+    /// It has no handler, or weight 0.
     Idle,
     /// It has given its keys up for sickness.
     Sick,
+    /// An operator has drained it.
+    Drained,
 }
 
 /// What a node does throughout one life.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Role {
     /// Whether it only routes: it has no range, and is in no leaf set.
     pub is_router: bool,
     /// What it says of itself.
     pub condition: Condition,
+    /// Its `--weight`.
+    pub weight: u16,
+}
+
+impl Default for Role {
+    fn default() -> Role {
+        Role { is_router: false, condition: Condition::Able, weight: 1 }
+    }
 }
 
 impl Role {
-    pub(super) fn code(self) -> u8 {
-        (self.condition as u8) << 1 | u8::from(self.is_router)
+    /// With weight 1 it takes one byte on the wire.
+    pub(super) fn code(self) -> u32 {
+        u32::from(self.weight ^ 1) << 4 | (self.condition as u32) << 1 | u32::from(self.is_router)
     }
 
-    /// The role with this one-byte form, if there is one.
-    pub fn from_code(code: u8) -> Option<Role> {
-        use Condition::{Able, Ailing, Idle, Sick};
-        let condition = *[Able, Ailing, Idle, Sick].get(usize::from(code >> 1))?;
-        Some(Role { is_router: code & 1 == 1, condition })
+    /// The role with this short form, if there is one.
+    pub fn from_code(code: u32) -> Option<Role> {
+        use Condition::{Able, Ailing, Drained, Idle, Sick};
+        let condition = *[Able, Ailing, Idle, Sick, Drained].get(code as usize >> 1 & 7)?;
+        let weight = u16::try_from(code >> 4).ok()? ^ 1;
+        Some(Role { is_router: code & 1 == 1, condition, weight })
     }
 }
 
@@ -118,8 +130,8 @@ impl Listing {
         bytes[28..32].copy_from_slice(&self.life.starts.to_le_bytes());
         bytes[32..36].copy_from_slice(&self.life.returns.to_le_bytes());
         bytes[36..40].copy_from_slice(&moves.to_le_bytes());
-        bytes[40] = self.role.code();
-        Digest(xxh3_64(&bytes) as u32)
+        bytes[40] = self.role.code() as u8;
+        Digest(xxh3_64_with_seed(&bytes, (self.role.code() >> 8).into()) as u32)
     }
 
     /// The event that ends this life.
