@@ -93,10 +93,23 @@ mirror! {
         ApplicationDown,
         /// It has had no handler since it started. It is ready all the same once it can route.
         NoHandler,
+        /// Its weight is 0. It is ready all the same once it can route.
+        Weightless,
+        /// It is drained. It is ready all the same once it can route.
+        Drained,
+        /// It is between two places on the ring. It stays ready, since it can route.
+        Moving,
         /// It cannot do its keys' work.
         Sick(why: Sickness),
         /// It is handing its keys over before it exits.
         Leaving,
+    }
+}
+
+impl Unready {
+    /// Whether a node that has no keys for this reason is as it should be.
+    pub fn is_intended(self) -> bool {
+        matches!(self, Self::NoHandler | Self::Weightless | Self::Drained | Self::Moving)
     }
 }
 
