@@ -2,6 +2,7 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
     process::Command,
 };
 
@@ -12,13 +13,15 @@ use ringway_testbed::Site;
 use tempfile::TempDir;
 
 use super::{Lab, Process, visits::VisitsNode, wait_until};
-use crate::data::Figures;
+use crate::data::{Figures, figures};
 
 pub struct Cluster {
     pub processes: Vec<Process>,
     /// The first node's client port.
     pub client: SocketAddr,
     first: Site,
+    /// The `ringway` binary of the nodes' release.
+    program: PathBuf,
     _directory: TempDir,
 }
 
@@ -30,6 +33,11 @@ impl Cluster {
         })
     }
 
+    /// The same, run by another binary.
+    pub fn echoing_by(lab: &Lab, program: &Path, nodes: usize) -> Result<Cluster> {
+        Cluster::start_by(lab, program, nodes, |_, command| _ = command.arg("--echo"))
+    }
+
     /// Nodes of one shard that count each key's requests.
     pub fn counting(lab: &Lab, nodes: usize) -> Result<Cluster> {
         Cluster::start(lab, nodes, |_, command| _ = command.arg("--counter"))
@@ -39,7 +47,7 @@ impl Cluster {
     pub fn embedding(lab: &Lab, nodes: usize) -> Result<Cluster> {
         let command =
             |_, site: &Site, first: Option<&Site>| VisitsNode::command("visits", site, first);
-        Cluster::form(lab, nodes, command, |_, processes| {
+        Cluster::form(lab, lab.ringway()?, nodes, command, |_, processes| {
             processes.iter().all(|process| process.log().contains(VisitsNode::READY))
         })
     }
@@ -51,14 +59,23 @@ impl Cluster {
         nodes: usize,
         configure: impl Fn(usize, &mut Command),
     ) -> Result<Cluster> {
+        Cluster::start_by(lab, lab.ringway()?, nodes, configure)
+    }
+
+    fn start_by(
+        lab: &Lab,
+        program: &Path,
+        nodes: usize,
+        configure: impl Fn(usize, &mut Command),
+    ) -> Result<Cluster> {
         let command = |node, site: &Site, _: Option<&Site>| {
-            let mut command = site.run_by(lab.ringway()?);
+            let mut command = site.run_by(program);
             // No variable may change what is measured.
             command.env_clear().args(["--shards=1", &format!("--advertise={}", site.listen)]);
             configure(node, &mut command);
             Ok(command)
         };
-        Cluster::form(lab, nodes, command, |sites, _| {
+        Cluster::form(lab, program, nodes, command, |sites, _| {
             sites.iter().all(|site| is_ready(site, sites.len()))
         })
     }
@@ -66,12 +83,13 @@ impl Cluster {
     /// `command` gets each node's number and site, and the founder's site.
     fn form(
         lab: &Lab,
+        program: &Path,
         nodes: usize,
         command: impl Fn(usize, &Site, Option<&Site>) -> Result<Command>,
         are_ready: impl Fn(&[Site], &[Process]) -> bool,
     ) -> Result<Cluster> {
         let directory = TempDir::new()?;
-        let key = Command::new(lab.ringway()?).arg("keygen").output()?;
+        let key = Command::new(program).arg("keygen").output()?;
         ensure!(key.status.success(), "ringway keygen failed");
         let (key, host) = (String::from_utf8(key.stdout)?, Ipv4Addr::LOCALHOST.into());
         let (mut processes, mut sites) = (Vec::new(), Vec::new());
@@ -83,7 +101,8 @@ impl Cluster {
             wait_until("the nodes form a ring", &processes, || are_ready(&sites, &processes))?;
         }
         let first = sites.swap_remove(0);
-        Ok(Cluster { processes, client: first.client, first, _directory: directory })
+        let program = program.into();
+Ok(Cluster { processes, client: first.client, first, program, _directory: directory })
     }
 
     /// How many the first node's shards have sent and received.
@@ -102,6 +121,27 @@ impl Cluster {
     /// Measures all nodes under the usual plan, as changed by `change`, entered at the first.
     pub fn load(&self, lab: &Lab, change: impl FnOnce(Plan) -> Plan) -> Result<Figures> {
         lab.load(&change(lab.plan(self.client)), &self.processes)
+    }
+
+    /// Measures all nodes under their own binary's `ringway load`, since releases differ in protocol.
+    pub fn own_load(&self, lab: &Lab, flags: &[&str], with_key: bool) -> Result<Figures> {
+        let mut command = ringway_testbed::clean(&self.program);
+        command.args(["load", "--json", &format!("--client={}", self.client)]).args(flags);
+        command.arg(format!("--duration={}", humantime::format_duration(lab.time())));
+        if with_key {
+            command.arg("--key-file").arg(&self.first.key_file);
+        }
+        let before = Process::cpu_seconds(&self.processes)?;
+        let output = lab.generate(|| Ok(command.output()?))?;
+        let cpu = Process::cpu_seconds(&self.processes)? - before;
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout)
+            .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
+        let [sent, replied] = ["sent", "replied"].map(|name| report[name].as_f64().unwrap_or(0.0));
+        ensure!(replied > 0.0 && report["mismatched"] == 0, "bad replies: {report}");
+        Ok(figures([
+            ("cpu_us", cpu * 1e6 / replied),
+            ("unanswered_percent", 100.0 * (1.0 - replied / sent)),
+        ]))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod callers;
 mod cluster;
+pub mod crowd;
 mod echo;
 pub mod membership;
 pub mod moves;
@@ -45,6 +46,9 @@ pub struct Options {
     /// The ringway binary to measure [default: built from this checkout]
     #[arg(long, value_name = "PATH")]
     ringway: Option<PathBuf>,
+    /// The binary of release 0.1.0, which `shapes` then measures too
+    #[arg(long, value_name = "PATH")]
+    baseline: Option<PathBuf>,
     /// How often each case is measured
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -200,6 +204,10 @@ impl Lab {
         ensure!(cargo.status()?.success(), "cannot build ringway");
         let examples = env::current_exe()?.with_file_name("");
         Ok(self.built.get_or_init(|| examples.join("../../release/ringway")))
+    }
+
+    pub fn baseline(&self) -> Option<&Path> {
+        self.options.baseline.as_deref()
     }
 
     /// Starts a program on the servers' cores.

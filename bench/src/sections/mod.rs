@@ -7,6 +7,7 @@ mod filters;
 mod in_memory;
 mod latency;
 mod requests;
+mod shapes;
 mod simulated;
 mod state;
 mod statsd;
@@ -40,6 +41,7 @@ pub const SECTIONS: &[Section] = &[
     requests::BATCHED,
     requests::ROUTED,
     requests::PARTS,
+    shapes::SHAPES,
     sweeps::PAYLOAD,
     sweeps::BATCH,
     latency::LATENCY,
