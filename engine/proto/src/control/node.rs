@@ -202,7 +202,11 @@ impl Node {
         if vitals.spent_epoch != last.spent_epoch {
             self.health.note_new_application();
         }
-        if self.is_draining() || vitals != (Vitals { serial: vitals.serial, ..last }) {
+        let Vitals { serial, forwarded, .. } = vitals;
+        if forwarded != last.forwarded {
+            self.ring.note_forwarding(now);
+        }
+        if self.is_draining() || vitals != (Vitals { serial, forwarded, ..last }) {
             self.settle(now);
         }
     }

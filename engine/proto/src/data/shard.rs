@@ -294,7 +294,8 @@ impl Shard {
     /// have left.
     pub fn poll_vitals(&mut self) -> Option<Vitals> {
         let is_cut = self.pipeline.router.reach.is_cut();
-        self.pipeline.dispatch.poll_vitals(self.now, self.snapshot.serial, is_cut)
+        let vitals = self.pipeline.dispatch.poll_vitals(self.now, self.snapshot.serial, is_cut)?;
+        Some(Vitals { forwarded: self.counters.forwarded, ..vitals })
     }
 
     /// Whether nothing is queued, unanswered, unsent or expected back from another node.

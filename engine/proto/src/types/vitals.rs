@@ -37,6 +37,8 @@ pub struct Vitals {
     pub is_answering: bool,
     /// It has state that another node is taking, or would ask for if this one left.
     pub has_state_to_give: bool,
+    /// How many messages it has passed to other nodes. A change in this alone is not sent.
+    pub forwarded: u64,
     /// What else is wrong.
     pub sickness: Option<Sickness>,
     /// Its keys may be moved for balance alone, since their handler loses nothing by that.

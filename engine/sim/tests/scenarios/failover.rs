@@ -58,6 +58,41 @@ fn each_of_five_idle_nodes_costs_at_most_2500_bytes_a_second() -> Outcome {
 }
 
 #[test]
+fn the_rings_idle_traffic_does_not_grow_with_the_ring() -> Outcome {
+    let ring_bytes = |nodes: usize| {
+        let mut world = World::new(1, Settings::default());
+        world.grow(nodes)?;
+        world.come_to_rest(seconds(40), seconds(600))?;
+        idle_traffic(&mut world)?;
+        Ok(world.hosts().map(|host| world[host].traffic.ring.total()).sum::<u64>() / nodes as u64)
+    };
+    let (small, large) = (ring_bytes(64)?, ring_bytes(128)?);
+    assert!(large * 100 < small * 107, "{small} and {large}");
+    Ok(())
+}
+
+#[test]
+fn a_cut_link_that_carries_messages_is_routed_round_in_seconds() -> Outcome {
+    let mut world = cluster(1, 17, Settings::default())?;
+    let seats = world.status(0).arbiters;
+    let is_seated = |host: HostId| seats.contains(&world[host].config.address);
+    let unseated = Vec::from_iter(world.hosts().filter(|&host| !is_seated(host)));
+    for &owner in &unseated[1..5] {
+        let (entry, key) = (unseated[0], key_of(&world, owner));
+        world.run_for(seconds(10))?;
+        world.cut(entry, owner);
+        let mut last = 0;
+        for _ in 0..35 {
+            last = world.request(entry, &key);
+            world.run_for(millis(100))?;
+        }
+        assert!(world.messages()[last].succeeded(), "n{owner}");
+        world.heal();
+    }
+    Ok(())
+}
+
+#[test]
 #[ignore = "takes minutes unless built for release"]
 fn each_of_1024_idle_nodes_costs_at_most_2500_bytes_a_second_on_average() -> Outcome {
     let mut world = World::new(1, Settings::default());

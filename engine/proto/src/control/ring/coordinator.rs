@@ -426,6 +426,12 @@ impl Ring {
         }
     }
 
+    /// Messages cross the links to the leaves, so a cut one must be found soon, even at rest.
+    pub fn note_forwarding(&mut self, now: Time) {
+        self.leaves.pulses().for_each(|pulse| pulse.hurry(now + PROBE_INTERVAL));
+        self.wake = self.wake.min(now + PROBE_INTERVAL);
+    }
+
     /// Hands the range over for good; [`Ring::has_left`] says when that is done.
     pub fn leave(&mut self, now: Time) {
         self.me.quitting = true;

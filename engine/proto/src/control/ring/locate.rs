@@ -6,6 +6,9 @@ use crate::{
     limits::ring::{LEAVES_MAX, ROUTED_HOPS_MAX},
 };
 
+/// The smallest step back from a key is 2 to minus this of the ring, under any node's usual share.
+const SHORT_OF_KEY_BITS: u32 = 20;
+
 pub fn handle(desk: &mut Desk, ids: &mut IdChooser, tables: &dyn Directory, message: &RingMessage) {
     let RingBody::Locate(locate @ Locate { key, origin, choose, by_leaves, hops }) = message.body
     else {
@@ -26,11 +29,16 @@ pub fn handle(desk: &mut Desk, ids: &mut IdChooser, tables: &dyn Directory, mess
     let is_onward =
         |peer: &Peer| [origin, me, message.from].iter().all(|p| p.address != peer.address);
     let owns = |leaf: &&Leaf| leaf.member.range.contains(key) && leaf.peer() != message.from;
+    let listed = |key| tables.next_hop(key).filter(|peer| !by_leaves && is_onward(peer));
+    // Whoever is listed just short of the key is nearer than any leaf, in a large ring.
+    let short_of_key = (1..=SHORT_OF_KEY_BITS).rev().map(|bits| key - (Id::MAX >> bits));
+    let nearest = || {
+        let known = desk.leaves.iter().map(Leaf::peer).chain(short_of_key.filter_map(listed).take(1));
+        let nearest = known.min_by_key(|peer| peer.id.distance(key));
+        nearest.filter(|peer| peer.id.distance(key) < me.id.distance(key))
+    };
     let next = || {
-        let nearest = desk.leaves.iter().map(Leaf::peer).min_by_key(|peer| peer.id.distance(key));
-        (desk.leaves.iter().find(owns).map(Leaf::peer))
-            .or_else(|| tables.next_hop(key).filter(|peer| !by_leaves && is_onward(peer)))
-            .or(nearest.filter(|peer| peer.id.distance(key) < me.id.distance(key)))
+        (desk.leaves.iter().find(owns).map(Leaf::peer)).or_else(|| listed(key)).or_else(nearest)
     };
     let answer = match (!answers_itself).then(next).flatten() {
         // Two copies of a routed request would double at every hop.

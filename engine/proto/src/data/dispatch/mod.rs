@@ -536,6 +536,7 @@ impl Dispatch {
             stalled_keys,
             is_answering,
             has_state_to_give,
+            forwarded: 0,
             sickness,
             is_movable: self.is_movable,
             load: None,
