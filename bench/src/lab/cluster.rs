@@ -102,7 +102,7 @@ impl Cluster {
         }
         let first = sites.swap_remove(0);
         let program = program.into();
-Ok(Cluster { processes, client: first.client, first, program, _directory: directory })
+        Ok(Cluster { processes, client: first.client, first, program, _directory: directory })
     }
 
     /// How many the first node's shards have sent and received.

@@ -72,12 +72,14 @@ pub const SHAPES: Section = Section {
             let cases = CASES.iter().filter(|(_, sizes, _)| sizes.contains(&nodes));
             let cases = cases.flat_map(|&(shape, _, load)| Way::ALL.map(|way| (shape, load, way)));
             let name = |shape, way: Way| format!("{nodes} {}", way.series(shape));
-            let cases = Vec::from_iter(cases.filter(|&(shape, _, way)| lab.wants(&name(shape, way))));
+            let cases =
+                Vec::from_iter(cases.filter(|&(shape, _, way)| lab.wants(&name(shape, way))));
             if cases.is_empty() {
                 continue;
             }
             let own = Cluster::echoing(lab, nodes, &[])?;
-            let baseline = lab.baseline().map(|it| Cluster::echoing_by(lab, it, nodes)).transpose()?;
+            let baseline =
+                lab.baseline().map(|it| Cluster::echoing_by(lab, it, nodes)).transpose()?;
             for _ in lab.sweep_rounds() {
                 for &(shape, load, way) in &cases {
                     let cluster = if way == Way::Baseline { baseline.as_ref() } else { Some(&own) };
@@ -118,6 +120,9 @@ pub const SHAPES: Section = Section {
         let curves = Way::ALL.map(|way| (way.name().into(), data.curve(&way.series(FULL), COST)));
         let series = curves.into_iter().filter(|(_, points)| !points.is_empty()).collect();
         let (x, y) = (("nodes", Scale::Log), ("µs of CPU a request", Scale::Log));
-        page.lines("ring-size", Lines { title: "Cost against ring size at full load", x, y, series });
+        page.lines(
+            "ring-size",
+            Lines { title: "Cost against ring size at full load", x, y, series },
+        );
     },
 };

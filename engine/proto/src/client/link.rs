@@ -79,6 +79,8 @@ pub(super) struct ShardLink {
     by: (Time, Time),
     /// Calls that have been written since anything was last sent.
     unsent_calls: u32,
+    /// Calls that have been sent since anything last came.
+    unanswered_calls: u32,
 }
 
 impl ShardLink {
@@ -100,6 +102,7 @@ impl ShardLink {
             heard: now,
             by: (Time::NEVER, Time::ZERO),
             unsent_calls: 0,
+            unanswered_calls: 0,
         }
     }
 
@@ -213,6 +216,7 @@ impl ShardLink {
     pub fn receive(&mut self, now: Time, packet: &Packet) -> Result<(), DropReason> {
         self.stream.receive(now, packet)?;
         (self.heard, self.pongs, self.is_outside_ring) = (now, 0, !packet.has(flag::MEMBER));
+        self.unanswered_calls = 0;
         self.usable_until = match self.is_outside_ring {
             true => Time::ZERO,
             false => Stream::sent_after(now, packet) + CHECK_LIFE,
@@ -310,11 +314,12 @@ impl ShardLink {
             };
             grant.datagram_bytes - around - Signal::OVERHEAD_BYTES
         });
-        if self.unsent_calls >= CORK_CALLS && self.stream.trip() < CORK_TRIP_MAX {
+        let is_busy = self.unsent_calls + self.unanswered_calls >= CORK_CALLS;
+        if is_busy && self.stream.least_trip() < CORK_TRIP_MAX {
             self.stream.cork();
         }
         while let Some(packet) = self.stream.poll(now, segment_bytes) {
-            self.unsent_calls = 0;
+            self.unanswered_calls += std::mem::take(&mut self.unsent_calls);
             let signal = match &self.grant {
                 Some(grant) => Signal::Up(grant.ticket, packet),
                 None => Signal::Open { nonce: self.nonce, packet },

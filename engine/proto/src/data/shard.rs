@@ -232,13 +232,19 @@ impl Shard {
 
     /// Ends a turn: seals what is ready into [`Shard::transmits`].
     pub fn flush(&mut self) {
+        self.flush_unless(false);
+    }
+
+    /// The same, but if the shard `gathers`, batches for other nodes stay open until a later flush.
+    pub fn flush_unless(&mut self, gathers: bool) {
         let Pipeline { router, dispatch, .. } = &mut self.pipeline;
-        let unsealable = self.egress.flush(self.now, &mut self.ingress.seals, |transmit| {
-            self.counters.datagrams_out += transmit.datagrams().len() as u64;
-            if matches!(transmit.port, Port::Forward | Port::Session(_)) {
-                dispatch.outlet.note_sent(self.now, transmit.messages, &mut self.counters);
-            }
-        });
+        let unsealable =
+            self.egress.flush(self.now, gathers, &mut self.ingress.seals, |transmit| {
+                self.counters.datagrams_out += transmit.datagrams().len() as u64;
+                if matches!(transmit.port, Port::Forward | Port::Session(_)) {
+                    dispatch.outlet.note_sent(self.now, transmit.messages, &mut self.counters);
+                }
+            });
         self.counters.drops.add(DropReason::NoSession, unsealable);
         dispatch.end_turn(self.now, self.counters.drops.get(DropReason::Overloaded));
         self.ingress.seals.retire_idle(self.now);

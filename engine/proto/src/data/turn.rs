@@ -9,7 +9,8 @@ use super::{
 use crate::{
     DropReason, Time, Vitals,
     limits::shard::{
-        CLOSING_POLL, QUEUE_BATCH, READ_BATCH, READ_SLICE, REPLY_EXPECTED_FOR, TURN_BYTES,
+        CLOSING_POLL, GATHER_MAX, QUEUE_BATCH, READ_BATCH, READ_SLICE, REPLY_EXPECTED_FOR,
+        TURN_BYTES,
     },
     snapshot::Snapshot,
 };
@@ -113,6 +114,10 @@ pub struct ShardLoop {
     last_input: Time,
     /// Since when every turn has left datagrams unread, and put the shard's timers off.
     behind_since: Option<Time>,
+    /// This turn has left datagrams unread, and those that it took were small.
+    has_more_to_gather: bool,
+    /// Since when the batches for other nodes have been left open.
+    gathering_since: Option<Time>,
 }
 
 impl ShardLoop {
@@ -128,6 +133,8 @@ impl ShardLoop {
             had_input: false,
             last_input: Time::ZERO,
             behind_since: None,
+            has_more_to_gather: false,
+            gathering_since: None,
             shard: Shard::new(config, snapshot),
         }
     }
@@ -177,10 +184,11 @@ impl ShardLoop {
             self.nap = Nap::Over;
             self.statsd.iter().for_each(|&port| backend.read_soon(port));
         }
-        let reads = self.take_reads(host, backend);
+        let (reads, bytes) = self.take_reads(host, backend);
         self.shard.send_flows(host);
         self.had_input = had_mail || reads > 0;
         let is_behind = reads >= READ_BATCH || backend.has_backlog();
+        self.has_more_to_gather = is_behind && bytes < TURN_BYTES / 4;
         let should_read = is_behind && self.shard.note_backlog();
         self.work(host, should_read);
     }
@@ -204,9 +212,9 @@ impl ShardLoop {
         batch(|shard, host, backend| backend.letter(host).map(|it| shard.handle_local(host, it)));
     }
 
-    /// Returns how many it took.
+    /// Returns how many it took, and their bytes.
     #[inline]
-    fn take_reads<B: Backend>(&mut self, host: &mut B::Host, backend: &mut B) -> usize {
+    fn take_reads<B: Backend>(&mut self, host: &mut B::Host, backend: &mut B) -> (usize, usize) {
         let (mut reads, mut total) = (0, 0);
         while let Some(Read { arrival, bytes, segment_bytes, passes, truncated }) =
             backend.read(host)
@@ -222,7 +230,7 @@ impl ShardLoop {
                 break;
             }
         }
-        reads
+        (reads, total)
     }
 
     /// Lets the shard work its queues, unless it should read and has had little time for that yet.
@@ -245,7 +253,15 @@ impl ShardLoop {
     /// The second half: sends and sleeps, which a back end can do in one system call.
     #[inline]
     pub fn give_output<B: Backend>(&mut self, now: Time, backend: &mut B) -> Result<(), B::Error> {
-        self.shard.flush();
+        let mut gathers = self.has_more_to_gather
+            && self.state == LoopState::Running
+            && now - *self.gathering_since.get_or_insert(now) < GATHER_MAX;
+        self.shard.flush_unless(gathers);
+        let vitals = self.shard.poll_vitals();
+        if vitals.is_some() && mem::take(&mut gathers) {
+            self.shard.flush();
+        }
+        self.gathering_since.take_if(|_| !gathers);
         while let Some(parcel) = self.shard.poll_parcel() {
             backend.pass_on(parcel);
         }
@@ -261,8 +277,7 @@ impl ShardLoop {
             LoopState::Over => now,
         };
         let wake = self.nap(now, backend)?.min(self.shard.poll_timeout()).min(limit);
-        let vitals = self.shard.poll_vitals();
-        let spins = now - self.last_input < self.busy_poll;
+        let spins = gathers || now - self.last_input < self.busy_poll;
         let sleeps = wake > now && !spins && vitals.is_none() && !backend.has_backlog();
         self.shard.end_work(now, wake <= now || backend.has_backlog());
         backend.exchange(now, self.shard.transmits(), sleeps.then_some(wake))?;

@@ -114,10 +114,10 @@ impl Stream {
         self.asks |= self.corks;
     }
 
-    /// The usual time that an answer takes.
+    /// The time that an answer takes when nothing queues.
     #[inline]
-    pub fn trip(&self) -> Duration {
-        self.timing.trip()
+    pub fn least_trip(&self) -> Duration {
+        self.timing.least_trip()
     }
 
     /// Asks if the silence has been too long, and says when to look again. `expects` is whether

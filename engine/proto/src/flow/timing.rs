@@ -43,6 +43,8 @@ pub(super) struct Timing {
     /// The smoothed round trip and its mean deviation, in microseconds.
     trip: u32,
     deviation: u32,
+    /// The shortest round trip. It creeps up, in case the way has changed.
+    least_trip: Option<u32>,
     probe_at: Option<Time>,
     /// Probes since anything new has arrived or been confirmed.
     probes: u32,
@@ -68,6 +70,7 @@ impl Timing {
             let sample = (now - echoed(now, packet)).min(PROBE_PAUSE_MAX).as_micros() as u32;
             self.deviation = (3 * self.deviation + self.trip.abs_diff(sample)) / 4;
             self.trip = (7 * self.trip + sample) / 8;
+            self.least_trip = Some(self.least_trip.map_or(sample, |least| sample.min(least + 1)));
         }
         self.unanswered = None;
         if has_progress {
@@ -82,8 +85,8 @@ impl Timing {
     }
 
     #[inline]
-    pub fn trip(&self) -> Duration {
-        Duration::from_micros(self.trip.into())
+    pub fn least_trip(&self) -> Duration {
+        Duration::from_micros(self.least_trip.unwrap_or(0).into())
     }
 
     pub fn note_question(&mut self, now: Time) {

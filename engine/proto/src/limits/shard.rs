@@ -222,6 +222,10 @@ pub const SESSION_IDLE_CROWDED: Duration = Duration::from_secs(2);
 /// Reads that a back end takes at once, so a turn with as many is behind. More gains nothing.
 pub const READ_BATCH: usize = 64;
 
+/// How long a shard that is behind with its sockets lets its batches for other nodes fill. One turn's
+/// reads, spread over many peers, would otherwise wake each for a message or two.
+pub const GATHER_MAX: Duration = Duration::from_millis(1);
+
 /// Items that a shard takes from one queue before it looks at the others.
 pub const QUEUE_BATCH: usize = 256;
 

@@ -49,6 +49,20 @@ fn a_client_with_a_key_goes_straight_to_owners_and_one_without_through_its_node(
 }
 
 #[test]
+fn calls_that_trickle_in_while_many_are_unanswered_share_a_datagram() {
+    let mut site = Site::new(Net::new(1, 1), Some(keys()), 0);
+    site.ask(b"k", b"");
+    site.sent.clear();
+    for _ in 0..40 {
+        site.request(b"k", b"");
+        site.run(MS / 1000);
+    }
+    assert!(site.finish().iter().all(|ended| ended.result.is_ok()));
+    let from_client = site.sent.iter().filter(|sent| sent.0 == site.callers[0].address);
+    assert_eq!(from_client.count(), 17, "sixteen leave at once, and the rest with the answer");
+}
+
+#[test]
 fn a_lone_request_takes_one_datagram_each_way_and_an_idle_client_is_silent() {
     let mut site = Site::new(Net::new(3, 1), Some(keys()), 0);
     let key = site.net.key(1);

@@ -33,13 +33,13 @@ pub fn handle(desk: &mut Desk, ids: &mut IdChooser, tables: &dyn Directory, mess
     // Whoever is listed just short of the key is nearer than any leaf, in a large ring.
     let short_of_key = (1..=SHORT_OF_KEY_BITS).rev().map(|bits| key - (Id::MAX >> bits));
     let nearest = || {
-        let known = desk.leaves.iter().map(Leaf::peer).chain(short_of_key.filter_map(listed).take(1));
+        let known =
+            desk.leaves.iter().map(Leaf::peer).chain(short_of_key.filter_map(listed).take(1));
         let nearest = known.min_by_key(|peer| peer.id.distance(key));
         nearest.filter(|peer| peer.id.distance(key) < me.id.distance(key))
     };
-    let next = || {
-        (desk.leaves.iter().find(owns).map(Leaf::peer)).or_else(|| listed(key)).or_else(nearest)
-    };
+    let next =
+        || (desk.leaves.iter().find(owns).map(Leaf::peer)).or_else(|| listed(key)).or_else(nearest);
     let answer = match (!answers_itself).then(next).flatten() {
         // Two copies of a routed request would double at every hop.
         Some(next) => {

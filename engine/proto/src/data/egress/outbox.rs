@@ -250,9 +250,12 @@ impl Outbox {
     pub fn flush(
         &mut self,
         lines_due: bool,
+        gathers: bool,
         seal: impl FnMut(&mut Transmit, Option<Recipient>),
     ) -> bool {
-        let (lines_due, mut lines_left) = (lines_due || self.buffers.is_busy(), false);
+        let is_busy = self.buffers.is_busy();
+        let (lines_due, gathers, mut lines_left) =
+            (lines_due || is_busy, gathers && !is_busy, false);
         self.lingering = false;
         for batch in self.batches.iter_mut() {
             let only_lines = batch.is_open() && !batch.urgent;
@@ -263,6 +266,7 @@ impl Outbox {
                     self.lingering = true;
                     continue;
                 }
+                Destination::Peer(..) if gathers && !only_lines => continue,
                 _ => lines_left |= only_lines,
             }
             self.buffers.finish(batch);
