@@ -6,6 +6,7 @@ import itertools
 import re
 import subprocess
 import sys
+import time
 import venv
 
 import pytest
@@ -15,6 +16,8 @@ import ringway
 
 PAGE = (DOCS / "other-languages.md").read_text()
 PROGRAMS = dict(re.findall(r"```python\n# (\w+\.py)\n(.*?)```", PAGE, re.DOTALL))
+# Long enough for the keys of a handler with `state` to start moving.
+LOPSIDED_SECONDS = 15
 
 
 def command(name, node, python=sys.executable):
@@ -159,3 +162,44 @@ def test_counters_stay_right_while_a_node_is_killed(cluster):
             assert last is None or result.epoch >= last.epoch + (not stayed), key
             last, doubtful = result, 0
     assert set(errors) <= {ringway.OwnerLost, ringway.LeaseEnded}
+
+
+def test_a_counter_that_hands_nothing_over_loses_no_count_under_lopsided_load(steady_cluster):
+    """`cached_counter.py` is the `counter.py` of the manual of 0.1.0."""
+    cluster = steady_cluster
+    nodes = [cluster.add() for _ in range(3)]
+    for node in nodes:
+        attach("cached_counter.py", node)
+    cluster.settle()
+    assert [node.json("/v1/status")["movable"] for node in nodes] == [False] * 3
+    with ringway.Client(nodes[0].client, key_file=cluster.key_file) as client:
+        firsts = client.request_many([(f"k{n}", "") for n in range(900)], name_owner=True)
+        keys = [f"k{n}" for n, reply in enumerate(firsts) if reply.owner == nodes[0].name]
+        start = time.monotonic()
+        for count in itertools.count(2):
+            replies = client.request_many([(key, "") for key in keys], name_owner=True)
+            assert {(reply.owner, int(reply.payload)) for reply in replies} == {("node-0", count)}
+            if time.monotonic() - start > LOPSIDED_SECONDS:
+                break
+            time.sleep(0.02)
+    assert nodes[0].json("/v1/cluster")["nodes"][0]["load"]["work"] > 0.005
+
+
+def test_keys_may_move_only_under_a_server_that_loses_nothing_by_it(cluster):
+    programs = {
+        "ringway.Server(print, address).run()": False,
+        "ringway.Server(print, address, stateless=True).run()": True,
+        "ringway.Server(print, address, state=ringway.State(save=str, restore=int)).run()": True,
+        "asyncio.run(ringway.AsyncServer(print, address, stateless=True).run())": True,
+        "asyncio.run(ringway.EntityServer(Forgetful, address).run())": False,
+        "asyncio.run(ringway.EntityServer(Saving, address).run())": True,
+    }
+    classes = "class Forgetful(ringway.Entity): pass\nclass Saving(Forgetful): save = str"
+    nodes = [cluster.add() for _ in programs]
+    for node, program in zip(nodes, programs, strict=True):
+        eventually(lambda node=node: node.get("/readyz"), "the node to be ready")
+        head = f"import asyncio, ringway\naddress = {node.client!r}\n{classes}"
+        cluster.spawn([sys.executable, "-c", f"{head}\n{program}"])
+    for node, (program, is_movable) in zip(nodes, programs.items(), strict=True):
+        eventually(lambda node=node: node.get("/readyz?handler"), "the node to have keys")
+        assert node.json("/v1/status")["movable"] == is_movable, program

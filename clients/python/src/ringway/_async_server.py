@@ -31,6 +31,7 @@ class AsyncServer:
         address: str = DEFAULT_ADDRESS,
         *,
         state: KeyMap[Any] | None = None,
+        stateless: bool = False,
         on_range: OnRange = None,
         key_file: KeyFile = None,
         cluster_id: str | None = None,
@@ -39,6 +40,7 @@ class AsyncServer:
     ) -> None:
         self._handler = handler
         self._state = state
+        self._is_movable = stateless or state is not None
         self._on_range = on_range
         self._target = Target.parse_one(address, key_file, cluster_id, cipher)
         self._timeout = timeout
@@ -62,7 +64,7 @@ class AsyncServer:
         with (
             contextlib.nullcontext() if self._state is None else stopping_first(self.stop),
             Attachment(
-                connection, self._WINDOW_BYTES, self._state, lambda: self._stopping, self._screen
+                connection, self._WINDOW_BYTES, self._state, self._is_movable, lambda: self._stopping, self._screen
             ) as attachment,
         ):
             self._attachment = attachment

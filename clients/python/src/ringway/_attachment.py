@@ -74,6 +74,7 @@ class Attachment:
         connection: Connection,
         window: int,
         state: KeyMap[Any] | None,
+        is_movable: bool,
         is_stopping: Callable[[], bool],
         screen: Callable[[Delivery, int], bool] = lambda *_: True,
     ) -> None:
@@ -83,7 +84,7 @@ class Attachment:
         self._is_stopping = is_stopping
         self._lock = _native.new_lock()
         self._reader = _frames.Reader()
-        self._presence = Presence(connection, window, keeps_state=state is not None)
+        self._presence = Presence(connection, window, state is not None, is_movable)
         self._keeper = None if state is None else Keeper(state)
         self._backlog = Backlog()
         self._history = RangeHistory()

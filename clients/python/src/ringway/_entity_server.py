@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any
 
 from . import _cycles
@@ -63,6 +63,9 @@ class EntityServer(AsyncServer):
             kinds, store, entities_max, self._new_context, self._set_due, self._is_busy
         )
         super().__init__(self._handle, address, state=self._cells, **options)
+        # An entity with no `save` of its own would lose its attributes in each move.
+        classes = kinds.values() if isinstance(kinds, Mapping) else [kinds]
+        self._is_movable = all(kind.save is not Entity.save for kind in classes)
         self._store, self._on_broadcast = store, on_broadcast
         self._due: dict[bytes, None] = {}
         self._just_fired: set[bytes] = set()

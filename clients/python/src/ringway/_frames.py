@@ -115,6 +115,10 @@ DETACH: Frame = 0x08, 0, b""
 KEEP: Frame = 0x20, 0, b""
 
 
+def movable(is_movable: bool) -> Frame:
+    return 0x18, is_movable, b""
+
+
 def attach(window: int, clock: int) -> Frame:
     return 0x06, 0, _BEAT.pack(window, clock)
 

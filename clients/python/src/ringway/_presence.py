@@ -22,10 +22,13 @@ _SUCCESSION = _SECOND
 
 
 class Presence:
-    def __init__(self, connection: Connection, window: int, keeps_state: bool) -> None:
+    def __init__(
+        self, connection: Connection, window: int, keeps_state: bool, is_movable: bool
+    ) -> None:
         self._connection = connection
         self._window = window
         self._keeps_state = keeps_state
+        self._is_movable = is_movable
         self._keeping: set[int] = set()
         self._attached: set[int] = set()
         self._left: set[int] = set()
@@ -55,6 +58,9 @@ class Presence:
                 frame = _frames.attach(window, now)
             if self._keeps_state:
                 self._connection.link.tell(shard, *_frames.KEEP)
+            # The node takes an application that keeps state for movable, and no other.
+            if self._is_movable != self._keeps_state:
+                self._connection.link.tell(shard, *_frames.movable(self._is_movable))
             self._connection.link.tell(shard, *frame)
         is_settled = self._attached.issuperset(shards) and self.serves_all()
         self._next_beat = now + (_HEARTBEAT_INTERVAL if is_settled else _HASTY_INTERVAL)

@@ -26,7 +26,8 @@ class Server:
     5 s makes the node sick until it returns. The other arguments are those of `Client`.
 
     The items of `state` move with their keys, and are handed over before `run` ends. With it,
-    SIGTERM and Ctrl-C call `stop`, unless the program handles them.
+    SIGTERM and Ctrl-C call `stop`, unless the program handles them. Keys are moved to even out the
+    load only with `state`, or if `stateless` says that the handler keeps nothing for them.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Server:
         address: str = DEFAULT_ADDRESS,
         *,
         state: KeyMap[Any] | None = None,
+        stateless: bool = False,
         on_range: OnRange = None,
         key_file: KeyFile = None,
         cluster_id: str | None = None,
@@ -43,6 +45,7 @@ class Server:
     ) -> None:
         self._handler = handler
         self._state = state
+        self._is_movable = stateless or state is not None
         self._on_range = on_range
         self._target = Target.parse_one(address, key_file, cluster_id, cipher)
         self._timeout = timeout
@@ -60,7 +63,7 @@ class Server:
         with (
             contextlib.nullcontext() if self._state is None else stopping_first(self.stop),
             Attachment(
-                connection, _WINDOW_BYTES, self._state, lambda: self._stopping
+                connection, _WINDOW_BYTES, self._state, self._is_movable, lambda: self._stopping
             ) as attachment,
         ):
             self._attachment = attachment
