@@ -126,3 +126,76 @@ tests:
         exp_samples:
           - { labels: '{alertname="RingwayNodeOwnsNothing", job="a", instance="2"}', value: 1 }
           - { labels: '{alertname="RingwayNoApplication", job="a", instance="3"}', value: 1 }
+
+  - name: a drained node and one of weight 0 own nothing, and one with no application
+    interval: 1m
+    input_series:
+      - { series: 'ringway_info{job="a", instance="1"}', values: 1x20 }
+      - { series: 'ringway_expects_keys{job="a", instance="1"}', values: 0x20 }
+      - { series: 'ringway_drained{job="a", instance="1"}', values: 1x20 }
+      - { series: 'ringway_weight{job="a", instance="1"}', values: 1x20 }
+      - { series: 'ringway_expects_keys{job="a", instance="2"}', values: 0x20 }
+      - { series: 'ringway_drained{job="a", instance="2"}', values: 0x20 }
+      - { series: 'ringway_weight{job="a", instance="2"}', values: 0x20 }
+      - { series: 'ringway_expects_keys{job="a", instance="3"}', values: 0x20 }
+      - { series: 'ringway_drained{job="a", instance="3"}', values: 0x20 }
+      - { series: 'ringway_weight{job="a", instance="3"}', values: 1x20 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="RingwayNoApplication", job="a", instance="3"}', value: 1 }
+
+  - name: one node keeps shedding, and another did for a moment
+    interval: 1m
+    input_series:
+      - { series: 'ringway_info{job="a", instance="1"}', values: 1x20 }
+      - { series: 'ringway_dropped_total{job="a", instance="1", reason="overloaded"}', values: 0+600x20 }
+      - { series: 'ringway_dropped_total{job="a", instance="2", reason="overloaded"}', values: 0 0 600x18 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples:
+          - { labels: '{alertname="RingwayShedding", job="a", instance="1"}', value: 1 }
+
+  - name: one call and one message in twenty are slow at one node, and one in a thousand at another
+    interval: 1m
+    input_series:
+      - { series: 'ringway_info{job="a", instance="1"}', values: 1x20 }
+      - { series: 'ringway_handler_seconds_bucket{job="a", instance="1", le="1.0"}', values: 0+950x20 }
+      - { series: 'ringway_handler_seconds_bucket{job="a", instance="1", le="2.5"}', values: 0+1000x20 }
+      - { series: 'ringway_handler_seconds_bucket{job="a", instance="1", le="+Inf"}', values: 0+1000x20 }
+      - { series: 'ringway_handler_seconds_bucket{job="a", instance="2", le="1.0"}', values: 0+999x20 }
+      - { series: 'ringway_handler_seconds_bucket{job="a", instance="2", le="2.5"}', values: 0+1000x20 }
+      - { series: 'ringway_handler_seconds_bucket{job="a", instance="2", le="+Inf"}', values: 0+1000x20 }
+      - { series: 'ringway_queue_wait_seconds_bucket{job="a", instance="1", le="0.1"}', values: 0+950x20 }
+      - { series: 'ringway_queue_wait_seconds_bucket{job="a", instance="1", le="0.25"}', values: 0+1000x20 }
+      - { series: 'ringway_queue_wait_seconds_bucket{job="a", instance="1", le="+Inf"}', values: 0+1000x20 }
+      - { series: 'ringway_queue_wait_seconds_bucket{job="a", instance="2", le="0.1"}', values: 0+999x20 }
+      - { series: 'ringway_queue_wait_seconds_bucket{job="a", instance="2", le="0.25"}', values: 0+1000x20 }
+      - { series: 'ringway_queue_wait_seconds_bucket{job="a", instance="2", le="+Inf"}', values: 0+1000x20 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="RingwaySlowHandler", job="a", instance="1"}', value: 1 }
+          - { labels: '{alertname="RingwayQueueing", job="a", instance="1"}', value: 1 }
+
+  - name: a slow hand-over, a quick one, and none
+    interval: 1m
+    input_series:
+      - { series: 'ringway_info{job="a", instance="1"}', values: 1x20 }
+      - { series: 'ringway_hand_over_seconds_bucket{job="a", instance="1", le="10.0"}', values: 0x20 }
+      - { series: 'ringway_hand_over_seconds_bucket{job="a", instance="1", le="60.0"}', values: 0 0 1x18 }
+      - { series: 'ringway_hand_over_seconds_bucket{job="a", instance="1", le="+Inf"}', values: 0 0 1x18 }
+      - { series: 'ringway_hand_over_seconds_bucket{job="a", instance="2", le="10.0"}', values: 0 0 1x18 }
+      - { series: 'ringway_hand_over_seconds_bucket{job="a", instance="2", le="60.0"}', values: 0 0 1x18 }
+      - { series: 'ringway_hand_over_seconds_bucket{job="a", instance="2", le="+Inf"}', values: 0 0 1x18 }
+      - { series: 'ringway_hand_over_seconds_bucket{job="a", instance="3", le="10.0"}', values: 0x20 }
+      - { series: 'ringway_hand_over_seconds_bucket{job="a", instance="3", le="60.0"}', values: 0x20 }
+      - { series: 'ringway_hand_over_seconds_bucket{job="a", instance="3", le="+Inf"}', values: 0x20 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - { labels: '{alertname="RingwaySlowHandOver", job="a", instance="1"}', value: 1 }

@@ -61,7 +61,29 @@ groups:
           summary: The node should own keys and owns none. `ringway status` says why.
       - alert: RingwayNoApplication
         # A node cannot know whether an application is meant to come, so its target must say so.
-        expr: ringway_expects_keys{role!="router"} == 0
+        expr: |
+          ringway_expects_keys{role!="router"} == 0
+          unless ringway_drained == 1
+          unless ringway_weight == 0
         for: 5m
         annotations:
           summary: No application has attached. If none should, label the target role="router".
+      - alert: RingwayShedding
+        expr: rate(ringway_dropped_total{reason="overloaded"}[1m]) > 1
+        for: 2m
+        annotations:
+          summary: The node refuses messages that its handler has no time for. `ringway top` names the hottest keys.
+      - alert: RingwaySlowHandler
+        expr: histogram_quantile(0.99, rate(ringway_handler_seconds_bucket[5m])) > 1
+        for: 10m
+        annotations:
+          summary: One call in a hundred takes over a second.
+      - alert: RingwayQueueing
+        expr: histogram_quantile(0.99, rate(ringway_queue_wait_seconds_bucket[5m])) > 0.1
+        for: 10m
+        annotations:
+          summary: One message in a hundred waits over 100 ms for its handler. See `ringway top`.
+      - alert: RingwaySlowHandOver
+        expr: histogram_quantile(0.9, rate(ringway_hand_over_seconds_bucket[15m])) > 10
+        annotations:
+          summary: State takes over 10 s to follow its keys. Check that a stopping node is given time for that.

@@ -21,6 +21,8 @@ pub const ADMIN_STREAM_BYTES_MAX: usize = 1 << 20;
 pub const ADMIN_EVENTS_MAX: usize = 4096;
 /// An answer that a command reads; the largest table's members take a fraction of it.
 pub const ADMIN_ANSWER_BYTES_MAX: u64 = 64 << 20;
+/// Hot keys in one answer: a tall terminal's worth.
+pub const HOT_KEYS_SHOWN_MAX: usize = 40;
 
 /// Log lines that wait for a slow reader of standard error. More are dropped and counted.
 pub const LOG_LINES_MAX: usize = 4096;

@@ -12,8 +12,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{
-    completions, demo, doctor, init, keygen, load, members, owner, recover, run, send, simulate,
-    status, watch,
+    completions, demo, doctor, drain, init, keygen, load, members, owner, recover, run, send,
+    simulate, status, top, watch,
 };
 use settings::{AdminTarget, BadSetting};
 
@@ -41,8 +41,10 @@ enum Command {
     Init(init::Args),
     /// Send a request to the owner of a key, and print the reply
     Send(send::Args),
-    /// Show a node's ranges, epochs and arbiters
+    /// Show a node's ranges, epochs and arbiters, or every member's health
     Status(status::Args),
+    /// Show each node's load, queues and drops, and the hottest keys; live on a terminal
+    Top(AdminTarget),
     /// List the live members and their shares of the ring
     Members(AdminTarget),
     /// Name the owner of a key
@@ -54,6 +56,10 @@ enum Command {
     /// Run the protocol on a simulated clock, network and disk
     #[command(subcommand)]
     Simulate(simulate::Experiment),
+    /// Hand a running node's keys and seat away; it stays a member, and routes
+    Drain(drain::Args),
+    /// Let a drained node take keys again
+    Undrain(drain::Args),
     /// Restore a cluster that has lost most of its arbiters for good
     Recover(recover::Args),
     /// Check this host and its node, and say how to mend each fault
@@ -93,11 +99,14 @@ fn execute() -> Result<()> {
         Command::Init(args) => init::run(&args, json),
         Command::Send(args) => send::run(&args, json),
         Command::Status(args) => status::run(&args, json),
+        Command::Top(target) => top::run(target.admin(), json),
         Command::Members(target) => members::run(target.admin(), json),
         Command::Owner(args) => owner::run(&args, json),
         Command::Watch(target) => watch::run(target.admin(), json),
         Command::Load(args) => load::run(&args, json),
         Command::Simulate(experiment) => simulate::run(experiment, json),
+        Command::Drain(args) => drain::run(&args, true, json),
+        Command::Undrain(args) => drain::run(&args, false, json),
         Command::Recover(args) => recover::run(&args, json),
         Command::Doctor(target) => doctor::run(target.admin(), json),
         Command::Completions(args) => completions::run(&args, Cli::command()),

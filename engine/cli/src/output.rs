@@ -90,6 +90,22 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// A key as text that shows every byte and cannot act on a terminal. What is not UTF-8, has no shape
+/// of its own or would join the character before it is escaped.
+pub fn key(key: &[u8]) -> String {
+    let mut text = String::from(if key.is_empty() { "(empty)" } else { "" });
+    for chunk in key.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match c {
+                '"' | '\'' => text.push(c),
+                _ => text.extend(c.escape_debug()),
+            }
+        }
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}
+
 /// A count with its thousands set apart.
 pub fn count(count: u64) -> String {
     indicatif::HumanCount(count).to_string()
@@ -132,6 +148,13 @@ mod tests {
     #[test]
     fn text_cannot_act_on_a_terminal() {
         assert_eq!(printable("café\x1b[2J\n\u{9b}\u{202e}"), r"café\u001b[2J\n\u009b\u202e");
+    }
+
+    #[test]
+    fn a_key_shows_every_byte_and_none_acts() {
+        let bytes =
+            [b"\xff\\\x1b[2J\r\0", "\u{9b}\u{202e}\u{200d}e\u{301} 'é東京".as_bytes()].concat();
+        assert_eq!(key(&bytes), r"\xff\\\u{1b}[2J\r\0\u{9b}\u{202e}\u{200d}e\u{301} 'é東京");
     }
 
     #[test]

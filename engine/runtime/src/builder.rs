@@ -39,6 +39,7 @@ pub struct Builder {
     pub(crate) name: Option<String>,
     pub(crate) zone: Option<String>,
     pub(crate) arbiter: bool,
+    pub(crate) weight: u16,
     pub(crate) rebalance: Rebalance,
     pub(crate) lease: Option<Duration>,
     pub(crate) listen: Option<SocketAddr>,
@@ -73,6 +74,7 @@ impl Builder {
             name: None,
             zone: None,
             arbiter: true,
+            weight: 1,
             rebalance: Rebalance::Auto,
             lease: None,
             listen: None,
@@ -149,6 +151,12 @@ impl Builder {
     /// Whether the node may be an arbiter, as it may by default. A spot instance should not.
     pub fn arbiter(self, arbiter: bool) -> Builder {
         Builder { arbiter, ..self }
+    }
+
+    /// The node's share of the keys and of the load, relative to the others'. It is 1 by default
+    /// and at most [`WEIGHT_MAX`](crate::WEIGHT_MAX). With 0 the node only routes.
+    pub fn weight(self, weight: u16) -> Builder {
+        Builder { weight, ..self }
     }
 
     /// Whether keys may be moved to follow the load, or with the node to a new place on the ring.

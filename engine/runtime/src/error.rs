@@ -52,6 +52,9 @@ pub enum Error {
     /// No cluster was founded, for another reason.
     #[error("no cluster was founded: {0}")]
     Init(String),
+    /// A drain or an undrain was refused, or has not ended in time.
+    #[error("{0}")]
+    Drain(String),
     /// A recovery did not end.
     #[error("recovery failed: {0}")]
     Recovery(String),

@@ -41,7 +41,7 @@
 //! | push and broadcast | [`Message::caller`], [`Message::push`], [`Client::pushes`], [`Client::broadcast`] |
 //! | follow ranges and members | [`Node::events`], [`Event`] |
 //! | look inside | [`Node::status`], [`Node::members`], [`Node::owner`], [`Node::metrics`] |
-//! | operate | [`Node::init`], [`Node::leave`], [`Node::reload_keys`], [`Node::recover`], [`check_host`] |
+//! | operate | [`Node::init`], [`Node::leave`], [`Node::drain`], [`Node::reload_keys`], [`Node::recover`], [`check_host`] |
 //!
 //! The crate runs on Linux. It needs no async runtime, installs no signal handler, and logs
 //! through [`tracing`].
@@ -54,6 +54,7 @@ mod builder;
 mod client;
 mod control;
 mod doctor;
+mod drain;
 #[cfg(feature = "tokio")]
 pub mod entity;
 mod error;
@@ -86,6 +87,7 @@ pub use client::{
     Client, ClientOptions, Pending, Push, PushError, Pushes, Replies, Reply, ReplyRef, RequestError,
 };
 pub use doctor::{Check, check_host};
+pub use drain::{drain, undrain};
 pub use error::{Error, Fatal};
 pub use events::{Event, EventError, Events, StateLoss};
 pub use handler::{Caller, Handler, Message, Responder, stateless};
@@ -93,11 +95,12 @@ pub use init::{Init, InitOptions, init};
 #[doc(hidden)]
 pub use io::heap::Heap;
 pub use keys::{generate_client_key, generate_key, read_keys};
+pub use limits::WEIGHT_MAX;
 pub use node::Node;
 pub use options::{ForwardTo, Gateway, Io, Pinning, Rebalance};
 pub use recovery::recover;
 pub use report::{
-    Addresses, Member, Metrics, Occupancy, Peer, Rival, ShardMetrics, StateMetrics, Status,
+    Addresses, Member, Metrics, Occupancy, Peer, Rival, Role, ShardMetrics, StateMetrics, Status,
     Traffic, Unready,
 };
 // Only values that the client protocol, the key file or the metrics fix are shared with the core.

@@ -40,6 +40,9 @@ pub(crate) const PORT_DEFAULT: u16 = 7420;
 /// Past this, lines would wait longer than a hand-over does.
 pub(crate) const GATEWAY_NAP_MAX: Duration = Duration::from_millis(100);
 
+/// The largest [weight](crate::Builder::weight), which is enough to count cores or tenths of them.
+pub const WEIGHT_MAX: u16 = 1000;
+
 /// Gateways a node. With the client port and the peer ports, a node stays within 16.
 pub(crate) const GATEWAYS_MAX: usize = 12;
 

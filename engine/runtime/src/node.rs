@@ -10,13 +10,13 @@ use std::{
 
 use crossbeam::channel::{self, Receiver};
 use futures_channel::oneshot;
-use ringway_proto::Time;
+use ringway_proto::{Time, control::Finding};
 
 use crate::{
     Addresses, Builder, Client, Error, Events, Id, Init, InitOptions, Io, Keyring, Member, Metrics,
     Name, Pending, Reply, RequestError, Rival, Status,
     control::Handle,
-    init,
+    drain, init,
     io::clock,
     limits::{LOOK_INTERVAL, REPORT_PATIENCE, STALL_TIME_MAX},
     mailbox::{Report, Shared},
@@ -197,6 +197,11 @@ impl Node {
             lease: status.lease,
             is_store_failing: status.is_store_failing,
             rivals: rivals.collect(),
+            weight: status.weight,
+            is_drained: status.drain.is_some(),
+            is_movable: status.is_movable,
+            shifts: status.moves.shifts,
+            relocations: status.moves.relocations,
         })
     }
 
@@ -208,8 +213,15 @@ impl Node {
 
     /// The live members that this node knows, itself included, in ring order.
     pub fn members(&self) -> Result<Vec<Member>, Error> {
-        let members = self.control.ask(|control, _| control.node.members())?;
-        Ok(members.into_iter().map(Member::new).collect())
+        let (members, roles) =
+            self.control.ask(|control, _| (control.node.members(), control.node.roles()))?;
+        Ok(members.into_iter().zip(roles).map(Member::with_role).collect())
+    }
+
+    /// What every member says of itself, once they have been asked. It never waits for them.
+    #[doc(hidden)]
+    pub fn poll_survey(&self) -> Result<Option<Vec<Finding>>, Error> {
+        self.control.ask(|control, now| control.node.poll_survey(now))
     }
 
     /// The member that this node believes to own `key`. There is none while the key's range has no
@@ -299,6 +311,20 @@ impl Node {
     /// wiped if it was ever an arbiter. Otherwise a key can have two owners.
     pub fn recover(&self, generation: Option<u16>) -> Result<(), Error> {
         recovery::run(&self.control, generation)
+    }
+
+    /// Hands the node's keys and seat away, and blocks until they and their state have gone. The
+    /// node stays a member that routes until [`Node::undrain`], even if it restarts.
+    ///
+    /// It fails with [`Error::Drain`] if no other node can take the keys. It does so too after
+    /// `timeout`, but then the drain goes on.
+    pub fn drain(&self, timeout: Duration) -> Result<(), Error> {
+        drain::run(&self.control, true, timeout)
+    }
+
+    /// Ends a drain, and blocks until the node serves keys again, if it has a handler and a weight.
+    pub fn undrain(&self, timeout: Duration) -> Result<(), Error> {
+        drain::run(&self.control, false, timeout)
     }
 
     /// Starts [`Node::leave`] and returns at once.

@@ -26,7 +26,8 @@ use nix::{
 use socket2::SockRef;
 
 use crate::{
-    Error, control::Handle, error::Doing, init, limits::RECOVERY_TIME_MAX, recovery, store::Store,
+    Error, control::Handle, drain, error::Doing, init, limits::RECOVERY_TIME_MAX, recovery,
+    store::Store,
 };
 
 const SOCKET: &str = "recover.sock";
@@ -103,6 +104,8 @@ fn serve(mut stream: &UnixStream, control: &Handle) -> io::Result<()> {
     let answer = match &line.split_whitespace().collect::<Vec<_>>()[..] {
         ["init", words @ ..] => init::obey(control, words),
         ["recover", words @ ..] => recovery::obey(control, words),
+        ["drain", words @ ..] => drain::obey(control, true, words),
+        ["undrain", words @ ..] => drain::obey(control, false, words),
         _ => None,
     };
     writeln!(stream, "{}", answer.as_deref().unwrap_or("the request is not understood"))

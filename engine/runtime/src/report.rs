@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use ringway_proto as proto;
+use ringway_proto::{self as proto, control::tables};
 
 use crate::{
     ClusterId, Consistency, DropCounts, Epoch, Histogram, Id, Io, Name, Range, Sickness,
@@ -71,6 +71,16 @@ pub struct Status {
     /// The nodes that it has met lately of other clusters with the same name and key. Those serve
     /// the same keys as this node's cluster.
     pub rivals: Vec<Rival>,
+    /// Its [weight](crate::Builder::weight).
+    pub weight: u16,
+    /// Whether it has been ordered to [drain](crate::Node::drain).
+    pub is_drained: bool,
+    /// Whether its keys may be [moved for balance](crate::Builder::rebalance).
+    pub is_movable: bool,
+    /// How often it has given some keys to a neighbour, for balance.
+    pub shifts: u64,
+    /// How often it has given up all its keys for another place on the ring.
+    pub relocations: u64,
 }
 
 mirror! {
@@ -141,11 +151,29 @@ pub struct Member {
     pub name: Name,
     /// The keys that it is believed to own.
     pub range: Range,
+    /// Its part in the cluster. Only [`Node::members`](crate::Node::members) and
+    /// [`Node::owner`](crate::Node::owner) tell it.
+    pub role: Option<Role>,
+}
+
+/// How much a member is meant to own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Role {
+    /// Its [weight](crate::Builder::weight).
+    pub weight: u16,
+    /// Whether it has been ordered to [drain](crate::Node::drain).
+    pub is_drained: bool,
 }
 
 impl Member {
+    pub(crate) fn with_role((member, role): (proto::Member, tables::Role)) -> Member {
+        let is_drained = role.condition == tables::Condition::Drained;
+        Member { role: Some(Role { weight: role.weight, is_drained }), ..Member::new(member) }
+    }
+
     pub(crate) fn new(member: proto::Member) -> Member {
-        Member { peer: Peer::new(member.peer), name: member.name, range: member.range }
+        Member { peer: Peer::new(member.peer), name: member.name, range: member.range, role: None }
     }
 }
 

@@ -25,7 +25,7 @@ use crate::{
         cores::Cores,
         socket::{self, canonical},
     },
-    limits::{GATEWAY_NAP_MAX, GATEWAYS_MAX, HOST_BYTES_MAX, PORT_DEFAULT, SEEDS_MAX},
+    limits::{GATEWAY_NAP_MAX, GATEWAYS_MAX, HOST_BYTES_MAX, PORT_DEFAULT, SEEDS_MAX, WEIGHT_MAX},
     read_keys,
     resolver::Seed,
     store::Store,
@@ -142,6 +142,8 @@ impl Settings {
         )?;
         let problem = format!("it must be at most {GATEWAY_NAP_MAX:?}");
         require(builder.gateway_nap <= GATEWAY_NAP_MAX, "gateway-nap", problem)?;
+        let problem = format!("it must be at most {WEIGHT_MAX}");
+        require(builder.weight <= WEIGHT_MAX, "weight", problem)?;
         require(builder.tables.budget > 0, "table-budget", "it must be above 0")?;
         let least = TABLE_ENTRIES_MIN * ENTRY_MEMORY_BYTES;
         let problem = format!("it must be at least {least} bytes, which the smallest table takes");

@@ -69,8 +69,9 @@ pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
     }
 
     let (control, launch) = Handle::new(shared.control_bell.clone());
-    let listener = Listener::start(&store, control.clone())
-        .inspect_err(|error| tracing::warn!("the recover command cannot reach this node: {error}"));
+    let listener = Listener::start(&store, control.clone()).inspect_err(|error| {
+        tracing::warn!("init, drain and recover cannot reach this node: {error}")
+    });
     let advertised = addresses.advertised.ip();
     let parts = Parts {
         node,
@@ -113,7 +114,7 @@ fn protocol(
 ) -> Result<node::Node, Error> {
     let (state, hints) = (store.state()?, store.hints());
     let config = NodeConfig {
-        weight: 1,
+        weight: builder.weight,
         cluster_name: settings.cluster.clone(),
         name: settings.name.clone(),
         address,

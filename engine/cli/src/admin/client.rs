@@ -9,7 +9,10 @@ use anyhow::{Context, Result, bail};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use serde::de::DeserializeOwned;
 
-use super::views::{MemberView, OwnerView, StatusView};
+use super::{
+    cluster::ClusterView,
+    views::{MemberView, OwnerView, StatusView},
+};
 use crate::limits::{
     ADMIN_ANSWER_BYTES_MAX, ADMIN_HEAD_BYTES_MAX, ADMIN_HEADERS_MAX, ADMIN_REQUEST_TIME_MAX,
 };
@@ -25,6 +28,10 @@ impl Admin {
 
     pub fn members(self) -> Result<Vec<MemberView>> {
         self.json("/v1/members")
+    }
+
+    pub fn cluster(self) -> Result<ClusterView> {
+        self.json("/v1/cluster")
     }
 
     pub fn owner(self, key: &[u8]) -> Result<OwnerView> {
@@ -54,7 +61,9 @@ impl Admin {
         let mut stream = TcpStream::connect_timeout(&address, ADMIN_REQUEST_TIME_MAX)
             .with_context(|| format!("no node answers at --admin {address}"))?;
         stream.set_read_timeout(Some(ADMIN_REQUEST_TIME_MAX))?;
-        stream.write_all(format!("GET {target} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())?;
+        // A wildcard, as in a node's own settings, has led to loopback.
+        let host = stream.peer_addr()?;
+        stream.write_all(format!("GET {target} HTTP/1.0\r\nHost: {host}\r\n\r\n").as_bytes())?;
         let mut answer = BufReader::new(stream);
         let mut bounded = answer.by_ref().take(ADMIN_HEAD_BYTES_MAX as u64);
         let mut head = Vec::new();

@@ -1,5 +1,7 @@
 //! The little of HTTP/1.1 that the admin port speaks: one `GET` or `HEAD` a connection.
 
+use std::net::IpAddr;
+
 use percent_encoding::percent_decode;
 use prometheus_client::encoding::prometheus_text;
 use serde::Serialize;
@@ -12,6 +14,8 @@ pub struct Request<'a> {
     query: &'a str,
     /// Whether the client wants only the headers.
     pub head_only: bool,
+    /// Whether it may be shown users' keys.
+    pub is_local: bool,
 }
 
 /// A status code with its phrase.
@@ -34,8 +38,8 @@ pub struct Response {
 }
 
 impl<'a> Request<'a> {
-    /// Reads the bytes received so far; `None` means that more must come.
-    pub fn parse(received: &'a [u8]) -> Option<Result<Request<'a>, Response>> {
+    /// Reads the bytes received so far `from` a caller; `None` means that more must come.
+    pub fn parse(received: &'a [u8], from: IpAddr) -> Option<Result<Request<'a>, Response>> {
         let refuse = |code, why| Some(Err(Response::text(code, why)));
         let mut headers = [httparse::EMPTY_HEADER; ADMIN_HEADERS_MAX];
         let mut head = httparse::Request::new(&mut headers);
@@ -51,7 +55,8 @@ impl<'a> Request<'a> {
             return refuse(READ_ONLY, "the admin port is read-only");
         };
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        Some(Ok(Request { path, query, head_only: method == "HEAD" }))
+        let is_local = from.to_canonical().is_loopback() && is_for_loopback(head.headers);
+        Some(Ok(Request { path, query, head_only: method == "HEAD", is_local }))
     }
 
     /// The bytes of a query parameter, decoded as forms encode them.
@@ -61,6 +66,21 @@ impl<'a> Request<'a> {
         let (_, value) = pairs.find(|&(key, _)| key == name)?;
         Some(percent_decode(value.replace('+', " ").as_bytes()).collect())
     }
+}
+
+/// A web page can point a name of its own at loopback, and a proxy on this host speaks for others.
+fn is_for_loopback(headers: &[httparse::Header]) -> bool {
+    let named = |name| headers.iter().filter(move |it| it.name.eq_ignore_ascii_case(name));
+    let [host] = named("host").collect::<Vec<_>>()[..] else { return false };
+    let host = str::from_utf8(host.value).unwrap_or_default().trim();
+    let host = match host.rsplit_once(':') {
+        Some((host, port)) if port.parse::<u16>().is_ok() => host,
+        _ => host,
+    };
+    let bare = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    let is_loopback = bare.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback());
+    (is_loopback || host.eq_ignore_ascii_case("localhost"))
+        && named("forwarded").chain(named("x-forwarded-for")).next().is_none()
 }
 
 impl Response {
@@ -107,5 +127,38 @@ impl Response {
             body.filter(|_| !head_only).unwrap_or_default(),
         )
         .into_bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_local(from: &str, headers: &str) -> bool {
+        let head = format!("GET / HTTP/1.1\r\n{headers}\r\n\r\n");
+        matches!(Request::parse(head.as_bytes(), from.parse().unwrap()), Some(Ok(it)) if it.is_local)
+    }
+
+    #[test]
+    fn a_local_caller_is_on_loopback_and_asks_for_loopback() {
+        for host in ["localhost", "LocalHost:7411", "127.0.0.1", "127.9.9.9:1", "[::1]", "[::1]:80"]
+        {
+            let host = format!("host: {host}");
+            assert!(["127.0.0.2", "::1", "::ffff:127.0.0.1"].iter().all(|ip| is_local(ip, &host)));
+            assert!(!is_local("10.0.0.1", &host), "{host}");
+        }
+        for headers in [
+            "Accept: */*",
+            "Host:",
+            "Host: example.com:7411",
+            "Host: localhost.example.com",
+            "Host: 127.0.0.1.example.com",
+            "Host: localhost:80@example.com",
+            "Host: 0.0.0.0:7411",
+            "Host: localhost\r\nHost: example.com",
+            "Host: localhost\r\nX-Forwarded-For: 10.0.0.1",
+        ] {
+            assert!(!is_local("127.0.0.1", headers), "{headers}");
+        }
     }
 }

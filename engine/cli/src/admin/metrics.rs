@@ -3,11 +3,13 @@
 use std::{collections::HashSet, fmt};
 
 use prometheus_client::{
-    encoding::{EncodeMetric, MetricEncoder, prometheus_text},
+    encoding::{EncodeMetric, MetricEncoder, NoLabelSet, prometheus_text},
     metrics::{MetricType, TypedMetric, counter::ConstCounter, gauge::ConstGauge},
     registry::{Metric, Registry},
 };
-use ringway::{Metrics, Occupancy, ShardMetrics, StateMetrics, Status, Traffic, Unready};
+use ringway::{
+    Histogram, Metrics, Occupancy, ShardMetrics, StateMetrics, Status, Traffic, Unready,
+};
 
 use crate::logs;
 
@@ -24,6 +26,7 @@ pub fn page(status: &Status, members: usize, metrics: &Metrics) -> String {
     let mut page = Page(Registry::with_prefix("ringway"));
     page.node(status, members);
     page.messages(metrics);
+    page.times(metrics);
     page.state(metrics);
     page.traffic(metrics);
     page.queues(metrics);
@@ -43,7 +46,12 @@ impl Page {
         self.family("info", "Who the node is; always 1", [(info.concat(), ConstGauge::new(1))]);
         self.gauge("ready", "1 while the node is ready", status.unready.is_none());
         let expects_keys = !status.keyless.is_some_and(Unready::is_intended);
-        self.gauge("expects_keys", "0 until the node has had a handler", expects_keys);
+        self.gauge("expects_keys", "0 while the node is meant to own no keys", expects_keys);
+        self.gauge("drained", "1 while the node is drained", status.is_drained);
+        self.gauge("weight", "The node's share relative to the others'", status.weight);
+        self.gauge("movable", "1 if the node's keys may be moved for balance", status.is_movable);
+        let moves = [("shift", status.shifts), ("relocation", status.relocations)];
+        self.counters("balance_moves", "Times that it gave keys away for balance", "kind", moves);
         self.gauge("sick", "1 while the node cannot do its keys' work", status.sickness.is_some());
         self.gauge("members", "Live members that the node knows, itself included", members);
         self.gauge("shards", "Event loops", status.shards);
@@ -97,6 +105,22 @@ impl Page {
             "Delivered messages by the hops they took",
             "hops",
             hops,
+        );
+    }
+
+    fn times(&mut self, metrics: &Metrics) {
+        let (mut handler, mut queue) = (Histogram::default(), Histogram::default());
+        for shard in &metrics.shards {
+            handler.merge(&shard.handler_time);
+            queue.merge(&shard.queue_wait);
+        }
+        let mut add = |name, help, times| self.0.register(name, help, Times(times));
+        add("handler_seconds", "From the start of a call to its answer", handler);
+        add("queue_wait_seconds", "How long a delivered message waited at this node", queue);
+        add(
+            "hand_over_seconds",
+            "How long gained keys' state took to come",
+            metrics.hand_over_time,
         );
     }
 
@@ -187,6 +211,28 @@ impl Page {
 
 fn label(name: &'static str, value: impl ToString) -> Labels {
     vec![(name, value.to_string())]
+}
+
+/// A histogram that is already counted.
+#[derive(Debug)]
+struct Times(Histogram);
+
+impl EncodeMetric for Times {
+    fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
+        let Times(times) = self;
+        let bounded = times.buckets().map(|(bound, count)| (bound.as_micros() as f64 / 1e6, count));
+        // The library wants each bucket's own count, and takes the largest bound for none.
+        let buckets =
+            bounded.chain([(f64::MAX, times.count())]).scan(0, |below, (bound, count)| {
+                Some((bound, count - std::mem::replace(below, count)))
+            });
+        let (sum, buckets) = (times.sum().as_secs_f64(), buckets.collect::<Vec<_>>());
+        encoder.encode_histogram::<NoLabelSet>(sum, times.count(), &buckets, None)
+    }
+
+    fn metric_type(&self) -> MetricType {
+        MetricType::Histogram
+    }
 }
 
 /// Series that keep their order, which the library's `Family` does not.

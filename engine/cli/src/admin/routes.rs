@@ -4,27 +4,27 @@ use ringway::{Error, Node};
 use ringway_proto::limits::KEY_BYTES_MAX;
 
 use super::{
+    cluster::ClusterView,
     http::{BAD_REQUEST, NOT_FOUND, OK, Request, Response, UNAVAILABLE},
     metrics,
-    views::{MemberView, OwnerView, StatusView},
+    views::{MemberView, OwnerView, StatusView, lack_of_keys},
 };
 
-const PATHS: &str =
-    "/livez /readyz /readyz?handler /metrics /v1/status /v1/members /v1/owner?key=KEY /v1/watch";
+const PATHS: &str = "/livez /readyz /readyz?handler /metrics /v1/status /v1/members /v1/cluster /v1/owner?key=KEY /v1/watch";
 
-/// Answers one request.
-pub fn answer(node: &Node, request: &Request) -> Response {
-    route(node, request).unwrap_or_else(|stopped| Response::text(UNAVAILABLE, stopped))
+/// Answers one request, unless that waits for other nodes and must be tried again.
+pub fn answer(node: &Node, request: &Request) -> Option<Response> {
+    route(node, request).unwrap_or_else(|stopped| Some(Response::text(UNAVAILABLE, stopped)))
 }
 
-fn route(node: &Node, request: &Request) -> Result<Response, Error> {
-    Ok(match request.path {
+fn route(node: &Node, request: &Request) -> Result<Option<Response>, Error> {
+    Ok(Some(match request.path {
         "/" => Response::text(OK, PATHS.replace(' ', "\n")),
         "/livez" if node.is_live() => Response::text(OK, "live"),
         "/livez" => Response::text(UNAVAILABLE, "one of the node's loops has stalled or stopped"),
         "/readyz" => {
             let status = node.status()?;
-            let keyless = status.keyless.filter(|_| request.parameter("handler").is_some());
+            let keyless = lack_of_keys(&status).filter(|_| request.parameter("handler").is_some());
             match status.unready.or(keyless) {
                 None => Response::text(OK, "ready"),
                 Some(reason) => Response::text(UNAVAILABLE, reason),
@@ -40,6 +40,10 @@ fn route(node: &Node, request: &Request) -> Result<Response, Error> {
         "/v1/members" => {
             Response::json(&node.members()?.iter().map(MemberView::from).collect::<Vec<_>>())
         }
+        "/v1/cluster" => match node.poll_survey()? {
+            Some(findings) => Response::json(&ClusterView::new(findings, request.is_local)),
+            None => return Ok(None),
+        },
         "/v1/owner" => match request.parameter("key") {
             None => Response::text(BAD_REQUEST, "name a key, as in /v1/owner?key=user:42"),
             Some(key) if key.len() > KEY_BYTES_MAX => {
@@ -52,5 +56,5 @@ fn route(node: &Node, request: &Request) -> Result<Response, Error> {
         },
         "/v1/watch" => Response::events(),
         _ => Response::text(NOT_FOUND, format_args!("the paths are {PATHS}")),
-    })
+    }))
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     io::{self, ErrorKind, Read, Write},
-    net::{Shutdown, SocketAddr},
+    net::{IpAddr, Shutdown, SocketAddr},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -28,20 +28,29 @@ const LISTENER: Token = Token(0);
 const WAKER: Token = Token(1);
 /// The pause after `accept` fails, as it does while the process is out of descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// How often the requests that have no answer yet are tried again.
+const ANSWER_RETRY: Duration = Duration::from_millis(20);
 
 /// A bound admin port that does not answer yet.
 pub struct Server {
     poll: Poll,
     listener: TcpListener,
     accept_at: Option<Instant>,
+    retry_at: Instant,
     /// Tokens only rise, so the first connection is the oldest.
     connections: BTreeMap<Token, Connection>,
     last_token: Token,
 }
 
+/// One event, as local callers get it and as all others do.
+pub struct Line {
+    pub local: String,
+    pub remote: String,
+}
+
 /// Sends lines to every event stream. Dropping it closes the port.
 pub struct Broadcast {
-    lines: Option<mpsc::SyncSender<String>>,
+    lines: Option<mpsc::SyncSender<Line>>,
     overflowed: Arc<AtomicBool>,
     waker: Waker,
     thread: Option<thread::JoinHandle<()>>,
@@ -49,6 +58,10 @@ pub struct Broadcast {
 
 struct Connection {
     stream: TcpStream,
+    from: IpAddr,
+    is_local: bool,
+    /// Its request is whole, and has no answer yet.
+    is_waiting: bool,
     /// The request so far, until it has been answered.
     head: Option<Vec<u8>>,
     unsent: VecDeque<u8>,
@@ -66,6 +79,7 @@ impl Server {
             poll,
             listener,
             accept_at: None,
+            retry_at: Instant::now(),
             connections: BTreeMap::new(),
             last_token: WAKER,
         })
@@ -78,7 +92,7 @@ impl Server {
     /// Answers requests on a new thread.
     pub fn spawn(
         mut self,
-        answer: impl Fn(&Request) -> Response + Send + 'static,
+        answer: impl Fn(&Request) -> Option<Response> + Send + 'static,
     ) -> io::Result<Broadcast> {
         let waker = Waker::new(self.poll.registry(), WAKER)?;
         let (sender, lines) = mpsc::sync_channel(ADMIN_EVENTS_MAX);
@@ -93,8 +107,10 @@ impl Server {
         Ok(Broadcast { lines: Some(sender), overflowed, waker, thread: Some(thread) })
     }
 
-    fn turn(&mut self, events: &mut Events, answer: &impl Fn(&Request) -> Response) {
-        let due = self.connections.values().filter_map(|c| c.deadline).chain(self.accept_at).min();
+    fn turn(&mut self, events: &mut Events, answer: &impl Fn(&Request) -> Option<Response>) {
+        let retry = self.connections.values().any(|c| c.is_waiting).then_some(self.retry_at);
+        let deadlines = self.connections.values().filter_map(|c| c.deadline);
+        let due = deadlines.chain(self.accept_at).chain(retry).min();
         let wait = due.map(|due| due.saturating_duration_since(Instant::now()));
         // Only a signal can fail this call, and that leaves `events` empty.
         let _ = self.poll.poll(events, wait);
@@ -105,6 +121,13 @@ impl Server {
             }
         }
         let now = Instant::now();
+        if retry.is_some_and(|at| at <= now) {
+            let waiting = self.connections.iter().filter(|(_, c)| c.is_waiting);
+            for token in waiting.map(|(&token, _)| token).collect::<Vec<_>>() {
+                self.advance(token, answer);
+            }
+            self.retry_at = Instant::now() + ANSWER_RETRY;
+        }
         self.connections.retain(|_, connection| connection.deadline.is_none_or(|end| now < end));
         if self.accept_at.is_some_and(|at| at <= now) {
             self.accept(now);
@@ -114,8 +137,8 @@ impl Server {
     /// Takes a few connections a turn, so that each is read before newer ones can displace it.
     fn accept(&mut self, now: Instant) {
         for _ in 0..ADMIN_REQUESTS_MAX / 8 {
-            let mut stream = match self.listener.accept() {
-                Ok((stream, _)) => stream,
+            let (mut stream, from) = match self.listener.accept() {
+                Ok(accepted) => accepted,
                 Err(error) => {
                     let drained = error.kind() == ErrorKind::WouldBlock;
                     self.accept_at = (!drained).then(|| now + ACCEPT_RETRY);
@@ -131,17 +154,17 @@ impl Server {
             self.last_token.0 += 1;
             let interest = Interest::READABLE | Interest::WRITABLE;
             if self.poll.registry().register(&mut stream, self.last_token, interest).is_ok() {
-                self.connections.insert(self.last_token, Connection::new(stream, now));
+                self.connections.insert(self.last_token, Connection::new(stream, from.ip(), now));
             }
         }
     }
 
-    fn advance(&mut self, token: Token, answer: &impl Fn(&Request) -> Response) {
+    fn advance(&mut self, token: Token, answer: &impl Fn(&Request) -> Option<Response>) {
         let streams = self.connections.values().filter(|c| c.is_stream()).count();
         let admit = |request: &Request| match answer(request) {
-            response if response.is_stream() && streams >= ADMIN_STREAMS_MAX => {
-                Response::text(UNAVAILABLE, format_args!("{streams} streams are open already"))
-            }
+            Some(response) if response.is_stream() && streams >= ADMIN_STREAMS_MAX => Some(
+                Response::text(UNAVAILABLE, format_args!("{streams} streams are open already")),
+            ),
             response => response,
         };
         if self.connections.get_mut(&token).is_some_and(|connection| !connection.advance(admit)) {
@@ -151,7 +174,7 @@ impl Server {
 
     /// Hands new events to the streams, and returns whether the server should go on. A stream
     /// never skips an event: it ends instead.
-    fn feed_streams(&mut self, lines: &mpsc::Receiver<String>, missed: &AtomicBool) -> bool {
+    fn feed_streams(&mut self, lines: &mpsc::Receiver<Line>, missed: &AtomicBool) -> bool {
         loop {
             let line = match lines.try_recv() {
                 Ok(line) => line,
@@ -164,10 +187,13 @@ impl Server {
 }
 
 impl Connection {
-    fn new(stream: TcpStream, now: Instant) -> Connection {
+    fn new(stream: TcpStream, from: IpAddr, now: Instant) -> Connection {
         let deadline = Some(now + ADMIN_REQUEST_TIME_MAX);
         Connection {
             stream,
+            from,
+            is_local: false,
+            is_waiting: false,
             head: Some(Vec::new()),
             unsent: VecDeque::new(),
             discarded: 0,
@@ -180,9 +206,15 @@ impl Connection {
     }
 
     /// Reads and writes what it can, and returns whether the connection stays open.
-    fn advance(&mut self, answer: impl Fn(&Request) -> Response) -> bool {
+    fn advance(&mut self, answer: impl Fn(&Request) -> Option<Response>) -> bool {
         let mut buffer = [0; ADMIN_HEAD_BYTES_MAX];
+        if self.is_waiting {
+            self.receive(&[], &answer);
+        }
         while self.flush() && self.discarded <= ADMIN_DISCARD_BYTES_MAX {
+            if self.is_waiting {
+                return true;
+            }
             let room = buffer.len() - self.head.as_ref().map_or(0, Vec::len);
             match self.stream.read(&mut buffer[..room]) {
                 Ok(0) => return !self.is_stream() && !self.unsent.is_empty(),
@@ -193,17 +225,19 @@ impl Connection {
         false
     }
 
-    fn receive(&mut self, bytes: &[u8], answer: impl Fn(&Request) -> Response) {
+    fn receive(&mut self, bytes: &[u8], answer: impl Fn(&Request) -> Option<Response>) {
         let Some(head) = &mut self.head else {
             self.discarded += bytes.len();
             return;
         };
         head.extend_from_slice(bytes);
-        let (response, head_only) = match Request::parse(head) {
-            Some(Ok(request)) => (answer(&request), request.head_only),
-            Some(Err(refusal)) => (refusal, false),
+        let (response, head_only, is_local) = match Request::parse(head, self.from) {
+            Some(Ok(request)) => (answer(&request), request.head_only, request.is_local),
+            Some(Err(refusal)) => (Some(refusal), false, false),
             None => return,
         };
+        (self.is_waiting, self.is_local) = (response.is_none(), is_local);
+        let Some(response) = response else { return };
         if response.is_stream() && !head_only {
             self.deadline = None;
         }
@@ -211,7 +245,8 @@ impl Connection {
         self.head = None;
     }
 
-    fn push_event(&mut self, line: &str) -> bool {
+    fn push_event(&mut self, line: &Line) -> bool {
+        let line = if self.is_local { &line.local } else { &line.remote };
         self.unsent.extend(line.bytes().chain([b'\n']));
         self.flush() && self.unsent.len() <= ADMIN_STREAM_BYTES_MAX
     }
@@ -232,7 +267,7 @@ impl Connection {
 }
 
 impl Broadcast {
-    pub fn send(&self, line: String) {
+    pub fn send(&self, line: Line) {
         if self.lines.as_ref().is_some_and(|lines| lines.try_send(line).is_err()) {
             self.overflowed.store(true, Ordering::Relaxed);
         }

@@ -3,7 +3,7 @@
 
 use std::{fmt, net::SocketAddr, time::SystemTime};
 
-use ringway::{Addresses, Consistency, Epoch, Event, Member, Range, Rival, Status};
+use ringway::{Addresses, Consistency, Epoch, Event, Member, Range, Rival, Status, Unready};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -13,6 +13,13 @@ pub struct StatusView {
     pub io: String,
     pub shards: usize,
     pub arbiter: bool,
+    #[serde(default = "one")]
+    pub weight: u16,
+    #[serde(default)]
+    pub drained: bool,
+    /// Whether its keys may be moved for balance.
+    #[serde(default)]
+    pub movable: bool,
     pub ranges: Vec<RangeView>,
     /// Zero while nothing is served, and where there are no leases.
     pub lease_left_ms: u64,
@@ -20,6 +27,9 @@ pub struct StatusView {
     pub unready_reason: Option<String>,
     /// Why the node does not serve its share of the keys, whether or not it is ready.
     pub no_keys_reason: Option<String>,
+    /// Whether it is meant to have none, or has none for only a moment.
+    #[serde(default)]
+    pub no_keys_intended: bool,
     pub sick_reason: Option<String>,
     pub arbiters: Vec<SocketAddr>,
     pub failures_tolerated: usize,
@@ -41,6 +51,17 @@ pub struct StatusView {
     pub version: String,
 }
 
+/// Why a node that is waited for with its handler has no keys. One that an operator has left
+/// without any, or that is between two places, must not hold a rolling restart up.
+pub fn lack_of_keys(status: &Status) -> Option<Unready> {
+    status.keyless.filter(|&why| why == Unready::NoHandler || !why.is_intended())
+}
+
+/// The weight of a node from before there were weights.
+fn one() -> u16 {
+    1
+}
+
 impl StatusView {
     pub fn new(status: &Status, addresses: &Addresses, disk_free_bytes: Option<u64>) -> StatusView {
         let ranges = status.ranges.iter().map(|&(range, epoch)| RangeView::new(range, epoch));
@@ -50,11 +71,15 @@ impl StatusView {
             io: status.io.to_string(),
             shards: status.shards,
             arbiter: status.arbiter,
+            weight: status.weight,
+            drained: status.is_drained,
+            movable: status.is_movable,
             ranges: ranges.collect(),
             lease_left_ms: status.lease_left.unwrap_or_default().as_millis() as u64,
             ready: status.unready.is_none(),
             unready_reason: status.unready.map(|reason| reason.to_string()),
             no_keys_reason: status.keyless.map(|reason| reason.to_string()),
+            no_keys_intended: status.keyless.is_some() && lack_of_keys(status).is_none(),
             sick_reason: status.sickness.map(|reason| reason.to_string()),
             arbiters: status.arbiters.clone(),
             failures_tolerated: status.failures_tolerated,
@@ -126,11 +151,16 @@ pub struct MemberView {
     #[serde(flatten)]
     pub node: OwnerView,
     pub share: f64,
+    #[serde(default = "one")]
+    pub weight: u16,
+    #[serde(default)]
+    pub drained: bool,
 }
 
 impl From<&Member> for MemberView {
     fn from(member: &Member) -> MemberView {
-        MemberView { node: member.into(), share: member.range.share() }
+        let (weight, drained) = member.role.map_or((one(), false), |it| (it.weight, it.is_drained));
+        MemberView { node: member.into(), share: member.range.share(), weight, drained }
     }
 }
 
@@ -168,7 +198,7 @@ pub enum Change {
     StateTaken { shard: u8, from: Option<SocketAddr>, keys: u64, bytes: u64, seconds: f64 },
     StateGiven { shard: u8, to: Option<SocketAddr>, keys: u64, bytes: u64, seconds: f64 },
     StateLost { shard: u8, start: String, end: String, share: f64, reason: String },
-    KeyStateLost { key: String, reason: String },
+    KeyStateLost { key: Option<String>, reason: String },
     Missed { events: u64 },
 }
 
@@ -211,7 +241,7 @@ impl Change {
                 reason: reason.to_string(),
             },
             Event::KeyStateLost { key, reason, .. } => Change::KeyStateLost {
-                key: String::from_utf8_lossy(&key).into(),
+                key: Some(String::from_utf8_lossy(&key).into()),
                 reason: reason.to_string(),
             },
             _ => return None,

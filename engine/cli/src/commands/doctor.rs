@@ -11,13 +11,14 @@ use super::status::tolerance;
 use crate::{
     admin::{
         client::Admin,
+        cluster::{ClusterView, State},
         views::{MemberView, StatusView},
     },
     output::{self, counted},
 };
 
 /// Drops that point at a fault of the set-up, each with its cure.
-const CURES: [(DropReason, &str); 7] = [
+const CURES: [(DropReason, &str); 8] = [
     (
         DropReason::WrongKey,
         "a peer or client has another key file; compare the fingerprints from `ringway run --check`",
@@ -38,9 +39,14 @@ const CURES: [(DropReason, &str); 7] = [
         DropReason::KernelBuffer,
         "datagrams came faster than they were read; raise net.core.rmem_max or --shards",
     ),
+    (DropReason::Overloaded, SHEDDING_CURE),
     (DropReason::NoHandler, "attach an application to a node, or run with --echo"),
     (DropReason::NoForwardTarget, "give every node --forward-to"),
 ];
+
+const SHEDDING_CURE: &str = "more came than the handler could take; look at `ringway top`, and add nodes or make the handler faster";
+
+const HOT_KEY_CURE: &str = "one key has one shard, so more nodes cannot help; split the key, send it less, or make its calls faster";
 
 /// Room for the largest saved routing table.
 const DISK_FREE_MIN: u64 = 16 << 20;
@@ -136,6 +142,11 @@ fn check_node(admin: Admin, status: &StatusView) -> Result<Vec<Check>> {
         checks.push(Check { name: "arbiters", finding, advice: advice.map(String::from) });
     }
 
+    match admin.cluster() {
+        Ok(cluster) => checks.extend(check_load(&cluster)),
+        Err(error) => checks.push(fine("load", format!("not checked: {error}"))),
+    }
+
     let metrics = admin.metrics()?;
     for (reason, cure) in CURES {
         let series = format!("ringway_dropped_total{{reason=\"{}\"}} ", reason.label());
@@ -146,6 +157,32 @@ fn check_node(admin: Admin, status: &StatusView) -> Result<Vec<Check>> {
         }
     }
     Ok(checks)
+}
+
+fn check_load(cluster: &ClusterView) -> Vec<Check> {
+    let mut checks = Vec::new();
+    for node in &cluster.nodes {
+        let Some(load) = node.load.filter(|load| load.shed_per_second > 0.0) else { continue };
+        let part = load.shed_per_second / (load.shed_per_second + load.messages_per_second);
+        let (rate, part) =
+            (output::count(load.shed_per_second.ceil() as u64), output::percent(part));
+        let finding =
+            format!("{} is shedding {rate} messages a second, {part} of its own", node.name);
+        let pinned = "; its keys do not move for load, see --rebalance";
+        let advice =
+            format!("{SHEDDING_CURE}{}", if node.movable == Some(true) { "" } else { pinned });
+        checks.push(Check { name: "load", finding, advice: Some(advice) });
+    }
+    for key in cluster.hot_keys.iter().filter(|key| key.too_hot) {
+        let finding = format!("the key {} on {} is too hot for any node", key.text(), key.node);
+        checks.push(Check { name: "hot key", finding, advice: Some(HOT_KEY_CURE.into()) });
+    }
+    if checks.is_empty() {
+        let silent = cluster.nodes.iter().filter(|node| node.state == State::Silent).count();
+        let unknown = if silent > 0 { format!(", but {silent} did not answer") } else { "".into() };
+        checks.push(fine("load", format!("no node sheds{unknown}")));
+    }
+    checks
 }
 
 fn check_disk(status: &StatusView) -> Option<Check> {

@@ -21,14 +21,15 @@ pub fn print(members: &[MemberView]) -> Result<()> {
         return output::line("This node is not in a ring; `ringway status` says why.");
     }
     let largest = members.iter().map(|member| member.share).fold(0.0, f64::max);
-    let rows = members.iter().map(|MemberView { node, share }| {
+    let rows = members.iter().map(|MemberView { node, share, weight, drained }| {
         let (address, id) = (node.address.to_string(), output::short_id(&node.id));
-        [
-            node.name.clone(),
-            address,
-            id,
-            format!("{:>6} {}", output::percent(*share), bar(share / largest)),
-        ]
+        let picture = match weight {
+            _ if *drained => "drained".into(),
+            0 => "weight 0".into(),
+            1 => bar(share / largest),
+            _ => format!("{} weight {weight}", bar(share / largest)),
+        };
+        [node.name.clone(), address, id, format!("{:>6} {picture}", output::percent(*share))]
     });
     output::table(["NAME", "ADDRESS", "ID", " SHARE"], &rows.collect::<Vec<_>>())
 }

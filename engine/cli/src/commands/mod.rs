@@ -3,6 +3,7 @@
 pub mod completions;
 pub mod demo;
 pub mod doctor;
+pub mod drain;
 pub mod init;
 pub mod keygen;
 pub mod load;
@@ -13,4 +14,5 @@ pub mod run;
 pub mod send;
 pub mod simulate;
 pub mod status;
+pub mod top;
 pub mod watch;

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use ringway::Consistency;
 
 use crate::{
-    admin::{client::Admin, views::StatusView},
+    admin::{client::Admin, cluster::ClusterView, views::StatusView},
     output::{self, counted},
     settings::{AdminTarget, parse},
 };
@@ -25,6 +25,9 @@ pub struct Args {
     /// With --wait, also wait until the node has a handler and serves its keys
     #[arg(long, requires = "wait")]
     handler: bool,
+    /// Ask every member, and show their health in one table
+    #[arg(long = "cluster")]
+    whole_cluster: bool,
     #[command(flatten)]
     target: AdminTarget,
 }
@@ -33,7 +36,9 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     let admin = args.target.admin();
     let status =
         args.wait.map_or_else(|| admin.status(), |limit| when_ready(admin, limit, args.handler))?;
-    if json {
+    if args.whole_cluster {
+        return print_cluster(&admin.cluster()?, &status, json);
+    } else if json {
         return output::json(&status);
     }
     let cluster = match (&status.cluster_id, status.consistency) {
@@ -41,6 +46,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         (Some(id), _) => format!("{} ({id}), available", status.cluster),
         (None, _) => format!("{}, not joined", status.cluster),
     };
+    let moves = if status.movable { "may move" } else { "do not move" };
     let mut fields = vec![
         ("node", format!("{} at {}", status.name, status.address)),
         (
@@ -48,10 +54,12 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
             status
                 .unready_reason
                 .as_ref()
-                .map_or("ready".into(), |why| format!("not ready: {why}")),
+                .map_or("ready".into(), |why| format!("not ready: {why}"))
+                + if status.drained { ", drained" } else { "" },
         ),
         ("id", status.id.clone()),
         ("cluster", cluster),
+        ("balance", format!("weight {}, and keys {moves} for load", status.weight)),
         (
             "engine",
             format!(
@@ -94,12 +102,50 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     output::table(["START", "END", "SHARE", "EPOCH"], &rows.collect::<Vec<_>>())
 }
 
+/// `asked` is the node that has asked the others.
+fn print_cluster(cluster: &ClusterView, asked: &StatusView, json: bool) -> Result<()> {
+    let served: f64 = cluster.nodes.iter().filter(|it| it.load.is_some()).map(|it| it.share).sum();
+    if json {
+        return output::json(&serde_json::json!({
+            "nodes": cluster.nodes,
+            "served_share": served,
+            "failures_tolerated": asked.failures_tolerated,
+            "missing_arbiters": asked.missing_arbiters,
+        }));
+    }
+    let rows = cluster.nodes.iter().map(|node| {
+        [
+            node.name.clone(),
+            node.address.to_string(),
+            node.state.word().into(),
+            format!("{:>6}", node.weight),
+            format!("{:>6}", output::percent(node.share)),
+            node.arbiter.map_or("-", |is| if is { "yes" } else { "no" }).into(),
+            node.reason.clone().unwrap_or_default(),
+        ]
+    });
+    let headings = ["NAME", "ADDRESS", "STATE", "WEIGHT", " SHARE", "ARBITER", "REASON"];
+    output::table(headings, &rows.collect::<Vec<_>>())?;
+    let served = output::percent(served.min(1.0));
+    output::line(format_args!("\n{}. They serve {served} of the ring.", cluster.headcount()))?;
+    if asked.consistency == Some(Consistency::Exclusive) {
+        output::line(format_args!("The cluster can take {}.", tolerance(asked)))?;
+    }
+    asked.missing_arbiters.iter().try_for_each(|arbiter| {
+        output::line(format_args!("The arbiter {} does not answer.", output::printable(arbiter)))
+    })
+}
+
 fn when_ready(admin: Admin, limit: Duration, needs_keys: bool) -> Result<StatusView> {
     let (_waiting, start) = (output::spinner("waiting for the node"), Instant::now());
     loop {
         let why = match admin.status() {
             Ok(StatusView { unready_reason: Some(why), .. }) => why,
-            Ok(StatusView { no_keys_reason: Some(why), .. }) if needs_keys => why,
+            Ok(StatusView { no_keys_reason: Some(why), no_keys_intended: false, .. })
+                if needs_keys =>
+            {
+                why
+            }
             Ok(status) => return Ok(status),
             Err(error) => error.to_string(),
         };

@@ -87,7 +87,10 @@ fn describe(change: Change) -> String {
         Change::StateLost { shard, start, end, share, reason } => {
             format!("shard {shard} lost the state of {}: {reason}", range(start, end, *share))
         }
-        Change::KeyStateLost { key, reason } => format!("the key {key:?} lost its state: {reason}"),
+        Change::KeyStateLost { key: Some(key), reason } => {
+            format!("the key {key:?} lost its state: {reason}")
+        }
+        Change::KeyStateLost { key: None, reason } => format!("a key lost its state: {reason}"),
         Change::Missed { events } => format!("missed {}", output::counted(*events, "event")),
     }
 }

@@ -10,7 +10,7 @@ use clap::{
     Arg, ArgAction, Args, ValueHint,
     builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser},
 };
-use ringway::{Builder, Cipher, Consistency, Gateway, Io, Keyring, Name, Node, Pinning};
+use ringway::{Builder, Cipher, Consistency, Gateway, Io, Keyring, Name, Node, Pinning, Rebalance};
 use ringway_proto::{
     control::tables::TableConfig,
     limits::{DATAGRAM_BYTES_DEFAULT, shard::LINGER},
@@ -88,6 +88,14 @@ pub struct Settings {
     /// Whether the node may be an arbiter; false suits a spot instance
     #[arg(long, switch = true, help_heading = "Cluster")]
     arbiter: bool,
+    /// The node's share of the keys and the load relative to the others'; with 0 it only routes
+    #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Cluster")]
+    #[arg(value_parser = parse::weight, allow_negative_numbers = true)]
+    weight: u16,
+    /// Whether keys are moved to even out the load; auto does so only if no state is lost by it
+    #[arg(long, value_name = "WHEN", default_value = "auto", help_heading = "Cluster")]
+    #[arg(value_parser = PossibleValuesParser::new(["auto", "always", "never"]).map(rebalance))]
+    rebalance: Rebalance,
 
     /// Peer traffic uses this UDP port and the next [default: port 7420 on all addresses]
     #[arg(long, value_name = "IP:PORT", value_parser = parse::address, help_heading = "Addresses")]
@@ -166,6 +174,14 @@ pub fn consistency(name: String) -> Consistency {
     if name == "available" { Consistency::Available } else { Consistency::Exclusive }
 }
 
+fn rebalance(name: String) -> Rebalance {
+    match name.as_str() {
+        "always" => Rebalance::Always,
+        "never" => Rebalance::Never,
+        _ => Rebalance::Auto,
+    }
+}
+
 fn cipher() -> impl TypedValueParser<Value = Cipher> {
     PossibleValuesParser::new(["aegis", "aes-gcm"]).try_map(|name| name.parse::<Cipher>())
 }
@@ -198,6 +214,8 @@ impl Settings {
             .cluster(self.cluster.as_str())
             .consistency(self.consistency)
             .arbiter(self.arbiter)
+            .weight(self.weight)
+            .rebalance(self.rebalance)
             .client(self.client)
             .io(self.io)
             .pinning(self.pinning.clone())

@@ -40,6 +40,12 @@ pub fn count<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
     T::try_from(whole).map_err(|_| "the number is too large")
 }
 
+/// A node's weight.
+pub fn weight(text: &str) -> Result<u16, String> {
+    let weight = count(text.trim()).ok().filter(|&weight| weight <= ringway::WEIGHT_MAX);
+    weight.ok_or_else(|| format!("expected a whole number from 0 to {}", ringway::WEIGHT_MAX))
+}
+
 /// A fraction, as `0.9` or `90%`.
 pub fn share(text: &str) -> Result<f64, &'static str> {
     let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));

@@ -28,7 +28,11 @@ fn the_dashboard_and_the_alerts_use_only_metrics_that_exist() {
         let words = text.split(|c: char| !c.is_alphanumeric() && c != '_');
         let names: Vec<_> = words.filter(|word| word.starts_with("ringway_")).collect();
         assert!(!names.is_empty(), "{text}");
-        assert!(names.iter().all(|name| metrics.contains(&format!("# TYPE {name} "))), "{names:?}");
+        let exists = |name: &&str| match name.strip_suffix("_bucket") {
+            Some(name) => metrics.contains(&format!("# TYPE {name} histogram")),
+            None => metrics.contains(&format!("# TYPE {name} ")),
+        };
+        assert!(names.iter().all(exists), "{names:?}");
     }
 }
 

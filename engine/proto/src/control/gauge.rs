@@ -11,6 +11,8 @@ pub struct Gauge {
     /// The latest of each shard.
     shards: Vec<Load>,
     next_sum: Time,
+    /// What the kernel has dropped since the last sum, of which no shard knows.
+    kernel_drops: u64,
     /// The node's last few, without their spots.
     recent: VecDeque<Load>,
 }
@@ -18,7 +20,7 @@ pub struct Gauge {
 impl Gauge {
     pub fn new(shards: u8) -> Gauge {
         let shards = vec![Load::default(); shards.into()];
-        Gauge { shards, next_sum: Time::ZERO, recent: VecDeque::new() }
+        Gauge { shards, next_sum: Time::ZERO, kernel_drops: 0, recent: VecDeque::new() }
     }
 
     /// Takes what came with a shard's vitals. About once an interval it returns the node's load.
@@ -29,9 +31,11 @@ impl Gauge {
         if ended < self.next_sum || self.shards.iter().any(|load| load.ended == Time::ZERO) {
             return None;
         }
-        self.next_sum = ended + LOAD_INTERVAL;
+        let span =
+            ended + LOAD_INTERVAL - std::mem::replace(&mut self.next_sum, ended + LOAD_INTERVAL);
         let busy = self.shards.iter().map(|load| load.busy).fold(0.0, f64::max);
-        let sum = Load { ended, busy, ..weighted_sum(&self.shards, 1.0) };
+        let mut sum = Load { ended, busy, ..weighted_sum(&self.shards, 1.0) };
+        sum.dropped += std::mem::take(&mut self.kernel_drops) as f64 / span.as_secs_f64();
         if self.recent.len() == SHOWN_INTERVALS {
             self.recent.pop_front();
         }
@@ -41,8 +45,11 @@ impl Gauge {
         Some(Load { spots, ..sum })
     }
 
+    pub fn note_kernel_drops(&mut self, count: u64) {
+        self.kernel_drops += count;
+    }
+
     /// The mean of the last few seconds, for people. It has no spots.
-    #[expect(dead_code)]
     pub fn recent(&self) -> Load {
         weighted_sum(&self.recent, 1.0 / self.recent.len().max(1) as f64)
     }
@@ -55,6 +62,9 @@ fn weighted_sum<'a>(loads: impl IntoIterator<Item = &'a Load>, weight: f64) -> L
         sum.ended = sum.ended.max(load.ended);
         sum.messages += weight * load.messages;
         sum.shed += weight * load.shed;
+        sum.dropped += weight * load.dropped;
+        sum.queued_bytes += (weight * load.queued_bytes as f64).ceil() as u64;
+        sum.open_calls += (weight * load.open_calls as f64).ceil() as u64;
         sum.busy += weight * load.busy;
         sum.work += weight * load.work;
         for hot in &load.hot_keys {

@@ -65,9 +65,9 @@ impl Keeper {
         self.is_urgent || self.writing == Some(true)
     }
 
-    /// Whether the disk is known to say that the node is drained.
-    pub fn has_stored_drain(&self) -> bool {
-        self.writing.is_none() && self.written.is_some_and(|facts| facts.is_drained)
+    /// Whether the disk is known to say that the node is drained, or that it is not.
+    pub fn has_stored_drain(&self, is_drained: bool) -> bool {
+        self.writing.is_none() && self.written.is_some_and(|facts| facts.is_drained) == is_drained
     }
 
     pub fn is_failing(&self) -> bool {

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use super::{
     lease::{self, Roster, RosterNumber},
     ring,
+    survey::Checkup,
     tables::TableMessage,
 };
 use crate::{
@@ -30,12 +31,17 @@ pub enum ControlMessage {
     Census(SocketAddr),
     /// The answer from that address.
     CensusAnswer(SocketAddr, bool),
+    /// Asks a member how it is, for an operator.
+    Survey,
+    /// The answer.
+    SurveyAnswer(Checkup),
     /// It names claims that only the sender's cluster has, so it needs no cluster ID either.
     Renewal(RosterNumber, lease::Renewal),
 }
 
 kinds! { Fixed:
     ControlMessage {
+        20 Survey, 21 SurveyAnswer(checkup),
         0 Ring(roster, message), 1 Roster(cluster, roster), 2 Lease(cluster, message),
         3 Table(message), 4 Census(asked), 5 CensusAnswer(asked, has_cluster), 6 Renewal(roster, renewal),
     }
@@ -55,6 +61,7 @@ impl ControlMessage {
         let layer = match self {
             Self::Ring(..) | Self::Census(_) | Self::CensusAnswer(..) => Layer::Ring,
             Self::Roster(..) | Self::Lease(..) | Self::Renewal(..) => Layer::Lease,
+            Self::Survey | Self::SurveyAnswer(_) => Layer::Ring,
             Self::Table(_) => Layer::Table,
         };
         link.send(now, to, &encode(self), layer);
@@ -74,6 +81,7 @@ impl ControlMessage {
             }
             Self::Roster(_, roster) => format!("{roster:?} from {from}"),
             Self::Lease(_, message) => format!("{message:?} from {from}"),
+            Self::Survey | Self::SurveyAnswer(_) => format!("{} from {from}", self.kind()),
             Self::Table(message) => format!("{message:?} from {from}"),
             Self::Census(_) | Self::CensusAnswer(..) | Self::Renewal(..) => {
                 format!("{self:?} from {from}")

@@ -32,6 +32,7 @@ mod serving;
 mod shards;
 mod status;
 mod stored;
+mod survey;
 pub mod tables;
 
 pub use config::NodeConfig;
@@ -43,3 +44,4 @@ pub use ready::Actions;
 pub use report::{Event, Fatal};
 pub use rivals::Rival;
 pub use status::{Moves, Status};
+pub use survey::{Checkup, Finding};

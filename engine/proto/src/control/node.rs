@@ -25,6 +25,7 @@ use super::{
     shards::Shards,
     status::Status,
     stored::{self, File, HintsFile, StateFile},
+    survey::{Checkup, Finding, Survey},
     tables::{Condition, MemberEvent, Role, Spread, Tables},
 };
 use crate::{
@@ -46,6 +47,7 @@ pub struct Node {
     tables: Tables,
 
     census: Census,
+    survey: Survey,
     founding: Founding,
     origin: Origin,
     rivals: Rivals,
@@ -107,6 +109,7 @@ impl Node {
             tables: Tables::new(now, config.tables.clone(), rng.u64(..), saved_tables)
                 .with_weight(config.weight),
             census: Census::default(),
+            survey: Survey::new(),
             founding: Founding::new(config.init.filter(|&kind| config.may_found(kind))),
             origin: Origin::new(state.as_ref().map(|state| state.past).unwrap_or_default()),
             rivals: Rivals::default(),
@@ -242,6 +245,26 @@ impl Node {
     pub fn set_unresolved(&mut self, now: Time, names: Vec<String>) {
         self.census.set_unresolved(names);
         self.settle(now);
+    }
+
+    /// The kernel has dropped that many more datagrams at the node's sockets.
+    pub fn note_kernel_drops(&mut self, count: u64) {
+        self.gauge.note_kernel_drops(count);
+    }
+
+    /// What the members say of themselves, once they have answered. They are asked unless they
+    /// just were, so call it until it returns something.
+    pub fn poll_survey(&mut self, now: Time) -> Option<Vec<Finding>> {
+        if self.survey.is_idle() {
+            let (peer, name) = (self.ring.me(), self.config.name.clone());
+            let member = Member { peer, name, range: Range::WHOLE };
+            let condition = if self.is_drained { Condition::Drained } else { Condition::Able };
+            let role = Role { condition, weight: self.config.weight, ..Role::default() };
+            let own = Finding { member, role, checkup: Some(self.checkup(now)) };
+            self.survey.begin(now, own, self.members().into_iter().zip(self.roles()));
+            self.flush(now);
+        }
+        self.survey.findings()
     }
 
     /// Replaces the cluster keys.
@@ -402,7 +425,7 @@ impl Node {
         let layers =
             [self.link.poll_timeout(), self.ring.poll_timeout(), self.tables.poll_timeout()];
         let parts = [self.founding.due(), self.serving.due(), self.health.due(), self.seek_due];
-        layers.into_iter().chain(parts).fold(fence, Time::min)
+        layers.into_iter().chain(parts).fold(fence.min(self.survey.due()), Time::min)
     }
 }
 
@@ -415,6 +438,7 @@ impl Node {
         let status = Status::of(now, ring, fence.as_ref(), tables, health, serving, awaits_peers);
         Status {
             rivals: self.rivals.list(now),
+            is_movable: self.shards.vitals().iter().all(|shard| shard.is_movable),
             is_store_failing: self.keeper.is_failing(),
             weight: self.config.weight,
             drain: self.is_drained.then(|| self.drain_stage(now)),
@@ -473,6 +497,11 @@ impl Node {
         self.keeper.is_holding_back()
     }
 
+    /// Whether the last [`Node::drain`] or [`Node::undrain`] would outlast a restart.
+    pub fn has_stored_drain(&self) -> bool {
+        self.keeper.has_stored_drain(self.is_drained)
+    }
+
     /// Control datagrams dropped so far.
     pub fn drops(&self) -> &DropCounts {
         self.link.drops()
@@ -501,6 +530,10 @@ impl Node {
         self.ring.charter().map(|charter| charter.id)
     }
 
+    fn checkup(&self, now: Time) -> Checkup {
+        Checkup::of(&self.status(now), self.gauge.recent())
+    }
+
     /// The keys for which calls may start.
     fn admitted(&self) -> Option<Range> {
         self.ring.admitted().filter(|_| self.health.inability().is_none())
@@ -514,7 +547,7 @@ impl Node {
         let is_done = self.ring.intent().is_none()
             && !self.is_draining()
             && !self.shards.has_state_to_give()
-            && self.keeper.has_stored_drain()
+            && self.has_stored_drain()
             && !self.fence.as_ref().is_some_and(|it| it.is_arbiter() && it.has_successor(now));
         if is_done { Drain::Done } else { Drain::UnderWay }
     }
@@ -565,6 +598,10 @@ impl Node {
                 fence?.handle(now, from, FenceMessage::Renewal(roster, renewal));
             }
             ControlMessage::Table(message) => self.tables.handle(now, from, message),
+            ControlMessage::Survey => {
+                ControlMessage::SurveyAnswer(self.checkup(now)).send(now, from, &mut self.link);
+            }
+            ControlMessage::SurveyAnswer(checkup) => self.survey.handle_answer(from, checkup),
             ControlMessage::Census(asked) => {
                 ControlMessage::CensusAnswer(asked, own.is_some()).send(now, from, &mut self.link);
             }
@@ -608,6 +645,9 @@ impl Node {
         }
         while let Some((to, message)) = self.tables.poll_transmit() {
             ControlMessage::Table(message).send(now, to, &mut self.link);
+        }
+        for member in self.survey.poll_questions(now) {
+            ControlMessage::Survey.send(now, member, &mut self.link);
         }
         while let Some(address) = self.census.poll_question() {
             ControlMessage::Census(address).send(now, address.into(), &mut self.link);

@@ -58,6 +58,8 @@ pub struct Status {
     pub rivals: Vec<Rival>,
     /// Its `--weight`.
     pub weight: u16,
+    /// Whether its keys may be moved for balance.
+    pub is_movable: bool,
     /// How far it is, if it is drained.
     pub drain: Option<Drain>,
     /// What it has done for the balance.
@@ -121,6 +123,7 @@ impl Status {
             is_store_failing: false,
             rivals: Vec::new(),
             weight: 1,
+            is_movable: false,
             drain: None,
             moves: Moves::default(),
         }

@@ -246,7 +246,7 @@ impl Shard {
                 }
             });
         self.counters.drops.add(DropReason::NoSession, unsealable);
-        dispatch.end_turn(self.now, self.counters.drops.get(DropReason::Overloaded));
+        dispatch.end_turn(self.now, &self.counters.drops, &self.waiting);
         self.ingress.seals.retire_idle(self.now);
         if self.now >= self.next_trim {
             self.next_trim = self.now + TRIM_INTERVAL;

@@ -30,3 +30,21 @@ pub const SATURATED: f64 = 0.9;
 
 /// People are shown the mean of this many intervals.
 pub const SHOWN_INTERVALS: usize = 3;
+
+/// Members that a survey asks. Their answers take 12 MiB at the most.
+pub const SURVEYED_MAX: usize = 4096;
+
+/// Members that are asked at once. Their answers fit the smallest socket buffer beside the leases'.
+pub const SURVEY_BURST: usize = 32;
+
+/// The pause between two such bursts.
+pub const SURVEY_PAUSE: Duration = Duration::from_millis(5);
+
+/// How long a survey waits after its last question, before it asks the silent members again.
+pub const SURVEY_PATIENCE: Duration = Duration::from_millis(300);
+
+/// How often a member is asked before it counts as silent.
+pub const SURVEY_PASSES: u32 = 3;
+
+/// How long the findings are shown again in place of a new survey.
+pub const SURVEY_LIFE: Duration = Duration::from_millis(500);

@@ -4,7 +4,7 @@ use std::{fmt, ops::Deref};
 
 use crate::{Time, limits::KEY_BYTES_MAX};
 
-/// What one shard, or a whole node, did in about a second. Every figure is a rate.
+/// What one shard, or a whole node, did in about a second. Counts are for one second.
 ///
 /// *Work* is in seconds a second: the handler's time, with each message counted as
 /// [`MESSAGE_WORK`](crate::limits::load::MESSAGE_WORK) at least. So quick handlers are weighed by
@@ -17,6 +17,12 @@ pub struct Load {
     pub messages: f64,
     /// Messages refused because the handler was behind. They are in no other figure.
     pub shed: f64,
+    /// Datagrams and messages that went no further, for that or any other reason.
+    pub dropped: f64,
+    /// The bytes of the messages that waited at the end.
+    pub queued_bytes: u64,
+    /// The calls that had no answer then.
+    pub open_calls: u64,
     /// The share of the time in which the shard worked or waited for its handler's answers, from
     /// 0 to 1. A node's is that of its busiest shard.
     pub busy: f64,

@@ -215,6 +215,7 @@ impl Control {
     fn count_kernel_drops(&mut self) {
         let drops = self.groups.iter_mut().map(Group::new_drops).sum();
         self.metrics.dropped.add(DropReason::KernelBuffer, drops);
+        self.node.note_kernel_drops(drops);
     }
 
     /// All of the node's metrics but the shards'.

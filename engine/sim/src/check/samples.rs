@@ -73,6 +73,7 @@ pub fn statuses(count: usize) -> Vec<(HostId, Status)> {
     let members = ring(count as u64);
     let status = |host: HostId| Status {
         weight: 1,
+        is_movable: false,
         drain: None,
         moves: Default::default(),
         me: members[host].peer,

@@ -23,7 +23,7 @@ use tracing::{error, info, warn};
 use crate::{
     admin::{
         routes,
-        server::{Broadcast, Server},
+        server::{Broadcast, Line, Server},
         views::{Change, EventView},
     },
     logs,
@@ -155,8 +155,13 @@ fn broadcast(mut events: Events, streams: &Broadcast) {
             Err(EventError::Missed(events)) => Change::Missed { events },
             Err(EventError::Empty | EventError::Closed) => return,
         };
-        streams.send(
-            serde_json::to_string(&EventView::now(change)).expect("views have only text keys"),
-        );
+        let encode =
+            |view: &EventView| serde_json::to_string(view).expect("views have only text keys");
+        let mut event = EventView::now(change);
+        let local = encode(&event);
+        if let Change::KeyStateLost { key, .. } = &mut event.change {
+            *key = None;
+        }
+        streams.send(Line { local, remote: encode(&event) });
     }
 }

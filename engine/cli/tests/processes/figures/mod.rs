@@ -2,6 +2,8 @@
 //!
 //! `cargo test --release -p ringway-cli --test processes figures -- --ignored --nocapture --test-threads 1`
 
+mod placement;
+
 use std::{
     thread,
     time::{Duration, Instant},

@@ -23,17 +23,17 @@ use super::{
     Delivery, Handling, Outcome, ShardConfig, ShardEvent, Token,
     flows::take_push,
     message::{CHUNK, Chunk, Lease, Message, Request, bits},
-    meter::Meter,
+    meter::{Closing, Meter},
     queue::Lanes,
     range_changes,
     return_address::ReturnAddress,
     router::Territory,
     scene::{Setback, ShardScene},
     state::Custody,
-    waiting::Wait,
+    waiting::{Wait, Waiting},
 };
 use crate::{
-    DropReason, Epoch, Id, Occupancy, Range, Sickness, Time, Vitals,
+    DropCounts, DropReason, Epoch, Id, Occupancy, Range, Sickness, Time, Vitals,
     limits::shard::{COARSE_CLOCK_LAG, DELIVERY_OVERHEAD_BYTES, RENEWAL_PATIENCE},
     snapshot::Snapshot,
     wire::{
@@ -56,7 +56,7 @@ pub(super) struct Dispatch {
     ranges: Vec<(Range, Epoch)>,
     /// What the control plane was last told.
     vitals: Vitals,
-    /// A call has held the shard up, so the control plane must hear from it, news or not.
+    /// A call has held the shard up, or its load is measured, so the control plane must hear from it.
     owes_vitals: bool,
     /// For a reply, or a message that is handed back.
     buffer: Vec<u8>,
@@ -499,9 +499,12 @@ impl Dispatch {
         self.calls.due().min(self.application.attachment.due()).min(overdue).min(self.custody.due())
     }
 
-    /// The shard has shed that many messages since it started.
-    pub fn end_turn(&mut self, now: Time, shed: u64) {
-        self.owes_vitals |= self.meter.poll_interval(now, shed);
+    pub fn end_turn(&mut self, now: Time, drops: &DropCounts, waiting: &Waiting) {
+        if let Some(span) = self.meter.ripe_interval(now) {
+            let (queued_bytes, open_calls) = (waiting.bytes(), self.calls.len());
+            self.meter.end_interval(now, span, Closing { drops, queued_bytes, open_calls });
+            self.owes_vitals = true;
+        }
         self.owes_vitals |= self.slowness.was_blocked();
         self.slowness.end_turn();
     }

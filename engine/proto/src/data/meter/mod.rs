@@ -15,7 +15,7 @@ use super::{
     message::{Chunk, Message, bits},
 };
 use crate::{
-    Histogram, HotKey, Id, Load, Time,
+    DropCounts, DropReason, Histogram, HotKey, Id, Load, Time,
     limits::load::{HOT_KEYS_MAX, LOAD_INTERVAL, MESSAGE_WORK, SAMPLES_MAX, SATURATED},
     wire::frame::kind,
 };
@@ -29,6 +29,14 @@ pub struct Timings {
     pub handler_time: Histogram,
     /// In this shard's queues, before that.
     pub queue_wait: Histogram,
+}
+
+/// What the rest of the shard adds to an interval at its end.
+pub(super) struct Closing<'a> {
+    /// Since the shard started.
+    pub drops: &'a DropCounts,
+    pub queued_bytes: usize,
+    pub open_calls: usize,
 }
 
 /// The sums of one interval.
@@ -50,6 +58,7 @@ pub(super) struct Meter {
     /// The counts since the shard started, up to this interval.
     earlier_messages: u64,
     earlier_shed: u64,
+    earlier_drops: u64,
     working_since: Option<Time>,
     last_answer: Time,
     latest: Arc<Load>,
@@ -71,6 +80,7 @@ impl Meter {
             timings: Timings::default(),
             earlier_messages: 0,
             earlier_shed: 0,
+            earlier_drops: 0,
             working_since: None,
             last_answer: Time::ZERO,
             latest: load(),
@@ -189,18 +199,14 @@ impl Meter {
         }
     }
 
-    /// Ends the interval if it is over, and says whether it was. `shed` counts from the shard's start.
+    /// How long the interval has lasted, if it is time to end it.
     #[inline]
-    pub fn poll_interval(&mut self, now: Time, shed: u64) -> bool {
-        let span = now - *self.interval.began.get_or_insert(now);
-        if span >= LOAD_INTERVAL {
-            self.end_interval(now, span, shed);
-        }
-        span >= LOAD_INTERVAL
+    pub fn ripe_interval(&mut self, now: Time) -> Option<Duration> {
+        Some(now - *self.interval.began.get_or_insert(now)).filter(|&span| span >= LOAD_INTERVAL)
     }
 
     #[cold]
-    fn end_interval(&mut self, now: Time, span: Duration, shed: u64) {
+    pub fn end_interval(&mut self, now: Time, span: Duration, closing: Closing) {
         let next = Interval { began: Some(now), ..Interval::default() };
         let Interval { messages, working_nanos, awaiting_nanos, .. } =
             mem::replace(&mut self.interval, next);
@@ -210,7 +216,13 @@ impl Meter {
         let load = Arc::make_mut(&mut self.latest);
         load.ended = now;
         load.messages = messages as f64 / span.as_secs_f64();
-        load.shed = (shed - mem::replace(&mut self.earlier_shed, shed)) as f64 / span.as_secs_f64();
+        let rate = |total: u64, earlier| {
+            (total - mem::replace(earlier, total)) as f64 / span.as_secs_f64()
+        };
+        load.shed = rate(closing.drops.get(DropReason::Overloaded), &mut self.earlier_shed);
+        load.dropped = rate(closing.drops.iter().map(|it| it.1).sum(), &mut self.earlier_drops);
+        (load.queued_bytes, load.open_calls) =
+            (closing.queued_bytes as u64, closing.open_calls as u64);
         load.busy = share(working_nanos.max(awaiting_nanos));
         load.spots.clear();
         load.hot_keys.clear();
