@@ -4,6 +4,7 @@ use std::{net::SocketAddr, task::Poll};
 
 use super::{
     Call, CallError, CallKind, Home, Listener, Sending, check_size,
+    guide::News,
     homes::Homes,
     links::LinkId,
     packer::Packer,
@@ -340,16 +341,22 @@ impl<T> Connection<T> {
         if self.is_foreign(page.cluster) {
             return self.porter.fail_parked(&Failure::WrongCluster.into(), listener);
         }
-        let (ring, mut is_news) = (&mut self.porter.ring, false);
+        let (ring, mut news) = (&mut self.porter.ring, News::None);
         for (index, (range, owner)) in page.routes().enumerate() {
-            is_news |= ring.learn(range, owner, index == 0);
-            is_news |= hinter == Some(owner.session) && ring.confine(owner.session, range);
+            if ring.learn(range, owner, false) {
+                news = News::Discovery;
+            }
+            let is_overruled = index == 0 && ring.learn(range, owner, true);
+            let is_confined = hinter == Some(owner.session) && ring.confine(owner.session, range);
+            if is_overruled || is_confined {
+                news = news.max(News::Correction);
+            }
         }
-        if is_news {
+        if news != News::None {
             self.porter.follow_ring();
         }
         if hinter.is_none() {
-            self.porter.guide.take_answer(is_news);
+            self.porter.guide.take_answer(self.now, news);
         }
         if page.is_unattended {
             self.porter.fail_parked(&Failure::NoHandler.into(), listener);

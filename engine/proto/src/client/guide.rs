@@ -21,6 +21,16 @@ const ROUNDS: Retry =
 /// After this many rounds without news, a home that answers may still be cut off from the rest.
 const ROUNDS_A_HOME: u32 = 32;
 
+/// What an answer has changed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum News {
+    None,
+    /// Keys have another owner. Nodes that disagree could bring such news for ever.
+    Correction,
+    /// Keys that had no owner have one.
+    Discovery,
+}
+
 pub(super) struct Guide {
     /// Keys to ask for, each with the home's shard that should hear the answer.
     wanted: Vec<(u128, u8)>,
@@ -28,11 +38,14 @@ pub(super) struct Guide {
     unanswered: u32,
     /// Questions have left, and those who asked have not been reminded since.
     is_awaited: bool,
+    /// No correction hurries the questions before this.
+    next_correction: Time,
 }
 
 impl Guide {
     pub fn new() -> Guide {
-        Guide { wanted: Vec::new(), rounds: ROUNDS, unanswered: 0, is_awaited: false }
+        let (wanted, unanswered, is_awaited, next_correction) = Default::default();
+        Guide { wanted, rounds: ROUNDS, unanswered, is_awaited, next_correction }
     }
 
     /// The first answer in a small ring makes more questions needless.
@@ -43,12 +56,16 @@ impl Guide {
         }
     }
 
-    pub fn take_answer(&mut self, is_news: bool) {
+    pub fn take_answer(&mut self, now: Time, news: News) {
         self.unanswered = 0;
-        if is_news {
-            self.wanted.clear();
-            self.hurry();
+        match news {
+            News::None => return,
+            News::Correction if now < self.next_correction => return,
+            News::Correction => self.next_correction = now + LOCATE_PAUSE_MAX,
+            News::Discovery => {}
         }
+        self.wanted.clear();
+        self.hurry();
     }
 
     /// Whatever kept the last questions from an answer has gone.
