@@ -82,6 +82,7 @@ impl Pipeline {
     /// Takes a message that has just arrived.
     #[inline(always)]
     pub fn accept(&mut self, scene: &mut ShardScene, message: Message) {
+        scene.flows.returns.note_arrival(&message);
         let sent = if message.is_too_large() {
             Err(DropReason::TooLarge.into())
         } else if scene.waiting[Wait::Release].has(message.id) {

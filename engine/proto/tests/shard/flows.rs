@@ -262,6 +262,24 @@ fn a_call_does_not_overtake_one_that_the_new_owner_sent_back_too_early() {
 }
 
 #[test]
+fn calls_that_are_sent_back_again_and_again_keep_their_order_whenever_the_key_comes() {
+    for (seed, comes_after) in (0..60).zip((1..).map(|count| count * MS / 2)) {
+        let mut site = Site::new(Net::new(2, 1), Some(keys()), seed);
+        let key = site.net.key(1);
+        site.ask(&key, &[0]);
+        // Each node names the other. The calls fill a datagram each, and losses part them.
+        site.net.believe(1, &[1, 0]);
+        site.loss = 0.2;
+        (1..10).for_each(|number| _ = site.request(&key, &[number; 1000]));
+        site.run(comes_after);
+        site.net.believe(1, &[0, 1]);
+        assert!(site.finish().iter().all(|ended| ended.result.is_ok()), "{seed}");
+        let handled = site.net.process.calls.iter().map(|call| call.payload[0]);
+        assert_eq!(Vec::from_iter(handled), Vec::from_iter(0..10), "{seed}");
+    }
+}
+
+#[test]
 fn a_call_to_a_dead_node_ends_when_the_cluster_knows_and_later_ones_wait_for_the_heir() {
     for keys in each_kind_of_client() {
         let mut site = Site::new(Net::new(3, 1), keys, 0);
@@ -279,6 +297,24 @@ fn a_call_to_a_dead_node_ends_when_the_cluster_knows_and_later_ones_wait_for_the
         assert_eq!(results, [failed(Failure::OwnerLost), Ok(b"held back".to_vec())]);
         assert!(ended[1].at - known < 300 * MS);
     }
+}
+
+#[test]
+fn answers_that_contradict_each_other_do_not_make_a_client_ask_without_a_pause() {
+    let mut site = Site::new(Net::new(4, 1), Some(keys()), 0);
+    let keys = [1, 2, 3].map(|node| site.net.key(node));
+    keys.iter().for_each(|key| _ = site.ask(key, b""));
+    site.run(2 * SECOND);
+    site.dead = vec![1, 2, 3];
+    keys.iter().for_each(|key| _ = site.request(key, b""));
+    site.run(200 * MS);
+    site.sent.clear();
+    for turn in 0..2000 {
+        site.net.believe(0, [&[0, 2, 3, 1], &[0, 3, 1, 2]][turn % 2]);
+        site.run(MS / 10);
+    }
+    let questions = site.sent.iter().filter(|it| it.1 == client_port(0)).count();
+    assert!((4..60).contains(&questions), "{questions}");
 }
 
 #[test]
