@@ -66,6 +66,8 @@ pub struct Node {
     start_count: u32,
     is_leaving: bool,
     is_drained: bool,
+    /// A node with the better claim to this one's ID, for which it goes once its seat has moved.
+    twin: Option<SocketAddr>,
     seek_due: Time,
     balance_due: Time,
     trace: Option<VecDeque<String>>,
@@ -130,6 +132,7 @@ impl Node {
             config,
             fence_seed,
             is_leaving: false,
+            twin: None,
             seek_due: now,
             balance_due: now,
             trace: None,
@@ -679,6 +682,11 @@ impl Node {
         while let Some((address, reason)) = self.link.poll_refusal() {
             self.pending.emit([Event::Refused { address, reason: reason.to_string() }]);
         }
+        if let Some(at) = self.twin
+            && self.fence.as_ref().is_none_or(|fence| fence.may_exit(now))
+        {
+            self.pending.exit = Some(Err(Fatal::DuplicateId(at)));
+        }
         if self.ring.has_left()
             && !self.is_draining()
             && !self.shards.has_state_to_give()
@@ -754,7 +762,14 @@ impl Node {
                     self.cluster(),
                 ));
             }
-            RingEvent::Twin(at) => self.pending.exit = Some(Err(Fatal::DuplicateId(at))),
+            RingEvent::Twin(at) => match &mut self.fence {
+                // A change of seats may need both twins, which could then never run together.
+                Some(fence) if fence.is_arbiter() || self.twin.is_some() => {
+                    self.twin = Some(at);
+                    fence.set_leaving(now);
+                }
+                _ => self.pending.exit = Some(Err(Fatal::DuplicateId(at))),
+            },
         }
     }
 

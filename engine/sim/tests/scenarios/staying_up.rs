@@ -98,6 +98,37 @@ fn a_copy_or_an_old_backup_of_one_arbiter_gives_no_second_owner_across_a_partiti
 }
 
 #[test]
+fn twins_that_a_change_of_seats_needs_both_of_finish_it_before_one_exits() -> Outcome {
+    for is_namesake in [false, true] {
+        let mut world = cluster(1, 1, Settings::default())?;
+        let bystander = world.add_host();
+        world[bystander].config.seating.is_willing = false;
+        world.start(bystander);
+        world.run_for(seconds(1))?;
+        let copy = world.add_clone(0);
+        if is_namesake {
+            world[copy].config.name = world[0].config.name.clone();
+        }
+        // Outside the ring, the original does not meet its copy.
+        world.call(0, |node, now| node.set_application_up(now, false));
+        world.run_for(seconds(1))?;
+        world.set_seeds(copy, &[bystander]);
+        world.start(copy);
+        world.run_for(seconds(3))?;
+        world.leave(0);
+        world.run_until(seconds(10), "both are seated", |world| seated(world).len() == 2)?;
+        world.run_for(millis(10))?;
+        for host in [0, copy] {
+            world.kill(host);
+            world.start(host);
+        }
+        world.run_until(seconds(30), "one exits", |world| world.running().len() == 2)?;
+        seats_become(&mut world, 1, seconds(1))?;
+    }
+    Ok(())
+}
+
+#[test]
 fn five_new_nodes_get_all_seats_within_five_seconds_of_the_old_ones_leaving() -> Outcome {
     let mut world = cluster(1, 5, Settings::default())?;
     world.grow(5)?;
