@@ -281,6 +281,16 @@ impl Exports {
         self.open.iter().find(|export| export.out.link.name == name)
     }
 
+    /// What other transfers than the one at `place` give. The shards of one taker share theirs.
+    pub fn promised_beside(&self, place: usize) -> Vec<(Keys, Epoch)> {
+        let (own, taker) = (&self.open[place], self.open[place].out.link.name.0);
+        let is_other = |it: &&Export| {
+            let name @ (endpoint, _) = it.out.link.name;
+            endpoint.session != taker.session || endpoint == taker && name != own.out.link.name
+        };
+        self.open.iter().filter(is_other).map(|it| (it.keys().clone(), it.epoch())).collect()
+    }
+
     pub fn silent(&self, now: Time) -> Option<LinkName> {
         let mut links = self.open.iter().map(|export| &export.out.link);
         links.find(|link| link.is_silent(now, TAKER_SILENCE)).map(|link| link.name)

@@ -420,11 +420,16 @@ impl Custody {
             self.due = now;
         }
         let Custody { store, imports, exports, titles, .. } = self;
-        for export in &mut exports.open {
-            if let Some(want) = export.open_question() {
+        for place in 0..exports.open.len() {
+            let question = exports.open[place].open_question();
+            let promised = question.map(|_| exports.promised_beside(place)).unwrap_or_default();
+            let export = &mut exports.open[place];
+            if let Some(want) = question {
                 let (wanted, served) = (want.range.into(), scene.snapshot.served.iter());
                 let (keys, epoch) = match want.epoch {
-                    UNLEASED => titles.given_up(&wanted, &served.map(|it| it.range).collect()),
+                    UNLEASED => {
+                        titles.given_up(&wanted, &served.map(|it| it.range).collect(), &promised)
+                    }
                     epoch => (titles.among(&wanted, epoch), epoch),
                 };
                 // The taker may have heard of the epoch before this shard has.

@@ -31,13 +31,21 @@ impl Titles {
     }
 
     /// Those of `keys` that it has from before any that it `serves`, and the last of their epochs.
-    /// This is all that a taker can ask for where there are no leases.
-    pub fn given_up(&self, keys: &Keys, served: &Keys) -> (Keys, Epoch) {
+    /// This is all that a taker can ask for where there are no leases. It gets the oldest state that
+    /// is not `promised` to an earlier taker.
+    pub fn given_up(
+        &self,
+        keys: &Keys,
+        served: &Keys,
+        promised: &[(Keys, Epoch)],
+    ) -> (Keys, Epoch) {
         let (mut found, mut last) = (Keys::default(), Epoch(0));
         for title in &self.0 {
             let later = self.0.iter().filter(|other| other.epoch > title.epoch);
             let current = later.fold(served.clone(), |current, it| current.without(&it.keys));
             let part = title.keys.intersection(keys).without(&current).without(&found);
+            let promised = promised.iter().filter(|(_, epoch)| *epoch >= title.epoch);
+            let part = promised.fold(part, |part, (keys, _)| part.without(keys));
             if !part.is_empty() {
                 (found, last) = (found.union(&part), last.max(title.epoch));
             }
@@ -104,4 +112,13 @@ impl Titles {
         let since = self.0.iter().map(|title| title.unclaimed.1).min();
         since.map_or(Time::NEVER, |since| since + UNCLAIMED_TIME_MAX)
     }
+}
+
+#[test]
+fn a_second_taker_of_keys_that_came_back_in_between_gets_their_second_state() {
+    let (keys, none, mut titles) = (crate::Range::WHOLE.into(), Keys::default(), Titles::default());
+    [3, 4].into_iter().for_each(|epoch| titles.add(&keys, Epoch(epoch)));
+    let first = titles.given_up(&keys, &none, &[]);
+    assert_eq!(first, (keys.clone(), Epoch(3)));
+    assert_eq!(titles.given_up(&keys, &none, &[first]), (keys, Epoch(4)));
 }
