@@ -65,6 +65,11 @@ impl Keys {
 
     /// The keys of this set that are not in `other`.
     pub fn without(&self, other: &Keys) -> Keys {
+        if self.is_empty() || other.is_empty() {
+            return self.clone();
+        } else if self == other {
+            return Keys::default();
+        }
         let mut outside = Vec::with_capacity(other.0.len() + 1);
         let mut next = Some(Id::ZERO);
         for span in &other.0 {
@@ -78,6 +83,9 @@ impl Keys {
 
     /// The smallest set of at most `spans` spans that covers this one.
     pub fn coarsened(self, spans: usize) -> Keys {
+        if self.0.len() <= spans {
+            return self;
+        }
         let gap = |pair: &[Span]| Span { first: pair[0].last, last: pair[1].first };
         let mut gaps: Vec<Span> = self.0.windows(2).map(gap).collect();
         gaps.sort_by_key(|gap| gap.last - gap.first);

@@ -22,7 +22,7 @@ pub trait Form<M>: Sized {
 
 /// The bytes of `value`.
 pub fn encode<M>(value: &impl Form<M>) -> Vec<u8> {
-    let mut out = Vec::with_capacity(128);
+    let mut out = Vec::with_capacity(256);
     value.put(&mut out);
     out
 }
@@ -42,13 +42,14 @@ pub(crate) enum Framing {
 
 impl Framing {
     pub fn put(self, out: &mut Vec<u8>, fields: impl FnOnce(&mut Vec<u8>)) {
+        let Framing::Open = self else { return fields(out) };
+        // Most lengths fit in this one byte, and then nothing has to move.
         let start = out.len();
+        out.push(0);
         fields(out);
-        if let Framing::Open = self {
-            let end = out.len();
-            Form::<Wire>::put(&(end - start), out);
-            let length_bytes = out.len() - end;
-            out[start..].rotate_right(length_bytes);
+        match out.len() - start - 1 {
+            length @ ..0x80 => out[start] = length as u8,
+            length => _ = out.splice(start..=start, encode::<Wire>(&length)),
         }
     }
 
@@ -153,9 +154,11 @@ pub(crate) use {field, fields, kinds, via};
 macro_rules! as_in_postcard {
     ($($name:ty),*) => {$(
         impl<M> Form<M> for $name {
+            #[inline]
             fn put(&self, out: &mut Vec<u8>) {
                 postcard::to_io(self, out).expect("a vector takes any length");
             }
+            #[inline]
             fn take(input: &mut &[u8]) -> Option<Self> {
                 let (value, rest) = postcard::take_from_bytes(input).ok()?;
                 *input = rest;
@@ -165,7 +168,18 @@ macro_rules! as_in_postcard {
     )*};
 }
 
-as_in_postcard!(bool, u8, u16, u32, u64, usize, SocketAddr, crate::Name);
+as_in_postcard!(bool, u8, u16, u32, u64, usize, SocketAddr);
+
+impl<M> Form<M> for crate::Name {
+    fn put(&self, out: &mut Vec<u8>) {
+        Form::<M>::put(&self.as_str().len(), out);
+        out.extend_from_slice(self.as_str().as_bytes());
+    }
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        let length: usize = Form::<M>::take(input)?;
+        str::from_utf8(input.split_off(..length)?).ok()?.parse().ok()
+    }
+}
 
 impl<M, const N: usize> Form<M> for [u8; N] {
     fn put(&self, out: &mut Vec<u8>) {

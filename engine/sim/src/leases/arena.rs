@@ -38,7 +38,7 @@ pub(super) struct Directory {
 }
 
 pub(super) struct Host {
-    pub process: Option<(Incarnation, Fence)>,
+    pub process: Option<(Incarnation, Box<Fence>)>,
     pub disk: Directory,
     /// The state being written.
     syncing: Option<FenceState>,
@@ -155,7 +155,7 @@ impl Arena {
     }
 
     pub fn fence(&self, host: usize) -> Option<&Fence> {
-        self.hosts[host].process.as_ref().map(|(_, fence)| fence)
+        self.hosts[host].process.as_ref().map(|(_, fence)| &**fence)
     }
 
     /// Starts a process, unless one runs there.
@@ -172,7 +172,7 @@ impl Arena {
         let me = Identity { incarnation, address: address(index), name, seating };
         let fence = Fence::new(now, me, state, self.network.rng.u64(..));
         self.visited.insert((fence.state().seat.disk, index));
-        host.process = Some((incarnation, fence));
+        host.process = Some((incarnation, Box::new(fence)));
         let first_heard = std::mem::take(&mut host.first_heard);
         if self.network.happens(self.tricks.replayed) {
             for (from, bytes) in first_heard {
@@ -277,10 +277,11 @@ impl Arena {
         }
         ends |= fence.may_exit(now);
         let host = &mut self.hosts[index];
-        if fence.poll_timeout() <= now {
+        let due = fence.poll_timeout();
+        if due <= now {
             return Err(format!("host {index} would spin"));
         }
-        host.wake = host.when(fence.poll_timeout());
+        host.wake = host.when(due);
         host.process = Some((process, fence));
         self.arm(index);
         if ends {
@@ -290,13 +291,15 @@ impl Arena {
     }
 
     fn check(&mut self, host: usize, process: Incarnation, fence: &Fence) -> Result<(), String> {
+        let now = self.hosts[host].clock(self.now);
         for slot in 0..SLOTS {
             let served =
                 fence.served().iter().find(|served| served.range.contains(slot_start(slot)));
-            let now = self.hosts[host].clock(self.now);
             let Some(served) = served.filter(|served| now < served.until) else {
                 // Shards use a lease to its end, unless the node has told them to let go.
-                if self.hosts[host].intent.is_none_or(|it| !it.contains(slot_start(slot))) {
+                if self.judge.leases[slot].is_some_and(|lease| lease.host == host)
+                    && self.hosts[host].intent.is_none_or(|it| !it.contains(slot_start(slot)))
+                {
                     self.judge.release(slot, host);
                 }
                 continue;
