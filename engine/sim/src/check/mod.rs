@@ -10,6 +10,7 @@ pub mod failover;
 pub mod history;
 pub mod lossless;
 pub mod order;
+pub mod progress;
 #[cfg(test)]
 mod samples;
 pub mod single_owner;

@@ -17,6 +17,7 @@ pub fn call() -> Call {
         at: Duration::ZERO,
         epoch: REPLY.epoch,
         is_outside: false,
+        clockless: None,
         unfit_to_reply: None,
     }
 }

@@ -4,7 +4,7 @@ use std::{mem, time::Duration};
 
 use ringway_proto::{
     DropReason, Id, Keys, Time,
-    data::{self, Delivery, Keeper, Outcome, Token},
+    data::{self, Delivery, Keeper, Outcome, StateEvent, Token},
     wire::frame::{self, Frame},
 };
 
@@ -104,8 +104,8 @@ impl<'a> Witness<'a> {
     fn begin(&mut self, delivery: &Delivery) -> Result<usize, Breach> {
         let (&Delivery { key, is_request, payload, epoch, .. }, at) = (delivery, self.at);
         let number = self.ledger.deliver(at, self.node, epoch, (key, is_request, payload))?;
-        let call =
-            Call { host: self.node.host, at, epoch, is_outside: false, unfit_to_reply: None };
+        let (host, is_outside) = (self.node.host, false);
+        let call = Call { host, at, epoch, is_outside, clockless: None, unfit_to_reply: None };
         self.ledger.begin(number, call)?;
         if let Some(Kept { memory, lost }) = &mut self.kept {
             let found = memory.visit(key, number, lost.contains(Id::of_key(key)));
@@ -162,6 +162,10 @@ impl data::Host for Witness<'_> {
         self.kept.iter_mut().for_each(|kept| kept.lost.clone_from(keys));
     }
 
+    fn state_event(&mut self, event: StateEvent<'_>) {
+        self.ledger.note(self.node.host, format_args!("{event:?}"));
+    }
+
     fn rejected(&mut self, reason: DropReason) {
         mem::take(&mut self.reading).lose(self.ledger, Loss::Unreadable(reason));
     }
@@ -169,7 +173,10 @@ impl data::Host for Witness<'_> {
     fn dropped(&mut self, reason: DropReason, payload: &[u8]) {
         match self.ledger.identify(payload) {
             Ok(number) if self.is_post_mortem => self.ledger.lose([number], Loss::ProcessEnded),
-            Ok(number) => self.ledger.messages[number].dropped = Some(reason),
+            Ok(number) => {
+                self.ledger.note(self.node.host, format_args!("message {number} is {reason:?}"));
+                self.ledger.messages[number].dropped = Some(reason);
+            }
             Err(breach) => self.fail(breach),
         }
     }

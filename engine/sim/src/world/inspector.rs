@@ -60,7 +60,7 @@ impl Inspector {
                 if sent.port == Port::Data { &mut to_nodes } else { &mut others }.push(packet);
             }
         }
-        if !ledger.messages.is_empty() {
+        if !(ledger.messages.is_empty() || to_nodes.is_empty()) {
             wiretap.label(&mut to_nodes, (&snapshot.keys, self.versions), ledger, now)?;
         }
         to_nodes.append(&mut others);

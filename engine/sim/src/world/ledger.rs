@@ -1,6 +1,6 @@
 //! The record of what became of each message, judged entry by entry.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use ringway_proto::{
     ClusterId, DropReason, Epoch, Id, Range, Session, client::CallError, snapshot::Snapshot,
@@ -106,6 +106,8 @@ pub struct Call {
     pub epoch: Epoch,
     /// Whether it ran outside the node's process.
     pub is_outside: bool,
+    /// The program that made it, if that cannot tell when it is too late for a call.
+    pub clockless: Option<ProgramId>,
     /// Set if its lease was over when it ended, so that its reply must never leave.
     pub(crate) unfit_to_reply: Option<Breach>,
 }
@@ -146,6 +148,8 @@ pub(super) struct Ledger {
     pub order: Order,
     /// The calls that had no lease for their replies when last judged, and when that was.
     unfit: Vec<(usize, Duration)>,
+    /// While there is a trace, what has happened to messages and state and is not in it yet.
+    pub notes: Option<Vec<(HostId, String)>>,
 }
 
 /// The StatsD line of message `number`.
@@ -156,7 +160,12 @@ pub(super) fn line(metric: &[u8], number: usize) -> Vec<u8> {
 impl Ledger {
     pub fn new(is_exclusive: bool) -> Ledger {
         let (messages, owners, clusters, histories, epochs, order, unfit) = Default::default();
-        Ledger { messages, owners, clusters, histories, is_exclusive, epochs, order, unfit }
+        let notes = None;
+        Ledger { messages, owners, clusters, histories, is_exclusive, epochs, order, unfit, notes }
+    }
+
+    pub fn note(&mut self, host: HostId, text: fmt::Arguments) {
+        self.notes.iter_mut().for_each(|notes| notes.push((host, text.to_string())));
     }
 
     /// Records a new message, and returns its number.
@@ -168,8 +177,10 @@ impl Ledger {
         (key, is_request, payload_bytes): (&[u8], bool, usize),
     ) -> usize {
         assert!(payload_bytes >= NUMBER_BYTES, "a payload must hold its message's number");
+        let (number, key) = (self.messages.len(), Id::of_key(key));
+        self.note(entry, format_args!("message {number} for {key:?} enters by {way:?}"));
         self.messages.push(Message {
-            key: Id::of_key(key),
+            key,
             is_request,
             payload_bytes,
             entry,
@@ -183,7 +194,7 @@ impl Ledger {
             outcome: None,
             ended: None,
         });
-        self.messages.len() - 1
+        number
     }
 
     /// The payload of a message that is no line, and of its reply.
@@ -238,6 +249,7 @@ impl Ledger {
 
     /// A call begins.
     pub fn begin(&mut self, number: usize, call: Call) -> Result<(), Breach> {
+        self.note(call.host, format_args!("message {number} starts under {:?}", call.epoch));
         let message = &mut self.messages[number];
         at_most_once::check_call(message, &call)?;
         message.call = Some(call);
@@ -298,6 +310,8 @@ impl Ledger {
         at: Duration,
         result: Result<(Reply, &[u8]), CallError>,
     ) -> Result<(), Breach> {
+        let (entry, error) = (self.messages[number].entry, result.as_ref().err());
+        self.note(entry, format_args!("message {number} ends, with the error {error:?}"));
         let Message { is_request, ref mut ended, .. } = self.messages[number];
         if ended.replace(at).is_some() {
             return Err(Breach::new("at most once", format!("call {number} ends twice")));

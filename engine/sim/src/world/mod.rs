@@ -73,7 +73,7 @@ pub use self::{
     programs::{Access, ProgramId},
     trace::Line,
 };
-use crate::check::{Breach, epochs::Epochs};
+use crate::check::{Breach, epochs::Epochs, progress::Progress};
 
 /// What all hosts of a world have in common.
 #[derive(Clone, Debug)]
@@ -160,6 +160,7 @@ pub struct World {
     load: Option<Load>,
     load_round: u32,
     epochs: Epochs,
+    progress: Progress,
     trace: Option<Trace>,
     breach: Option<Breach>,
 }
@@ -182,6 +183,7 @@ impl World {
             load: None,
             load_round: 0,
             epochs: Epochs::default(),
+            progress: Progress::default(),
             trace: None,
             breach: None,
             settings,

@@ -21,6 +21,9 @@ impl World {
             };
             self.now = at;
             self.perform(task);
+            self.trace_messages();
+            let verdict = self.progress.observe(at, self.hosts.len(), self.ledger.messages.len());
+            self.judge(verdict);
         }
         self.breach.clone().map_or(Ok(()), |breach| Err(self.violation(breach)))
     }

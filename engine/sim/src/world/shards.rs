@@ -80,6 +80,12 @@ impl World {
         self.judge_leases(id, &snapshot);
         let host = &mut self.hosts[id];
         let Some(process) = &mut host.process else { return };
+        if let Some(trace) = &mut self.trace {
+            let known = process.published.as_ref().map_or(&[][..], |last| &last.gains);
+            for gain in snapshot.gains.iter().filter(|gain| !known.contains(gain)) {
+                trace.record(self.now, Some(id), format!("{gain:?}"));
+            }
+        }
         let snapshot = process.published.insert(Arc::new(snapshot));
         for index in process.workers.len() as u8..host.config.shards {
             let (is_attached, has_gateway) = (self.attached.contains(&id), self.settings.gateways);

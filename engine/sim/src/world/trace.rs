@@ -38,6 +38,7 @@ impl World {
     /// Starts a new trace, or stops tracing. Tracing does not change what happens.
     pub fn set_tracing(&mut self, on: bool) {
         self.trace = on.then(Trace::default);
+        self.ledger.notes = on.then(Vec::new);
         for id in self.running() {
             self.node_mut(id).set_tracing(on);
         }
@@ -51,6 +52,12 @@ impl World {
     /// Records a step of the script.
     pub fn note(&mut self, text: fmt::Arguments) {
         self.trace_line(None, text);
+    }
+
+    pub(super) fn trace_messages(&mut self) {
+        if let (Some(trace), Some(notes)) = (&mut self.trace, &mut self.ledger.notes) {
+            notes.drain(..).for_each(|(host, text)| trace.record(self.now, Some(host), text));
+        }
     }
 
     pub(super) fn trace_line(&mut self, host: Option<HostId>, text: fmt::Arguments) {

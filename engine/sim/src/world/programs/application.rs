@@ -184,6 +184,8 @@ impl Application {
             }
         };
         let number = scene.ledger.identify(payload)?;
+        let port = scene.address.port();
+        scene.ledger.note(scene.host, format_args!("message {number} comes to port {port}"));
         let message = &scene.ledger.messages[number];
         let row = RowKey::new(message.delivered.and_then(|(_, cluster)| cluster), message.key);
         self.waiting.push(Delivery { number, shard, token, epoch, key: key.into(), row, terms });
@@ -238,6 +240,7 @@ impl Application {
             let terms = delivery.terms.map(|(round, by)| (self.permits.get(&round).copied(), by));
             if terms.is_some_and(|(permit, start_by)| permit == Some(0) || now >= start_by) {
                 let Delivery { number, shard, token, ref key, .. } = delivery;
+                scene.ledger.note(scene.host, format_args!("message {number} is handed back"));
                 let payload = &scene.ledger.payload(number);
                 let command = Command::HandBack { token, key, payload };
                 self.send(scene, shard, command, Cargo::HandBack(number));
@@ -279,7 +282,7 @@ impl Application {
 
     fn start(&mut self, scene: &mut Scene, delivery: Delivery) -> Result<(), Breach> {
         let Delivery { number, epoch, row, .. } = delivery;
-        scene.begin(number, epoch)?;
+        scene.begin(number, epoch, self.is_timed)?;
         if delivery.terms.is_some() {
             scene.ledger.check_permit(number, scene.host, scene.now)?;
         }

@@ -98,9 +98,11 @@ impl Scene<'_> {
         self.sent.push(Packet { from, to, layer: None, bytes, cargo });
     }
 
-    fn begin(&mut self, number: usize, epoch: Epoch) -> Result<(), Breach> {
+    fn begin(&mut self, number: usize, epoch: Epoch, has_clock: bool) -> Result<(), Breach> {
         let (host, at) = (self.host, self.now);
-        self.ledger.begin(number, Call { host, at, epoch, is_outside: true, unfit_to_reply: None })
+        let clockless = (!has_clock).then_some(ProgramId { host, port: self.address.port() });
+        let call = Call { host, at, epoch, is_outside: true, clockless, unfit_to_reply: None };
+        self.ledger.begin(number, call)
     }
 }
 

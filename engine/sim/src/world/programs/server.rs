@@ -6,5 +6,5 @@ use super::Scene;
 use crate::{check::Breach, world::inspector::lines};
 
 pub(super) fn receive(scene: &mut Scene, datagram: &[u8]) -> Result<(), Breach> {
-    lines(datagram).try_for_each(|line| scene.begin(scene.ledger.identify(line)?, Epoch(0)))
+    lines(datagram).try_for_each(|line| scene.begin(scene.ledger.identify(line)?, Epoch(0), false))
 }
