@@ -35,7 +35,7 @@ fn lookup(criterion: &mut Criterion) {
             });
         });
     }
-    let ring = workloads::hashring::<Xxh3>();
+    let ring = workloads::hashring::<Xxh3>(workloads::TABLE_ENTRIES);
     group.bench_function(BenchmarkId::new("hashring", TABLE_ENTRIES), |bencher| {
         bencher.iter(|| keys.iter().for_each(|key| _ = black_box(ring.get(key))));
     });

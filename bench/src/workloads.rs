@@ -21,7 +21,7 @@ use ringway_proto::{
     },
 };
 
-/// The entries of a full routing table.
+/// The entries of the patent's routing table.
 pub const TABLE_ENTRIES: usize = 4096;
 
 /// The load generator's first keys.
@@ -82,10 +82,10 @@ impl Hasher for Xxh3 {
     }
 }
 
-/// A `hashring` with as many entries as a full table.
-pub fn hashring<H: Hasher + Default>() -> HashRing<u32, BuildHasherDefault<H>> {
+/// A `hashring` with so many entries.
+pub fn hashring<H: Hasher + Default>(entries: usize) -> HashRing<u32, BuildHasherDefault<H>> {
     let mut ring = HashRing::with_hasher(BuildHasherDefault::default());
-    ring.batch_add((0..TABLE_ENTRIES as u32).collect());
+    ring.batch_add((0..entries as u32).collect());
     ring
 }
 
@@ -150,10 +150,17 @@ pub fn count_matches(hashes: &[u64], holds: impl Fn(u64) -> bool) -> usize {
 }
 
 /// A process whose handler echoes.
-struct Echoing {
+pub struct Echoing {
     start: Instant,
     /// The coarse clock at the last reading of the precise one.
     tick: Option<TimeSpec>,
+}
+
+impl Echoing {
+    /// Its clock counts from `start`.
+    pub fn since(start: Instant) -> Echoing {
+        Echoing { start, tick: None }
+    }
 }
 
 fn tick() -> Option<TimeSpec> {
@@ -214,7 +221,7 @@ impl Routine {
         }
         Routine {
             shards: snapshots.iter().map(start).collect(),
-            host: Echoing { start: Instant::now(), tick: None },
+            host: Echoing::since(Instant::now()),
             segment: requests.len() / 56,
             requests,
             inbox: Vec::new(),

@@ -6,7 +6,9 @@ pub mod crowd;
 mod echo;
 pub mod membership;
 pub mod moves;
+mod population;
 mod process;
+mod surroundings;
 mod tools;
 mod valkey;
 mod visits;
@@ -29,9 +31,11 @@ use nix::{
     sched::{CpuSet, sched_setaffinity},
     unistd::Pid,
 };
+pub use population::{NODES, Population};
 pub use process::{Process, free_address, wait_until};
 use ringway_loadgen::{Hooks, Plan};
 use serde::{Deserialize, Serialize};
+pub use surroundings::Surroundings;
 pub use tools::Tool;
 pub use valkey::Valkey;
 

@@ -25,11 +25,11 @@ use crate::{
     },
 };
 
-const RINGWAY: &str = "ringway";
-const RATE: &str = "per_second";
+pub(super) const RINGWAY: &str = "ringway";
+pub(super) const RATE: &str = "per_second";
 
 /// Items a second, of which each call of `work` does `items`.
-fn rate<T>(time: Duration, items: usize, mut work: impl FnMut() -> T) -> f64 {
+pub(super) fn rate<T>(time: Duration, items: usize, mut work: impl FnMut() -> T) -> f64 {
     let (start, mut calls) = (Instant::now(), 0);
     while start.elapsed() < time {
         black_box(work());
@@ -39,7 +39,7 @@ fn rate<T>(time: Duration, items: usize, mut work: impl FnMut() -> T) -> f64 {
 }
 
 const SWAPPED: &str = "ringway, 1,000 swaps a second";
-const HASHRINGS: [&str; 2] = ["`hashring`", "`hashring` with XXH3"];
+pub(super) const HASHRINGS: [&str; 2] = ["`hashring`", "`hashring` with XXH3"];
 
 pub const LOOKUPS: Section = Section {
     name: "lookups",
@@ -100,7 +100,10 @@ fn measure_lookups(lab: &Lab) -> Result<Data> {
             Ok(figures([(RATE, rate), ("swaps_per_second", swaps)]))
         })
     };
-    let (default, tuned) = (workloads::hashring::<DefaultHasher>(), workloads::hashring::<Xxh3>());
+    let (default, tuned) = (
+        workloads::hashring::<DefaultHasher>(TABLE_ENTRIES),
+        workloads::hashring::<Xxh3>(TABLE_ENTRIES),
+    );
     let theirs = |pass: &(dyn Fn() + Sync)| {
         lab.generate(|| Ok(figures([(RATE, rate(time, keys.len(), pass))])))
     };

@@ -4,6 +4,7 @@ mod clients;
 mod counters;
 mod failover;
 mod filters;
+mod full_table;
 mod in_memory;
 mod latency;
 mod requests;
@@ -50,6 +51,8 @@ pub const SECTIONS: &[Section] = &[
     state::STATE_KEYS,
     statsd::STATSD,
     in_memory::LOOKUPS,
+    full_table::LOOKUPS,
+    full_table::NODE,
     in_memory::PROBES,
     in_memory::SHARDS,
     failover::FAILOVER,

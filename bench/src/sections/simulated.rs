@@ -26,15 +26,18 @@ pub const HOPS: Section = Section {
     needs: &[],
     measure: |_| {
         let mut data = Data::default();
-        for nodes in [100.0, 1024.0, 16e3, 256e3, 8e6, 256e6, 16e9, 1e12] {
+        for nodes in [100.0, 1024.0, 60e3, 256e3, 8e6, 256e6, 16e9, 1e12] {
             let options =
                 hops::Options { nodes: nodes as u64, lookups: LOOKUPS, ..Default::default() };
             let report = hops::run(&options, |_, _| {})?;
+            let small = hops::run(&hops::Options { region_nodes: 1024, ..options }, |_, _| {})?;
             let figures = figures([
                 ("mean_hops", report.mean_hops),
+                ("mean_hops_small", small.mean_hops),
+                ("mean_checks", report.mean_checks),
                 ("p99_hops", report.p99_hops.into()),
                 ("table_entries", report.table_entries as f64),
-                ("misrouted", report.misrouted as f64),
+                ("misrouted", (report.misrouted + small.misrouted) as f64),
             ]);
             data.push(RINGWAY, nodes, figures);
         }
@@ -48,14 +51,17 @@ pub const HOPS: Section = Section {
         page.text(&format!(
             "The product's next-hop routine makes {LOOKUPS} lookups at each size, over a population \
              that is drawn as they reach it. {} ended at the wrong node, and the mean table held \
-             at most {} entries. The patent's figures are quoted from CN1681257, not measured.",
+             at most {} entries. The tables are ideal: none has a dead or missing entry. A hop \
+             whose route has been idle waits for a check, which costs a round trip. The patent's figures are quoted from CN1681257, not measured.",
             all("misrouted").sum::<f64>(),
             number(all("table_entries").fold(0.0, f64::max)),
         ));
         let series = vec![
             ("ringway, mean".into(), data.curve(RINGWAY, "mean_hops")),
+            ("ringway, regions of 1,024".into(), data.curve(RINGWAY, "mean_hops_small")),
             ("patent, mean".into(), data.curve("patent", "mean_hops")),
             ("ringway, p99".into(), data.curve(RINGWAY, "p99_hops")),
+            ("ringway, checks".into(), data.curve(RINGWAY, "mean_checks")),
         ];
         let (x, y) = (("nodes", Scale::Log), ("hops", Scale::Linear));
         page.lines("hops", Lines { title: "Hops against nodes (simulated)", x, y, series });
@@ -74,7 +80,7 @@ pub const SPREAD: Section = Section {
         page.text(
             "The real protocol under churn: three-hour lifetimes, half of all departures crashes, \
              and 1% loss. Events are forced to travel one way or the other, on the default budget, \
-             for one seed. Traffic is sent plus received, with headers, repair and table copies.",
+             for one seed, and both ways get the same events. Traffic is sent plus received, with headers, repair and table copies.",
         );
         let (x, y) = (("nodes", Scale::Log), ("table bytes a second, each node", Scale::Linear));
         let series = Lines::of(data, "table_bytes");
@@ -104,6 +110,8 @@ fn measure_spread(_: &Lab) -> Result<Data> {
         let flood = thread::spawn(move || run(Spread::Flood));
         let tree = run(Spread::Tree)?;
         let flood = flood.join().map_err(|_| anyhow!("the simulator panicked"))??;
+        let events = |it: &churn::Report| (it.schedule.clone(), it.leaves, it.crashes);
+        anyhow::ensure!(events(&flood) == events(&tree), "flood and tree had different events");
         for (name, report) in [("flood", flood), ("tree", tree)] {
             let figures = figures([
                 ("table_bytes", report.table_bytes_per_node_second),

@@ -207,7 +207,7 @@ impl Builder {
         self
     }
 
-    /// Bytes of memory that the routing tables may take: at least 12,288, and by default 4 MiB.
+    /// Bytes of memory that the routing tables may take: at least 8,192, and by default 32 MiB.
     pub fn table_memory(mut self, bytes: usize) -> Builder {
         self.tables.memory = bytes;
         self

@@ -224,6 +224,11 @@ impl Node {
         self.control.ask(|control, now| control.node.poll_survey(now))
     }
 
+    /// How many [`Node::members`] there are, without the cost of listing them.
+    pub fn member_count(&self) -> Result<usize, Error> {
+        self.control.ask(|control, _| control.node.member_count())
+    }
+
     /// The member that this node believes to own `key`. There is none while the key's range has no
     /// owner, or in a cluster so large that the owner is outside this node's table.
     pub fn owner(&self, key: impl AsRef<[u8]>) -> Result<Option<Member>, Error> {

@@ -248,6 +248,8 @@ pub struct ShardMetrics {
     pub handed_back: u64,
     /// Datagrams that the kernel gave it in place of the shard that they name.
     pub missteered: u64,
+    /// Questions to nodes whose routes were doubted, each of which costs a round trip.
+    pub route_checks: u64,
     /// Delivered messages by the hops that they took, from 0.
     pub hops: Vec<u64>,
     /// From the start of each call to its answer. Quick calls in a row each count as their mean.

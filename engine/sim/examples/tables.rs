@@ -8,8 +8,9 @@ use std::{
 };
 
 use ringway_proto::{
-    Peer, Time,
+    Id, Peer, Time,
     control::tables::{Life, News, Spread, TableConfig, TableMessage, Tables, Wave},
+    snapshot::Routes,
 };
 use ringway_sim::{churn, rejoin, rings};
 
@@ -42,44 +43,55 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// Times one node's work for each event, and weighs its table, at two sizes.
+/// Times one node's work for each event and snapshot, and weighs its table, at three sizes.
 fn scale() -> Result<(), Box<dyn Error>> {
-    const TABLES: usize = 50;
+    const ENTRIES: usize = 130_000;
     const EVENTS: u32 = 2000;
     let mut rng = fastrand::Rng::with_seed(1);
     // All are kept, so that no size reuses the memory of another.
     let mut kept = Vec::new();
-    for nodes in [400, 4000] {
+    for nodes in [400, 4000, 65_000] {
         let before = resident_bytes()?;
-        kept.extend((0..TABLES).map(|_| filled(nodes, &mut rng)));
-        let entry_bytes = (resident_bytes()? - before) / (TABLES * nodes);
+        kept.extend((0..ENTRIES / nodes).map(|_| filled(nodes, &mut rng)));
+        let entry_bytes = (resident_bytes()? - before) / (ENTRIES / nodes * nodes);
 
-        let (tables, me) = kept.last_mut().ok_or("no table")?;
-        let (mut now, mut messages, started) = (Time::ZERO, 0, Instant::now());
+        let (tables, me, routes) = kept.last_mut().ok_or("no table")?;
+        let (mut now, [mut for_events, mut for_snapshots]) = (Time::ZERO, [Duration::ZERO; 2]);
+        let timed = |sum: &mut Duration, work: &mut dyn FnMut()| {
+            let started = Instant::now();
+            work();
+            *sum += started.elapsed() / EVENTS;
+        };
         for number in 0..EVENTS / 2 {
             let visitor = rejoin::member(nodes + number as usize, &mut rng);
-            let gone = News::Gone { id: visitor.peer.id, life: Life { starts: 1, returns: 0 } };
-            for event in [rejoin::online_event(&visitor, 0), gone] {
+            for event in [rejoin::online_event(&visitor, 0), gone(visitor.peer.id)] {
                 now = now + Duration::from_millis(100);
-                tables.handle(now, visitor.peer.contact(), TableMessage::Report([event].into()));
-                messages += drain(tables);
+                timed(&mut for_events, &mut || {
+                    tables.handle(
+                        now,
+                        visitor.peer.contact(),
+                        TableMessage::Report([event.clone()].into()),
+                    );
+                    drain(tables);
+                });
+                timed(&mut for_snapshots, &mut || *routes = tables.routes(*me, &[], Some(routes)));
             }
         }
-        let an_event = started.elapsed() / EVENTS;
-        let started = Instant::now();
-        (0..100).for_each(|_| drop(std::hint::black_box(tables.routes(*me, &[]))));
         println!(
-            "{} nodes: {an_event:.1?} and {:.1} messages an event, {:.0?} a snapshot, {entry_bytes} bytes an entry",
+            "{} nodes: {for_events:.1?} an event, {for_snapshots:.0?} a snapshot, {entry_bytes} bytes an entry",
             tables.len(),
-            messages as f64 / f64::from(EVENTS),
-            started.elapsed() / 100,
         );
     }
     Ok(())
 }
 
-/// A node that knows `nodes` nodes, and floods whatever it hears.
-fn filled(nodes: usize, rng: &mut fastrand::Rng) -> (Tables, Peer) {
+fn gone(id: Id) -> News {
+    News::Gone { id, life: Life { starts: 1, returns: 0 } }
+}
+
+/// A node that knows `nodes` nodes and remembers as many that are gone, with its snapshot. It floods
+/// whatever it hears.
+fn filled(nodes: usize, rng: &mut fastrand::Rng) -> (Tables, Peer, Routes) {
     let config = TableConfig { budget: u32::MAX, ..TableConfig::default() };
     let mut tables = Tables::new(Time::ZERO, config, 1, None);
     let mut members: Vec<_> = (0..nodes).map(|number| rejoin::member(number, rng)).collect();
@@ -94,17 +106,18 @@ fn filled(nodes: usize, rng: &mut fastrand::Rng) -> (Tables, Peer) {
             ring: 0,
             turn: 0,
             is_of_a_storm: false,
-            events: [rejoin::online_event(member, 0)].into(),
+            events: [rejoin::online_event(member, 0), gone(Id::random(rng))].into(),
         };
         tables.handle(Time::ZERO, member.peer.contact(), TableMessage::Wave(wave));
         drain(&mut tables);
     }
-    (tables, me.peer)
+    let routes = tables.routes(me.peer, &[], None);
+    (tables, me.peer, routes)
 }
 
-fn drain(tables: &mut Tables) -> usize {
+fn drain(tables: &mut Tables) {
     while tables.poll_event().is_some() {}
-    std::iter::from_fn(|| tables.poll_transmit()).count()
+    while tables.poll_transmit().is_some() {}
 }
 
 fn resident_bytes() -> Result<usize, Box<dyn Error>> {

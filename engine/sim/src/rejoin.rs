@@ -12,7 +12,7 @@ use std::{
 use ringway_proto::{
     Id, Member, Peer, Point, Range, Session, Time,
     control::tables::{Life, Listing, News, Response, TableConfig, TableMessage, Tables},
-    limits::route::{RINGS_MAX, TABLE_ENTRIES_MAX},
+    limits::route::TABLE_ENTRIES_MAX,
 };
 use serde::Serialize;
 
@@ -43,7 +43,7 @@ pub struct Report {
     pub entries: usize,
     /// How many nodes are online in the end.
     pub online_entries: usize,
-    /// The encoded filters.
+    /// The encoded filters. There is none where a plain copy is cheaper.
     pub filter_bytes: usize,
     /// All that the returning node sent and received, with headers. Most of it tells the node
     /// where ranges start now, since each departure has moved one.
@@ -81,9 +81,7 @@ fn come_back(
     use_saved: bool,
 ) -> (usize, usize, Pair) {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let region_size = TABLE_ENTRIES_MAX / usize::from(RINGS_MAX);
-    let config =
-        TableConfig { region_size, memory: usize::MAX, budget: u32::MAX, ..TableConfig::default() };
+    let config = TableConfig { memory: usize::MAX, budget: u32::MAX, ..TableConfig::default() };
     let new_tables = |seed, saved| Tables::new(Time::ZERO, config.clone(), seed, saved);
     let members = (0..entries).map(|number| member(number, &mut rng)).collect();
     let mut pair =
@@ -226,8 +224,20 @@ mod tests {
         for (seed, online) in (0..).zip([0.0, 0.02, 0.5, 0.9, 1.0]) {
             let report = run(&Options { entries: 4096, online, seed })?;
             assert_eq!(report.wrong_entries, 0, "{report:?}");
-            assert!((1..=1400).contains(&report.filter_bytes), "{report:?}");
+            assert!(report.filter_bytes <= 1400, "{report:?}");
             assert!(online < 0.5 || report.total_bytes < report.copy_bytes, "{report:?}");
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn coming_back_never_costs_more_than_a_fresh_copy() -> Result<(), Error> {
+        for (seed, entries) in (0..).zip([20, 40, 70, 200, 1000]) {
+            for online in (0..=20).map(|step| f64::from(step) / 20.0) {
+                let report = run(&Options { entries, online, seed })?;
+                assert!(report.total_bytes <= report.copy_bytes, "{online} {report:?}");
+                assert_eq!(report.wrong_entries, 0, "{online} {report:?}");
+            }
         }
         Ok(())
     }

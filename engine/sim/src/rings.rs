@@ -105,17 +105,14 @@ pub fn run(options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<Repo
     let (mut hops, mut misrouted) = (0, 0);
     for _ in 0..LOOKUPS {
         let (key, origin) = (Id::random(world.rng()), ids[world.rng().usize(..ids.len())]);
-        let next = |(_, routes): &&(Range, Arc<Routes>)| {
-            let next = routes.next_hop(key)?.peer();
-            ring.get(&routes.peers()[next].id)
-        };
+        let next = |(_, routes): &&(Range, Arc<Routes>)| ring.get(&routes.next_hop(key)?.peer().id);
         let mut path = std::iter::successors(ring.get(&origin), next).take(HOPS_MAX + 1);
         match path.position(|(range, _)| range.contains(key)) {
             Some(taken) => hops += taken,
             None => misrouted += 1,
         }
     }
-    let entries: usize = ring.values().map(|(_, routes)| routes.peers().len() + 1).sum();
+    let entries: usize = ring.values().map(|(_, routes)| routes.peers().count() + 1).sum();
     Ok(Report {
         nodes,
         mean_hops: hops as f64 / (LOOKUPS - misrouted).max(1) as f64,

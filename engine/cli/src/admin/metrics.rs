@@ -86,6 +86,7 @@ impl Page {
         count("entered", "Messages that entered the ring at this node", |s| s.entered);
         count("queued", "Messages that had to wait", |s| s.queued);
         count("handed_back", "Calls that the application returned unstarted", |s| s.handed_back);
+        count("route_checks", "Questions before the use of a doubted route", |s| s.route_checks);
         count("missteered", "Datagrams that reached another shard's socket", |s| s.missteered);
         count("loop_turns", "Turns of the event loop", |s| s.turns);
         count("gso_failures", "Times that segmentation offload failed", |s| s.gso_failures);

@@ -31,7 +31,7 @@ fn route(node: &Node, request: &Request) -> Result<Option<Response>, Error> {
             }
         }
         "/metrics" => {
-            let members = node.members()?.len();
+            let members = node.member_count()?;
             Response::metrics(metrics::page(&node.status()?, members, &node.metrics()?))
         }
         "/v1/status" => {

@@ -1,13 +1,16 @@
 //! The routing tables as the ring layer and the shards see them.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use super::{
     health::Headcount,
     ring::{Directory, Ring},
     tables::{Condition, Tables},
 };
-use crate::{Id, Member, Peer, Range, limits::ring::GUIDES_MAX, snapshot::Routes};
+use crate::{Id, Member, Name, Peer, Range, limits::ring::GUIDES_MAX, snapshot::Routes};
+
+/// Among this many able nodes, an earlier process of this one may count as another.
+const HEADCOUNT_ROUGH_FROM: usize = 256;
 
 /// What is worked out from the tables and the ring, anew only when those have changed.
 #[derive(Default)]
@@ -22,9 +25,9 @@ impl Views {
     /// The flat table.
     pub fn routes(&mut self, tables: &Tables, ring: &Ring) -> Arc<Routes> {
         let serials = (tables.serial(), ring.changes());
-        self.routes.take_if(|(built, _)| *built != serials);
+        let last = self.routes.take_if(|(built, _)| *built != serials).map(|(_, last)| last);
         let build = || match ring.heir_routes() {
-            heirs if heirs.is_empty() => tables.routes(ring.me(), &ring.near()),
+            heirs if heirs.is_empty() => tables.routes(ring.me(), &ring.near(), last.as_deref()),
             heirs => Routes::new(ring.me(), heirs, []),
         };
         self.routes.get_or_insert_with(|| (serials, Arc::new(build()))).1.clone()
@@ -37,8 +40,11 @@ impl Views {
     /// How the other members are, if the node can tell.
     pub fn headcount(&mut self, tables: &Tables, ring: &Ring) -> Option<Headcount> {
         self.headcount.take_if(|(counted, _)| *counted != tables.serial());
-        let count = || (tables.serial(), Headcount::of(ring.me(), tables.conditions()));
-        let headcount = self.headcount.get_or_insert_with(count).1;
+        let count = || match tables.others_able() {
+            ..HEADCOUNT_ROUGH_FROM => Headcount::of(ring.me(), tables.conditions()),
+            able => Headcount::of(ring.me(), tables.unwell()).with_able(able),
+        };
+        let headcount = self.headcount.get_or_insert_with(|| (tables.serial(), count())).1;
         // One region says nothing of whether any node at all has a handler.
         (tables.is_whole_ring() || headcount.with_handlers() > 0).then_some(headcount)
     }
@@ -47,7 +53,7 @@ impl Views {
     pub fn witnesses(&mut self, tables: &Tables, ring: &Ring, is_healthy: bool) -> Vec<Peer> {
         let mut witnesses = ring.witnesses();
         if is_healthy && self.headcount(tables, ring).is_some_and(|others| others.has_ailing()) {
-            for (peer, _) in tables.conditions().filter(|&(_, is)| is == Condition::Ailing) {
+            for (peer, _) in tables.unwell().filter(|&(_, is)| is == Condition::Ailing) {
                 witnesses.retain(|&witness| witness != peer);
             }
         }
@@ -67,9 +73,8 @@ impl Views {
             return None;
         }
         let (me, routes) = (ring.me(), self.routes(tables, ring));
-        let owners = if tables.is_router(&me) { routes.peers() } else { &[] };
-        let (before, after) = owners.split_at(owners.partition_point(|peer| peer.id < me.id));
-        Some(after.iter().chain(before).take(GUIDES_MAX).copied().collect())
+        let count = if tables.is_router(&me) { GUIDES_MAX } else { 0 };
+        Some(routes.peers_from(me.id).take(count).copied().collect())
     }
 }
 
@@ -84,15 +89,15 @@ pub struct TableDirectory<'a> {
 impl Directory for TableDirectory<'_> {
     fn next_hop(&self, key: Id) -> Option<Peer> {
         let Some(routes) = &self.routes else { return self.tables.owner_of(key) };
-        routes.peers().get(routes.next_hop(key)?.peer()).copied()
+        routes.next_hop(key).map(|hop| *hop.peer())
     }
 
     fn members(&self) -> Vec<Member> {
         self.tables.owners()
     }
 
-    fn members_and_routers(&self) -> Vec<Member> {
-        self.tables.members()
+    fn whereabouts(&self, address: SocketAddr, name: &Name) -> Option<SocketAddr> {
+        self.tables.whereabouts(address, name)
     }
 
     fn member_count(&self) -> usize {

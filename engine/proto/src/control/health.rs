@@ -41,6 +41,10 @@ impl Headcount {
         count
     }
 
+    pub fn with_able(self, able: usize) -> Headcount {
+        Headcount { able, ..self }
+    }
+
     pub fn has_ailing(&self) -> bool {
         self.ailing > 0
     }

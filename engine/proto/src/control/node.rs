@@ -360,7 +360,7 @@ impl Node {
             self.pending.snapshot = Some(self.snapshot());
         }
         if now >= self.chores.due() {
-            let due = self.chores.poll(now, &self.status(now));
+            let due = self.chores.poll(now, &self.status(now), self.tables.len());
             self.pending.look_up_seeds |= due.look_up_seeds;
             if due.save_hints && !self.is_leaving {
                 self.pending.hints = Some(self.save_hints());
@@ -472,7 +472,8 @@ impl Node {
     /// The hints file as it would be saved now: the routing table and the neighbours.
     pub fn save_hints(&self) -> Vec<u8> {
         let (neighbours, tables) = (self.ring.known_addresses(), self.tables.save());
-        HintsFile { cluster: self.cluster(), neighbours, range: self.ring.wish(), tables }.encode()
+        HintsFile { cluster: self.cluster(), neighbours, range: self.ring.wish(), tables }
+            .into_bytes()
     }
 
     /// How the last [`Node::init`] ended, once it has.
@@ -488,6 +489,11 @@ impl Node {
     /// The weight and the condition of each of [`Node::members`], in the same order.
     pub fn roles(&self) -> Vec<Role> {
         self.tables.roles().map(|(_, role)| role).collect()
+    }
+
+    /// How many [`Node::members`] there are.
+    pub fn member_count(&self) -> usize {
+        self.tables.member_count()
     }
 
     /// Its part in the leases, once it belongs to an exclusive cluster.

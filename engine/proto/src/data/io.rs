@@ -127,6 +127,8 @@ pub struct Counters {
     pub handed_back: u64,
     /// Datagrams that the kernel gave to this shard although they named another.
     pub missteered: u64,
+    /// Questions to nodes whose routes were doubted, each of which costs a round trip.
+    pub route_checks: u64,
     /// Messages handled here, by the hops that they took.
     pub hops: [u64; HOPS_MAX as usize + 1],
     /// The state that it has moved.
@@ -154,6 +156,7 @@ impl Default for Counters {
             queued: 0,
             handed_back: 0,
             missteered: 0,
+            route_checks: 0,
             hops: [0; _],
             state: StateCounters::default(),
             drops: DropCounts::default(),

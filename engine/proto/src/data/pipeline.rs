@@ -20,7 +20,7 @@ use super::{
     waiting::{Pick, Wait},
 };
 use crate::{
-    DropReason, Id,
+    DropReason, Id, Time,
     limits::shard::HANDLER_SLICE,
     snapshot::{Hop, Snapshot},
     wire::frame::kind,
@@ -40,6 +40,7 @@ impl Pipeline {
     pub fn new(config: &ShardConfig, snapshot: &Snapshot) -> Pipeline {
         let mut router = Router::new();
         router.territory.follow(snapshot);
+        router.owners.fit(Time::ZERO, snapshot.routes.regional_size());
         Pipeline {
             router,
             dispatch: Dispatch::new(config, snapshot),
@@ -61,6 +62,7 @@ impl Pipeline {
     /// Takes a new snapshot, and routes again whatever waited. Each release goes ahead of the last.
     pub fn follow(&mut self, scene: &mut ShardScene) {
         self.router.territory.follow(scene.snapshot);
+        self.router.owners.fit(scene.now, scene.snapshot.routes.regional_size());
         self.dispatch.follow(scene);
         for wait in [Wait::Check, Wait::Rest, Wait::Owner] {
             scene.waiting.release(wait);
@@ -158,7 +160,10 @@ impl Pipeline {
     /// `ours` and `theirs` have a bit for each message that may be this node's, and that is not.
     #[inline(never)]
     fn accept_chunk(&mut self, scene: &mut ShardScene, chunk: &Chunk, ours: u32, theirs: u32) {
-        let mut left = ours | theirs;
+        let (mut left, trail) = (ours | theirs, chunk[0].from.context().trail);
+        if trail.hops > trail.direct {
+            self.router.tell_of_arrivals(scene, chunk, ours);
+        }
         if scene.waiting[Wait::Release].is_empty() {
             let is_plain = scene.snapshot.relays.is_empty() && !scene.snapshot.routes.has_doubts();
             let from = chunk[0].from;
@@ -185,8 +190,7 @@ impl Pipeline {
         let (from, mut sent, mut requests) = (chunk[0].from, 0u32, 0);
         for index in bits(which) {
             let message = &chunk[index];
-            let Some(Hop::Owner(owner)) = routes.next_hop(message.id) else { continue };
-            let peer = &routes.peers()[owner];
+            let Some(Hop::Owner(peer)) = routes.next_hop(message.id) else { continue };
             let slot = outbox.peer_slot(peer, shard_of(message.id, peer.shards));
             if message.is_too_large()
                 || outbox.push_frame(slot, from, Leg::Onward(1), message.pieces()).is_err()

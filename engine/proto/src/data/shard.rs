@@ -329,7 +329,7 @@ impl Shard {
     }
 
     /// Every queue and table with its bound.
-    pub fn occupancy(&self) -> [Occupancy; 16] {
+    pub fn occupancy(&self) -> [Occupancy; 17] {
         let Pipeline { router, dispatch, .. } = &self.pipeline;
         let [buffers, parcels] = self.egress.outbox.buffers.occupancy();
         let [[a, b, c], [d, e, f]] = self.ingress.seals.occupancy();
@@ -339,8 +339,23 @@ impl Shard {
         let (sessions, checks) = (dispatch.outlet.occupancy(), router.checks.occupancy());
         let ([flows, flow_bytes], tunnels) = (self.flows.occupancy(), router.tunnels.occupancy());
         [
-            queued, calls, split, sessions, checks, flows, flow_bytes, tunnels, buffers, parcels,
-            a, b, c, d, e, f,
+            queued,
+            calls,
+            split,
+            sessions,
+            checks,
+            flows,
+            flow_bytes,
+            tunnels,
+            buffers,
+            parcels,
+            a,
+            b,
+            c,
+            d,
+            e,
+            f,
+            router.owners.occupancy(),
         ]
     }
 }

@@ -8,15 +8,34 @@ pub const RINGS_MAX: u8 = 4;
 /// The smallest table, however short memory and budget are: less than a leaf set saves nothing.
 pub const TABLE_ENTRIES_MIN: usize = 16;
 
-/// The largest table. Bounds the time that one snapshot takes to build.
-pub const TABLE_ENTRIES_MAX: usize = 16_384;
+/// The largest table, which takes 128 MiB. A snapshot counts a reference for every 128 entries.
+pub const TABLE_ENTRIES_MAX: usize = 262_144;
+
+/// A whole table stays whole with this part of its size too many, so that late news of a few leaves
+/// does not split it.
+pub const TABLE_SLACK_DIVISOR: usize = 64;
 
 /// Regions come in powers of two, so a table may hold this many times its size. It then refuses
 /// new entries until its regions have narrowed.
 pub const TABLE_OVERFILL: usize = 2;
 
-/// Memory for one entry: itself, one offline entry, and its part of two snapshots.
-pub const ENTRY_MEMORY_BYTES: usize = 768;
+/// Memory for one entry: itself, one offline entry, its part of the snapshots and of a saved copy.
+pub const ENTRY_MEMORY_BYTES: usize = 512;
+
+/// Changes to the member list that wait for the driver, which takes them after every input.
+pub const MEMBER_EVENTS_MAX: usize = 16_384;
+
+/// Saved entries that are taken in at once, so that the control thread is not held up for long.
+pub const RESTORED_AT_ONCE: usize = 1024;
+
+/// A table is saved no more often than at this many entries a second.
+pub const SAVED_ENTRIES_A_SECOND: usize = 256;
+
+/// Past one table, a shard remembers the owners of as many keys as its table has entries, but of
+/// at least this many (T7).
+pub const REMEMBERED_KEYS_MIN: usize = 256;
+/// And of at most this many, which take 1.7 MiB.
+pub const REMEMBERED_KEYS_MAX: usize = 16_384;
 
 /// An entry in a table copy, with its share of the headers.
 pub const ENTRY_WIRE_BYTES: usize = 64;
@@ -52,7 +71,7 @@ pub const REQUESTS_MAX: usize = 256;
 /// Messages that wait for the driver, which takes them after every input.
 pub const OUTBOX_MAX: usize = 4096;
 
-/// Children of a tree node. A region of 4,096 is three levels deep.
+/// Children of a tree node. A table of 65,536 is four levels deep.
 pub const TREE_FAN_OUT: usize = 16;
 
 /// Waves and spans that a node remembers: those that may pass while one is sent again.

@@ -1,10 +1,18 @@
 //! What the control plane tells the shards.
 
+mod listing;
+mod listings;
+mod page;
+mod pages;
 mod routes;
 
 use std::sync::Arc;
 
-pub use routes::{Detours, Hop, Routes, nearer};
+pub(crate) use listing::is_sound;
+pub use listing::{Condition, Digest, Life, Listing, Role};
+pub(crate) use listings::{Listings, Placed};
+pub(crate) use routes::Chart;
+pub use routes::{Hop, Routes, nearer};
 
 use crate::{ClusterId, Gain, Id, Name, Peer, Range, Served, Session, seal::Keyring};
 

@@ -284,7 +284,7 @@ fn damaged_datagrams_on_every_port() {
             cluster.hosts[..3].iter_mut().map(|host| host.node.snapshot()).collect();
         // One node checks its routes, as past one table.
         let Snapshot { me, routes, .. } = &mut snapshots[0];
-        let owners = routes.peers().iter().chain([&*me]).filter_map(|peer| routes.owner(peer.id));
+        let owners = routes.peers().chain([&*me]).filter_map(|peer| routes.owner(peer.id));
         *routes = Arc::new(Routes::new(*me, owners, []).doubting(|_| false));
         views.push(snapshots.into_iter().map(Arc::new).collect());
     }

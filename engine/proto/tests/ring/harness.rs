@@ -35,6 +35,9 @@ impl Directory for Region {
     fn members(&self) -> Vec<Member> {
         self.0.clone()
     }
+    fn whereabouts(&self, address: SocketAddr, _: &ringway_proto::Name) -> Option<SocketAddr> {
+        self.0.iter().map(|member| member.peer.address).find(|&at| at == address)
+    }
     fn member_count(&self) -> usize {
         self.0.len()
     }

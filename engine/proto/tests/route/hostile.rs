@@ -111,8 +111,8 @@ fn wild_messages_cause_no_panic_and_break_no_bound() {
         net.run(seconds(2));
         net.check_bounds();
         for host in &net.hosts {
-            let routes = host.tables.routes(host.me.peer, &[]);
-            assert!(routes.peers().iter().all(|peer| peer.shards == 1));
+            let routes = host.tables.routes(host.me.peer, &[], None);
+            assert!(routes.peers().all(|peer| peer.shards == 1));
             assert!(host.tables.members().iter().any(|member| member.peer == host.me.peer));
         }
     }

@@ -2,6 +2,7 @@
 
 mod golden;
 mod hostile;
+mod large;
 mod net;
 mod regions;
 mod reports;

@@ -320,7 +320,7 @@ impl Net {
                 .filter(|_| self.ring.contains_key(&self.hosts[host].me.peer.id))
                 .map(|&near| self.hosts[near].me.route())
                 .collect();
-            (host, self.hosts[host].tables.routes(self.hosts[host].me.peer, &near))
+            (host, self.hosts[host].tables.routes(self.hosts[host].me.peer, &near, None))
         };
         let routes: BTreeMap<usize, Routes> = self.everyone().into_iter().map(snapshot).collect();
         let (mut total, everyone) = (0, self.everyone());
@@ -328,7 +328,6 @@ impl Net {
             let (key, mut at, limit) =
                 (Id::random(&mut self.rng), *self.rng.choice(&everyone).unwrap(), total + 32);
             while let Some(next) = routes[&at].next_hop(key).map(Hop::peer) {
-                let next = routes[&at].peers()[next];
                 at = *self
                     .ring
                     .get(&next.id)

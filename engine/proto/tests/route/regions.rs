@@ -51,7 +51,11 @@ fn a_leaver_tells_those_whose_finger_it_is_and_a_crashed_one_is_found() {
     net.run(seconds(20));
     let holders = |net: &Net, host: usize| {
         let holds = |other: &&Host| {
-            other.tables.routes(other.me.peer, &[]).peers().contains(&net.hosts[host].me.peer)
+            other
+                .tables
+                .routes(other.me.peer, &[], None)
+                .peers()
+                .any(|&peer| peer == net.hosts[host].me.peer)
         };
         net.members().iter().map(|&other| &net.hosts[other]).filter(holds).count()
     };

@@ -30,7 +30,7 @@ fn reported_left(net: &Net, by: impl Fn(usize) -> bool) -> Vec<usize> {
 }
 
 fn doubts(net: &Net, host: usize) -> bool {
-    net.hosts[host].tables.routes(net.hosts[host].me.peer, &[]).has_doubts()
+    net.hosts[host].tables.routes(net.hosts[host].me.peer, &[], None).has_doubts()
 }
 
 #[test]
@@ -49,9 +49,7 @@ fn a_tier_of_routers_is_listed_everywhere_and_owns_nothing() {
         assert_eq!((tables.len(), tables.owner_count(), tables.owners().len()), (103, 3, 3));
         assert!(tables.is_router(&router) && !tables.is_router(&owner.me.peer));
         assert_eq!(tables.owner_of(router.id), Some(owner.me.peer));
-        assert!(
-            tables.routes(host.me.peer, &[]).peers().iter().all(|peer| !tables.is_router(peer))
-        );
+        assert!(tables.routes(host.me.peer, &[], None).peers().all(|peer| !tables.is_router(peer)));
         assert_eq!(
             tables.members().iter().filter(|member| member.range.share() == 0.0).count(),
             100

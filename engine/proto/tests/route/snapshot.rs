@@ -29,13 +29,17 @@ proptest! {
     #[test]
     fn the_first_route_that_holds_a_key_wins(
         arcs in prop::collection::vec((awkward_id(), awkward_id(), 0..6usize), 0..12),
+        filler in prop_oneof![Just(0), Just(300)],
         keys in prop::collection::vec(awkward_id(), 20),
     ) {
         let route = |&(start, end, owner): &(Id, Id, usize)| Route { range: Range::new(start, end), peer: peer(owner, (owner as u64) << 61) };
-        let (me, list): (_, Vec<Route>) = (peer(0, 0), arcs.iter().map(route).collect());
+        // Enough more to take several pages.
+        let edge = |at: u64| Id::from_prefix(at * (u64::MAX / 400));
+        let tiles = (0..filler).map(|at| route(&(edge(at), edge(at + 1), at as usize / 2 % 6)));
+        let (me, list): (_, Vec<Route>) = (peer(0, 0), arcs.iter().map(route).chain(tiles).collect());
         let routes = Routes::new(me, list.iter().copied(), []);
         let first = |key| list.iter().find(|route| route.range.contains(key)).map(|route| route.peer);
-        prop_assert!(!routes.peers().contains(&me));
+        prop_assert!(routes.peers().all(|&peer| peer != me));
         let edges = list.iter().flat_map(|route| [route.range.start, route.range.last(), route.range.end]);
         for key in edges.chain(keys) {
             let owner = routes.owner(key);
@@ -45,7 +49,7 @@ proptest! {
                 prop_assert_eq!([first(range.start), first(range.last())], [Some(peer); 2]);
             }
             let direct = match routes.next_hop(key) {
-                Some(Hop::Owner(index)) => Some(routes.peers()[index]),
+                Some(Hop::Owner(&owner)) => Some(owner),
                 _ => None,
             };
             prop_assert_eq!(direct, first(key).filter(|&owner| owner != me));
@@ -64,10 +68,10 @@ proptest! {
         let routes = Routes::new(me, [own], others.clone());
         let mut detours = routes.detours(key);
         while let Some(best) = nearer(Some(me.id), key, others.iter().map(|peer| (peer.id, *peer))) {
-            prop_assert_eq!(detours.next(&routes).map(|hop| routes.peers()[hop.peer()]), Some(best));
+            prop_assert_eq!(detours.next(), Some(Hop::Nearer(&best)));
             others.retain(|&other| other != best);
         }
-        prop_assert_eq!(detours.next(&routes), None);
+        prop_assert_eq!(detours.next(), None);
     }
 }
 
@@ -76,8 +80,7 @@ fn a_longer_prefix_beats_a_shorter_distance() {
     let (me, near, alike) = (peer(0, 0), peer(1, 0x7fff << 48), peer(2, 0xf000 << 48));
     let own = Route { range: Range::new(me.id, Id::ONE), peer: me };
     let routes = Routes::new(me, [own], [near, alike]);
-    assert_eq!(routes.next_hop(Id::from_prefix(0x8001 << 48)), Some(Hop::Nearer(1)));
-    assert_eq!(routes.peers()[1], alike);
+    assert_eq!(routes.next_hop(Id::from_prefix(0x8001 << 48)), Some(Hop::Nearer(&alike)));
 }
 
 #[test]
@@ -85,6 +88,6 @@ fn only_a_node_outside_the_ring_sends_a_key_further_away() {
     let (me, other, key) = (peer(0, 100), peer(1, 1 << 63), Id::from_prefix(200));
     let own = Route { range: Range::new(me.id, me.id + Id::ONE), peer: me };
     assert_eq!(Routes::new(me, [own], [other]).next_hop(key), None);
-    assert_eq!(Routes::new(me, [], [other]).next_hop(key), Some(Hop::Nearer(0)));
+    assert_eq!(Routes::new(me, [], [other]).next_hop(key), Some(Hop::Nearer(&other)));
     assert_eq!(Routes::new(me, [], []).next_hop(key), None);
 }

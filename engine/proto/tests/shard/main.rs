@@ -12,5 +12,6 @@ mod leases;
 mod meter;
 mod net;
 mod overload;
+mod remembered;
 mod round_trip;
 mod server;

@@ -92,6 +92,7 @@ impl Worker {
             queued: counters.queued,
             handed_back: counters.handed_back,
             missteered: counters.missteered,
+            route_checks: counters.route_checks,
             hops: counters.hops.to_vec(),
             state: StateMetrics::new(counters.state),
             handler_time: shard.timings().handler_time,

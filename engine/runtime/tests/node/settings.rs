@@ -40,7 +40,7 @@ fn each_bad_setting_is_named_before_anything_is_made() {
         ("datagram-bytes", good().datagram_bytes(100)),
         ("table-budget", good().table_budget(0)),
         ("table-memory", good().table_memory(0)),
-        ("table-memory", good().table_memory(12_287)),
+        ("table-memory", good().table_memory(8191)),
         ("gateway-nap", good().gateway_nap(Duration::from_secs(1))),
         ("pinning", good().pinning(Pinning::Cores(vec![100_000]))),
         ("gateway", gateway("bytes:0:0=127.0.0.1:0")),

@@ -39,7 +39,7 @@ pub fn check(ring: &[View], one_table: bool) -> Result<(), Breach> {
             return fail(view, format!("lists {wrong:?}, but the truth is {truth:?}"));
         }
         let is_live = |peer: &&Peer| ring.iter().any(|other| other.truth.peer == **peer);
-        if let Some(dead) = view.routes.peers().iter().find(|peer| !is_live(peer)) {
+        if let Some(dead) = view.routes.peers().find(|peer| !is_live(peer)) {
             return fail(view, format!("still routes by {dead:?}, which is gone"));
         }
         if one_table && view.members.len() != ring.len() {
@@ -48,8 +48,8 @@ pub fn check(ring: &[View], one_table: bool) -> Result<(), Breach> {
         for owner in ring {
             for key in [owner.truth.range.start, owner.truth.range.last()] {
                 let next = |at: &&View| {
-                    let index = at.routes.next_hop(key)?.peer();
-                    ring.iter().find(|other| other.truth.peer == at.routes.peers()[index])
+                    let next = at.routes.next_hop(key)?.peer();
+                    ring.iter().find(|other| other.truth.peer == *next)
                 };
                 let path = std::iter::successors(Some(view), next).take(hops_max + 1);
                 if !path.clone().any(|at| at.host == owner.host) {

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::{Error, HostId, Network, Settings, World, require, world::Traffic};
 
-/// One table holds this many nodes, and as many tables take 4 GB.
+/// The tables of this many nodes take 4 GB.
 const NODES_MAX: usize = 4096;
 /// Five arbiters and a few more, so that a crash or two does not stop the cluster.
 const NODES_MIN: usize = 8;
@@ -73,6 +73,9 @@ pub struct Report {
     pub lease_bytes_per_node_second: f64,
     /// The share of keys that a member sends straight to the running node that should own them.
     pub first_hop_hit_rate: f64,
+    /// When in the run each host started or stopped. The seed and the size alone decide that.
+    #[serde(skip)]
+    pub schedule: Vec<(Duration, HostId)>,
 }
 
 /// Grows a ring, then runs it with three-hour lifetimes and 1% loss. Half of all departures are
@@ -88,22 +91,28 @@ pub fn run(options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<Repo
     let rate = 2.0 * change_rate + 1.0 / SAMPLE_INTERVAL.as_secs_f64();
     let (mut joins, mut leaves, mut crashes) = (0, 0, 0);
     let (mut node_seconds, mut hits, mut samples) = (0.0, 0.0, 0u32);
+    // Apart from the world's, so that how events travel has no bearing on which there are.
+    let mut rng = fastrand::Rng::with_seed(!options.seed);
+    let (mut running, mut schedule) = (world.running(), Vec::new());
     while let Some(left) =
         (start + duration).checked_sub(world.now()).filter(|left| !left.is_zero())
     {
-        let pause = Duration::from_secs_f64(-(1.0 - world.rng().f64()).ln() / rate).min(left);
-        let running = world.running();
+        let pause = Duration::from_secs_f64(-(1.0 - rng.f64()).ln() / rate).min(left);
         node_seconds += running.len() as f64 * pause.as_secs_f64();
         world.run_for(pause)?;
-        let host = running[world.rng().usize(..running.len())];
+        let host = running[rng.usize(..running.len())];
         // A cluster that has shrunk loses nodes more slowly, and so keeps its size.
         let departure_rate = running.len() as f64 / LIFETIME.as_secs_f64();
-        let draw = world.rng().f64() * rate;
+        let draw = rng.f64() * rate;
         if draw < change_rate {
-            world.spawn();
+            let joiner = world.spawn();
+            running.push(joiner);
+            schedule.push((world.now() - start, joiner));
             joins += 1;
         } else if draw < change_rate + departure_rate && running.len() > NODES_MIN / 2 {
-            if world.rng().bool() {
+            running.retain(|&other| other != host);
+            schedule.push((world.now() - start, host));
+            if rng.bool() {
                 world.kill(host);
                 crashes += 1;
             } else {
@@ -129,6 +138,7 @@ pub fn run(options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<Repo
         liveness_bytes_per_node_second: ring + lease,
         lease_bytes_per_node_second: lease,
         first_hop_hit_rate: hits / f64::from(samples.max(1)),
+        schedule,
     })
 }
 
@@ -184,7 +194,7 @@ fn first_hops_right(world: &mut World, host: HostId) -> Option<f64> {
     let (owners, snapshot, offset) = (owners(world), world.snapshot(host), world.rng().u64(..));
     let is_right = |&key: &Id| {
         let first = match snapshot.routes.next_hop(key) {
-            Some(hop) => snapshot.routes.peers()[hop.peer()],
+            Some(hop) => *hop.peer(),
             None => snapshot.me,
         };
         let place = owners.binary_search_by_key(&first.id, |owner| owner.peer.id);

@@ -2,7 +2,7 @@
 //!
 //! Each hop is chosen by the product's own [`Routes`], from the tables that the node would hold
 //! in a settled ring. A lazy population is drawn afresh for each lookup, and only where the
-//! lookup looks. A stored one, whose nodes get their whole tables, checks that method.
+//! lookup looks. A stored one, whose nodes get their whole tables if those are small, checks that.
 
 mod population;
 mod table;
@@ -30,6 +30,8 @@ const NODES_MAX: u64 = 1_000_000_000_000_000;
 const STORED_NODES_MAX: u64 = 1 << 22;
 /// Below this the size of a Poisson population strays too far from its mean, so it is stored.
 const LAZY_NODES_MIN: u64 = 1024;
+/// Larger regions take too long to build whole for each hop.
+const WHOLE_REGION_NODES_MAX: u64 = 4096;
 /// Three rotations must stay within the last 64 bits of an ID.
 const BLOCK_BITS_MAX: u32 = 21;
 /// A lookup that is still travelling after this many hops counts as misrouted.
@@ -61,7 +63,8 @@ pub struct Options {
 /// A trillion nodes with the daemon's default tables.
 impl Default for Options {
     fn default() -> Options {
-        let TableConfig { block_bits, region_size: region_nodes, rings, .. } = Default::default();
+        let tables @ TableConfig { block_bits, rings, .. } = TableConfig::default();
+        let region_nodes = tables.table_size() / usize::from(rings);
         let (nodes, lookups) = (1_000_000_000_000, 20_000);
         Options {
             nodes,
@@ -89,6 +92,10 @@ pub struct Report {
     pub p99_hops: u32,
     /// The hops of the longest lookup.
     pub max_hops: u32,
+    /// The mean number of those hops that wait for a route check, if their route has been idle.
+    pub mean_checks: f64,
+    /// The mean number of one-way trips then: one for each hop and two for each check.
+    pub mean_trips_with_checks: f64,
     /// The mean number of distinct nodes in a node's tables, over a sample of nodes.
     pub table_entries: u64,
     /// The largest such number in the sample.
@@ -99,6 +106,7 @@ pub struct Report {
 
 struct Lookup {
     hops: u32,
+    checks: u32,
     arrived: bool,
     entries: Option<u64>,
 }
@@ -122,7 +130,11 @@ pub fn run(options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<Repo
         match &stored {
             Some(stored) => {
                 let rings = Rings::new(stored, nodes, &tables);
-                look_up(rings, &mut rng, count, |rings, me, _| rings.whole_table(me))
+                let is_small = rings.region_nodes(nodes) <= WHOLE_REGION_NODES_MAX;
+                look_up(rings, &mut rng, count, |rings, me, key| match is_small {
+                    true => rings.whole_table(me),
+                    false => rings.table_for(me, key),
+                })
             }
             None => {
                 let rings = Rings::new(Lazy::new(nodes, &tables, rng.fork()), nodes, &tables);
@@ -131,10 +143,11 @@ pub fn run(options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<Repo
         }
     };
     let (mut by_hops, mut entries) = (BTreeMap::<u32, u64>::new(), Vec::new());
-    let (mut done, mut misrouted) = (0, 0);
+    let (mut done, mut misrouted, mut checks) = (0, 0, 0);
     parallel::for_each(lookups, threads, work, |lookup| {
         *by_hops.entry(lookup.hops).or_default() += 1;
         misrouted += u64::from(!lookup.arrived);
+        checks += u64::from(lookup.checks);
         entries.extend(lookup.entries);
         done += 1;
         progress(done, lookups);
@@ -149,6 +162,8 @@ pub fn run(options: &Options, mut progress: impl FnMut(u64, u64)) -> Result<Repo
         mean_hops: total as f64 / lookups as f64,
         p99_hops: needed((lookups * 99).div_ceil(100)),
         max_hops: needed(lookups),
+        mean_checks: checks as f64 / lookups as f64,
+        mean_trips_with_checks: (total + 2 * checks) as f64 / lookups as f64,
         table_entries: entries.iter().sum::<u64>() / entries.len() as u64,
         max_table_entries: entries.into_iter().max().unwrap_or(0),
         misrouted,
@@ -162,13 +177,14 @@ fn look_up<'a, P: Population>(
     table_of: impl Fn(&mut Rings<'a, P>, Id, Id) -> Routes,
 ) -> Lookup {
     let (origin, key) = (rings.population.any(rng), Id::random(rng));
-    let (mut at, mut hops) = (origin, 0);
+    let (mut at, mut hops, mut checks) = (origin, 0, 0);
     while hops < HOPS_MAX {
         let table = table_of(&mut rings, at, key);
         let Some(next) = table.next_hop(key).map(Hop::peer) else { break };
-        (at, hops) = (table.peers()[next].id, hops + 1);
+        checks += u32::from(rings.checks(at, next.id));
+        (at, hops) = (next.id, hops + 1);
     }
     let arrived = hops < HOPS_MAX && at == rings.owner(key);
-    let entries = count_entries.then(|| rings.whole_table(origin).peers().len() as u64 + 1);
-    Lookup { hops, arrived, entries }
+    let entries = count_entries.then(|| rings.entries(origin) as u64);
+    Lookup { hops, checks, arrived, entries }
 }

@@ -55,20 +55,44 @@ impl<P: Population> Rings<'_, P> {
         if key - pair[0] < pair[0].boundary(pair[1]) - pair[0] { pair[0] } else { pair[1] }
     }
 
+    /// How many nodes a region holds, on average.
+    pub fn region_nodes(&self, nodes: u64) -> u64 {
+        nodes >> self.region_bits
+    }
+
     /// Everything that `me` knows.
     pub fn whole_table(&mut self, me: Id) -> Routes {
+        let (run, contacts) = self.regions_and_contacts(me);
+        let leaves = self.leaves(me);
+        Routes::new(peer(me), routes(&leaves).chain(routes(&run)), contacts.into_iter().map(peer))
+    }
+
+    /// How many nodes that is, with `me`.
+    pub fn entries(&mut self, me: Id) -> usize {
+        let ((run, mut known), leaves) = (self.regions_and_contacts(me), self.leaves(me));
+        [run, leaves].iter().for_each(|run| known.extend(&run[1..run.len() - 1]));
+        known.sort_unstable();
+        known.dedup();
+        known.len()
+    }
+
+    /// Whether `me` checks its route to `next` before it uses one that has been idle (T6).
+    pub fn checks(&mut self, me: Id, next: Id) -> bool {
+        self.region_bits > 0 && !routes(&self.leaves(me)).any(|leaf| leaf.peer.id == next)
+    }
+
+    /// The base region with one more node at each end, and the nodes known from other rings.
+    fn regions_and_contacts(&mut self, me: Id) -> (Vec<Id>, Vec<Id>) {
         let base = self.region(0, me);
         let mut run = self.population.within(0, base, Region::WHOLE);
         run.sort_unstable();
         let before = self.around(0, run[0], 1)[0];
         let after = self.around(0, run[run.len() - 1] + Id::ONE, 1)[1];
-        let run = [&[before], &run[..], &[after]].concat();
         let mut contacts = self.fingers_and_rotated_leaves(me, Region::WHOLE);
         for ring in 1..self.ring_count() {
             contacts.extend(self.population.within(ring, self.region(ring, me), Region::WHOLE));
         }
-        let leaves = self.leaves(me);
-        Routes::new(peer(me), routes(&leaves).chain(routes(&run)), contacts.into_iter().map(peer))
+        ([&[before], &run[..], &[after]].concat(), contacts)
     }
 
     /// The part of [`Rings::whole_table`] that can be the next hop to `key`: of each region, only
@@ -186,7 +210,7 @@ mod tests {
             let (mut at, key) = (Some(rings.population.any(&mut rng)), Id::random(&mut rng));
             while let Some(me) = at {
                 let [part, whole] = [rings.table_for(me, key), rings.whole_table(me)]
-                    .map(|table| table.next_hop(key).map(|hop| table.peers()[hop.peer()].id));
+                    .map(|table| table.next_hop(key).map(|hop| hop.peer().id));
                 assert_eq!(part, whole);
                 at = part;
             }

@@ -57,9 +57,19 @@ fn hops(options: hops::Options) -> hops::Report {
 fn lookups_take_no_more_hops_than_promised() {
     let cases = [(1, 0.0), (4000, 1.0), (256_000, 2.02), (256_000_000, 3.54), (10u64.pow(12), 5.5)];
     for (nodes, most) in cases {
-        let report = hops(hops::Options { nodes, lookups: 100, ..Default::default() });
+        let report =
+            hops(hops::Options { nodes, lookups: 100, region_nodes: 1024, ..Default::default() });
         assert!(report.mean_hops <= most && report.max_table_entries <= 4400, "{report:?}");
     }
+}
+
+#[test]
+fn default_tables_take_one_hop_among_60000_nodes_and_four_among_a_trillion() {
+    let [whole, vast] = [(60_000, 20), (10u64.pow(12), 100)]
+        .map(|(nodes, lookups)| hops(hops::Options { nodes, lookups, ..Default::default() }));
+    assert_eq!((whole.max_hops, whole.mean_checks), (1, 0.0));
+    assert!(vast.mean_hops <= 3.9 && vast.p99_hops == 4, "{vast:?}");
+    assert!(vast.max_table_entries <= 65_536 && vast.mean_checks > 3.0, "{vast:?}");
 }
 
 #[test]

@@ -141,14 +141,17 @@ fn ten_million_keys_spread_evenly_over_3_10_and_100_nodes() -> Outcome {
         }
         world.come_to_rest(seconds(5), seconds(120))?;
         world.converge(seconds(30), true)?;
-        tables.push((world.snapshot(0).routes, vec![0u32; nodes]));
+        let routes = world.snapshot(0).routes;
+        let ids: Vec<Id> = routes.peers_from(Id::ZERO).map(|peer| peer.id).collect();
+        tables.push((routes, ids, vec![0u32; nodes]));
     }
     for key in (0..KEYS).map(|key| Id::of_key(&key.to_le_bytes())) {
-        for (routes, counts) in &mut tables {
-            counts[routes.next_hop(key).map_or(0, |hop| hop.peer() + 1)] += 1;
+        for (routes, ids, counts) in &mut tables {
+            let owner = routes.next_hop(key).map(|hop| hop.peer().id);
+            counts[owner.map_or(0, |owner| ids.partition_point(|&id| id <= owner))] += 1;
         }
     }
-    for (_, counts) in tables {
+    for (_, _, counts) in tables {
         let busiest =
             f64::from(*counts.iter().max().unwrap()) * counts.len() as f64 / f64::from(KEYS);
         assert!(busiest <= 1.2, "{busiest} among {}", counts.len());

@@ -1,6 +1,10 @@
 //! Leaves and crashes where news is slow: past one table, or on a lean budget.
 
-use ringway_proto::control::tables::{Spread, TableConfig};
+use ringway_proto::{
+    control::tables::{Spread, TableConfig},
+    seal::Layer,
+};
+use ringway_sim::world::Fate;
 
 use crate::*;
 
@@ -79,6 +83,44 @@ fn past_one_table_a_crash_heals_in_three_seconds() -> Outcome {
     world.run_for(seconds(5))?;
     world.set_load(None);
     world.run_until_ok(seconds(1), |world| lossless::check(&world.messages()[first..])).map(drop)
+}
+
+#[test]
+fn past_one_table_a_repeated_key_takes_one_hop() -> Outcome {
+    let mut world = busy_ring(6, |_| regions())?;
+    world.set_load(None);
+    let keys: Vec<_> = (1..NODES).map(|owner| key_of(&world, owner)).collect();
+    let mut hops = Vec::new();
+    // Enough rounds for each key to enter at each shard.
+    for _ in 0..24 {
+        let numbers: Vec<_> = keys.iter().map(|key| world.request(0, key)).collect();
+        world.run_for(millis(60))?;
+        let of = |&number: &usize| world.messages()[number].outcome.unwrap().1.unwrap().hops;
+        hops.push(numbers.iter().map(|number| usize::from(of(number))).sum::<usize>());
+    }
+    assert!(hops[0] > keys.len() * 3 / 2 && hops[23] == keys.len(), "{hops:?}");
+    Ok(())
+}
+
+#[test]
+fn a_joiner_serves_and_routes_before_its_copy_of_the_table_is_complete() -> Outcome {
+    let mut world = World::new(1, Settings::default());
+    world.grow(60)?;
+    let joiner = world.add_host();
+    world.intercept(move |sent| match sent.layer {
+        Some(Layer::Table) if sent.to == joiner => Fate::Delay(millis(150)),
+        _ => Fate::Pass,
+    });
+    world.start(joiner);
+    world.run_until(seconds(5), "the joiner is ready", |world| world.is_ready(joiner))?;
+    for host in world.hosts() {
+        world.request(joiner, &key_of(&world, host));
+        world.request(host, &key_of(&world, joiner));
+    }
+    world.run_for(millis(100))?;
+    assert!(world.node(joiner).member_count() < 30);
+    nothing_was_lost(&mut world)?;
+    world.converge(seconds(30), true).map(drop)
 }
 
 #[test]

@@ -4,11 +4,13 @@ mod gap;
 mod ids;
 mod shifts;
 
+use std::net::SocketAddr;
+
 pub use gap::{Gap, Side};
 pub use ids::IdChooser;
 pub use shifts::{Balancer, Shift};
 
-use crate::{Id, Member, Peer};
+use crate::{Id, Member, Name, Peer};
 
 /// What the ring layer asks of the routing tables.
 pub trait Directory {
@@ -16,10 +18,8 @@ pub trait Directory {
     fn next_hop(&self, key: Id) -> Option<Peer>;
     /// The live nodes of this node's region that are in the ring, in ID order.
     fn members(&self) -> Vec<Member>;
-    /// Those, and the nodes that only route.
-    fn members_and_routers(&self) -> Vec<Member> {
-        self.members()
-    }
+    /// Where the member or router at `address` is, or else one with this `name`.
+    fn whereabouts(&self, address: SocketAddr, name: &Name) -> Option<SocketAddr>;
     /// How many [`Directory::members`] there are.
     fn member_count(&self) -> usize;
     /// Rises whenever the members change.

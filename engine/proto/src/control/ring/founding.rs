@@ -94,11 +94,10 @@ pub fn seek_founder(
     if !is_silent && (!is_caller || address == me.peer.address) {
         return None;
     }
-    let members = if has_table && !is_silent { tables.members_and_routers() } else { Vec::new() };
-    let found = members.iter().find(|member| member.peer.address == address);
-    let found = found.or(members.iter().find(|member| member.name == charter.founder));
+    let found =
+        (has_table && !is_silent).then(|| tables.whereabouts(address, &charter.founder)).flatten();
     if found.is_none() {
         desk.send_to_address(address, RingBody::Seek { founder: charter.founder.clone() });
     }
-    found.map(|member| member.peer.address)
+    found
 }

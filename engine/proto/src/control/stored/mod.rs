@@ -44,6 +44,20 @@ pub struct HintsFile {
     pub tables: Vec<u8>,
 }
 
+impl HintsFile {
+    /// As [`File::encode`], but around the bytes of the table, which may be megabytes.
+    pub fn into_bytes(mut self) -> Vec<u8> {
+        let mut bytes = std::mem::take(&mut self.tables);
+        let mut head = self.encode();
+        // The checksum, and the length of the empty table before it.
+        head.truncate(head.len() - size_of::<u64>() - 1);
+        Form::<Disk>::put(&bytes.len(), &mut head);
+        bytes.splice(..0, head);
+        bytes.extend(xxh3_64(&bytes).to_le_bytes());
+        bytes
+    }
+}
+
 via!(Disk: Seat as ([u8; 8], SocketAddr), |seat| (seat.disk.to_le_bytes(), seat.address),
     |(disk, address)| Some(Seat { disk: u64::from_le_bytes(disk), address }));
 fields! { Disk, Fixed:

@@ -1,6 +1,6 @@
 //! The coordinator: it hands each input to the part that it concerns, and carries out the errands.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, net::SocketAddr};
 
 use super::{
     atlas::{Atlas, Effect, MemberEvent, Sighting, view},
@@ -12,8 +12,9 @@ use super::{
     upkeep::{explore::Explorer, *},
 };
 use crate::{
-    Contact, Id, Member, Name, Occupancy, Peer, Point, Range, Route, Time, limits::route::*,
-    snapshot::Routes,
+    Contact, Id, Member, Name, Occupancy, Peer, Point, Range, Route, Time,
+    limits::route::*,
+    snapshot::{Chart, Routes},
 };
 
 /// The [`Scene`] for one call of a duty. A method would borrow the duty too.
@@ -250,20 +251,19 @@ impl Tables {
         self.downloads.save(self.atlas.store())
     }
 
-    /// The snapshot for the shards of node `me`. The routes in `near` override the tables.
-    pub fn routes(&self, me: Peer, near: &[Route]) -> Routes {
+    /// The snapshot for the shards of node `me`. The routes in `near` override the tables. It shares
+    /// with the `last` one all that has not changed.
+    pub fn routes(&self, me: Peer, near: &[Route], last: Option<&Routes>) -> Routes {
         // With entries still missing, the others would seem to own the gaps.
         let (store, is_complete) = (self.atlas.store(), !self.downloads.under_way()[0]);
-        let ranges = view::ranges(store).filter(|_| is_complete);
-        let ranges = ranges.map(|(entry, range)| Route { range, peer: entry.peer });
-        let others = store.entries().filter(|entry| entry.is_owner()).map(|entry| entry.peer);
-        let others = others.filter(|peer| !(is_complete && store.ring_covers(0, peer.id)));
-        // Whoever the table has at this address is this node, or an earlier process of it.
-        let is_elsewhere = |peer: &Peer| peer.address != me.address;
-        let routes = near.iter().copied().chain(ranges.filter(|route| is_elsewhere(&route.peer)));
-        let contacts = others.chain(self.atlas.contacts().all()).filter(is_elsewhere);
+        let chart = Chart {
+            listings: store.by_id(),
+            region: self.region().range(),
+            owners: if is_complete { self.owner_count() } else { 0 },
+            ranges_over: &|keys| if is_complete { view::ranges_over(store, keys) } else { vec![] },
+        };
+        let routes = Routes::charted(me, near, self.atlas.contacts().all(), chart, last);
         let is_watched = |peer: &Peer| near.iter().any(|leaf| leaf.peer == *peer);
-        let routes = Routes::new(me, routes, contacts);
         if self.edition.is_doubted() { routes.doubting(is_watched) } else { routes }
     }
 
@@ -287,9 +287,14 @@ impl Tables {
         view::ranges(self.atlas.store()).map(view::member).collect()
     }
 
+    /// How many [`Tables::members`] there are.
+    pub fn member_count(&self) -> usize {
+        self.atlas.store().ring_len(0)
+    }
+
     /// How many [`Tables::owners`] there are.
     pub fn owner_count(&self) -> usize {
-        self.atlas.store().ring_len(0) - self.atlas.store().routers(0)
+        self.member_count() - self.atlas.store().routers(0)
     }
 
     /// Whether the tables have that very process online as a router.
@@ -300,6 +305,25 @@ impl Tables {
     /// What each of [`Tables::members`] says of itself.
     pub fn conditions(&self) -> impl Iterator<Item = (Peer, Condition)> {
         self.atlas.store().round_from(0, Id::ZERO).map(|entry| (entry.peer, entry.role.condition))
+    }
+
+    /// The same for only those that are ailing or sick, which takes no walk over the table.
+    pub fn unwell(&self) -> impl Iterator<Item = (Peer, Condition)> {
+        self.atlas.store().unwell().map(|entry| (entry.peer, entry.role.condition))
+    }
+
+    /// How many of the other members are able.
+    pub fn others_able(&self) -> usize {
+        self.atlas.store().others_able()
+    }
+
+    /// Where the member at `address` is, or else one with this `name`.
+    pub fn whereabouts(&self, address: SocketAddr, name: &Name) -> Option<SocketAddr> {
+        let members = || self.atlas.store().round_from(0, Id::ZERO);
+        let found = members().find(|entry| entry.peer.address == address);
+        found
+            .or_else(|| members().find(|entry| entry.name == *name))
+            .map(|entry| entry.peer.address)
     }
 
     /// The role of each of [`Tables::members`], in the same order.
@@ -347,7 +371,7 @@ impl Tables {
             ("table_events", self.flood.len() + self.waves.len(), 4 * rings * size),
             ("table_requests", self.courier.unanswered().count(), Purpose::KINDS * REQUESTS_MAX),
             ("table_outbox", self.courier.outbox_len(), OUTBOX_MAX),
-            ("table_member_events", self.atlas.events_len(), TABLE_ENTRIES_MAX),
+            ("table_member_events", self.atlas.events_len(), MEMBER_EVENTS_MAX),
         ]
         .map(|(name, len, bound)| Occupancy { name, len, bound })
         .into()

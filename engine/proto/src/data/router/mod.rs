@@ -1,6 +1,7 @@
-//! Decides where a message goes next (M3, M4, M6).
+//! Decides where a message goes next (M3, M4, M6, T7).
 
 mod checks;
+mod owners;
 mod reach;
 mod territory;
 mod tunnels;
@@ -8,12 +9,14 @@ mod tunnels;
 pub(super) use self::territory::Territory;
 use self::{
     checks::{Checked, Checks},
+    owners::{Owners, Recalled},
     reach::{Questions, Reach},
     tunnels::Tunnels,
 };
 use super::{
     egress::{Destination, Pushed},
-    message::{Lease, Message, shard_of},
+    message::{Chunk, Lease, Message, bits, shard_of},
+    queue::Lanes,
     return_address::{Leg, ReturnAddress},
     scene::{Setback, ShardScene},
     waiting::Wait,
@@ -21,15 +24,17 @@ use super::{
 use crate::{
     DropReason, Id, Peer, Route, Session, Time,
     limits::shard::{DIRECT_HOPS_MAX, HOPS_MAX, REDIRECT_INTERVAL, REPLY_EXPECTED_FOR},
-    snapshot::Hop,
+    snapshot::{Hop, is_sound},
     wire::{
-        form::{Form, decode},
+        form::{Form, Wire, decode},
         frame::{Caller, Fields, Frame, Pieces, kind},
     },
 };
 
 /// More than a route takes.
 const REDIRECT_BYTES_MAX: usize = 128;
+/// The *small* of a `REDIRECT` in which an owner tells of a message that came the long way.
+const ARRIVED: u8 = 1;
 
 /// Where a message goes.
 pub(super) enum Way<'a> {
@@ -44,6 +49,9 @@ pub(super) enum Way<'a> {
 pub(super) struct Router {
     pub territory: Territory,
     pub checks: Checks,
+    pub owners: Owners,
+    /// The remembered owner that the last message went to.
+    recalled: Option<Peer>,
     pub reach: Reach,
     pub tunnels: Tunnels,
     /// Replies that other nodes owe, and when to take those for lost.
@@ -60,6 +68,8 @@ impl Router {
         Router {
             territory: Territory::default(),
             checks: Checks::new(),
+            owners: Owners::default(),
+            recalled: None,
             reach: Reach::default(),
             tunnels: Tunnels::new(),
             expected: 0,
@@ -73,9 +83,9 @@ impl Router {
 
     /// `is_next` says that the message heads the handler's queue.
     #[inline(always)]
-    pub fn route<'a>(
-        &mut self,
-        scene: &mut ShardScene<'a>,
+    pub fn route<'a, 'scene: 'a>(
+        &'a mut self,
+        scene: &mut ShardScene<'scene>,
         message: Message,
         is_next: bool,
     ) -> Result<Way<'a>, Setback> {
@@ -100,19 +110,30 @@ impl Router {
     }
 
     #[inline(never)]
-    fn route_away<'a>(
-        &mut self,
-        scene: &mut ShardScene<'a>,
+    fn route_away<'a, 'scene: 'a>(
+        &'a mut self,
+        scene: &mut ShardScene<'scene>,
         message: Message,
     ) -> Result<Way<'a>, Setback> {
         let (routes, relays) = (&scene.snapshot.routes, &scene.snapshot.relays);
         let mut hop = routes.next_hop(message.id).ok_or(Setback::Wait(Wait::Owner))?;
         if message.from.ticket().is_some() {
             return Err(Setback::Moved);
+        }
+        // Only a first hop, so that a stale owner cannot start a loop.
+        let may_recall = matches!(hop, Hop::Nearer(_))
+            && message.from.hops() == 0
+            && message.kind() != kind::LOCATE;
+        if may_recall && let Some(owner) = self.remembered_owner(scene, message)? {
+            self.expect_replies(scene.now, message.is_request().into());
+            return Ok(Way::Onward(self.recalled.insert(owner), 1));
         } else if routes.is_doubted(hop.peer()) {
             hop = self.checked_hop(scene, message, hop).ok_or(Setback::Wait(Wait::Check))?;
         }
-        let (peer, is_direct) = (&routes.peers()[hop.peer()], matches!(hop, Hop::Owner(_)));
+        if may_recall {
+            self.owners.count_out(scene.now, message.id);
+        }
+        let (peer, is_direct) = (hop.peer(), matches!(hop, Hop::Owner(_)));
         let mut direct = 0;
         if message.from.hops() > 0 {
             direct = self.check_trail(scene, message, (peer.session, is_direct))?;
@@ -156,24 +177,70 @@ impl Router {
     /// `hop` if its node has answered lately, or else the best way round the silent ones.
     /// `None` if the message must wait for an answer.
     #[inline(never)]
-    fn checked_hop(
+    fn checked_hop<'a>(
         &mut self,
-        scene: &mut ShardScene,
+        scene: &mut ShardScene<'a>,
         message: Message,
-        mut hop: Hop,
-    ) -> Option<Hop> {
-        let (routes, key) = (&scene.snapshot.routes, message.id);
-        let mut detours = routes.detours(key);
+        mut hop: Hop<'a>,
+    ) -> Option<Hop<'a>> {
+        let routes = &scene.snapshot.routes;
+        let mut detours = routes.detours(message.id);
         while routes.is_doubted(hop.peer()) {
-            let (peer, now) = (&routes.peers()[hop.peer()], scene.now);
-            let ask = || ask(scene, message.from, (peer, shard_of(key, peer.shards)), false);
-            match self.checks.check(now, peer.session, key, ask) {
+            match self.check(scene, message, hop.peer()) {
                 Checked::Present => break,
                 Checked::Awaited => return None,
-                Checked::Silent => hop = detours.next(routes)?,
+                Checked::Silent => hop = detours.next()?,
             }
         }
         Some(hop)
+    }
+
+    fn check(&mut self, scene: &mut ShardScene, message: Message, peer: &Peer) -> Checked {
+        self.checks.check(scene.now, peer.session, message.id, || {
+            scene.counters.route_checks += 1;
+            ask(scene, message.from, (peer, shard_of(message.id, peer.shards)), false)
+        })
+    }
+
+    /// The node that last took a message for this key, if it is still there (T7). No table hears
+    /// of its leave, so it is always doubted.
+    fn remembered_owner(
+        &mut self,
+        scene: &mut ShardScene,
+        message: Message,
+    ) -> Result<Option<Peer>, Setback> {
+        let (key, is_new) = (message.id, message.from.queued_at().is_none());
+        let owner = match self.owners.recall(scene.now, key, is_new) {
+            Recalled::Nobody => return Ok(None),
+            Recalled::Soon => return Err(Setback::Wait(Wait::Check)),
+            Recalled::AtLast => {
+                release(scene, key);
+                return Err(Setback::Wait(Wait::Release));
+            }
+            Recalled::Owner(owner) => owner,
+        };
+        match self.check(scene, message, &owner) {
+            Checked::Present => Ok(Some(owner)),
+            Checked::Awaited => Err(Setback::Wait(Wait::Check)),
+            Checked::Silent => {
+                self.owners.forget(key);
+                Ok(None)
+            }
+        }
+    }
+
+    /// Tells the entry node of those messages in a `chunk` that are this shard's. They have come
+    /// the long way, so that node does not know their owner (T7).
+    #[inline(never)]
+    pub fn tell_of_arrivals(&mut self, scene: &mut ShardScene, chunk: &Chunk, which: u32) {
+        for Message { id, from, .. } in bits(which).map(|index| chunk[index]) {
+            let is_mine = self.territory.contains(id) && scene.shard_of(id) == scene.config.index;
+            if is_mine && from.context().entry.endpoint.session != scene.snapshot.me.session {
+                self.redirect_body.clear();
+                Form::<Wire>::put(&(id, scene.snapshot.me), &mut self.redirect_body);
+                scene.send_back(from, Pieces::new(kind::REDIRECT, ARRIVED, &self.redirect_body));
+            }
+        }
     }
 
     /// Tries the data port with the same question, if that is due. The shards share the port, so
@@ -254,8 +321,17 @@ impl Router {
             scene.send_back(to, frame.into());
             return Ok(());
         }
-        let route = decode(frame.body).ok_or(DropReason::Malformed)?;
-        if scene.now >= self.next_redirect_in {
+        if frame.small == ARRIVED {
+            let told = decode::<Wire, (Id, Peer)>(frame.body).filter(|(_, owner)| is_sound(owner));
+            let (key, owner) = told.ok_or(DropReason::Malformed)?;
+            if self.owners.count_in(key, owner) {
+                release(scene, key);
+            }
+            return Ok(());
+        }
+        let route: Route = decode(frame.body).ok_or(DropReason::Malformed)?;
+        if scene.now >= self.next_redirect_in && is_sound(&route.peer) {
+            self.owners.correct(route, &scene.snapshot.me);
             self.next_redirect_in = scene.now + REDIRECT_INTERVAL;
             self.redirect = Some(route);
         }
@@ -265,6 +341,13 @@ impl Router {
     pub fn poll_redirect(&mut self) -> Option<Route> {
         self.redirect.take()
     }
+}
+
+/// Routes again what waits for a check in the lane of `key`.
+fn release(scene: &mut ShardScene, key: Id) {
+    let mut lane = Lanes::default();
+    lane.set(key, true);
+    scene.waiting.release_lanes(Wait::Check, lane);
 }
 
 /// With no room the question goes unanswered, and is asked again.

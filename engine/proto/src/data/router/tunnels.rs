@@ -53,8 +53,7 @@ impl Tunnels {
             Some(relay) => outbox.peer_slot(&relay.via, to.shard % relay.via.shards.max(1)),
             None => {
                 if self.addresses.peek(node(to.session)).is_none() {
-                    let mut peers = snapshot.routes.peers().iter();
-                    let peer = peers.find(|peer| peer.session == to.session);
+                    let peer = snapshot.routes.peer_with(to.session);
                     self.note(to.session, peer.ok_or(DropReason::NoRoute)?.data_address());
                 }
                 let address = self.addresses.get(node(to.session)).expect("it has been noted");

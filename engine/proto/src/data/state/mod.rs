@@ -333,8 +333,7 @@ impl Custody {
             imports.open.len() + self.exports.open.len() + usize::from(store.is_draining());
         scene.counters.state.transfers = transfers as u64;
         let Snapshot { routes, me, is_unattended, .. } = scene.snapshot;
-        let has_takers =
-            || !is_unattended && routes.peers().iter().any(|it| it.session != me.session);
+        let has_takers = || !is_unattended && routes.peers().any(|it| it.session != me.session);
         self.has_state_to_give =
             store.exists(scene) && (transfers > 0 || !self.titles.is_empty() && has_takers());
         scene.now = scene.host.now();

@@ -115,15 +115,30 @@ impl Contacts {
 
     /// Picks fingers and leaves for new regions from the owners that were `known` before. A router
     /// has no leaves, and needs some finger however far.
-    pub fn rebuild(&mut self, store: &Store, known: &[Peer], is_router: bool) {
+    pub fn rebuild(&mut self, store: &Store, known: &[&Peer], is_router: bool) {
         *self = Contacts { is_changed: true, ..Contacts::default() };
-        for ring in store.rings() {
+        for ring in store.rings().filter(|_| store.bits() > 0) {
             let me = store.position(ring, store.my_id());
-            let placed = known.iter().map(|peer| (store.position(ring, peer.id), *peer));
-            let finger = |bit| nearer((!is_router).then_some(me), me.flip_bit(bit), placed.clone());
-            let fingers = (0..store.bits()).filter_map(|bit| Some((bit, finger(bit)?)));
-            self.rings[ring].fingers = fingers.collect();
-            self.merge_leaves(store, ring, if is_router { &[] } else { known });
+            let mut placed: Vec<_> =
+                known.iter().map(|&it| (store.position(ring, it.id), it)).collect();
+            let outside = placed.iter().filter(|&&(at, _)| at.shared_prefix(me) < store.bits());
+            let mut outside: Vec<_> = outside.map(|&(at, peer)| (at - me, peer)).collect();
+            outside.sort_by_key(|&(ahead, _)| ahead);
+            outside.dedup_by_key(|&mut (ahead, _)| ahead);
+            let ends =
+                outside.iter().take(LEAVES_A_SIDE).chain(outside.iter().rev().take(LEAVES_A_SIDE));
+            let leaves: Vec<Peer> = ends.filter(|_| !is_router).map(|&(_, &peer)| peer).collect();
+            self.merge_leaves(store, ring, &leaves);
+            for bit in 0..store.bits() {
+                // Those that share the bits before this one beat all others.
+                let shares = |&(at, _): &(Id, &Peer)| at.shared_prefix(me) >= bit;
+                if placed.iter().any(shares) {
+                    placed.retain(shares);
+                }
+                let finger =
+                    nearer((!is_router).then_some(me), me.flip_bit(bit), placed.iter().copied());
+                self.rings[ring].fingers.extend(finger.map(|&finger| (bit, finger)));
+            }
         }
     }
 

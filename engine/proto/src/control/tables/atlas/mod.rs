@@ -2,6 +2,7 @@
 
 mod contacts;
 mod leaves;
+mod offline;
 pub mod saved;
 mod store;
 mod versions;

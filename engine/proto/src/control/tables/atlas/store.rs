@@ -1,23 +1,18 @@
 //! The entries of a node's regions, online and offline.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Bound::{Excluded, Included, Unbounded},
-    sync::Arc,
-};
+use std::sync::{Arc, OnceLock};
 
+use super::offline::Offline;
 use crate::{
     Id, Peer, Range, Time,
     control::tables::{filter::fingerprint, protocol::*},
-    limits::route::{OFFLINE_AGE_MAX, TABLE_OVERFILL},
+    limits::route::TABLE_OVERFILL,
+    snapshot::{Listings, Placed},
 };
 
 /// How many owners past a moved start are searched for the node that moved. All but the last are
 /// nodes whose leave is still on its way.
 const MOVE_SEARCH: usize = 16;
-
-/// An entry with its position in some ring.
-pub type Placed<'a> = (Id, &'a Arc<Listing>);
 
 /// What an event did.
 #[derive(Debug)]
@@ -30,20 +25,11 @@ pub enum Change {
     Left(Arc<Listing>),
 }
 
-#[derive(Debug)]
-struct Offline {
-    life: Life,
-    /// Known if the node was ever online here.
-    fingerprint: Option<u64>,
-    since: Time,
-}
-
-/// The online entries of one ring's region, by position.
+/// The online entries of one ring's region.
 #[derive(Debug)]
 struct Slice {
     region: Region,
-    entries: BTreeMap<Id, Arc<Listing>>,
-    digest: Digest,
+    entries: Listings,
     routers: usize,
 }
 
@@ -54,9 +40,14 @@ pub struct Store {
     /// The node whose regions these are.
     me: Id,
     slices: Vec<Slice>,
-    online: usize,
-    offline: BTreeMap<Id, Offline>,
-    offline_by_age: BTreeSet<(Time, Id)>,
+    /// The entries of all slices, if there are several.
+    all: Option<Listings>,
+    /// A whole table in the order of a rotated ring, once a node with a smaller one has asked.
+    rotated: PerRing<OnceLock<Listings>>,
+    /// The base region's nodes that are ailing or sick, and how many are able.
+    unwell: Listings,
+    able: usize,
+    offline: Offline,
 }
 
 impl Store {
@@ -68,19 +59,20 @@ impl Store {
 
     /// Keeps only the regions of `bits` bits around `me`.
     pub fn reshape(&mut self, me: Id, bits: u32) {
-        let entries: Vec<_> = self.entries().cloned().collect();
         let rings = if bits == 0 { 1 } else { self.config.ring_count() };
         let region = |ring| Region::around(self.config.position(ring, me), bits);
-        let empty = |ring| Slice {
-            region: region(ring),
-            entries: BTreeMap::new(),
-            digest: Digest(0),
-            routers: 0,
-        };
+        self.me = me;
+        if self.slices.iter().map(|slice| slice.region).eq((0..rings).map(region)) {
+            return;
+        }
+        let entries =
+            if self.slices.is_empty() { Listings::default() } else { self.by_id().clone() };
+        let empty = |ring| Slice { region: region(ring), entries: self.listings(ring), routers: 0 };
         self.slices = (0..rings).map(empty).collect();
-        (self.me, self.online) = (me, 0);
-        for entry in entries {
-            self.replace(entry.peer.id, Some(entry));
+        self.all = (rings > 1).then(Listings::default);
+        (self.rotated, self.unwell, self.able) = Default::default();
+        for entry in entries.iter() {
+            self.replace(entry.peer.id, Some(entry.clone()));
         }
     }
 
@@ -133,16 +125,26 @@ impl Store {
     }
 
     pub fn online_len(&self) -> usize {
-        self.online
+        self.by_id().len()
     }
 
     pub fn ring_len(&self, ring: u8) -> usize {
-        self.slices.get(usize::from(ring)).map_or(self.online, |slice| slice.entries.len())
+        self.slices.get(usize::from(ring)).map_or(self.online_len(), |slice| slice.entries.len())
     }
 
     /// The routers in one of this node's [rings](Store::rings).
     pub fn routers(&self, ring: u8) -> usize {
         self.slices[usize::from(ring)].routers
+    }
+
+    /// The base region's nodes that are ailing or sick.
+    pub fn unwell(&self) -> impl Iterator<Item = &Arc<Listing>> {
+        self.unwell.iter()
+    }
+
+    /// How many of its other nodes are able.
+    pub fn others_able(&self) -> usize {
+        self.able - usize::from(self.get(self.me).is_some_and(|me| is_able(me)))
     }
 
     pub fn is_router(&self, peer: &Peer) -> bool {
@@ -158,8 +160,12 @@ impl Store {
     }
 
     pub fn get(&self, id: Id) -> Option<&Arc<Listing>> {
-        let ring = self.rings_of(id).next()?;
-        self.slices[usize::from(ring)].entries.get(&self.position(ring, id))
+        self.by_id().get(id)
+    }
+
+    /// Every online entry.
+    pub fn by_id(&self) -> &Listings {
+        self.all.as_ref().unwrap_or(&self.slices[0].entries)
     }
 
     /// The entry of that very process.
@@ -169,16 +175,13 @@ impl Store {
 
     /// The last word on `id`.
     pub fn state(&self, id: Id) -> Option<News> {
-        let gone = || self.offline.get(&id).map(|offline| News::Gone { id, life: offline.life });
+        let gone = || self.offline.life(id).map(|life| News::Gone { id, life });
         self.get(id).cloned().map(News::Online).or_else(gone)
     }
 
     /// Every online entry, once.
     pub fn entries(&self) -> impl Iterator<Item = &Arc<Listing>> {
-        self.rings().zip(&self.slices).flat_map(move |(ring, slice)| {
-            let is_first = move |id| self.rings_of(id).next() == Some(ring);
-            slice.entries.values().filter(move |entry| is_first(entry.peer.id))
-        })
+        self.by_id().iter()
     }
 
     /// Every online node but this one.
@@ -187,26 +190,8 @@ impl Store {
     }
 
     /// The online entries of `ring` within `range`, clockwise from its start.
-    pub fn within(
-        &self,
-        ring: u8,
-        range: Range,
-    ) -> Box<dyn DoubleEndedIterator<Item = Placed<'_>> + '_> {
-        let Some(slice) = self.slices.get(usize::from(ring)) else {
-            // Only a node with a smaller table asks a whole one about a rotated ring.
-            let placed =
-                self.entries().map(|entry| (self.config.position(ring, entry.peer.id), entry));
-            let mut placed: Vec<_> = placed.filter(|&(at, _)| range.contains(at)).collect();
-            placed.sort_unstable_by_key(|&(at, _)| at - range.start);
-            return Box::new(placed.into_iter());
-        };
-        let (end, wrapped_end) = if range.start < range.end {
-            (Excluded(range.end), Id::ZERO)
-        } else {
-            (Unbounded, range.end)
-        };
-        let head = slice.entries.range((Included(range.start), end));
-        Box::new(head.chain(slice.entries.range(..wrapped_end)).map(|(&at, entry)| (at, entry)))
+    pub fn within(&self, ring: u8, range: Range) -> impl DoubleEndedIterator<Item = Placed<'_>> {
+        self.in_ring(ring).within(range)
     }
 
     /// The online entries of `ring`, once round from `at`.
@@ -221,17 +206,17 @@ impl Store {
 
     /// The digests of the 2^`bits` equal parts of `scope`.
     pub fn digests(&self, scope: Scope, bits: u32) -> Vec<Digest> {
-        match self.slices.get(usize::from(scope.ring)) {
-            Some(slice) if bits == 0 && slice.region == scope.region => vec![slice.digest],
-            _ => digests(scope, bits, self.within(scope.ring, scope.region.range())),
+        let entries = self.in_ring(scope.ring);
+        match bits == 0 && self.scope(scope.ring) == scope {
+            true => vec![entries.digest()],
+            false => digests(scope.region, bits, entries.digests(scope.region.range())),
         }
     }
 
     /// The fingerprints of the offline entries in `scope`.
     pub fn offline_fingerprints(&self, scope: Scope) -> Vec<u64> {
         let inside = |id| scope.region.contains(self.config.position(scope.ring, id));
-        let offline = self.offline.iter().filter(|&(&id, _)| inside(id));
-        offline.filter_map(|(_, offline)| offline.fingerprint).collect()
+        self.offline.fingerprints().filter(|&(id, _)| inside(id)).map(|(_, print)| print).collect()
     }
 
     /// Whom `event` is about. A move means nothing unless its subject is online here.
@@ -252,23 +237,27 @@ impl Store {
             return None;
         }
         let current = self.get(id).cloned();
-        let has_ended = |life| self.offline.get(&id).is_some_and(|offline| offline.life >= life);
+        let has_ended = |life| self.offline.life(id).is_some_and(|ended| ended >= life);
+        let size = self.config.table_size();
         match (event, current) {
             (&News::Gone { life, .. }, Some(old)) if life >= old.life => {
                 self.replace(id, None);
-                let fingerprint = Some(fingerprint(id, old.peer.address));
-                self.remember(id, Offline { life, fingerprint, since: now });
+                self.offline.remember(
+                    now,
+                    (id, life),
+                    Some(fingerprint(id, old.peer.address)),
+                    size,
+                );
                 Some(Change::Left(old))
             }
             (&News::Gone { life, .. }, None) if !has_ended(life) => {
-                let fingerprint = self.forget(id).and_then(|offline| offline.fingerprint);
-                self.remember(id, Offline { life, fingerprint, since: now });
+                self.offline.remember(now, (id, life), None, size);
                 None
             }
             (News::Online(new), None)
-                if !has_ended(new.life) && self.online < self.online_bound() =>
+                if !has_ended(new.life) && self.online_len() < self.online_bound() =>
             {
-                self.forget(id);
+                self.offline.forget(id);
                 self.replace(id, Some(new.clone()));
                 Some(Change::Joined(None))
             }
@@ -286,61 +275,61 @@ impl Store {
 
     /// Sets or removes the online entry of `id`, whatever its version.
     pub fn replace(&mut self, id: Id, entry: Option<Arc<Listing>>) {
-        let (mut was_online, mut is_online) = (false, false);
+        if !self.covers(id) {
+            return;
+        }
+        let is_router = |it: &Option<Arc<Listing>>| it.iter().filter(|it| !it.is_owner()).count();
         for (ring, slice) in (0..).zip(&mut self.slices) {
-            let position = self.config.position(ring, id);
-            if !slice.region.contains(position) {
+            if !slice.region.contains(self.config.position(ring, id)) {
                 continue;
             }
-            let old = match &entry {
-                Some(entry) => slice.entries.insert(position, entry.clone()),
-                None => slice.entries.remove(&position),
-            };
-            (was_online, is_online) = (old.is_some(), entry.is_some());
-            slice.routers += entry.iter().filter(|new| !new.is_owner()).count();
-            slice.routers -= old.iter().filter(|old| !old.is_owner()).count();
-            old.iter().chain(&entry).for_each(|changed| slice.digest.0 ^= changed.digest(ring).0);
+            let old = slice.entries.set(id, entry.clone());
+            slice.routers = slice.routers + is_router(&entry) - is_router(&old);
+            if ring == 0 {
+                self.able += usize::from(entry.as_deref().is_some_and(is_able));
+                self.able -= usize::from(old.as_deref().is_some_and(is_able));
+                self.unwell.set(id, entry.clone().filter(|entry| is_unwell(entry)));
+            }
         }
-        self.online = self.online + usize::from(is_online) - usize::from(was_online);
+        let rotated = self.rotated.0.iter_mut().filter_map(OnceLock::get_mut);
+        rotated.chain(&mut self.all).for_each(|entries| drop(entries.set(id, entry.clone())));
     }
 
     /// Forgets the offline entries that are a day old by `now` (E7).
     pub fn expire(&mut self, now: Time) {
-        while let Some(&(since, id)) = self.offline_by_age.first()
-            && now - since >= OFFLINE_AGE_MAX
-        {
-            self.forget(id);
-        }
+        self.offline.expire(now);
     }
 
-    fn remember(&mut self, id: Id, offline: Offline) {
-        if self.offline.len() >= self.config.table_size()
-            && let Some(&(_, oldest)) = self.offline_by_age.first()
-        {
-            self.forget(oldest);
-        }
-        self.forget(id);
-        self.offline_by_age.insert((offline.since, id));
-        self.offline.insert(id, offline);
-        debug_assert!(self.get(id).is_none() && self.offline.len() == self.offline_by_age.len());
+    fn in_ring(&self, ring: u8) -> &Listings {
+        let rotate = || {
+            let mut rotated = self.listings(ring);
+            self.entries().for_each(|entry| drop(rotated.set(entry.peer.id, Some(entry.clone()))));
+            rotated
+        };
+        let slice = self.slices.get(usize::from(ring));
+        slice.map_or_else(|| self.rotated[ring].get_or_init(rotate), |slice| &slice.entries)
     }
 
-    fn forget(&mut self, id: Id) -> Option<Offline> {
-        let offline = self.offline.remove(&id)?;
-        self.offline_by_age.remove(&(offline.since, id));
-        Some(offline)
+    fn listings(&self, ring: u8) -> Listings {
+        Listings::new(ring, self.config.rotation(ring))
     }
 }
 
-/// The digests of the 2^`bits` equal parts of `scope`, in which all of `entries` lie.
-pub fn digests<'a>(
-    scope: Scope,
+fn is_able(entry: &Listing) -> bool {
+    entry.role.condition == Condition::Able
+}
+
+fn is_unwell(entry: &Listing) -> bool {
+    matches!(entry.role.condition, Condition::Ailing | Condition::Sick)
+}
+
+/// The digests of the 2^`bits` equal parts of `region`, from those of the entries in it.
+pub fn digests(
+    region: Region,
     bits: u32,
-    entries: impl Iterator<Item = Placed<'a>>,
+    entries: impl Iterator<Item = (Id, Digest)>,
 ) -> Vec<Digest> {
     let mut digests = vec![Digest(0); 1 << bits];
-    for (position, entry) in entries {
-        digests[scope.region.part_of(position, bits)].0 ^= entry.digest(scope.ring).0;
-    }
+    entries.for_each(|(position, digest)| digests[region.part_of(position, bits)].0 ^= digest.0);
     digests
 }

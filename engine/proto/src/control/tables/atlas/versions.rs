@@ -6,7 +6,7 @@ use super::{Change, Contacts, Sighting, Store, leaves::Leaves, view};
 use crate::{
     Id, Member, Peer, Point, Time,
     control::tables::protocol::*,
-    limits::route::{OFFLINE_AGE_MAX, TABLE_ENTRIES_MAX},
+    limits::route::{MEMBER_EVENTS_MAX, OFFLINE_AGE_MAX},
 };
 
 /// A change to the member list.
@@ -82,7 +82,7 @@ impl Atlas {
 
     /// What this node says of itself, if it has ever joined.
     pub fn state(&self) -> Option<News> {
-        self.me.clone().map(|me| if self.is_member { News::Online(me) } else { me.gone() })
+        self.me.clone().map(|me| if self.is_member { News::Online(me) } else { News::end_of(&me) })
     }
 
     pub fn events_len(&self) -> usize {
@@ -125,7 +125,7 @@ impl Atlas {
     }
 
     pub fn leave(&mut self, now: Time) {
-        if let Some(gone) = self.member().map(|me| me.gone()) {
+        if let Some(gone) = self.member().map(|me| News::end_of(me)) {
             self.is_member = false;
             self.announce(now, self.store.my_id(), gone);
         }
@@ -169,9 +169,9 @@ impl Atlas {
 
     /// Keeps only the regions of `bits` bits, and picks contacts from what falls outside.
     pub fn reshape(&mut self, bits: u32) {
-        let owners = self.store.entries().filter(|entry| entry.is_owner()).map(|entry| entry.peer);
-        let mut known: Vec<Peer> = owners.chain(self.contacts.all()).collect();
-        known.extend(self.leaves.peers());
+        let (entries, contacts) = (self.store.by_id().clone(), Vec::from_iter(self.contacts.all()));
+        let owners = entries.iter().filter(|entry| entry.is_owner()).map(|entry| &entry.peer);
+        let known: Vec<&Peer> = owners.chain(&contacts).chain(self.leaves.peers()).collect();
         self.store.reshape(self.store.my_id(), bits);
         self.contacts.rebuild(&self.store, &known, self.is_router());
     }
@@ -243,7 +243,7 @@ impl Atlas {
         }
         self.note(Sighting::Useless(peer));
         if let Some(entry) = self.other_entry(peer).filter(|_| self.is_member) {
-            self.announce(now, peer.id, entry.gone());
+            self.announce(now, peer.id, News::end_of(&entry));
         }
     }
 
@@ -301,7 +301,7 @@ impl Atlas {
             let left = left.map(|old| MemberEvent::Left(view::as_member(&self.store, old)));
             let joined = joined.map(|new| MemberEvent::Joined(view::as_member(&self.store, new)));
             self.events.extend(left.into_iter().chain(joined));
-            self.events.drain(..self.events.len().saturating_sub(TABLE_ENTRIES_MAX));
+            self.events.drain(..self.events.len().saturating_sub(MEMBER_EVENTS_MAX));
         }
         let arcs = self.leaves.empty_arcs(self.store.my_id());
         let is_near = left.or(joined).is_some()

@@ -1,5 +1,7 @@
 //! The ranges that follow from the entries of the base region.
 
+use std::sync::Arc;
+
 use super::Store;
 use crate::{Id, Member, Range, control::tables::protocol::Listing};
 
@@ -11,6 +13,24 @@ pub fn ranges(store: &Store) -> impl Iterator<Item = (&Listing, Range)> {
         let [before, entry, after] = [count - 1, 0, 1].map(|step| owners[(at + step) % count]);
         (entry, range_between(store, before, entry, after))
     })
+}
+
+/// Those of them that may own some of `keys`. No range reaches past the next owner.
+pub fn ranges_over(store: &Store, keys: Range) -> Vec<(Range, &Arc<Listing>)> {
+    let owners = |range| store.within(0, range).map(|(_, it)| it).filter(|it| it.is_owner());
+    let round = |at| owners(Range::new(at, at));
+    let mut run: Vec<_> = round(keys.start).rev().take(2).collect();
+    run.reverse();
+    run.extend(owners(keys).chain(round(keys.end).take(2)));
+    let region = store.scope(0).region.range();
+    let ranges = run.array_windows().map(|&[before, entry, after]| {
+        let range = range_between(store, before, entry, after);
+        // Nothing else bounds what the first of a region says of its start.
+        let is_past =
+            store.bits() > 0 && range.start > entry.peer.id && region.contains(range.start);
+        (if is_past { Range::new(region.start, range.end) } else { range }, entry)
+    });
+    ranges.collect()
 }
 
 pub fn owner_of(store: &Store, key: Id) -> Option<&Listing> {

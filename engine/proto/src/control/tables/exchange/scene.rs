@@ -45,8 +45,9 @@ impl<'a> Scene<'a> {
 
     /// For a router, which has no leaves: a node that may know what it does not.
     pub fn guide(&mut self) -> Option<Peer> {
-        let others = self.atlas.is_router().then(|| self.store.others().map(|entry| entry.peer))?;
-        self.rng.choice(others.chain(self.via).collect::<Vec<_>>())
+        let choices = self.atlas.is_router().then(|| self.store.online_len().max(1))?;
+        let others = self.store.others().map(|entry| entry.peer).chain(self.via);
+        others.take(1 + self.rng.usize(..choices)).last()
     }
 
     /// Whether the bucket holds at least this share of its tokens.

@@ -3,7 +3,9 @@
 use super::Region;
 use crate::{
     Id,
-    limits::route::{ENTRY_MEMORY_BYTES, RINGS_MAX, TABLE_ENTRIES_MAX, TABLE_ENTRIES_MIN},
+    limits::route::{
+        ENTRY_MEMORY_BYTES, RINGS_MAX, TABLE_ENTRIES_MAX, TABLE_ENTRIES_MIN, TABLE_SLACK_DIVISOR,
+    },
 };
 
 /// How events reach the nodes of a region.
@@ -27,7 +29,7 @@ pub struct TableConfig {
     pub memory: usize,
     /// How many bits of a key each rotated ring resolves. The same on every node.
     pub block_bits: u32,
-    /// How many nodes a region should hold, resources allowing.
+    /// The most nodes that a region should hold. By default only memory and budget limit it.
     pub region_size: usize,
     /// The base ring and the rotated ones, from 1 to 4. The same on every node.
     pub rings: u8,
@@ -39,9 +41,9 @@ impl Default for TableConfig {
     fn default() -> TableConfig {
         TableConfig {
             budget: 16_384,
-            memory: 4 << 20,
+            memory: 32 << 20,
             block_bits: 10,
-            region_size: 1024,
+            region_size: TABLE_ENTRIES_MAX,
             rings: RINGS_MAX,
             spread: Spread::Auto,
         }
@@ -63,7 +65,7 @@ impl TableConfig {
     /// The prefix length of the regions of a table of `size` entries among `nodes` nodes (T2).
     /// Zero means that one table holds the whole ring, and there are no rotated rings.
     pub fn region_bits(&self, size: usize, nodes: f64) -> u32 {
-        if nodes <= size as f64 {
+        if nodes <= (size + size / TABLE_SLACK_DIVISOR) as f64 {
             return 0;
         }
         let regions = nodes * f64::from(self.ring_count()) / size as f64;
@@ -72,11 +74,16 @@ impl TableConfig {
 
     /// Where the node `id` stands in ring `ring` (T3). Ring 0 is the base ring.
     pub fn position(&self, ring: u8, id: Id) -> Id {
-        id.rotate_right(self.block_bits % Id::BITS * u32::from(ring))
+        if ring == 0 { id } else { id.rotate_right(self.rotation(ring)) }
+    }
+
+    /// By how many bits that is rotated.
+    pub(crate) fn rotation(&self, ring: u8) -> u32 {
+        self.block_bits % Id::BITS * u32::from(ring)
     }
 
     /// The ID of the node at `position` in ring `ring`.
     pub fn id_at(&self, ring: u8, position: Id) -> Id {
-        position.rotate_left(self.block_bits % Id::BITS * u32::from(ring))
+        position.rotate_left(self.rotation(ring))
     }
 }

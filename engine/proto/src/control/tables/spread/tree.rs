@@ -77,14 +77,14 @@ fn is_newcomer(scene: &Scene, ring: u8, leaf: Peer) -> bool {
 }
 
 /// The other nodes in `span` with their positions, clockwise.
-fn span_members(scene: &Scene, ring: u8, span: Range) -> Vec<(Id, Peer)> {
-    let entries = scene.store.within(ring, span).map(|(at, entry)| (at, entry.peer));
-    let leaves = scene.leaves().iter().map(|leaf| (leaf.id, *leaf));
+fn span_members<'a>(scene: &Scene<'a>, ring: u8, span: Range) -> Vec<(Id, &'a Peer)> {
+    let entries = scene.store.within(ring, span).map(|(at, entry)| (at, &entry.peer));
+    let leaves = scene.leaves().iter().map(|leaf| (leaf.id, leaf));
     let newcomers =
-        leaves.filter(|&(at, leaf)| span.contains(at) && is_newcomer(scene, ring, leaf));
+        leaves.filter(|&(at, leaf)| span.contains(at) && is_newcomer(scene, ring, *leaf));
     let mut members: Vec<_> = entries.chain(newcomers).collect();
     members.retain(|(_, peer)| peer.id != scene.me());
-    members.sort_by_key(|&(at, _)| at - span.start);
+    members.sort_unstable_by_key(|&(at, _)| at - span.start);
     members
 }
 
@@ -124,9 +124,9 @@ fn split(scene: &mut Scene, Branch { wave, span, failures }: Branch, pivot: Id, 
 }
 
 /// Any of `members`, but no newcomer over a router: it knows only its leaves.
-fn pick_child(scene: &mut Scene, members: &[(Id, Peer)]) -> Peer {
-    let (_, child) = members[scene.rng.usize(..members.len())];
+fn pick_child(scene: &mut Scene, members: &[(Id, &Peer)]) -> Peer {
+    let (_, &child) = members[scene.rng.usize(..members.len())];
     let mut routers =
-        members.iter().map(|&(_, peer)| peer).filter(|peer| scene.store.is_router(peer));
+        members.iter().map(|&(_, &peer)| peer).filter(|peer| scene.store.is_router(peer));
     if scene.store.get(child.id).is_none() { routers.next().unwrap_or(child) } else { child }
 }

@@ -1,8 +1,11 @@
-//! Filling a region: page by page, or by a filter over the saved table (F1, F3).
+//! Filling a region: page by page, or by a filter over the saved table (F1, F3, F5).
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::upload::{ENTRIES_A_DIGEST, OFFERED_MAX, print_of};
+use super::{
+    tally::Tally,
+    upload::{OFFERED_MAX, print_of},
+};
 use crate::{
     Id, Peer, Point, Time,
     control::tables::{
@@ -13,7 +16,9 @@ use crate::{
         filter::Filter,
         protocol::*,
     },
-    limits::route::{ANNOUNCE_DELAY_MAX, COPY_RETRY_INTERVAL, REPORT_INTERVAL, TRIES},
+    limits::route::{
+        ANNOUNCE_DELAY_MAX, COPY_RETRY_INTERVAL, REPORT_INTERVAL, RESTORED_AT_ONCE, TRIES,
+    },
     support::Backoff,
 };
 
@@ -26,6 +31,9 @@ const FAILURES_MAX: u8 = 10;
 /// Short at first, since a source that refuses is most often a joiner itself.
 const BACKOFF: Backoff =
     Backoff { first: REPORT_INTERVAL, most: REPORT_INTERVAL.saturating_mul(1 << FAILURES_MAX) };
+
+/// Between two lots of saved entries, for other work.
+const RESTORE_PAUSE: Duration = Duration::from_millis(1);
 
 type ByPosition = BTreeMap<Id, Arc<Listing>>;
 
@@ -46,6 +54,12 @@ struct Download {
     parts: Vec<Region>,
     /// How far the last part has come.
     cursor: Id,
+    /// The saved entries, while plain pages have yet to show that they are worth a filter.
+    saved: ByPosition,
+    tally: Tally,
+    /// Saved entries that are current and have yet to be taken in, and the source to go on with.
+    current: Vec<Arc<Listing>>,
+    paused_source: Option<Peer>,
     /// By position, the saved entries in those parts that the filter calls online.
     unconfirmed: ByPosition,
     /// Whether the source is the nearest node to the cursor that a lookup could find.
@@ -86,28 +100,46 @@ impl Download {
             });
     }
 
-    /// Returns the `saved` entries that the filter calls online, wherever the digests then agree.
-    /// The other parts hold entries that only one side knows, or that have changed.
+    /// Holds a plain page, which reaches to `next`, against the saved entries that it replaces.
+    fn sample(&mut self, ring: u8, page: &[Arc<Listing>], next: Option<Id>) {
+        let Some(next) = next.filter(|_| !self.saved.is_empty()) else { return self.saved.clear() };
+        let passed = self.saved.extract_if(..next, |_, _| true).map(|(_, it)| it.digest(ring));
+        self.tally.count(&passed.collect::<Vec<_>>(), page, ring);
+        if self.tally.favours_filter(self.saved.len()) {
+            self.step = CopyStep::Recall;
+        }
+    }
+
+    /// Takes the saved entries that the filter calls online for current, wherever the digests then
+    /// agree. The other parts hold entries that only one side knows, or that have changed.
     fn reconcile(
         &mut self,
+        store: &Store,
         scope: Scope,
-        mut saved: ByPosition,
         filter: &[u8],
         theirs: &[Digest],
-    ) -> Option<ByPosition> {
-        let (filter, bits) = (Filter::decode(filter).ok()?, scope.region.bits_for(theirs.len())?);
+    ) -> Option<()> {
+        let (Scope { ring, region }, mut saved) = (scope, std::mem::take(&mut self.saved));
+        let (filter, bits) = (Filter::decode(filter).ok()?, region.bits_for(theirs.len())?);
         let prints: Vec<u64> = saved.values().map(|entry| print_of(entry)).collect();
         let mut is_online = filter.online(&prints).into_iter();
         saved.retain(|_, _| is_online.next() == Some(true));
-        let mine = atlas::digests(scope, bits, saved.iter().map(|(&at, entry)| (at, entry)));
+        let copied = store.within(ring, region.range()).take_while(|&(at, _)| at < self.cursor);
+        let known = copied.chain(saved.iter().map(|(&at, entry)| (at, entry)));
+        let mine = atlas::digests(region, bits, known.map(|(at, entry)| (at, entry.digest(ring))));
+        let ahead = region.part_of(self.cursor, bits)..mine.len();
         let differs = |part: usize| mine[part] != theirs[part];
-        let unconfirmed = saved.extract_if(.., |&at, _| differs(scope.region.part_of(at, bits)));
-        self.unconfirmed = unconfirmed.collect();
-        let differing = (0..mine.len()).filter(|&part| differs(part));
-        self.parts = differing.map(|part| scope.region.part(part, bits)).collect();
-        self.parts.push(scope.region);
-        self.advance(None);
-        Some(saved)
+        let differing = ahead.clone().rev().filter(|&part| differs(part));
+        let parts: Vec<Region> = differing.map(|part| region.part(part, bits)).collect();
+        // Each part takes a request of its own, which pays only while most can be left out.
+        if 2 * parts.len() <= ahead.len() {
+            let current = saved.extract_if(.., |&at, _| !differs(region.part_of(at, bits)));
+            (self.current, self.parts) = (current.map(|(_, entry)| entry).collect(), parts);
+            self.cursor =
+                self.parts.last().map_or(Id::ZERO, |it| it.range().start.max(self.cursor));
+        }
+        self.unconfirmed = saved;
+        Some(())
     }
 }
 
@@ -131,8 +163,8 @@ impl Downloads {
     /// Until the old table has been used, it is worth more than the new one.
     pub fn save(&self, store: &Store) -> Vec<u8> {
         match self.saved.is_empty() {
-            true => saved::encode(store.entries()),
-            false => saved::encode(self.saved.iter()),
+            true => saved::encode(store.online_len(), store.entries()),
+            false => saved::encode(self.saved.len(), self.saved.iter()),
         }
     }
 
@@ -175,16 +207,19 @@ impl Downloads {
     /// Fills every region, the base ring's from `via` if given.
     pub fn fill(&mut self, scene: &mut Scene, via: Option<Peer>) {
         for scope in scene.store.rings().map(|ring| scene.store.scope(ring)) {
-            let is_saved = saved_in(scene.store, &self.saved, scope).len() > ENTRIES_A_DIGEST;
-            let step = if is_saved { CopyStep::Recall } else { CopyStep::Fetch };
-            self.rings[scope.ring] = Some(Download::new(step, scope.region));
+            let saved = saved_in(scene.store, &self.saved, scope);
+            self.rings[scope.ring] =
+                Some(Download { saved, ..Download::new(CopyStep::Fetch, scope.region) });
         }
         via.into_iter().for_each(|via| self.ask(scene, 0, via));
     }
 
     /// Looks for a source, if the copy has none.
     pub fn resume(&mut self, scene: &mut Scene, ring: u8) -> Time {
-        if let Some(copy) = self.rings[ring].as_mut().filter(|copy| copy.retry_at <= scene.now) {
+        let mut due = self.rings[ring].as_mut().filter(|copy| copy.retry_at <= scene.now);
+        if let Some(source) = due.as_mut().and_then(|copy| copy.paused_source.take()) {
+            self.ask(scene, ring, source);
+        } else if let Some(copy) = due {
             copy.retry_at = scene.now + COPY_RETRY_INTERVAL + copy.backoff();
             copy.failures += 1;
             let is_alone = scene.leaves().is_empty() && !scene.atlas.is_router();
@@ -214,18 +249,20 @@ impl Downloads {
             copy.hopeful_until = now + COPY_RETRY_INTERVAL + 8 * copy.backoff();
         }
         match (copy.step, reply) {
-            (CopyStep::Recall, Some(reply)) => {
+            (CopyStep::Recall, Some(Response::Recalled { filter, digests })) => {
                 copy.step = CopyStep::Fetch;
-                if let Response::Recalled { filter, digests } = reply {
-                    let saved = saved_in(scene.store, &self.saved, scope);
-                    let current = copy.reconcile(scope, saved, &filter, &digests);
-                    learnt.extend(current.unwrap_or_default().into_values());
-                }
+                copy.reconcile(scene.store, scope, &filter, &digests);
+            }
+            // The source's region is narrower, or the filter too large to arrive.
+            (CopyStep::Recall, None | Some(Response::Refused)) => {
+                (copy.step, copy.saved) = (CopyStep::Fetch, ByPosition::new());
+                return copy.retry_at = now;
             }
             (CopyStep::Fetch, Some(Response::Page { entries, confirmed, next })) => {
                 let current = copy.offered().zip(0..).filter(|(_, at)| confirmed.contains(at));
                 learnt.extend(entries.into_iter().chain(current.map(|(entry, _)| entry.clone())));
                 if !learnt.is_empty() || next != Some(Point(copy.cursor)) {
+                    copy.sample(ring, &learnt, next.map(|next| next.0));
                     copy.advance(next.map(|next| next.0));
                 } else if copy.source_is_nearest {
                     // Nobody shares a longer prefix with the cursor, so nobody is there to copy.
@@ -261,6 +298,12 @@ impl Downloads {
 
     fn ask(&mut self, scene: &mut Scene, ring: u8, source: Peer) {
         let Some(copy) = &mut self.rings[ring] else { return };
+        let current = copy.current.drain(copy.current.len().saturating_sub(RESTORED_AT_ONCE)..);
+        current.for_each(|entry| scene.order(Errand::Learn(News::Online(entry))));
+        if !copy.current.is_empty() {
+            (copy.paused_source, copy.retry_at) = (Some(source), scene.now + RESTORE_PAUSE);
+            return;
+        }
         let Some(&region) = copy.parts.last() else { return self.end(scene, ring, Some(source)) };
         copy.retry_at = scene.now + COPY_RETRY_INTERVAL;
         let offered = copy.offered().map(|entry| entry.digest(ring)).collect();
@@ -293,8 +336,8 @@ fn random_source(scene: &mut Scene, ring: u8, failures: u8) -> Option<Peer> {
     match scene.store.bits() {
         // Where many join, their leaves are joiners too, or have given all that they can.
         0 if failures > 1 && scene.rng.bool() => {
-            let others: Vec<Peer> = scene.store.others().map(|entry| entry.peer).collect();
-            scene.rng.choice(others).or(Some(leaf))
+            let place = scene.rng.usize(..scene.store.online_len().max(1));
+            scene.store.others().nth(place).map(|entry| entry.peer).or(Some(leaf))
         }
         bits => (bits == 0 || failures.is_multiple_of(2)).then_some(leaf),
     }

@@ -6,6 +6,7 @@ pub mod explore;
 mod repair;
 mod review;
 mod size;
+mod tally;
 pub mod upload;
 mod watch;
 

@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Contact, Peer, Time,
+    Contact, Id, Peer, Time,
     control::tables::{exchange::*, protocol::*},
     limits::route::*,
 };
@@ -23,6 +23,8 @@ const BUCKET_ENTRIES_MAX: usize = 32;
 const FOLLOWED_MAX: usize = 8;
 /// For how many comparisons a node remembers that it met a narrower region than its own.
 const WIDE_ROUNDS: u32 = 20;
+/// In a region of up to this many, any node may be a partner.
+const RANDOM_PARTNERS_MAX: usize = 2048;
 /// The golden ratio, whose multiples cover a region evenly.
 const SWEEP_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 
@@ -101,7 +103,7 @@ impl Repair {
             self.sweep = self.sweep.wrapping_add(SWEEP_STEP);
             scene.look_up(ring, region.at(self.sweep), Goal::Partner);
         } else {
-            let mut members = store.round_from(ring, region.at(scene.rng.u64(..)));
+            let mut members = store.round_from(ring, partner_position(scene, ring));
             let other = members.find(|entry| entry.peer.id != store.my_id());
             other.into_iter().for_each(|other| self.compare_with(scene, ring, other.peer));
         }
@@ -194,6 +196,16 @@ impl Repair {
 
     fn may_correct(&self, scene: &Scene, Scope { ring, region }: Scope) -> bool {
         self.may_repair(scene, ring) && scene.store.scope(ring).region.covers(region)
+    }
+}
+
+/// Anywhere in a small region. In a large one at a finger: each sender leaves its last counter
+/// with the receiver, and tens of thousands of those would take megabytes.
+fn partner_position(scene: &mut Scene, ring: u8) -> Id {
+    let (region, entries) = (scene.store.scope(ring).region, scene.store.ring_len(ring));
+    match entries {
+        ..=RANDOM_PARTNERS_MAX => region.at(scene.rng.u64(..)),
+        _ => scene.home(ring).flip_bit(region.bits() + scene.rng.u32(..entries.ilog2())),
     }
 }
 

@@ -85,7 +85,7 @@ impl Review {
             }
         }
         let may_judge = !scene.atlas.is_isolated();
-        match (silence, scene.store.entry_of(&peer).map(|entry| entry.gone())) {
+        match (silence, scene.store.entry_of(&peer).map(|entry| News::end_of(entry))) {
             (Silence::Announce, _) => scene.order(Errand::Bury(peer)),
             (Silence::Witness, _) => self.schedule(scene.now + REVIEW_DELAY),
             (Silence::Tell(holder, life), None) if may_judge => {

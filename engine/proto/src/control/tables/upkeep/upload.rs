@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The entries behind each digest that comes with a filter: about one page.
-pub const ENTRIES_A_DIGEST: usize = 16;
+const ENTRIES_A_DIGEST: usize = 16;
 /// The saved entries that one request asks about. Their places in it fit a byte.
 pub const OFFERED_MAX: usize = 64;
 const _: () = assert!(OFFERED_MAX <= u8::MAX as usize);

@@ -6,7 +6,7 @@
 use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
 
 use crate::{
-    Id, Peer, Time,
+    Id, Peer, Range, Time,
     control::tables::{atlas::Atlas, exchange::*, protocol::*},
     limits::route::*,
 };
@@ -77,10 +77,11 @@ impl Watch {
             (self.ward, self.asked_at, due) = (ward.map(|ward| ward.peer), now, now + interval);
             // Past one table each router in the table also has its turn, since the rotated rings
             // and the wider regions hear nothing from its watcher.
-            let routers =
-                store.others().take_while(|_| store.bits() > 0).filter(|it| !it.is_owner());
             let past = self.swept.unwrap_or(scene.me()) + Id::ONE;
-            let next = routers.min_by_key(|router| router.peer.id - past);
+            let round = store.by_id().within(Range::new(past, past)).map(|(_, entry)| entry);
+            let mut others =
+                round.take_while(|_| store.bits() > 0).filter(|it| it.peer.id != scene.me());
+            let next = others.find(|entry| !entry.is_owner());
             self.swept = next.map(|router| router.peer.id);
             for entry in ward.into_iter().chain(next.filter(|&next| Some(next) != ward)) {
                 scene.ask(entry.peer, Query::Watch(entry.tag()), Purpose::Watch);
