@@ -11,6 +11,7 @@ pub mod faults;
 pub mod hops;
 pub mod leases;
 mod parallel;
+pub mod placement;
 pub mod rejoin;
 pub mod rings;
 pub mod world;

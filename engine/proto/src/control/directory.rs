@@ -40,8 +40,13 @@ impl Views {
     /// How the other members are, if the node can tell.
     pub fn headcount(&mut self, tables: &Tables, ring: &Ring) -> Option<Headcount> {
         self.headcount.take_if(|(counted, _)| *counted != tables.serial());
+        // A drained node that has kept its keys still has a handler for them.
+        let conditions = tables.roles().map(|(peer, role)| match role.condition {
+            Condition::Drained if role.is_router => (peer, Condition::Idle),
+            condition => (peer, condition),
+        });
         let count = || match tables.others_able() {
-            ..HEADCOUNT_ROUGH_FROM => Headcount::of(ring.me(), tables.conditions()),
+            ..HEADCOUNT_ROUGH_FROM => Headcount::of(ring.me(), conditions),
             able => Headcount::of(ring.me(), tables.unwell()).with_able(able),
         };
         let headcount = self.headcount.get_or_insert_with(|| (tables.serial(), count())).1;
@@ -83,7 +88,6 @@ pub struct TableDirectory<'a> {
     pub tables: &'a Tables,
     /// Present when the call routes a request that one table cannot.
     pub routes: Option<Arc<Routes>>,
-    pub budget: u32,
 }
 
 impl Directory for TableDirectory<'_> {
@@ -100,19 +104,7 @@ impl Directory for TableDirectory<'_> {
         self.tables.whereabouts(address, name)
     }
 
-    fn member_count(&self) -> usize {
-        self.tables.owner_count()
-    }
-
-    fn serial(&self) -> u64 {
-        self.tables.serial()
-    }
-
     fn is_whole_ring(&self) -> bool {
         self.tables.is_whole_ring()
-    }
-
-    fn budget(&self) -> u64 {
-        self.budget.into()
     }
 }

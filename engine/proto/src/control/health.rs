@@ -15,6 +15,8 @@ pub struct Headcount {
     able: usize,
     ailing: usize,
     sick: usize,
+    /// Drained, and waiting for a node that can take their keys.
+    draining: usize,
     /// Those with lower IDs, which go first.
     ailing_ahead: usize,
     sick_ahead: usize,
@@ -35,7 +37,8 @@ impl Headcount {
                     count.sick += 1;
                     count.sick_ahead += is_ahead;
                 }
-                Condition::Idle | Condition::Drained => {}
+                Condition::Drained => count.draining += 1,
+                Condition::Idle => {}
             }
         }
         count
@@ -180,7 +183,8 @@ impl Health {
             }
         };
 
-        let anyone_has = self.is_offering() || others.is_some_and(|o| o.with_handlers() > 0);
+        let anyone_has =
+            self.is_offering() || others.is_some_and(|o| o.with_handlers() + o.draining > 0);
         self.unattended_since = (!anyone_has).then(|| self.unattended_since.unwrap_or(now));
         self.is_unattended = others.is_some()
             && self.unattended_since.is_some_and(|since| now - since >= UNATTENDED_AFTER);

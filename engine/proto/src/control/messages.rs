@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use super::{
+    balance::BalanceMessage,
     lease::{self, Roster, RosterNumber},
     ring,
     survey::Checkup,
@@ -37,6 +38,8 @@ pub enum ControlMessage {
     SurveyAnswer(Checkup),
     /// It names claims that only the sender's cluster has, so it needs no cluster ID either.
     Renewal(RosterNumber, lease::Renewal),
+    /// A round of balancing.
+    Balance(ClusterId, BalanceMessage),
 }
 
 kinds! { Fixed:
@@ -44,6 +47,7 @@ kinds! { Fixed:
         20 Survey, 21 SurveyAnswer(checkup),
         0 Ring(roster, message), 1 Roster(cluster, roster), 2 Lease(cluster, message),
         3 Table(message), 4 Census(asked), 5 CensusAnswer(asked, has_cluster), 6 Renewal(roster, renewal),
+        7 Balance(cluster, message),
     }
 }
 
@@ -59,7 +63,9 @@ impl ControlMessage {
     /// Has `link` seal and send it.
     pub fn send(&self, now: Time, to: Contact, link: &mut Link) {
         let layer = match self {
-            Self::Ring(..) | Self::Census(_) | Self::CensusAnswer(..) => Layer::Ring,
+            Self::Ring(..) | Self::Census(_) | Self::CensusAnswer(..) | Self::Balance(..) => {
+                Layer::Ring
+            }
             Self::Roster(..) | Self::Lease(..) | Self::Renewal(..) => Layer::Lease,
             Self::Survey | Self::SurveyAnswer(_) => Layer::Ring,
             Self::Table(_) => Layer::Table,
@@ -82,6 +88,7 @@ impl ControlMessage {
             Self::Roster(_, roster) => format!("{roster:?} from {from}"),
             Self::Lease(_, message) => format!("{message:?} from {from}"),
             Self::Survey | Self::SurveyAnswer(_) => format!("{} from {from}", self.kind()),
+            Self::Balance(_, message) => format!("{message:?} from {from}"),
             Self::Table(message) => format!("{message:?} from {from}"),
             Self::Census(_) | Self::CensusAnswer(..) | Self::Renewal(..) => {
                 format!("{self:?} from {from}")

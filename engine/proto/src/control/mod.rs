@@ -3,6 +3,7 @@
 //!
 //! A driver hands a [`Node`] its inputs, takes its [`Actions`], and does what they say.
 
+mod balance;
 mod census;
 mod chores;
 mod config;

@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, net::SocketAddr};
 
 use super::{
+    balance::{Balancer, Lent, Wish},
     census::Census,
     chores::Chores,
     config::NodeConfig,
@@ -29,8 +30,8 @@ use super::{
     tables::{Condition, MemberEvent, Role, Spread, Tables},
 };
 use crate::{
-    ClusterId, Consistency, Contact, DropCounts, DropReason, Epoch, Gain, Id, Member, Occupancy,
-    Peer, Range, Route, Time, Unready, Vitals,
+    ClusterId, Consistency, Contact, DropCounts, DropReason, Epoch, Gain, Id, Load, Member,
+    Occupancy, Peer, Range, Route, Time, Unready, Vitals,
     limits::ring::EVENTS_MAX,
     seal::{Keyring, Link, LinkConfig},
     snapshot::Snapshot,
@@ -46,6 +47,7 @@ pub struct Node {
     fence: Option<Fence>,
     tables: Tables,
 
+    balancer: Balancer,
     census: Census,
     survey: Survey,
     founding: Founding,
@@ -69,7 +71,6 @@ pub struct Node {
     /// A node with the better claim to this one's ID, for which it goes once its seat has moved.
     twin: Option<SocketAddr>,
     seek_due: Time,
-    balance_due: Time,
     trace: Option<VecDeque<String>>,
 }
 
@@ -110,6 +111,7 @@ impl Node {
             ring: Ring::new(now, ring),
             tables: Tables::new(now, config.tables.clone(), rng.u64(..), saved_tables)
                 .with_weight(config.weight),
+            balancer: Balancer::new(!fence_seed),
             census: Census::default(),
             survey: Survey::new(),
             founding: Founding::new(config.init.filter(|&kind| config.may_found(kind))),
@@ -134,7 +136,6 @@ impl Node {
             is_leaving: false,
             twin: None,
             seek_due: now,
-            balance_due: now,
             trace: None,
         };
         hints.neighbours.into_iter().for_each(|address| node.ring.add_contact(address));
@@ -175,12 +176,7 @@ impl Node {
         if now >= self.tables.poll_timeout() {
             self.tables.handle_timeout(now);
         }
-        let budget = self.config.tables.budget;
-        let directory = TableDirectory { tables: &self.tables, routes: None, budget };
-        // No timer of its own: the search for the founder wakes the node often enough.
-        if now >= self.balance_due {
-            self.balance_due = self.ring.balance(now, &directory);
-        }
+        let directory = TableDirectory { tables: &self.tables, routes: None };
         if now >= self.seek_due {
             self.seek_due = self.ring.seek_founder(now, &directory);
             self.add_standing_contacts();
@@ -201,7 +197,9 @@ impl Node {
 
     /// Takes what a shard says about itself.
     pub fn handle_vitals(&mut self, now: Time, shard: u8, mut vitals: Vitals) {
-        self.gauge.take(shard, vitals.load.take());
+        if let Some(load) = self.gauge.take(shard, vitals.load.take()) {
+            self.handle_load(now, &load);
+        }
         // The time until now must not count against the shard's next call.
         self.shards.advance(now);
         let last = self.shards.report(shard, vitals.clone());
@@ -215,6 +213,12 @@ impl Node {
         if self.is_draining() || vitals != (Vitals { serial, forwarded, ..last }) {
             self.settle(now);
         }
+    }
+
+    /// Takes the work that the node's keys have caused. It comes with the shards' vitals, so only
+    /// a simulation without shards calls this itself.
+    pub fn handle_load(&mut self, now: Time, load: &Load) {
+        self.balancer.handle_load(now, load);
     }
 
     /// A shard was told that it used a stale route.
@@ -302,10 +306,6 @@ impl Node {
         }
         // These are its last: a leaver's view only shrinks.
         self.pending.hints = Some(self.save_hints());
-        if self.ring.intent().is_none() {
-            self.tables.leave(now);
-        }
-        self.ring.leave(now);
         if let Some(fence) = &mut self.fence {
             fence.set_leaving(now);
         }
@@ -374,7 +374,8 @@ impl Node {
     pub fn ready_without_shards(&mut self, now: Time) -> Actions {
         while self.renew_snapshot() {
             self.views.drop_routes();
-            let vitals = Vitals { serial: self.shards.serial(), ..Vitals::default() };
+            let (serial, is_movable) = (self.shards.serial(), self.shards.is_movable());
+            let vitals = Vitals { serial, is_movable, ..Vitals::default() };
             (0..self.config.shards)
                 .for_each(|shard| self.handle_vitals(now, shard, vitals.clone()));
         }
@@ -427,7 +428,13 @@ impl Node {
         let fence = self.fence.as_ref().map_or(Time::NEVER, Fence::poll_timeout);
         let layers =
             [self.link.poll_timeout(), self.ring.poll_timeout(), self.tables.poll_timeout()];
-        let parts = [self.founding.due(), self.serving.due(), self.health.due(), self.seek_due];
+        let parts = [
+            self.founding.due(),
+            self.serving.due(),
+            self.health.due(),
+            self.balancer.due(),
+            self.seek_due,
+        ];
         layers.into_iter().chain(parts).fold(fence.min(self.survey.due()), Time::min)
     }
 }
@@ -439,10 +446,20 @@ impl Node {
         let awaits_peers = self.founding.awaits_peers(now, &self.census);
         let Node { ring, fence, tables, health, serving, .. } = self;
         let status = Status::of(now, ring, fence.as_ref(), tables, health, serving, awaits_peers);
+        let unready = match status.unready {
+            // It may keep its keys for a while, but must get no more callers.
+            _ if self.is_leaving => Some(Unready::Leaving),
+            Some(Unready::Joining | Unready::NoLease) if self.balancer.has_just_relocated(now) => {
+                None
+            }
+            unready => unready,
+        };
         Status {
+            unready,
             rivals: self.rivals.list(now),
-            is_movable: self.shards.vitals().iter().all(|shard| shard.is_movable),
+            is_movable: self.shards.is_movable(),
             is_store_failing: self.keeper.is_failing(),
+            moves: self.balancer.moves(),
             weight: self.config.weight,
             drain: self.is_drained.then(|| self.drain_stage(now)),
             ..status
@@ -594,7 +611,9 @@ impl Node {
                     );
                 }
             }
-            ControlMessage::Roster(cluster, _) | ControlMessage::Lease(cluster, _)
+            ControlMessage::Roster(cluster, _)
+            | ControlMessage::Lease(cluster, _)
+            | ControlMessage::Balance(cluster, _)
                 if Some(cluster) != own =>
             {
                 return Err(DropReason::WrongCluster);
@@ -605,6 +624,10 @@ impl Node {
             }
             ControlMessage::Renewal(roster, renewal) => {
                 fence?.handle(now, from, FenceMessage::Renewal(roster, renewal));
+            }
+            ControlMessage::Balance(_, message) => {
+                let (balancer, lent) = self.lend();
+                balancer.handle(now, from, message, &lent);
             }
             ControlMessage::Table(message) => self.tables.handle(now, from, message),
             ControlMessage::Survey => {
@@ -634,10 +657,10 @@ impl Node {
         if self.fence.is_none() {
             self.givers.hear(now, &message);
         }
-        let Node { ring, tables, views, config, .. } = self;
+        let Node { ring, tables, views, .. } = self;
         let is_routed = matches!(message.body, ring::RingBody::Locate(_));
         let routes = (is_routed && !tables.is_whole_ring()).then(|| views.routes(tables, ring));
-        ring.handle(now, message, &TableDirectory { tables, routes, budget: config.tables.budget })
+        ring.handle(now, message, &TableDirectory { tables, routes })
     }
 
     /// Seals what the layers have to say. Leases go first, so that a release reaches the
@@ -658,6 +681,10 @@ impl Node {
         for member in self.survey.poll_questions(now) {
             ControlMessage::Survey.send(now, member, &mut self.link);
         }
+        while let Some((cluster, (to, message))) = self.cluster().zip(self.balancer.poll_transmit())
+        {
+            ControlMessage::Balance(cluster, message).send(now, to, &mut self.link);
+        }
         while let Some(address) = self.census.poll_question() {
             ControlMessage::Census(address).send(now, address.into(), &mut self.link);
         }
@@ -670,6 +697,7 @@ impl Node {
         self.shards.advance(now);
         let mut settled = None;
         while settled.replace(self.ring.changes()) != Some(self.ring.changes()) {
+            self.follow_balance(now);
             self.follow_health(now);
             self.follow_charter(now);
             while let Some(event) = self.ring.poll_event() {
@@ -704,12 +732,54 @@ impl Node {
         self.flush(now);
     }
 
+    /// Lets the balancer move keys, and the ring give all up once a leaver's heirs have room.
+    fn follow_balance(&mut self, now: Time) {
+        let (balancer, mut lent) = self.lend();
+        balancer.advance(now, &mut lent);
+        self.ring.set_cut(self.balancer.cut());
+        if self.is_leaving
+            && self.balancer.lets_go()
+            && self.ring.absence() != Some(Unready::Leaving)
+        {
+            if self.ring.intent().is_none() {
+                self.tables.leave(now);
+            }
+            self.ring.leave(now);
+        }
+    }
+
+    fn lend(&mut self) -> (&mut Balancer, Lent<'_>) {
+        let (is_movable, has_keys) =
+            (self.shards.is_movable(), self.ring.absence().is_none() && self.admitted().is_some());
+        let Node { balancer, ring, tables, views, health, config, .. } = self;
+        let mut has_heirs = || views.headcount(tables, ring).is_some_and(|it| it.has_able());
+        let wish = match (self.is_leaving, self.is_drained) {
+            (false, false) => Wish::Stay,
+            _ if !has_keys => Wish::GoAtOnce,
+            (true, _) if !is_movable || ring.leaves().is_empty() || !has_heirs() => Wish::GoAtOnce,
+            (false, _) if !has_heirs() => Wish::Drain,
+            _ => Wish::Go,
+        };
+        let lent = Lent {
+            ring,
+            tables,
+            table_budget: config.tables.budget,
+            weight: config.weight,
+            is_movable,
+            is_sick: health.sickness().is_some() || health.inability().is_some(),
+            is_quitting: self.is_leaving,
+            wish,
+        };
+        (balancer, lent)
+    }
+
     /// Tells the ring whether the node may own keys, and the other members how it is.
     fn follow_health(&mut self, now: Time) {
-        let (symptom, is_drained) = (self.shards.symptom(), self.is_drained);
+        let (symptom, is_drained, lets_go) =
+            (self.shards.symptom(), self.is_drained, self.balancer.lets_go());
         let Node { ring, tables, views, health, config, .. } = self;
         let weightless = (config.weight == 0).then_some(Unready::Weightless);
-        health.set_abstention(is_drained.then_some(Unready::Drained).or(weightless));
+        health.set_abstention((is_drained && lets_go).then_some(Unready::Drained).or(weightless));
         let others =
             health.needs_headcount(symptom).then(|| views.headcount(tables, ring)).flatten();
         let change = health.update(now, symptom, others, ring.intent().is_some());
@@ -747,11 +817,14 @@ impl Node {
                 self.join_tables(now, via);
                 self.pending.emit([Event::Joined(self.ring.me().id)]);
             }
+            RingEvent::Slid => self.join_tables(now, None),
             RingEvent::Routing { via } => self.start_routing(now, Some(via)),
             RingEvent::Merged { via } => self.join_tables(now, Some(via)),
             RingEvent::Left(reason) => {
                 self.ring.suggest_heirs(&self.tables.owners());
-                match reason.is_some() && reason == self.health.inability() {
+                match reason
+                    .is_some_and(|why| why == Unready::Moving || reason == self.health.inability())
+                {
                     true => self.start_routing(now, None),
                     false => self.tables.leave(now),
                 }

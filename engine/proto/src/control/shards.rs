@@ -86,6 +86,11 @@ impl Shards {
         self.vitals.iter().zip(&self.lags).any(|(shard, lag)| shard.has_state_to_give && turns(lag))
     }
 
+    /// Whether every shard's handler hands its state over, or keeps none.
+    pub fn is_movable(&self) -> bool {
+        self.vitals.iter().all(|shard| shard.is_movable)
+    }
+
     pub fn spent_epoch(&self) -> Epoch {
         self.vitals.iter().map(|shard| shard.spent_epoch).max().unwrap_or_default()
     }

@@ -80,7 +80,8 @@ impl Status {
         let me = ring.me();
         let served: Vec<_> =
             serving.served().iter().copied().filter(|served| now < served.until).collect();
-        let absence = ring.absence();
+        let is_moving = |why| why == Unready::Joining && ring.is_relocating();
+        let absence = ring.absence().map(|why| if is_moving(why) { Unready::Moving } else { why });
         let serves = absence.is_none() && served.iter().any(|served| served.range.contains(me.id));
         let obstacle = |otherwise| match otherwise {
             _ if fence.is_some_and(Fence::is_deaf) => Unready::NoQuorum,

@@ -4,6 +4,7 @@ pub mod client;
 pub mod flow;
 pub mod lease;
 pub mod load;
+pub mod placement;
 pub mod ring;
 pub mod route;
 pub mod seal;

@@ -118,24 +118,6 @@ pub const RESERVATION_TTL: Duration = ms(5000);
 /// How long a gap is passed over after a joiner was turned away from it.
 pub const TAKEN_GAP_TTL: Duration = ms(30_000);
 
-/// A node sheds keys above this multiple of the mean share.
-pub const SHIFT_ABOVE: f64 = 1.1;
-/// It sheds down to this multiple, and others take keys up to it.
-pub const SHIFT_LEVEL: f64 = 1.05;
-/// A shift of less than this part of the mean share is not worth a hand-over.
-pub const SHIFT_MIN: f64 = 0.005;
-/// How many nodes along a shift may reach.
-pub const SHIFT_REACH: u8 = 64;
-/// Between two looks at the balance, on average.
-pub const BALANCE_INTERVAL: Duration = ms(1000);
-/// Lets the tables catch up with a join before any shift.
-pub const BALANCE_AFTER_JOIN: Duration = ms(2000);
-/// Lets a restarting neighbour take its old range back before any shift.
-pub const BALANCE_AFTER_LEAVE: Duration = ms(30_000);
-/// Every shift is an event for every table. Under this budget a member, in bytes a second, the
-/// tables have none to spare, and the ring is left as it is.
-pub const BALANCE_BUDGET_PER_MEMBER: u64 = 4;
-
 /// Owners that a node outside the ring keeps at hand, to find its way in.
 pub const GUIDES_MAX: usize = 4;
 /// How long a router waits for the table that a member has just shown it the way to.

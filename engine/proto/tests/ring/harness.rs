@@ -38,17 +38,8 @@ impl Directory for Region {
     fn whereabouts(&self, address: SocketAddr, _: &ringway_proto::Name) -> Option<SocketAddr> {
         self.0.iter().map(|member| member.peer.address).find(|&at| at == address)
     }
-    fn member_count(&self) -> usize {
-        self.0.len()
-    }
-    fn serial(&self) -> u64 {
-        0
-    }
     fn is_whole_ring(&self) -> bool {
         false
-    }
-    fn budget(&self) -> u64 {
-        u64::MAX
     }
 }
 

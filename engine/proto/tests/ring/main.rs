@@ -2,7 +2,7 @@
 
 mod harness;
 
-use harness::{Net, Region, address, at, ms, range};
+use harness::{Net, address, at, ms, range};
 use ringway_proto::{
     Range, Unready,
     control::ring::{Hears, Leave, RingBody, RingEvent, RingPath, Standing},
@@ -398,19 +398,4 @@ fn r9_a_node_that_reaches_only_the_arbiters_withdraws() {
     net.run(ms(1000));
     assert_eq!(net.intent(2), range(96, 160));
     net.assert_settled();
-}
-
-#[test]
-fn b2_a_regions_last_node_gets_no_keys_for_the_range_that_the_table_does_not_show() {
-    let sheds = |region: &[usize]| {
-        let mut net = Net::ring([40, 60, 80, 250]);
-        let mut members: Vec<_> = region.iter().map(|&n| net.node(n).member().unwrap()).collect();
-        members.last_mut().unwrap().range.end = members.last().unwrap().peer.id + at(1);
-        let (now, before) = (net.now, net.intent(0));
-        net.node(0).balance(now, &Region(members));
-        net.run(ms(100));
-        net.intent(0) != before
-    };
-    assert!(sheds(&[0, 1, 2]));
-    assert!(!sheds(&[0, 1]));
 }

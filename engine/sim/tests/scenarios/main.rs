@@ -8,6 +8,7 @@ mod failover;
 mod hardship;
 mod membership;
 mod ownership;
+mod placement;
 mod routers;
 mod scaling_in;
 mod secrets_and_sizes;

@@ -5,15 +5,15 @@
 //!                    `--abandon--> idle
 //! ```
 
-use crate::{Name, Peer, Range, control::placement::Shift};
+use crate::{Name, Peer, Range, Session};
 
 /// Who gets the keys.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Taker {
     /// A node that is not yet a leaf.
     Joiner(Peer, Name),
-    /// An adjacent node, which may have to pass some on.
-    Neighbour(Peer, Option<Shift>),
+    /// An adjacent node.
+    Neighbour(Peer),
     /// Both adjacent nodes, since this one leaves.
     Heirs,
 }
@@ -91,7 +91,7 @@ impl Handover {
     /// The taker, if there is just one.
     pub fn taker(&self) -> Option<Peer> {
         match self.current()?.taker {
-            Taker::Joiner(peer, _) | Taker::Neighbour(peer, _) => Some(peer),
+            Taker::Joiner(peer, _) | Taker::Neighbour(peer) => Some(peer),
             Taker::Heirs => None,
         }
     }
@@ -99,6 +99,11 @@ impl Handover {
     /// That taker and its transfer's number, once the transfer is sent.
     pub fn awaited(&self) -> Option<(Peer, u64)> {
         self.taker().zip(self.sent)
+    }
+
+    /// Whether that is this taker, and this number.
+    pub fn awaits(&self, taker: Session, number: u64) -> bool {
+        self.awaited().is_some_and(|(peer, sent)| (peer.session, sent) == (taker, number))
     }
 
     pub fn changes(&self) -> u64 {

@@ -46,14 +46,6 @@ impl Side {
             Side::After => to - from,
         }
     }
-
-    /// The point `distance` from `from` in this direction.
-    pub fn step(self, from: Id, distance: Id) -> Id {
-        match self {
-            Side::Before => from - distance,
-            Side::After => from + distance,
-        }
-    }
 }
 
 /// Two IDs with no other between them. Their boundary is past `lower` and at most `upper`.

@@ -1,14 +1,32 @@
-//! Who should own how much of the ring: IDs, the gaps between them, and shifts of keys.
+//! Who should own which keys. All of it is arithmetic; `balance` asks the nodes and moves the keys.
+//!
+//! | Part | Works out |
+//! |---|---|
+//! | `ids`, `gap` | a joiner's ID, and where a boundary may lie between two IDs |
+//! | `holding` | nothing: it is what a plan starts from, and what it orders |
+//! | `curve`, `scale` | how much any keys weigh, and how much a node should carry |
+//! | `line`, `shifts` | a row of nodes, and the least shifts that even it out |
+//! | `relocations` | which nodes had better take another place |
+//! | `plan`, `spread` | the orders of one round: for the balance, or for nodes that leave |
 
+mod curve;
 mod gap;
+mod holding;
 mod ids;
+mod line;
+mod plan;
+mod relocations;
+mod scale;
 mod shifts;
+mod spread;
 
 use std::net::SocketAddr;
 
 pub use gap::{Gap, Side};
+pub use holding::{Holding, Knot, Means, Step, Work};
 pub use ids::IdChooser;
-pub use shifts::{Balancer, Shift};
+pub use plan::plan;
+pub use spread::spread;
 
 use crate::{Id, Member, Name, Peer};
 
@@ -20,12 +38,6 @@ pub trait Directory {
     fn members(&self) -> Vec<Member>;
     /// Where the member or router at `address` is, or else one with this `name`.
     fn whereabouts(&self, address: SocketAddr, name: &Name) -> Option<SocketAddr>;
-    /// How many [`Directory::members`] there are.
-    fn member_count(&self) -> usize;
-    /// Rises whenever the members change.
-    fn serial(&self) -> u64;
     /// Whether that region is the whole ring.
     fn is_whole_ring(&self) -> bool;
-    /// The tables' budget, in bytes a second.
-    fn budget(&self) -> u64;
 }

@@ -1,148 +1,129 @@
-//! B2: passing excess keys along the ring to nodes that have room.
+//! B2: the least shifts of a row's edges after which no node carries too much.
 
-use super::{Directory, Side};
-use crate::{Id, Member, Range, Route, Session, Time, limits::ring::*};
+use super::{
+    curve::{Curve, Position},
+    line::Line,
+    scale::{Burden, Scale},
+};
+use crate::limits::placement::SHED_TO;
 
-/// Shares are counted in 2^-64 of the ring.
-const RING_UNITS: f64 = u64::MAX as f64;
+/// No range gets narrower, so that an ID always fits into it.
+const WIDTH_MIN: Position = 1 << 16;
 
-fn width(range: Range) -> u64 {
-    (range.last() - range.start).prefix()
+/// Lifts a load clear of the errors of arithmetic.
+const ROUNDING: f64 = 1.0 + 1e-9;
+
+/// What a unit of load above a node's limit costs, against moving a unit.
+const EXCESS_COST: f64 = 20.0;
+
+/// A row after its shifts.
+#[derive(Clone, Debug)]
+pub struct Shifted {
+    pub line: Line,
+    /// Of the keys moved, and of the excess that is left.
+    pub cost: f64,
 }
 
-/// How much a node can give on `side` and still keep its own ID.
-fn passable(side: Side, id: Id, range: Range) -> u64 {
-    side.distance(id, side.edge(range)).prefix().saturating_sub(2)
+/// Evens `line` out. Unless `ids_move`, each node keeps the key at its ID.
+pub fn shift(line: &Line, scale: &Scale, ids_move: bool) -> Shifted {
+    let (curve, last) = (&scale.curve, line.len());
+    let burdens: Vec<_> = line.burdens(scale).collect();
+    let fences = fences(line, &burdens, ids_move);
+    let (limits, lowest) = limits(curve, &burdens, &fences);
+
+    let mut edges = nearest_edges(curve, &line.edges, &limits);
+    for at in 1..last {
+        let most = curve.reach(edges[at - 1], limits[at - 1]).min(fences[at].1);
+        edges[at] = edges[at].max(edges[at - 1] + WIDTH_MIN).min(most).max(lowest[at]);
+    }
+    // Fences and single keys have bent the edges, and so made some of the shifts needless.
+    for at in (1..last).rev().chain(1..last) {
+        let (before, edge, after) = (edges[at - 1], edges[at], edges[at + 1]);
+        let least = curve.reach_back(after, limits[at]).max(before + WIDTH_MIN);
+        let most = curve.reach(before, limits[at - 1]).min(after.saturating_sub(WIDTH_MIN));
+        edges[at] = line.edges[at].clamp(least.min(edge), most.max(edge));
+    }
+    if !edges.is_sorted_by(|one, next| one < next) {
+        edges.clone_from(&line.edges);
+    }
+
+    let moved: f64 = edges.iter().zip(&line.edges).map(|(&new, &old)| scale.cost(new, old)).sum();
+    let line = Line { slots: line.slots.clone(), edges };
+    let excess: f64 = (line.burdens(scale).zip(&burdens))
+        .map(|(new, old)| {
+            (new.ratio() - if old.is_over() { SHED_TO } else { old.ratio().max(SHED_TO) }).max(0.0)
+        })
+        .sum();
+    Shifted { line, cost: moved + EXCESS_COST * excess }
 }
 
-/// Keys on their way along the ring.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Shift {
-    pub side: Side,
-    amount: u64,
-    /// The width up to which a taker keeps what it gets.
-    pub level: u64,
-    /// How many more nodes they may reach.
-    pub reach: u8,
+/// The first and the last position that each edge may have.
+fn fences(line: &Line, burdens: &[Burden], ids_move: bool) -> Vec<(Position, Position)> {
+    let (edges, last) = (&line.edges, line.len());
+    let anchor = |at: usize| if ids_move { burdens[at].hot_key } else { Some(line.slots[at].id) };
+    let mut fences = vec![(edges[0], edges[0]); last + 1];
+    fences[last] = (edges[last], edges[last]);
+    for at in (1..last).rev() {
+        let room = fences[at + 1].1.saturating_sub(WIDTH_MIN);
+        let first = anchor(at - 1).map_or(edges[0], |anchor| anchor + 1);
+        let last = anchor(at).map_or(room, |anchor| anchor.min(room));
+        fences[at] = (first.min(edges[at]), last.max(edges[at]));
+    }
+    fences
 }
 
-/// How much the nodes in `along`, nearest first, can take between them, and how many nodes away
-/// the first with room is.
-fn room<'a>(
-    side: Side,
-    along: impl Iterator<Item = &'a Member>,
-    level: u64,
-    least: u64,
-) -> (u64, usize) {
-    let (mut total, mut first, mut bottleneck) = (0, usize::MAX, u64::MAX);
-    for (distance, member) in along.enumerate() {
-        let taken = level.saturating_sub(width(member.range)).min(bottleneck);
-        total += taken;
-        if total >= least {
-            first = first.min(distance);
+/// How much each node may carry, and the lowest that each edge can then be. Limits rise only in the
+/// stretches whose keys would not fit otherwise.
+fn limits(
+    curve: &Curve,
+    burdens: &[Burden],
+    fences: &[(Position, Position)],
+) -> (Vec<f64>, Vec<Position>) {
+    // A node that is within bounds keeps what it has.
+    let limit =
+        |it: &Burden, ratio| it.at(ratio).max(if it.is_over() { 0.0 } else { it.load * ROUNDING });
+    let mut ratios = vec![SHED_TO; burdens.len()];
+    let mut lowest: Vec<_> = fences.iter().map(|fence| fence.0).collect();
+    let (mut stretch_end, mut end) = (burdens.len(), burdens.len());
+    while let Some(at) = end.checked_sub(1) {
+        let needed = curve.reach_back(lowest[end], limit(&burdens[at], ratios[at]));
+        if needed > fences[at].1 {
+            let stretch = &mut ratios[at..stretch_end];
+            let least = stretch.iter().copied().fold(f64::INFINITY, f64::min);
+            stretch.iter_mut().for_each(|it| *it = it.max(least + (least - 1.0) / 12.0));
+            end = stretch_end;
+        } else {
+            lowest[at] = needed.max(fences[at].0);
+            stretch_end = if needed <= fences[at].0 { at } else { stretch_end };
+            end = at;
         }
-        bottleneck = (bottleneck - taken).min(passable(side, member.peer.id, member.range));
     }
-    (total, first)
+    (burdens.iter().zip(ratios).map(|(burden, ratio)| limit(burden, ratio)).collect(), lowest)
 }
 
-/// The best shift for this node, whose adjacent nodes are `next`.
-fn plan(
-    own: Route,
-    next: [Option<Session>; 2],
-    tables: &dyn Directory,
-    level: f64,
-) -> Option<Shift> {
-    let intent = Some(own.range).filter(|intent| !intent.is_whole())?;
-    let is_ring = tables.is_whole_ring();
-    if is_ring && intent.share() * tables.member_count() as f64 <= SHIFT_ABOVE {
-        return None;
-    }
-    let members = tables.members();
-    let position = members.iter().position(|member| member.peer == own.peer)?;
-    let span = if is_ring {
-        RING_UNITS
-    } else {
-        (members.last()?.peer.id - members[0].peer.id).prefix() as f64
-    };
-    let mean = span / (members.len() - usize::from(!is_ring)).max(1) as f64;
-    let (level, least) = ((mean * level) as u64, (mean * SHIFT_MIN) as u64);
-    if width(intent) as f64 <= mean * SHIFT_ABOVE {
-        return None;
-    }
-    let options = Side::BOTH.into_iter().filter_map(|side| {
-        let along = (1..members.len().min(usize::from(SHIFT_REACH))).map_while(|step| {
-            let index = position + if side == Side::After { step } else { members.len() - step };
-            let wraps = (index >= members.len()) == (side == Side::After);
-            // The range of a region's last node goes on past what the table shows.
-            let is_last = index % members.len() == members.len() - 1;
-            (is_ring || !(wraps || is_last)).then(|| &members[index % members.len()])
-        });
-        // A table that disagrees with the leaf set is still catching up.
-        along.clone().next().filter(|first| next[side as usize] == Some(first.peer.session))?;
-        let (room, distance) = room(side, along, level, least);
-        let amount = (width(intent) - level).min(room).min(passable(side, own.peer.id, intent));
-        (amount >= least).then_some((distance, side, amount))
-    });
-    let (_, side, amount) =
-        options.min_by_key(|&(distance, _, amount)| (distance, std::cmp::Reverse(amount)))?;
-    Some(Shift { side, amount, level, reach: SHIFT_REACH })
-}
-
-/// Decides when a node sheds keys, and how many.
-#[derive(Debug, Default)]
-pub struct Balancer {
-    pending: Option<Shift>,
-    not_before: Time,
-    /// The serials of the tables and the ring at the last look.
-    seen: (u64, u64),
-    /// Leaves that have gone, and until when they may come back to their old ranges.
-    absent: Vec<(Id, Time)>,
-}
-
-impl Balancer {
-    pub fn note_arrival(&mut self, now: Time, id: Id) {
-        self.absent.retain(|&(absent, _)| absent != id);
-        self.not_before = self.not_before.max(now + BALANCE_AFTER_JOIN);
-    }
-
-    pub fn note_departure(&mut self, now: Time, id: Id) {
-        if self.absent.len() == LEAVES_MAX {
-            self.absent.remove(0);
+/// The edges nearest to the `present` ones that keep to the `limits`, were there no fences and no
+/// single keys. The load before an edge, less the limits before it, must never rise from one edge to
+/// the next. So this is an isotonic regression, which pools neighbours that are out of order.
+fn nearest_edges(curve: &Curve, present: &[Position], limits: &[f64]) -> Vec<Position> {
+    let (mut room, last) = (vec![0.0], limits.len());
+    limits.iter().for_each(|limit| room.push(room[room.len() - 1] + limit));
+    let surplus = |at: usize| curve.at(present[at]) - room[at];
+    let mut pools: Vec<(f64, usize)> = Vec::new();
+    for at in 1..last {
+        let (mut sum, mut count) = (surplus(at), 1);
+        while let Some(pool) = pools.pop_if(|pool| pool.0 / (pool.1 as f64) < sum / count as f64) {
+            (sum, count) = (sum + pool.0, count + pool.1);
         }
-        self.absent.push((id, now + BALANCE_AFTER_LEAVE));
+        pools.push((sum, count));
     }
-
-    /// Whether the balance is worth a look, which then counts as taken.
-    pub fn poll_review(&mut self, now: Time, ring_serial: u64, tables: &dyn Directory) -> bool {
-        self.absent.retain(|&(_, until)| now < until);
-        let serials = (tables.serial(), ring_serial);
-        (now >= self.not_before && self.absent.is_empty() && self.pending.is_none())
-            && tables.member_count() as u64 <= tables.budget() / BALANCE_BUDGET_PER_MEMBER
-            && std::mem::replace(&mut self.seen, serials) != serials
+    let means =
+        pools.iter().flat_map(|&(sum, count)| std::iter::repeat_n(sum / count as f64, count));
+    let mut edges = present.to_vec();
+    for (at, mean) in (1..).zip(means) {
+        let wanted = mean.max(surplus(last)).min(surplus(0));
+        if wanted != surplus(at) {
+            edges[at] = curve.position(wanted + room[at], f64::round);
+        }
     }
-
-    /// Plans a shift if this node has too many keys.
-    pub fn review(&mut self, own: Route, next: [Option<Session>; 2], tables: &dyn Directory) {
-        debug_assert!(self.pending.is_none());
-        // Where IDs bar the way to the nodes with room, nearer ones take a little more.
-        let levels = [SHIFT_LEVEL, SHIFT_ABOVE - SHIFT_MIN];
-        self.pending = levels.into_iter().find_map(|level| plan(own, next, tables, level));
-    }
-
-    /// Notes that what was just taken, as far as it lifts this node over the level, goes on.
-    pub fn pass_on(&mut self, intent: Range, taken: Range, level: u64, reach: u8) {
-        let Some(reach) = reach.checked_sub(1) else { return };
-        let side = if intent.start == taken.start { Side::After } else { Side::Before };
-        let amount = width(taken).min(width(intent).saturating_sub(level));
-        self.pending = Some(Shift { side, amount, level, reach: reach.min(SHIFT_REACH) });
-    }
-
-    /// The shift to start now, and where it puts this node's edge.
-    pub fn poll_shift(&mut self, id: Id, intent: Range) -> Option<(Shift, Id)> {
-        let shift @ Shift { side, level, .. } = self.pending.take()?;
-        let amount = shift.amount.min(passable(side, id, intent));
-        let point = side.opposite().step(side.edge(intent), Id::from_prefix(amount));
-        (amount as f64 >= level as f64 * SHIFT_MIN / 4.0).then_some((shift, point))
-    }
+    edges
 }

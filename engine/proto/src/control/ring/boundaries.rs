@@ -112,7 +112,10 @@ impl Boundaries {
             if partner == former {
                 continue;
             }
-            self.edges[side as usize] = Edge { partner, stamp: 0 };
+            // A partner that has only slid to another ID goes on counting.
+            let is_same = partner.zip(former).is_some_and(|(new, old)| new.session == old.session);
+            let stamp = if is_same { self.edges[side as usize].stamp } else { 0 };
+            self.edges[side as usize] = Edge { partner, stamp };
             let Some(leaf) = desk.leaves.adjacent(side) else { continue };
             let (between, theirs) = (leaf.peer(), leaf.member.range);
             desk.leaves.pulse(between).into_iter().for_each(|pulse| pulse.tighten(desk.now));
@@ -120,17 +123,17 @@ impl Boundaries {
             if intent.is_whole() || !gap.allows(side.edge(intent)) {
                 self.move_edge(desk, side, gap.prefer(side.opposite(), Some(theirs)));
             }
-            if let Some(former) = former.filter(|former| desk.leaves.get(former.session).is_some())
-            {
+            let is_leaf = |former: &Peer| !is_same && desk.leaves.get(former.session).is_some();
+            if let Some(former) = former.filter(is_leaf) {
                 desk.request(former, Topic::Terminate, RingBody::Terminate { between });
             }
         }
         debug_assert!(self.intent.is_some_and(|intent| intent.contains(desk.id())));
     }
 
-    /// Settles each boundary shared with the sender. Returns whether it took the sender's word.
-    pub fn agree(&mut self, desk: &mut Desk, message: &RingMessage, stamps: Stamps) -> bool {
-        let (mut adopted, from) = (false, message.from);
+    /// Settles each boundary shared with the sender.
+    pub fn agree(&mut self, desk: &mut Desk, message: &RingMessage, stamps: Stamps) {
+        let from = message.from;
         for side in Side::BOTH {
             let stamp = stamps[side.opposite() as usize];
             let Some(((intent, range), stamp)) = self.intent.zip(message.range).zip(stamp) else {
@@ -143,7 +146,7 @@ impl Boundaries {
             let (mine, theirs) = (side.edge(intent), side.opposite().edge(range));
             let edge = &mut self.edges[side as usize];
             if stamp > edge.stamp && gap.allows(theirs) {
-                (edge.stamp, adopted) = (stamp, true);
+                edge.stamp = stamp;
                 self.move_edge(desk, side, theirs);
             } else if stamp >= edge.stamp && mine != theirs {
                 edge.stamp = stamp.saturating_add(1);
@@ -153,6 +156,5 @@ impl Boundaries {
                 desk.leaves.pulse(from).into_iter().for_each(|pulse| pulse.ask_afresh(desk.now));
             }
         }
-        adopted
     }
 }

@@ -41,7 +41,6 @@ pub struct Ring {
     leads: Leads,
     withdrawal: Withdrawal,
     ids: IdChooser,
-    balancer: Balancer,
     wake: Time,
 }
 
@@ -62,7 +61,6 @@ impl Ring {
             leads: Leads::default(),
             withdrawal: Withdrawal::default(),
             ids: IdChooser::default(),
-            balancer: Balancer::default(),
             wake: now,
         }
     }
@@ -134,13 +132,9 @@ impl Ring {
             RingBody::View { key, leaves, .. } => merge::meet_ring(desk, from, *key, leaves),
             RingBody::TokenRequest { .. } => transfers::admit(desk, &mut bounds.handover, message),
             RingBody::TokenTransfer(given) if is_newest => {
-                if transfers::take(desk, bounds, message, given)
-                    && let Some((intent, Onward { level, reach })) = desk.intent.zip(given.onward)
-                {
-                    self.balancer.pass_on(intent, given.range, level, reach);
-                }
+                transfers::take(desk, bounds, message, given)
             }
-            &RingBody::TokenAck { number } if bounds.handover.awaited() == Some((from, number)) => {
+            &RingBody::TokenAck { number } if bounds.handover.awaits(from.session, number) => {
                 desk.post.settle(from.session, Topic::Transfer);
             }
             RingBody::Establish { monitor, .. } | RingBody::EstablishGrant(monitor) => {
@@ -231,27 +225,16 @@ impl Ring {
         bounds.pair(desk);
         for news in self.neighbours.drain_news() {
             match news {
-                LeafNews::Came(peer) => {
-                    self.leads.find(peer.address);
-                    self.balancer.note_arrival(now, peer.id);
-                }
-                LeafNews::Went { peer, crashed } => {
-                    if crashed {
-                        self.leads.lose(now, peer.address);
-                    }
-                    self.balancer.note_departure(now, peer.id);
-                }
+                LeafNews::Came(peer) => _ = self.leads.find(peer.address),
+                LeafNews::Crashed(peer) => self.leads.lose(now, peer.address),
             }
         }
         transfers::finish(desk, &mut bounds.handover);
-        if let Some(intent) = desk.intent.filter(|_| !transfers::is_busy(desk, &bounds.handover))
-            && let Some((shift, point)) = self.balancer.poll_shift(desk.id(), intent)
-        {
-            transfers::begin_shift(desk, &mut bounds.handover, shift, point);
-        }
         self.neighbours.spares.probe(desk);
+        self.ids.expire(now);
         let due = self.leads.probe(desk).min(self.neighbours.spares.due());
         let stay = self.withdrawal.check(desk, self.neighbours.last_granted());
+        self.me.destination.take_if(|_| self.leaves.is_empty());
         match stay {
             Ok(_) => self.follow_absence(),
             Err(reason) => self.withdraw(reason),
@@ -268,6 +251,9 @@ impl Ring {
     /// Forgets the ring, keeping only addresses by which to find it again. More is due at once.
     fn start_joining(&mut self, now: Time) -> Time {
         self.known_addresses().into_iter().for_each(|address| self.add_contact(address));
+        if let Some(keys) = self.me.destination {
+            (self.me.peer.id, self.me.wish) = (self.id_within(keys), Some(keys));
+        }
         self.leaves.reset(self.me.peer.id);
         (self.leaver, self.neighbours) = Default::default();
         self.bounds.handover.release();
@@ -296,26 +282,52 @@ impl Ring {
         // A node that only keeps the ring for others must not keep its gap from them.
         self.me.has_id |= self.me.inability.is_none();
         (self.joiner, self.withdrawal, self.me.withdrawal) = Default::default();
+        (self.me.destination, self.me.cut) = (None, None);
         self.neighbours = Neighbours::new(now);
         self.leaves.reset(self.me.peer.id);
-        self.balancer.note_arrival(now, self.me.peer.id);
         self.leads.restart_seeds(now);
         self.post.emit(RingEvent::Entered { via });
     }
 
-    /// Sheds keys if this node has too many, and returns when to look again.
-    pub fn balance(&mut self, now: Time, tables: &dyn Directory) -> Time {
-        self.ids.expire(now);
-        let desk = desk!(self, now);
-        let is_busy = desk.intent.is_some() && transfers::is_busy(desk, &self.bounds.handover);
-        if !is_busy && self.balancer.poll_review(now, self.changes(), tables) {
-            let next = Side::BOTH.map(|side| Some(self.leaves.adjacent(side)?.peer().session));
-            if let Some(me) = self.member() {
-                self.balancer.review(me.route(), next, tables);
-            }
-            self.advance(now);
+    /// Starts to give the adjacent node on `side` the keys beyond `point`. Returns whether it can.
+    pub(crate) fn shift(&mut self, now: Time, side: Side, point: Id) -> bool {
+        !self.is_busy()
+            && transfers::begin_shift(desk!(self, now), &mut self.bounds.handover, side, point)
+    }
+
+    /// Takes an ID among `keys`, which are its own, and moves no key. Returns whether it can.
+    pub fn slide(&mut self, now: Time, keys: Range) -> bool {
+        let id = self.id_within(keys);
+        let is_own = self.intent().is_some_and(|intent| intent.covers(keys)) && keys.contains(id);
+        let is_taken = |leaf: &Leaf| keys.contains(leaf.peer().id);
+        if !is_own || self.is_busy() || self.leaves.iter().any(is_taken) {
+            return false;
         }
-        now + desk!(self, now).jitter(BALANCE_INTERVAL)
+        self.me.peer.id = id;
+        self.leaves.slide(id);
+        self.leaves.pulses().for_each(|pulse| pulse.ask_afresh(now));
+        self.post.emit(RingEvent::Slid);
+        self.advance(now);
+        true
+    }
+
+    /// Leaves its keys to the adjacent nodes, which meet at `cut`, and joins again for `keys`.
+    pub fn relocate(&mut self, now: Time, cut: Id, keys: Range) {
+        (self.me.cut, self.me.destination) = (Some(cut), Some(keys));
+        self.post.note_change();
+        self.advance(now);
+    }
+
+    /// Where the heirs are to meet if this node leaves now, unless it is relocating.
+    pub fn set_cut(&mut self, cut: Option<Id>) {
+        if !self.is_relocating() {
+            self.me.cut = cut;
+        }
+    }
+
+    /// The rotated rings place a node by its last bits, which must therefore be random.
+    fn id_within(&mut self, keys: Range) -> Id {
+        Id::from_prefix(keys.start.midpoint(keys.end).prefix()) + (Id::random(&mut self.rng) >> 64)
     }
 
     /// Calls for an absent founder, and returns when to do so again.
@@ -477,7 +489,7 @@ impl Ring {
         self.me.peer
     }
 
-    /// Whether the node has joined under its ID, which is then its own for good.
+    /// Whether the node has joined under its ID, which it then keeps across a restart.
     pub fn has_id(&self) -> bool {
         self.me.has_id
     }
@@ -505,6 +517,21 @@ impl Ring {
     /// The leaf set, clockwise from this node.
     pub fn leaves(&self) -> Vec<Member> {
         self.leaves.members()
+    }
+
+    /// The nearest node on `side`, while this one is in the ring.
+    pub(crate) fn adjacent(&self, side: Side) -> Option<Peer> {
+        self.intent().and(self.leaves.adjacent(side)).map(Leaf::peer)
+    }
+
+    /// Whether the node can start no hand-over now.
+    pub fn is_busy(&self) -> bool {
+        self.bounds.handover.taker().is_some() || self.absence().is_some()
+    }
+
+    /// Whether it is on its way to another place.
+    pub fn is_relocating(&self) -> bool {
+        self.me.destination.is_some()
     }
 
     /// What [`Ring::set_guides`] last said, while this node is outside the ring.

@@ -24,6 +24,8 @@ pub enum RingEvent {
         /// That member.
         via: Peer,
     },
+    /// This node has taken another ID within its range.
+    Slid,
     /// This node has met another ring of its cluster.
     Merged {
         /// A member of that ring.

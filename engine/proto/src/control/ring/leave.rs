@@ -1,7 +1,7 @@
 //! R3 and R9: this node's own way out of the ring.
 
 use super::{Desk, Handover, Heirs, RingEvent, Side, Topic, farewell, message::*};
-use crate::{Member, Range, Time, Unready, limits::ring::*};
+use crate::{Id, Member, Range, Time, Unready, limits::ring::*};
 
 /// R9: a node that cannot get leases gives its range to neighbours that can.
 #[derive(Debug, Default)]
@@ -56,7 +56,12 @@ impl Leaver {
         desk.post.cancel(|_| true);
         desk.post.emit(RingEvent::Left(desk.absence().filter(|_| !desk.me.quitting)));
         let me = desk.me.with_range(range);
-        let cut = farewell::cut(desk, &me);
+        // The edges of a plan are rounded, and the range may have changed since.
+        let nearest_edge =
+            |cut: Id| std::cmp::min_by_key(range.start, range.end, |it| it.distance(cut));
+        let planned =
+            desk.me.cut.map(|cut| if range.contains(cut) { cut } else { nearest_edge(cut) });
+        let cut = planned.unwrap_or_else(|| farewell::cut(desk, &me));
         desk.leaves.divide(desk.now, range, cut);
         farewell::spread(desk, &me, cut, &[]);
         let heirs =

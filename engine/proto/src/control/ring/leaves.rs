@@ -65,6 +65,13 @@ impl LeafSet {
         *self = LeafSet { centre, changes: changes + 1, pace, ..LeafSet::default() };
     }
 
+    /// Moves the set to a `centre` between the same two adjacent nodes.
+    pub fn slide(&mut self, centre: Id) {
+        self.centre = centre;
+        self.changes += 1;
+        debug_assert!(self.is_sorted_by_key(|leaf| leaf.peer().id - centre));
+    }
+
     pub fn pace(&self) -> &Pace {
         &self.pace
     }

@@ -192,17 +192,6 @@ pub struct Transfer {
     pub stamps: Stamps,
     /// The giver's leaf set, for a joiner.
     pub leaves: Vec<Member>,
-    /// For balancing: what the taker should pass on.
-    pub onward: Option<Onward>,
-}
-
-/// The rest of a shift.
-#[derive(Clone, Copy, Debug)]
-pub struct Onward {
-    /// The width up to which a taker keeps what it gets, in 2^-64 of the ring.
-    pub level: u64,
-    /// How many more nodes the shift may reach.
-    pub reach: u8,
 }
 
 /// What adjacent nodes keep each other told of.
@@ -294,8 +283,7 @@ fields! { Wire, Open:
     RingMessage { cluster, from, name, range, seq, hears, has_quorum, is_able, path, body }
     Charter { id, consistency, founder, founder_address }
     Locate { key, origin, choose, by_leaves, hops }
-    Transfer { number, to, range, stamps, leaves, onward }
-    Onward { level, reach }
+    Transfer { number, to, range, stamps, leaves }
     Monitor { stamps, digest, seen, leaves }
     Leave { who, range, cut, table, told }
 }

@@ -46,5 +46,5 @@ pub use crate::control::placement::Directory;
 use crate::control::{
     handover::{Handover, Move, Taker},
     liveness::{Diagnosis, Pace, Pulse, within},
-    placement::{Balancer, Gap, IdChooser, Shift, Side},
+    placement::{Gap, IdChooser, Side},
 };

@@ -13,7 +13,7 @@ use crate::{
 #[derive(Clone, Copy, Debug)]
 pub enum LeafNews {
     Came(Peer),
-    Went { peer: Peer, crashed: bool },
+    Crashed(Peer),
 }
 
 /// Moves nodes between the leaf set, the spares and the departed.
@@ -58,6 +58,15 @@ impl Neighbours {
                 desk.leaves.pulses().for_each(Pulse::forgive);
             }
             self.last_granted = desk.now;
+        }
+        let known = desk.leaves.get(sender.peer.session);
+        if let Some(old) = known.filter(|it| it.peer().id != sender.peer.id && it.seq < message.seq)
+        {
+            // Its ID has moved. Whether any keys have is settled with whoever is adjacent now.
+            let old = old.peer();
+            self.departed.record(Departure::new(desk.now, old, message.seq, false, false));
+            desk.leaves.remove(old);
+            self.spares.call_up(desk);
         }
         if desk.leaves.get(sender.peer.session).is_none() {
             self.departed.forget(sender.peer);
@@ -116,7 +125,7 @@ impl Neighbours {
         for side in Side::BOTH.into_iter().filter(|&side| inherits[side as usize]) {
             bounds.inherit(desk, side, cut);
         }
-        self.news.push(LeafNews::Went { peer, crashed });
+        self.news.extend(crashed.then_some(LeafNews::Crashed(peer)));
         self.spares.call_up(desk);
     }
 

@@ -1,7 +1,7 @@
 //! Who this node is, and what it has been told of itself.
 
 use super::{Charter, Leaf, LeafSet};
-use crate::{Consistency, Member, Name, Peer, Range, Timing, Unready};
+use crate::{Consistency, Id, Member, Name, Peer, Range, Timing, Unready};
 
 /// How the node stands with the arbiters. All is false where keys are not leased.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +49,10 @@ pub struct Profile {
     pub inability: Option<Unready>,
     /// Why it gives up its range, to look for a ring again.
     pub withdrawal: Option<Unready>,
+    /// The keys that it gives up its range for.
+    pub destination: Option<Range>,
+    /// Where its heirs are to meet, if it has a say in that.
+    pub cut: Option<Id>,
 }
 
 impl Profile {
@@ -66,6 +70,8 @@ impl Profile {
             quitting,
             inability,
             withdrawal,
+            destination: None,
+            cut: None,
         }
     }
 
@@ -84,6 +90,7 @@ impl Profile {
         (self.quitting.then_some(Unready::Leaving))
             .or(self.inability.filter(|_| !is_member || leaves.iter().any(takes_over)))
             .or(self.withdrawal)
+            .or(self.destination.filter(|_| is_member).map(|_| Unready::Moving))
             .or((!is_member).then_some(Unready::Joining))
     }
 }

@@ -1,8 +1,6 @@
 //! R2 and M1: the messages that start a hand-over to one node, carry it, and end it.
 
-use super::{
-    Boundaries, Desk, Gap, Handover, Move, Neighbours, Shift, Side, Taker, Topic, message::*,
-};
+use super::{Boundaries, Desk, Gap, Handover, Move, Neighbours, Side, Taker, Topic, message::*};
 use crate::{Id, Member, Range, limits::ring::HEARTBEAT};
 
 /// Whether a member can start no hand-over now.
@@ -17,13 +15,13 @@ fn short_of(desk: &Desk, side: Side, point: Id) -> Option<Range> {
         .then(|| side.with_edge(intent, point))
 }
 
-/// Starts to give an adjacent node the keys of `shift`, which lie beyond `point`.
-pub fn begin_shift(desk: &Desk, handover: &mut Handover, shift: Shift, point: Id) {
-    if let (Some(intent), Some(leaf)) = (desk.intent, desk.leaves.adjacent(shift.side))
-        && let keep @ Some(_) = short_of(desk, shift.side, point)
-    {
-        handover.begin(intent, keep, Taker::Neighbour(leaf.peer(), Some(shift)));
+/// Starts to give the adjacent node on `side` the keys beyond `point`. Returns whether there are any.
+pub fn begin_shift(desk: &Desk, handover: &mut Handover, side: Side, point: Id) -> bool {
+    let keep = short_of(desk, side, point);
+    if let (Some(intent), Some(leaf), Some(_)) = (desk.intent, desk.leaves.adjacent(side), keep) {
+        handover.begin(intent, keep, Taker::Neighbour(leaf.peer()));
     }
+    keep.is_some()
 }
 
 /// The owner of a joiner's ID starts to give it the keys around that.
@@ -67,7 +65,7 @@ pub fn welcome(desk: &mut Desk, handover: &mut Handover, message: &RingMessage) 
             if is_busy(desk, handover) {
                 return desk.refuse(message, RingRefusal::Busy);
             }
-            handover.begin(intent, keep, Taker::Neighbour(joiner, None));
+            handover.begin(intent, keep, Taker::Neighbour(joiner));
         }
     }
     desk.answer(message, RingBody::IntroduceAck);
@@ -77,7 +75,7 @@ pub fn welcome(desk: &mut Desk, handover: &mut Handover, message: &RingMessage) 
 pub fn send(desk: &mut Desk, bounds: &mut Boundaries, neighbours: &mut Neighbours, drained: Move) {
     let Some((taker, number)) = bounds.handover.awaited() else { return };
     let Some((before, keep)) = desk.intent.zip(drained.keep) else { return };
-    let (range, mut leaves, mut onward) = (drained.give, Vec::new(), None);
+    let (range, mut leaves) = (drained.give, Vec::new());
     bounds.set_intent(desk, keep);
     if let Taker::Joiner(peer, name) = drained.taker {
         leaves = desk.leaves.members();
@@ -88,31 +86,22 @@ pub fn send(desk: &mut Desk, bounds: &mut Boundaries, neighbours: &mut Neighbour
             pulse.hear(desk.now, true);
             pulse.rest(desk.now + HEARTBEAT);
         }
-    } else if let Taker::Neighbour(_, Some(Shift { level, reach, .. })) = drained.taker {
-        onward = Some(Onward { level, reach });
     }
     bounds.raise_stamps(before);
     let stamps = bounds.stamps_for(taker);
-    let transfer = Transfer { number, to: taker.id, range, stamps, leaves, onward };
+    let transfer = Transfer { number, to: taker.id, range, stamps, leaves };
     desk.request(taker, Topic::Transfer, RingBody::TokenTransfer(transfer));
 }
 
-/// A member takes keys from its neighbour. Returns whether they are new to it.
-pub fn take(
-    desk: &mut Desk,
-    bounds: &mut Boundaries,
-    message: &RingMessage,
-    given: &Transfer,
-) -> bool {
-    if given.to != desk.id() || bounds.handover.is_cutting() {
-        return false;
+/// A member takes keys from its neighbour, which may still know it by an earlier ID.
+pub fn take(desk: &mut Desk, bounds: &mut Boundaries, message: &RingMessage, given: &Transfer) {
+    if bounds.handover.is_cutting() {
+        return;
     } else if !desk.leaves.is_paired(message.from.session, given.stamps) {
-        desk.refuse(message, RingRefusal::NotAdjacent);
-        return false;
+        return desk.refuse(message, RingRefusal::NotAdjacent);
     }
-    let adopted = bounds.agree(desk, message, given.stamps);
+    bounds.agree(desk, message, given.stamps);
     desk.answer(message, RingBody::TokenAck { number: given.number });
-    adopted
 }
 
 /// A joiner that has met its leaves takes its first keys, and tells the leaves what it expects.
