@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ringway_proto::{
     Consistency,
-    control::{Fatal, NodeConfig},
+    control::{Fatal, NodeConfig, Status},
     limits::shard::{ANSWER_TIME_MAX, CHECK_LIFE, QUEUE_TIME_MAX},
 };
 
@@ -38,6 +38,7 @@ pub(super) fn mend(storm: &mut Storm, world: &mut World) -> Result<Duration, Vio
         world[host].sync_time = SYNC_TIME_DEFAULT;
         world[host].crash_in_next_store = false;
         world[host].failing_syncs = 0;
+        world[host].config.weight = world[host].config.weight.max(1);
         world.set_socket_bytes(host, SOCKET_BYTES_DEFAULT);
         if !storm.users.is_attached(host) {
             set_application_up(world, host, true);
@@ -66,6 +67,7 @@ pub(super) fn mend(storm: &mut Storm, world: &mut World) -> Result<Duration, Vio
     let took = world.run_until_ok(SETTLE_LIMIT, |world| {
         resolve_names(world, &mut live);
         let statuses = world.statuses();
+        end_abstentions(world, &statuses)?;
         if !world.is_running(storm.anchor) {
             // It has finished leaving, or given way to its twin. Joiners need it as their seed.
             restart(storm, world, storm.anchor);
@@ -100,6 +102,22 @@ pub(super) fn mend(storm: &mut Storm, world: &mut World) -> Result<Duration, Vio
         }
     }
     Ok(took)
+}
+
+/// Undrains the nodes, and has those of weight 0 leave, so that all which remain own keys.
+fn end_abstentions(world: &mut World, statuses: &[(HostId, Status)]) -> Result<(), Breach> {
+    let mut verdict = Ok(());
+    for (host, status) in statuses {
+        if status.drain.is_some() {
+            world.undrain(*host);
+        } else if status.weight == 0 && !world.is_leaving(*host) {
+            world.leave(*host);
+        } else {
+            continue;
+        }
+        verdict = Err(Breach::new("coverage", format!("n{host} takes no keys")));
+    }
+    verdict
 }
 
 /// Makes all `--join` names resolve to the running nodes, if those are no longer `live`.

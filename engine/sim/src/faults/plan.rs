@@ -28,6 +28,10 @@ pub(super) enum Fault {
     Takeover,
     /// A new node starts some time before its application.
     LateApplication,
+    /// A node is drained, and may be undrained.
+    Drain,
+    /// A node leaves, and may come back with another weight, which can be 0.
+    Reweigh,
     /// A node is killed, and may come back.
     Crash,
     /// Every node is killed at once, and comes back.
@@ -86,6 +90,8 @@ const GRACEFUL: &[Fault] = &[
     Fault::SlowHandler,
     Fault::Takeover,
     Fault::LateApplication,
+    Fault::Drain,
+    Fault::Reweigh,
 ];
 
 const HARSH: &[Fault] = &[
@@ -127,6 +133,10 @@ pub(super) struct Plan {
     pub attached_share: f64,
     /// How many zones the nodes are in, if they name any.
     pub zones: usize,
+    /// The first nodes have weights from 1 to this.
+    pub weight_max: u16,
+    /// How many keys the traffic has. With few, some nodes have most of the load.
+    pub keys: u32,
     /// Each node has a client, on its host or on another.
     pub clients: bool,
     /// Tables too small or too poor for the cluster, so that regions, trees and rotated rings run.
@@ -207,6 +217,8 @@ impl Plan {
                 rng.u64(2000..10_000) * if is_long { 2 } else { 1 },
             ),
             fault_interval: Duration::from_millis(rng.u64(300..1500)),
+            weight_max: if rng.u8(..4) == 0 { 8 } else { 1 },
+            keys: if rng.u8(..6) == 0 { 6 } else { 64 },
         }
     }
 }
@@ -238,6 +250,7 @@ impl fmt::Display for Plan {
         if let Some(lease) = self.settings.lease {
             write!(f, ", a lease of {lease:?}")?;
         }
+        write!(f, ", {} keys, weights up to {}", self.keys, self.weight_max)?;
         if self.zones > 0 {
             write!(f, ", {} zones", self.zones)?;
         }

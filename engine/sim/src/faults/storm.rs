@@ -32,6 +32,7 @@ enum Step {
     /// Starts the host once its process has ended, unless the storm ends first.
     Restart(HostId),
     Bounce(HostId),
+    Undrain(HostId),
     ApplicationUp(HostId),
     Users(Sequel),
     ClientKeys,
@@ -72,6 +73,7 @@ impl<'a> Storm<'a> {
                 world.add_host();
             }
             world[host].config.seating.zone = plan.zone_of(host);
+            world[host].config.weight = world.rng().u16(1..=plan.weight_max);
             world[host].behind_nat = world.chance(0.03);
             users.start(world, host);
             world.start(host);
@@ -113,7 +115,8 @@ impl<'a> Storm<'a> {
 
     /// One storm.
     pub fn rage(&mut self, world: &mut World) -> Result<(), Violation> {
-        world.set_load(Some(Load { ready_only: self.plan.graceful, ..Load::default() }));
+        let (ready_only, keys) = (self.plan.graceful, self.plan.keys);
+        world.set_load(Some(Load { ready_only, keys, ..Load::default() }));
         if self.plan.is_lossy {
             let (loss, duplication, jitter) = (0.02, 0.02, millis(2));
             world.set_network(Network { loss, duplication, jitter, ..Network::default() });
@@ -144,6 +147,7 @@ impl<'a> Storm<'a> {
                     world.kill(host);
                     self.start(world, host);
                 }
+                Step::Undrain(host) => world.undrain(host),
                 Step::ApplicationUp(host) => set_application_up(world, host, true),
                 Step::ClientKeys => world.set_client_keys(KEY_STEPS[self.key_step]),
                 Step::Users(sequel) => self.users.follow_up(world, sequel),
@@ -223,7 +227,11 @@ impl<'a> Storm<'a> {
             Fault::LateApplication if self.plan.graceful && self.plan.settings.gateways => return,
             Fault::SwapAddresses if other == host || has_twin => return,
             Fault::Wipe if host == self.anchor => return,
-            Fault::Leave if host == self.anchor && self.plan.graceful => return,
+            Fault::Leave | Fault::Drain | Fault::Reweigh
+                if host == self.anchor && self.plan.graceful =>
+            {
+                return;
+            }
             Fault::RotateKey if self.key_step + 1 == KEY_STEPS.len() => return,
             // An operator lets each step reach every node before the next.
             Fault::RotateKey if world.now() < self.rotated_at + millis(700) => return,
@@ -238,6 +246,17 @@ impl<'a> Storm<'a> {
                 self.later(world, Step::Users(sequel));
             }
             Fault::Leave => {
+                world.leave(host);
+                self.later(world, Step::Restart(host));
+            }
+            Fault::Drain => {
+                world.drain(host);
+                self.later(world, Step::Undrain(host));
+            }
+            Fault::Reweigh => {
+                let weight = [0, 0, 1, 3, 8][world.rng().usize(..5)];
+                world[host].config.weight = weight;
+                world.note(format_args!("n{host} now starts with the weight {weight}"));
                 world.leave(host);
                 self.later(world, Step::Restart(host));
             }

@@ -149,6 +149,18 @@ impl World {
         self.call(id, Node::leave);
     }
 
+    /// `ringway drain`, which the node may refuse.
+    pub fn drain(&mut self, id: HostId) {
+        self.note(format_args!("drain n{id}"));
+        self.call(id, |node, now| _ = node.drain(now));
+    }
+
+    /// `ringway undrain`.
+    pub fn undrain(&mut self, id: HostId) {
+        self.note(format_args!("undrain n{id}"));
+        self.call(id, Node::undrain);
+    }
+
     /// SIGSTOP, and SIGCONT after `span`. Datagrams wait in the sockets meanwhile.
     pub fn pause(&mut self, id: HostId, span: Duration) {
         let Some(process) = &mut self.hosts[id].process else { return };
