@@ -4,26 +4,20 @@ use std::{net::SocketAddr, task::Poll};
 
 use super::{
     Call, CallError, CallKind, Home, Listener, Sending, check_size,
-    guide::News,
     homes::Homes,
-    links::LinkId,
     packer::Packer,
-    porter::{Porter, report_leavers},
+    porter::Porter,
+    reader::{Reader, split_push},
+    warden::Warden,
 };
 use crate::{
-    ClusterId, DropReason, Endpoint, Session, Time,
-    flow::Packet,
-    limits::{
-        client::{CALL_BYTES_MAX, LOCATE_PAUSE_MAX, OWNER_SILENCE},
-        flow::FLOW_IDLE,
-        shard::CHECK_PATIENCE,
-    },
+    ClusterId, Session, Time,
+    limits::client::CALL_BYTES_MAX,
     seal::{Cipher, ClientSeal, FromNode, Keyring},
     support::Secrets,
     wire::{
-        client::{self, Failure, Notice},
-        flow::{Page, Signal},
-        frame::{Fields, Frame, kind},
+        client::Failure,
+        frame::{Frame, kind},
     },
 };
 
@@ -59,15 +53,12 @@ pub struct Statistics {
 pub struct Connection<T> {
     porter: Porter<T>,
     packer: Packer,
-    pin: Option<ClusterId>,
     is_connecting: bool,
     /// It serves as an application, which belongs to one node.
     is_attached: bool,
     /// Another holder's keys, which wait until the calls made under the present ones have ended.
     next_keys: Option<Keyring>,
-    /// Links to give up, found while they were being tended.
-    finished: Vec<LinkId>,
-    next_sweep: Time,
+    warden: Warden,
     /// The latest time given, since a driver's threads may bring theirs out of order.
     now: Time,
     due: Time,
@@ -90,12 +81,10 @@ impl<T> Connection<T> {
         Ok(Connection {
             porter: Porter::new(homes, is_direct && seal.is_some(), pin, secrets),
             packer: Packer::new(seal),
-            pin,
             is_connecting: false,
             is_attached: false,
             next_keys: None,
-            finished: Vec::new(),
-            next_sweep: Time::ZERO,
+            warden: Warden::default(),
             now: Time::ZERO,
             due: Time::NEVER,
         })
@@ -106,7 +95,9 @@ impl<T> Connection<T> {
     pub fn poll_connect(&mut self, now: Time, deadline: Time) -> Poll<Result<(), CallError>> {
         let homes = &self.porter.homes;
         let result = match (homes.home(), homes.verdict()) {
-            (Some(home), _) if self.is_foreign(home.cluster) => Err(Failure::WrongCluster.into()),
+            (Some(home), _) if self.porter.is_foreign(home.cluster) => {
+                Err(Failure::WrongCluster.into())
+            }
             (Some(_), _) => Ok(()),
             (None, Some(verdict)) => Err(verdict.clone()),
             (None, None) if now >= deadline => Err(homes.trouble().unwrap_or(CallError::Timeout)),
@@ -123,10 +114,6 @@ impl<T> Connection<T> {
     /// caller that may have started before its node.
     pub fn keep_greeting(&mut self) {
         self.is_connecting = true;
-    }
-
-    fn is_foreign(&self, cluster: Option<ClusterId>) -> bool {
-        self.pin.zip(cluster).is_some_and(|(pin, cluster)| pin != cluster)
     }
 
     /// The node that last answered a greeting.
@@ -220,14 +207,8 @@ impl<T> Connection<T> {
             None if self.porter.homes.has(from) => (None, datagram),
             _ => return,
         };
-        let Ok(frames) = client::frames(body, client::FROM_NODE) else { return };
-        for frame in frames.map_while(Result::ok) {
-            // What cannot be read is skipped, like a kind from a later release.
-            _ = match Signal::is_from_shard(frame.kind) {
-                true => self.take_signal(frame, listener),
-                false => self.take_notice((from, sealer), frame, listener),
-            };
-        }
+        let (porter, packer) = (&mut self.porter, &mut self.packer);
+        Reader { now: self.now, porter, packer, listener }.read((from, sealer), body);
     }
 
     /// The kernel says that a datagram for `to` found nobody. That proves nothing about calls.
@@ -274,188 +255,19 @@ impl<T> Connection<T> {
         self.porter.homes.doubt();
     }
 
-    #[cold]
-    fn take_notice(
-        &mut self,
-        (from, sealer): (SocketAddr, Option<Endpoint>),
-        frame: Frame,
-        listener: &mut impl Listener<T>,
-    ) -> Result<(), DropReason> {
-        match (frame.kind, sealer) {
-            (kind::ROUTES, _) => self.take_routes(Page::decode(frame)?, None, listener),
-            (kind::CLOSING, _) => {
-                self.porter.homes.take_closing(Session(Fields(frame.body).u64()?))
-            }
-            (kind::CHALLENGE, Some(shard)) => {
-                let is_data_port = frame.small == 1;
-                if self.packer.take_challenge(shard, is_data_port, Fields(frame.body).u64()?) {
-                    self.ask_again(from, shard, is_data_port);
-                }
-            }
-            _ => {
-                if let Notice::Info(info) = Notice::decode(frame)?
-                    && self.porter.homes.take_info(from, info)
-                {
-                    self.follow_home(listener);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Repeats the questions that `shard` has dropped for want of a proof.
-    fn ask_again(&mut self, from: SocketAddr, shard: Endpoint, is_data_port: bool) {
-        let Porter { homes, links, guide, .. } = &mut self.porter;
-        homes.ask_for_info(from, shard.session, &mut self.packer);
-        guide.hurry();
-        for id in if is_data_port { links.find(shard).into_iter().collect() } else { links.ids() } {
-            if links[id].stream.backlog() > 0 || links[id].stream.silence(self.now).1 > 0 {
-                links.rouse(id).take_challenge(self.now, is_data_port);
-            }
-        }
-        self.porter.rethink();
-    }
-
-    fn follow_home(&mut self, listener: &mut impl Listener<T>) {
-        let home = self.home().map(|home| home.session);
-        for id in self.porter.links.ids() {
-            let link = &self.porter.links[id];
-            if link.duties.is_attached && Some(link.shard().session) != home {
-                self.porter.close_link(id, listener);
-            } else if link.stream.silence(self.now).1 > 0 {
-                self.porter.links.rouse(id).stream.ask(self.now);
-            }
-        }
-        self.porter.guide.hurry();
-        self.porter.rethink();
-    }
-
-    /// Takes the answer to a question, or a hint that has come in the flow of a `hinter`.
-    #[cold]
-    fn take_routes(
-        &mut self,
-        page: Page,
-        hinter: Option<Session>,
-        listener: &mut impl Listener<T>,
-    ) {
-        if self.is_foreign(page.cluster) {
-            return self.porter.fail_parked(&Failure::WrongCluster.into(), listener);
-        }
-        let (ring, mut news) = (&mut self.porter.ring, News::None);
-        for (index, (range, owner)) in page.routes().enumerate() {
-            if ring.learn(range, owner, false) {
-                news = News::Discovery;
-            }
-            let is_overruled = index == 0 && ring.learn(range, owner, true);
-            let is_confined = hinter == Some(owner.session) && ring.confine(owner.session, range);
-            if is_overruled || is_confined {
-                news = news.max(News::Correction);
-            }
-        }
-        if news != News::None {
-            self.porter.follow_ring();
-        }
-        if hinter.is_none() {
-            self.porter.guide.take_answer(self.now, news);
-        }
-        if page.is_unattended {
-            self.porter.fail_parked(&Failure::NoHandler.into(), listener);
-        }
-    }
-
-    #[inline]
-    fn take_signal(
-        &mut self,
-        frame: Frame,
-        listener: &mut impl Listener<T>,
-    ) -> Result<(), DropReason> {
-        let (shard, signal) = Signal::decode(frame)?;
-        let id = self.porter.links.find(shard).ok_or(DropReason::NoFlow)?;
-        let link = self.porter.links.rouse(id);
-        match signal {
-            Signal::Down(ticket, packet) if link.has_ticket(ticket) => {
-                return self.take_packet(id, &packet, listener);
-            }
-            Signal::Reset(ticket) if link.has_ticket(ticket) => {
-                self.porter.close_link(id, listener)
-            }
-            Signal::Opened { nonce, ticket, datagram_bytes, name } => {
-                link.take_grant(nonce, ticket, datagram_bytes, name);
-            }
-            Signal::Pong(way) => link.take_pong(self.now, way),
-            _ => {}
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn take_packet(
-        &mut self,
-        id: LinkId,
-        packet: &Packet,
-        listener: &mut impl Listener<T>,
-    ) -> Result<(), DropReason> {
-        let is_home_open = self.porter.homes.is_open();
-        let (now, link) = (self.now, &mut self.porter.links[id]);
-        let was_usable = link.is_usable(now, is_home_open);
-        link.receive(now, packet)?;
-        let (shard, mut inbox) = (link.shard(), std::mem::take(&mut link.stream.inbox));
-        if link.is_usable(now, is_home_open) && !was_usable {
-            self.porter.rethink();
-        }
-        loop {
-            match inbox.next_frame() {
-                Ok(Some(frame)) => _ = self.take_from_flow((id, shard), frame, listener),
-                Ok(None) => break self.porter.links[id].stream.inbox = inbox,
-                Err(_) => break self.porter.close_link(id, listener),
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn take_from_flow(
-        &mut self,
-        (link, shard): (LinkId, Endpoint),
-        frame: Frame,
-        listener: &mut impl Listener<T>,
-    ) -> Result<(), DropReason> {
-        match frame.kind {
-            kind::REPLY | kind::FAILED => match Notice::decode(frame)? {
-                Notice::Reply(reply) => self.porter.take_reply(link, reply, listener),
-                Notice::Failed { id, failure } => {
-                    self.porter.take_failure(self.now, (link, id), failure, listener);
-                }
-                _ => {}
-            },
-            kind::ROUTES => self.take_routes(Page::decode(frame)?, Some(shard.session), listener),
-            kind::PUSHED => {
-                let (key, payload) = split_push(frame.body).ok_or(DropReason::Malformed)?;
-                listener.pushed(key, payload);
-            }
-            _ => listener.noticed(shard.shard, frame),
-        }
-        Ok(())
-    }
-
     /// Does what is due, and packs what is ready into [`Connection::sendings`]. Call it after
     /// submits, after reads, and when it is [due](Connection::due).
     #[inline]
     pub fn flush(&mut self, now: Time, listener: &mut impl Listener<T>) {
         self.now = self.now.max(now);
-        if self.now >= self.next_sweep {
-            self.sweep(listener);
-        }
+        self.warden.sweep(self.now, (&mut self.porter, &mut self.packer), listener);
         if self.next_keys.is_some()
             && self.porter.calls.under_way().all(|call| call.head.0 == kind::LISTEN)
         {
             self.rename(listener);
         }
         self.porter.tend(self.now, listener);
-        let links_due = self.tend_links(listener);
-        while let Some(link) = self.finished.pop() {
-            self.porter.close_link(link, listener);
-        }
+        let links_due = self.warden.tend(self.now, (&mut self.porter, &mut self.packer), listener);
         let manner = (self.porter.is_direct(), self.is_attached);
         let Porter { guide, ring, homes, calls, .. } = &mut self.porter;
         guide.ask(self.now, (ring, homes, &mut self.packer), manner);
@@ -463,47 +275,6 @@ impl<T> Connection<T> {
         let greeting =
             if needs_home { homes.greet(self.now, &mut self.packer) } else { Time::NEVER };
         self.due = links_due.min(greeting).min(self.porter.due());
-    }
-
-    #[inline]
-    fn tend_links(&mut self, listener: &mut impl Listener<T>) -> Time {
-        let (now, look) = (self.now, self.porter.look());
-        let Porter { links, homes, calls, guide, ring, .. } = &mut self.porter;
-        links.tend(now, look, |id, link, is_wanted| {
-            let is_wanted = is_wanted && !link.is_usable(now, homes.is_open());
-            let is_needed = is_wanted || link.duties.calls > 0 || link.duties.listens;
-            let patience = match (is_needed, link.duties.is_attached) {
-                (_, true) => FLOW_IDLE,
-                (false, _) => CHECK_PATIENCE,
-                _ if !link.is_doubted(now) => FLOW_IDLE,
-                _ => ring.key_of(link.shard().session).map_or(OWNER_SILENCE, |key| {
-                    guide.want(key, link.shard().shard, ring);
-                    2 * FLOW_IDLE
-                }),
-            };
-            if link.silence(now) >= patience {
-                self.finished.push(id);
-                return Time::NEVER;
-            }
-            let due = link.tend(now, is_wanted, homes, &mut self.packer);
-            report_leavers((id, link), calls, listener);
-            if is_needed && link.is_doubted(now) { due.min(now + LOCATE_PAUSE_MAX) } else { due }
-        })
-    }
-
-    /// Forgets the shards that have forgotten this client by now.
-    #[cold]
-    fn sweep(&mut self, listener: &mut impl Listener<T>) {
-        self.next_sweep = self.now + FLOW_IDLE;
-        for id in self.porter.links.ids() {
-            let link = &mut self.porter.links[id];
-            link.stream.trim();
-            if self.now - link.heard() >= 2 * FLOW_IDLE && link.duties.calls == 0 {
-                self.porter.close_link(id, listener);
-            }
-        }
-        self.porter.calls.trim();
-        self.packer.trim(self.now);
     }
 
     /// What to send, in order. A send that fails is only a loss.
@@ -532,10 +303,4 @@ impl<T> Connection<T> {
             lost_sends: self.porter.lost_sends(),
         }
     }
-}
-
-/// The key and the message in the payload of a push.
-fn split_push(payload: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (&key_bytes, rest) = payload.split_first()?;
-    rest.split_at_checked(key_bytes.into())
 }

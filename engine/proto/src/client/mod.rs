@@ -12,6 +12,7 @@
 //! | `attempts`, `tour` | one call's deadlines and retries, and how far a broadcast has come |
 //! | `packer` | the datagrams, sealed and ready to send |
 //! | `porter` | moves each call between those, until it ends |
+//! | `reader`, `warden` | hand on what arrives, and give up the links from which nothing does |
 
 mod attempts;
 mod calls;
@@ -23,8 +24,10 @@ mod links;
 mod order;
 mod packer;
 mod porter;
+mod reader;
 mod ring;
 mod tour;
+mod warden;
 
 use std::{net::SocketAddr, time::Duration};
 

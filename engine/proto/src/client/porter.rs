@@ -84,6 +84,11 @@ impl<T> Porter<T> {
         self.is_direct
     }
 
+    /// Whether that is another cluster than the one which the client is pinned to.
+    pub fn is_foreign(&self, cluster: Option<ClusterId>) -> bool {
+        self.preamble.pin.zip(cluster).is_some_and(|(pin, cluster)| pin != cluster)
+    }
+
     pub fn lost_sends(&self) -> u64 {
         self.lost_sends
     }
