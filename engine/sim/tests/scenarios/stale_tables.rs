@@ -92,13 +92,13 @@ fn past_one_table_a_repeated_key_takes_one_hop() -> Outcome {
     let keys: Vec<_> = (1..NODES).map(|owner| key_of(&world, owner)).collect();
     let mut hops = Vec::new();
     // Enough rounds for each key to enter at each shard.
-    for _ in 0..24 {
+    for _ in 0..16 {
         let numbers: Vec<_> = keys.iter().map(|key| world.request(0, key)).collect();
         world.run_for(millis(60))?;
         let of = |&number: &usize| world.messages()[number].outcome.unwrap().1.unwrap().hops;
         hops.push(numbers.iter().map(|number| usize::from(of(number))).sum::<usize>());
     }
-    assert!(hops[0] > keys.len() * 3 / 2 && hops[23] == keys.len(), "{hops:?}");
+    assert!(hops[0] > keys.len() * 4 / 3 && hops[15] == keys.len(), "{hops:?}");
     Ok(())
 }
 

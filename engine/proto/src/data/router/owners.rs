@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The places that one key may have.
-const WAYS: usize = 4;
+const WAYS: usize = 8;
 
 #[derive(Clone, Copy, Default)]
 struct Remembered {
