@@ -113,17 +113,8 @@ impl Directory for NoTables {
     fn whereabouts(&self, address: SocketAddr, _: &Name) -> Option<SocketAddr> {
         Some(address)
     }
-    fn member_count(&self) -> usize {
-        0
-    }
-    fn serial(&self) -> u64 {
-        0
-    }
     fn is_whole_ring(&self) -> bool {
         false
-    }
-    fn budget(&self) -> u64 {
-        0
     }
 }
 

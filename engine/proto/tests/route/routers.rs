@@ -161,7 +161,9 @@ fn every_table_learns_a_condition_without_an_event() {
     let mut net = tier(TableConfig::default(), 5, 5, 5);
     let all_know = |net: &Net, host: usize, condition| {
         let label = (net.hosts[host].me.peer, condition);
-        net.hosts.iter().all(|host| host.tables.conditions().any(|known| known == label))
+        net.hosts
+            .iter()
+            .all(|host| host.tables.roles().any(|(peer, role)| (peer, role.condition) == label))
     };
     for (host, condition) in [(1, Condition::Ailing), (7, Condition::Sick), (7, Condition::Able)] {
         net.call(host, |tables, now| tables.set_condition(now, condition));

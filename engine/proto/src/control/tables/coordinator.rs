@@ -302,12 +302,7 @@ impl Tables {
         self.atlas.store().is_router(peer)
     }
 
-    /// What each of [`Tables::members`] says of itself.
-    pub fn conditions(&self) -> impl Iterator<Item = (Peer, Condition)> {
-        self.atlas.store().round_from(0, Id::ZERO).map(|entry| (entry.peer, entry.role.condition))
-    }
-
-    /// The same for only those that are ailing or sick, which takes no walk over the table.
+    /// The members that are ailing or sick. It takes no walk over the table.
     pub fn unwell(&self) -> impl Iterator<Item = (Peer, Condition)> {
         self.atlas.store().unwell().map(|entry| (entry.peer, entry.role.condition))
     }
