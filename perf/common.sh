@@ -59,6 +59,20 @@ await_line() {
     fail "a server did not start: $(cat "$1")"
 }
 
+# In a new network namespace: makes another for servers, at 192.0.2.1 over a veth pair.
+two_namespaces() {
+    [[ $(ip -o link | grep -c ' state UP ') == 0 ]] || fail "this is not a new network namespace"
+    unshare --net sh -c 'echo ready && exec sleep 300' >"$scratch/namespace.log" &
+    pids+=($!)
+    await_line "$scratch/namespace.log" ready >/dev/null
+    at_server=(nsenter --net --target "${pids[0]}")
+    ip link add client type veth peer name server netns "${pids[0]}"
+    ip address add 192.0.2.2/24 dev client
+    ip link set client up
+    "${at_server[@]}" sh -c 'ip address add 192.0.2.1/24 dev server &&
+        ip link set server up && ip link set lo up'
+}
+
 # Starts echoing nodes. The first one's client port goes on $client, which is set to what it got.
 start_nodes() {
     need jq

@@ -52,16 +52,7 @@ rehearse/1)
     RINGWAY=$RINGWAY REPORT=$REPORT unshare --map-root-user --net "$0" in-namespace
     ;;
 in-namespace/1)
-    [[ $(ip -o link | grep -c ' state UP ') == 0 ]] || fail "use 'rehearse'"
-    unshare --net sh -c 'echo ready && exec sleep 300' >"$scratch/namespace.log" &
-    pids+=($!)
-    await_line "$scratch/namespace.log" ready >/dev/null
-    at_server=(nsenter --net --target "${pids[0]}")
-    ip link add client type veth peer name server netns "${pids[0]}"
-    ip address add 192.0.2.2/24 dev client
-    ip link set client up
-    "${at_server[@]}" sh -c 'ip address add 192.0.2.1/24 dev server &&
-        ip link set server up && ip link set lo up'
+    two_namespaces
     serve 192.0.2.1
     measure 192.0.2.1 "$scratch/key"
     ;;

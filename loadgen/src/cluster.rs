@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ringway::{
     ClientOptions,
-    driver::{self, ClientSocket},
+    driver::{self, ClientSocket, XdpSocket},
 };
 use ringway_proto::{
     Time,
@@ -28,6 +28,8 @@ const REQUEST_OVERHEAD_BYTES: usize = 24;
 
 pub(crate) struct Cluster {
     socket: ClientSocket,
+    /// Takes the place of the socket once the node has been greeted.
+    xdp: Option<XdpSocket>,
     connection: Connection<Request>,
     timeout: Duration,
     burst: u64,
@@ -49,12 +51,25 @@ impl Cluster {
         let fit = (BURST_BYTES / (plan.size + REQUEST_OVERHEAD_BYTES)).max(1);
         let burst = (fit.min(batch.saturating_mul(SEGMENTS_MAX)) * usize::from(shards)) as u64;
         let datagrams_before = connection.statistics().datagrams;
-        Ok(Cluster { socket, connection, timeout: plan.timeout, burst, batch, datagrams_before })
+        let xdp = plan.xdp.then(|| XdpSocket::towards(plan.target)).transpose()?;
+        Ok(Cluster {
+            socket,
+            xdp,
+            connection,
+            timeout: plan.timeout,
+            burst,
+            batch,
+            datagrams_before,
+        })
     }
 
     fn flush(&mut self, now: Time, books: &mut Books<'_>) {
         self.connection.flush(now, books);
-        self.socket.send(&mut self.connection);
+        let Some(xdp) = &mut self.xdp else { return self.socket.send(&mut self.connection) };
+        for sending in self.connection.sendings() {
+            xdp.push(sending.to, &sending.bytes, sending.segment_bytes);
+        }
+        self.connection.clear_sendings();
     }
 }
 
@@ -64,7 +79,7 @@ impl Target for Cluster {
     }
 
     fn buffer_bytes(&self) -> usize {
-        self.socket.buffer_bytes()
+        if self.xdp.is_some() { XdpSocket::BUFFER_BYTES } else { self.socket.buffer_bytes() }
     }
 
     #[inline]
@@ -88,11 +103,17 @@ impl Target for Cluster {
             }
         }
         self.flush(now, books);
+        self.xdp.iter_mut().for_each(XdpSocket::flush);
         Ok(())
     }
 
     fn receive(&mut self, books: &mut Books<'_>) -> Result<bool, Error> {
-        Ok(self.socket.receive(driver::now(), &mut self.connection, books) > 0)
+        let (now, connection) = (driver::now(), &mut self.connection);
+        let count = match &mut self.xdp {
+            Some(xdp) => xdp.receive(|from, bytes| connection.receive(now, from, bytes, books)),
+            None => self.socket.receive(now, connection, books),
+        };
+        Ok(count > 0)
     }
 
     fn in_flight(&self) -> u64 {
@@ -100,13 +121,17 @@ impl Target for Cluster {
     }
 
     fn wait(&self, time: Duration) -> Result<(), Error> {
-        self.socket.wait(time.min(self.connection.due() - driver::now()));
+        let time = time.min(self.connection.due() - driver::now());
+        match &self.xdp {
+            Some(xdp) => xdp.wait(time),
+            None => _ = self.socket.wait(time),
+        }
         Ok(())
     }
 
-    fn count_datagrams(&self, tally: &mut Tally) {
+    fn count_datagrams(&mut self, tally: &mut Tally) {
         tally.datagrams = self.connection.statistics().datagrams - self.datagrams_before;
-        tally.dropped = self.socket.kernel_drops();
+        tally.dropped = self.socket.kernel_drops() + self.xdp.as_mut().map_or(0, XdpSocket::drops);
     }
 }
 

@@ -59,6 +59,9 @@ pub enum Error {
     /// The node could not be greeted.
     #[error(transparent)]
     Connect(#[from] ringway::RequestError),
+    /// AF_XDP could not be set up.
+    #[error(transparent)]
+    Xdp(#[from] ringway::Error),
     /// A system call failed.
     #[error("cannot send load: {0}")]
     Io(#[from] io::Error),

@@ -41,6 +41,9 @@ pub struct Plan {
     /// Whether to hand the kernel many datagrams as one buffer (GSO). `None` does so unless
     /// `batch` is 1, which then means that each request crosses the network stack alone.
     pub gso: Option<bool>,
+    /// Whether to send and receive by AF_XDP, on the device that leads to the target. It needs
+    /// what [`ringway::Io::Xdp`] needs, and one thread.
+    pub xdp: bool,
     /// Sending threads, each with its own socket.
     pub threads: usize,
     /// How many distinct keys there are.
@@ -69,6 +72,7 @@ impl Plan {
             size: 64,
             batch: None,
             gso: None,
+            xdp: false,
             threads: 1,
             keys: 100_000,
             distribution: Distribution::Uniform,
@@ -94,6 +98,9 @@ impl Plan {
         within("size", self.size as u64, least as u64, most as u64)?;
         within("batch", self.batch.unwrap_or(1) as u64, 1, u16::MAX.into())?;
         within("threads", self.threads as u64, 1, THREADS_MAX)?;
+        if self.xdp {
+            within("threads, with xdp,", self.threads as u64, 1, 1)?;
+        }
         within("keys", self.keys.into(), 1, u32::MAX.into())?;
         if let Rate::PerSecond(rate) = self.rate {
             within("rate", rate, 1, RATE_MAX)?;

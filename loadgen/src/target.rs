@@ -32,5 +32,5 @@ pub(crate) trait Target {
     /// Waits until something comes or is due, for at most `time`.
     fn wait(&self, time: Duration) -> Result<(), Error>;
     /// Enters the datagrams that it has sent, and those that its socket has dropped.
-    fn count_datagrams(&self, tally: &mut Tally);
+    fn count_datagrams(&mut self, tally: &mut Tally);
 }

@@ -5,7 +5,7 @@ use std::{fs, io, net::Ipv4Addr, sync::Arc, time::Duration};
 use nix::sys::resource::{Resource, getrlimit};
 use ringway_proto::limits::shard::SESSIONS_MAX;
 
-use crate::io::{Outgoing, Reactor, bell::Bell, clock, cores::Cores, socket::Port};
+use crate::io::{Outgoing, Reactor, bell::Bell, clock, cores::Cores, socket::Port, xdp};
 
 /// One finding of [`check_host`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ impl Check {
     }
 }
 
-/// Checks io_uring, offloads, socket buffers, cores and limits, as this process finds them.
+/// Checks io_uring, offloads, socket buffers, cores, limits and AF_XDP, as this process finds them.
 pub fn check_host() -> Vec<Check> {
     let mut checks = vec![match Bell::new().and_then(|bell| Reactor::uring(Arc::new(bell))) {
         Ok(_) => Check::new("io_uring", "works", None::<&str>),
@@ -56,6 +56,9 @@ pub fn check_host() -> Vec<Check> {
     checks.extend(fs::read_to_string("/proc/net/stat/arp_cache").ok().map(|ipv4| {
         neighbours(&(ipv4 + &fs::read_to_string("/proc/net/stat/ndisc_cache").unwrap_or_default()))
     }));
+    // No node needs it unasked, so what it lacks is a finding and nothing to mend.
+    let lacks = xdp::needs::describe(cores.default_shards());
+    checks.extend(lacks.into_iter().map(|finding| Check::new("xdp", finding, None::<&str>)));
     checks
 }
 

@@ -120,7 +120,7 @@ pub use state::{State, StateMap, stateful};
 pub mod driver {
     pub use crate::{
         client::socket::ClientSocket,
-        io::{clock::now, poller::wait_readable},
+        io::{clock::now, poller::wait_readable, xdp::socket::XdpSocket},
     };
 }
 

@@ -116,3 +116,51 @@ pub(crate) const RECOVERY_TIME_MAX: Duration = Duration::from_secs(60);
 
 /// No file that a node writes comes near this, so a larger one is damaged.
 pub(crate) const FILE_BYTES_MAX: u64 = 64 << 20;
+
+/// The AF_XDP back end.
+pub(crate) mod xdp {
+    use std::time::Duration;
+
+    /// The memory for one frame: the least that the kernel allows.
+    pub(crate) const CHUNK_BYTES: usize = 2048;
+
+    /// The largest frame that is received, after the room that the kernel keeps in each chunk.
+    pub(crate) const FRAME_BYTES_MAX: usize = CHUNK_BYTES - 256;
+
+    /// Frames that wait for a shard, in each queue: a few milliseconds at full speed.
+    pub(crate) const RECEIVE_RING: u32 = 2048;
+
+    /// Chunks to receive into. A zero-copy driver takes every frame of its queue in one, so the
+    /// surplus keeps control traffic flowing while the ring is full.
+    pub(crate) const RECEIVE_CHUNKS: u32 = RECEIVE_RING + 1024;
+
+    /// Frames on their way out of each queue. More go through the kernel.
+    pub(crate) const SEND_CHUNKS: u32 = 1024;
+
+    /// The memory that each queue locks.
+    pub(crate) const QUEUE_BYTES: usize = (RECEIVE_CHUNKS + SEND_CHUNKS) as usize * CHUNK_BYTES;
+
+    /// Frames from each queue in one turn.
+    pub(crate) const READS_MAX: u32 = super::RECEIVE_BATCH as u32;
+
+    /// How long a shard sleeps while its device has yet to take some frames.
+    pub(crate) const SEND_RETRY: Duration = Duration::from_millis(1);
+
+    /// Addresses of the device that the program looks for. Traffic to more stays with the kernel.
+    pub(crate) const ADDRESSES_MAX: usize = 32;
+
+    /// Next hops that each shard knows. Traffic to more goes through the kernel.
+    pub(crate) const HOPS_MAX: usize = 14_000;
+
+    /// Questions about next hops that wait for an answer, and answers that wait for each shard.
+    pub(crate) const LOOKUPS_MAX: usize = 1024;
+
+    /// How soon a shard asks again about a hop that is not known yet.
+    pub(crate) const HOP_RETRY: Duration = Duration::from_millis(20);
+
+    /// How often it asks about one in use. The kernel gives no notice of a smaller path MTU.
+    pub(crate) const HOP_REFRESH: Duration = Duration::from_secs(2);
+
+    /// How long it uses an answer.
+    pub(crate) const HOP_LIFETIME: Duration = HOP_REFRESH.saturating_mul(2);
+}

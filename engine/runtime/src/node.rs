@@ -83,7 +83,7 @@ impl Node {
         &self.identity.addresses
     }
 
-    /// The back end in use: [`Io::Uring`] if every shard has it, and otherwise [`Io::Mio`].
+    /// The back end in use. It is [`Io::Mio`] if any shard has had to fall back to that.
     pub fn io(&self) -> Io {
         self.identity.io
     }

@@ -6,7 +6,7 @@ use std::{
     str::FromStr,
 };
 
-/// How shards move datagrams. Both back ends run the same packet routine.
+/// How shards move datagrams. All back ends run the same packet routine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Io {
@@ -17,6 +17,9 @@ pub enum Io {
     Uring,
     /// epoll with `recvmmsg` and `sendmmsg`.
     Mio,
+    /// AF_XDP on the device that has the node's address, or fail to start. It needs privileges,
+    /// and bypasses the host's firewall, so [`Io::Auto`] never chooses it.
+    Xdp,
 }
 
 impl fmt::Display for Io {
@@ -25,6 +28,7 @@ impl fmt::Display for Io {
             Io::Auto => "auto",
             Io::Uring => "uring",
             Io::Mio => "mio",
+            Io::Xdp => "xdp",
         })
     }
 }
@@ -36,7 +40,8 @@ impl FromStr for Io {
             "auto" => Ok(Io::Auto),
             "uring" => Ok(Io::Uring),
             "mio" => Ok(Io::Mio),
-            _ => Err("expected auto, uring or mio"),
+            "xdp" => Ok(Io::Xdp),
+            _ => Err("expected auto, uring, mio or xdp"),
         }
     }
 }

@@ -232,6 +232,10 @@ pub struct ShardMetrics {
     pub received: Traffic,
     /// Sent on all its sockets.
     pub sent: Traffic,
+    /// The datagrams of `received` that came by AF_XDP.
+    pub xdp_received: u64,
+    /// The datagrams of `sent` that left by AF_XDP.
+    pub xdp_sent: u64,
     /// Turns of its loop.
     pub turns: u64,
     /// Messages that entered the ring here, from clients, gateways and this process.

@@ -18,7 +18,7 @@ use ringway_proto::{
 };
 
 use crate::{
-    Addresses, Builder, Error, Node, Rebalance,
+    Addresses, Builder, Error, Io, Node, Rebalance,
     builder::KeySource,
     control::{self, Chores, Handle, Parts},
     error::Doing,
@@ -36,7 +36,7 @@ use crate::{
     settings::Settings,
     store::Store,
     timer,
-    worker::{Plan, SHARD_BYTE, Wiring, Workers},
+    worker::{Plan, SHARD_BYTE, Wiring, Workers, attach_xdp},
 };
 
 pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
@@ -62,7 +62,11 @@ pub(crate) fn start(builder: Builder) -> Result<Node, Error> {
     let snapshot = first.snapshot.take().expect("a node's first actions have a snapshot");
     let shared = Arc::new(Shared::new(snapshot).doing("make the shards' queues")?);
     timer::start().doing("start a thread")?;
-    let workers = Workers::start(&shared, ports.plans(&builder, &settings))?;
+    let mut plans = ports.plans(&builder, &settings);
+    if builder.io == Io::Xdp {
+        attach_xdp(&mut plans, &addresses)?;
+    }
+    let workers = Workers::start(&shared, plans)?;
     if let Some(name @ Seed::Name(..)) = &settings.forward_to {
         forward_name::follow(name.clone(), builder.resolve.clone(), &shared)
             .doing("start a thread")?;
@@ -266,6 +270,7 @@ impl BoundPorts {
             config: ShardConfig { index, ..config.clone() },
             wiring: self.wiring(builder, index.into()),
             io: builder.io,
+            bypass: None,
             seat,
             handler: builder.handler.clone(),
         };

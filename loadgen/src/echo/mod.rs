@@ -5,6 +5,7 @@ mod socket;
 
 use std::{net::SocketAddr, time::Duration};
 
+use ringway::driver::XdpSocket;
 use ringway_proto::{
     Epoch,
     limits::{
@@ -28,6 +29,8 @@ pub(crate) const NUMBER_BYTES: usize = size_of::<u64>();
 pub(crate) struct Echo {
     address: SocketAddr,
     socket: Socket,
+    /// Takes the place of the socket.
+    xdp: Option<XdpSocket>,
     pending: Pending,
     timeout: Duration,
     size: usize,
@@ -46,6 +49,7 @@ impl Echo {
         Ok(Echo {
             address: plan.target,
             socket: Socket::connect(plan.target, plan.uses_gso())?,
+            xdp: plan.xdp.then(|| XdpSocket::towards(plan.target)).transpose()?,
             pending: Pending::default(),
             timeout: plan.timeout,
             size: plan.size,
@@ -73,7 +77,7 @@ impl Target for Echo {
     }
 
     fn buffer_bytes(&self) -> usize {
-        self.socket.buffer_bytes
+        if self.xdp.is_some() { XdpSocket::BUFFER_BYTES } else { self.socket.buffer_bytes }
     }
 
     fn send(
@@ -87,23 +91,37 @@ impl Target for Echo {
             self.out.extend_from_slice(&books.payloads().get(request.variant)[NUMBER_BYTES..]);
         }
         self.datagrams += self.out.len().div_ceil(self.datagram_bytes) as u64;
-        Ok(self.socket.send(&self.out, self.datagram_bytes)?)
+        match &mut self.xdp {
+            Some(_) if self.out.is_empty() => {}
+            Some(xdp) => {
+                xdp.push(self.address, &self.out, self.datagram_bytes);
+                xdp.flush();
+            }
+            None => self.socket.send(&self.out, self.datagram_bytes)?,
+        }
+        Ok(())
     }
 
     fn receive(&mut self, books: &mut Books<'_>) -> Result<bool, Error> {
         let mut has_come = false;
-        for payload in self.socket.receive()?.flat_map(|datagram| datagram.chunks(self.size)) {
-            has_come = true;
-            let known = payload.split_first_chunk().and_then(|(number, rest)| {
-                Some((self.pending.close(u64::from_le_bytes(*number))?, rest))
-            });
-            let Some((request, rest)) = known else {
-                books.unexpected();
-                continue;
-            };
-            let is_echo = *rest == books.payloads().get(request.variant)[NUMBER_BYTES..];
-            let answer = || Answer { owner: "", epoch: Epoch(0), hops: 0, payload };
-            books.replied(request, 0, is_echo, answer);
+        let mut take = |datagram: &[u8]| {
+            for payload in datagram.chunks(self.size) {
+                has_come = true;
+                let known = payload.split_first_chunk().and_then(|(number, rest)| {
+                    Some((self.pending.close(u64::from_le_bytes(*number))?, rest))
+                });
+                let Some((request, rest)) = known else {
+                    books.unexpected();
+                    continue;
+                };
+                let is_echo = *rest == books.payloads().get(request.variant)[NUMBER_BYTES..];
+                let answer = || Answer { owner: "", epoch: Epoch(0), hops: 0, payload };
+                books.replied(request, 0, is_echo, answer);
+            }
+        };
+        match &mut self.xdp {
+            Some(xdp) => _ = xdp.receive(|_, datagram| take(datagram)),
+            None => self.socket.receive()?.for_each(take),
         }
         self.expire(books);
         match self.socket.refused && !self.socket.heard {
@@ -117,10 +135,15 @@ impl Target for Echo {
     }
 
     fn wait(&self, time: Duration) -> Result<(), Error> {
-        Ok(self.socket.wait(time)?)
+        match &self.xdp {
+            Some(xdp) => xdp.wait(time),
+            None => self.socket.wait(time)?,
+        }
+        Ok(())
     }
 
-    fn count_datagrams(&self, tally: &mut Tally) {
+    fn count_datagrams(&mut self, tally: &mut Tally) {
         (tally.datagrams, tally.dropped) = (self.datagrams, self.socket.dropped.into());
+        tally.dropped += self.xdp.as_mut().map_or(0, XdpSocket::drops);
     }
 }

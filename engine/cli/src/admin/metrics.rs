@@ -88,6 +88,8 @@ impl Page {
         count("handed_back", "Calls that the application returned unstarted", |s| s.handed_back);
         count("route_checks", "Questions before the use of a doubted route", |s| s.route_checks);
         count("missteered", "Datagrams that reached another shard's socket", |s| s.missteered);
+        count("xdp_received", "Datagrams that arrived by AF_XDP", |s| s.xdp_received);
+        count("xdp_sent", "Datagrams that left by AF_XDP", |s| s.xdp_sent);
         count("loop_turns", "Turns of the event loop", |s| s.turns);
         count("gso_failures", "Times that segmentation offload failed", |s| s.gso_failures);
         let drops = metrics.dropped.iter().map(|(why, count)| (why.label(), count));

@@ -58,6 +58,9 @@ pub struct Args {
     #[arg(long = "gso", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
     offload: Option<bool>,
+    /// Send and receive by AF_XDP, which needs what `run --io xdp` needs
+    #[arg(long)]
+    xdp: bool,
     /// Let the node forward every request, even with a key that could reach the owners
     #[arg(long)]
     through_home: bool,
@@ -87,6 +90,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         size,
         batch,
         gso,
+        xdp: args.xdp,
         threads,
         keys,
         distribution,

@@ -129,7 +129,7 @@ pub struct Settings {
     /// Event loops [default: one for each usable core]
     #[arg(long, value_name = "N", help_heading = "Tuning")]
     shards: Option<usize>,
-    /// The I/O back end; auto falls back to mio and logs why
+    /// The I/O back end; auto falls back to mio and logs why; xdp bypasses the host's firewall
     #[arg(long, value_name = "KIND", default_value = "auto", help_heading = "Tuning")]
     #[arg(value_parser = io())]
     io: Io,
@@ -188,7 +188,7 @@ fn cipher() -> impl TypedValueParser<Value = Cipher> {
 
 /// Reads `--io`.
 pub fn io() -> impl TypedValueParser<Value = Io> {
-    PossibleValuesParser::new(["auto", "uring", "mio"]).try_map(|name| name.parse::<Io>())
+    PossibleValuesParser::new(["auto", "uring", "mio", "xdp"]).try_map(|name| name.parse::<Io>())
 }
 
 impl Settings {

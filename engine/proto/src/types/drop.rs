@@ -53,6 +53,8 @@ reasons! {
     StaleAnswer "stale_answer" "the handler answered twice or too late";
     Overloaded "overloaded" "the node shed load";
     KernelBuffer "kernel_buffer" "a socket's receive buffer overflowed";
+    XdpRingFull "xdp_ring_full" "an AF_XDP socket's receive ring overflowed";
+    BadChecksum "bad_checksum" "a datagram that came by AF_XDP had a wrong IP or UDP checksum";
     SendQueueFull "send_queue_full" "the send queue was full";
     SendFailed "send_failed" "the kernel refused to send the datagram";
     NoKey "no_key" "the gateway found no key in the input";

@@ -56,7 +56,7 @@ pub(crate) fn choose(
 }
 
 /// Connecting a UDP socket picks a route and sends nothing.
-fn toward(seed: SocketAddr) -> Option<IpAddr> {
+pub(super) fn toward(seed: SocketAddr) -> Option<IpAddr> {
     let socket = UdpSocket::bind(socket::local_for(seed)).ok()?;
     socket.connect(seed).ok()?;
     Some(socket.local_addr().ok()?.ip())

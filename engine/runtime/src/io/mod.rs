@@ -1,6 +1,7 @@
 //! Sockets, clocks and cores. These modules move bytes and decide nothing about them.
 //!
-//! All of the crate's `unsafe` code is in [`sys`], [`batch`], [`heap`], [`pool`] and [`uring`].
+//! All of the crate's `unsafe` code is in [`sys`], [`batch`], [`heap`], [`pool`], [`uring`] and
+//! three modules of [`xdp`].
 
 pub(crate) mod advertise;
 #[allow(unsafe_code)]
@@ -29,6 +30,7 @@ mod sys;
 mod tests;
 #[allow(unsafe_code)]
 mod uring;
+pub(crate) mod xdp;
 
 use std::{
     net::{IpAddr, SocketAddr},

@@ -1,4 +1,4 @@
-//! One thread's sockets, timer and doorbell, behind either back end.
+//! One thread's sockets, timer and doorbell, behind any back end.
 
 use std::{
     collections::VecDeque,
@@ -24,10 +24,11 @@ use super::{
     endpoint::{Endpoint, Salvage},
     mio::Mio,
     uring::Uring,
+    xdp::Bypass,
 };
 use crate::{
     Traffic,
-    limits::{GSO_BYTES_MAX, GSO_SEGMENTS_MAX, SEND_BATCH},
+    limits::{GSO_BYTES_MAX, GSO_SEGMENTS_MAX, SEND_BATCH, xdp::SEND_RETRY},
 };
 
 /// What a reactor has moved and lost.
@@ -35,6 +36,9 @@ use crate::{
 pub(crate) struct Tally {
     pub received: Traffic,
     pub sent: Traffic,
+    /// The datagrams among those that went past the kernel.
+    pub xdp_received: u64,
+    pub xdp_sent: u64,
     pub dropped: DropCounts,
     pub gso_failures: u64,
     /// A connected socket's peer has refused a datagram.
@@ -72,6 +76,10 @@ struct Sockets {
 /// [`Reactor::take`] for as long as the thread likes.
 pub(crate) struct Reactor {
     sockets: Sockets,
+    /// Under AF_XDP it moves what it can, and the sockets move the rest.
+    bypass: Option<Box<Bypass>>,
+    /// It and the sockets are read first in turn, so that neither starves the other.
+    is_bypass_first: bool,
     send_space: SendSpace,
     reads: Reads,
     /// Ready slots that may still be read in this turn. One batch each keeps a flood in check.
@@ -87,6 +95,13 @@ pub(crate) struct Reactor {
 impl Reactor {
     pub(crate) fn mio(bell: Arc<Bell>) -> io::Result<Reactor> {
         Reactor::new(Backend::Mio(Mio::new()?), bell)
+    }
+
+    /// Sleeps in epoll, which no sandbox forbids.
+    pub(crate) fn xdp(bypass: Bypass, bell: Arc<Bell>) -> io::Result<Reactor> {
+        let mut mio = Mio::new()?;
+        bypass.descriptors().try_for_each(|queue| mio.wake_on(queue))?;
+        Ok(Reactor { bypass: Some(Box::new(bypass)), ..Reactor::new(Backend::Mio(mio), bell)? })
     }
 
     /// Sets io_uring up for this thread. No version number tells whether a sandbox allows it, so
@@ -135,6 +150,8 @@ impl Reactor {
                 salvage_space: SendSpace::new(),
                 tally: Tally::default(),
             },
+            bypass: None,
+            is_bypass_first: false,
             send_space: SendSpace::new(),
             reads: Reads::new()?,
             reads_left: 0,
@@ -149,6 +166,9 @@ impl Reactor {
         if let Backend::Uring(uring) = &mut self.sockets.backend {
             let orphans = mem::take(&mut uring.orphans);
             self.sockets.tally.dropped.add(DropReason::SessionExpired, orphans as u64);
+        }
+        if let Some(bypass) = &mut self.bypass {
+            bypass.count_drops(&mut self.sockets.tally);
         }
         &mut self.sockets.tally
     }
@@ -232,6 +252,7 @@ impl Reactor {
         !self.sockets.ready.is_empty()
             || !self.reads.is_empty()
             || self.sockets.backend.completions() > 0
+            || self.bypass.as_ref().is_some_and(|bypass| bypass.has_backlog())
     }
 
     /// Makes sure that a sleep ends by `deadline`. A timer that is set to fire sooner stays as it
@@ -256,6 +277,9 @@ impl Reactor {
         self.sockets.may_sleep = sleep && !self.has_backlog();
         let (sockets, mut sends) = (&mut self.sockets, self.send_space.begin());
         for outgoing in outgoing {
+            if self.bypass.as_mut().is_some_and(|it| it.send(&outgoing, &mut sockets.tally)) {
+                continue;
+            }
             let Some(Some(endpoint)) = sockets.endpoints.get(outgoing.slot) else {
                 sockets.tally.dropped.add(DropReason::SendFailed, outgoing.messages as u64);
                 continue;
@@ -269,7 +293,13 @@ impl Reactor {
                 sockets.queue(&mut sends, part)?;
             }
         }
+        let has_unsent = self.bypass.as_mut().is_some_and(|it| it.flush(&mut sockets.tally));
         sockets.submit(&mut sends)?;
+        if has_unsent && sockets.may_sleep {
+            let now = clock::now();
+            self.wake_by(now, now + SEND_RETRY)?;
+        }
+        let sockets = &mut self.sockets;
         if let Backend::Mio(mio) = &mut sockets.backend {
             mio.poll(sockets.may_sleep, &mut sockets.ready)?;
             // Now, since the socket's turn to be read may come only after more sends.
@@ -280,6 +310,10 @@ impl Reactor {
             }
         }
         self.reads_left = sockets.ready.len();
+        if let Some(bypass) = &mut self.bypass {
+            bypass.look();
+            self.is_bypass_first ^= true;
+        }
         Ok(())
     }
 
@@ -287,6 +321,10 @@ impl Reactor {
     #[inline]
     pub(crate) fn take(&mut self) -> Option<Incoming<'_>> {
         let Sockets { backend, endpoints, ready, tally, .. } = &mut self.sockets;
+        let may_bypass = self.is_bypass_first || self.reads_left == 0 && self.reads.is_empty();
+        if may_bypass && self.bypass.as_mut().is_some_and(|bypass| bypass.advance(tally)) {
+            return self.bypass.as_mut()?.take();
+        }
         if let Backend::Uring(uring) = backend {
             let before = uring.completions();
             uring.skip_to_data();

@@ -53,17 +53,8 @@ impl Port {
 
     /// Binds the port's sockets, in the order that steering counts them.
     pub(crate) fn bind(&self, address: SocketAddr) -> Result<Group, Error> {
-        let deadline = clock::now() + RELEASE_PATIENCE;
-        loop {
-            match self.try_bind(address) {
-                Err(error)
-                    if error.kind() == io::ErrorKind::AddrInUse && clock::now() < deadline =>
-                {
-                    thread::sleep(Duration::from_millis(10));
-                }
-                result => return result.map_err(|error| self.explain(address, error)),
-            }
-        }
+        once_released(io::ErrorKind::AddrInUse, || self.try_bind(address))
+            .map_err(|error| self.explain(address, error))
     }
 
     fn explain(&self, address: SocketAddr, error: io::Error) -> Error {
@@ -144,6 +135,23 @@ impl Port {
             }
         }
         Ok(socket)
+    }
+}
+
+/// Tries to `take` something for a while as long as it is `held`, perhaps by a process that has
+/// just been killed.
+pub(super) fn once_released<T>(
+    held: io::ErrorKind,
+    mut take: impl FnMut() -> io::Result<T>,
+) -> io::Result<T> {
+    let deadline = clock::now() + RELEASE_PATIENCE;
+    loop {
+        match take() {
+            Err(error) if error.kind() == held && clock::now() < deadline => {
+                thread::sleep(Duration::from_millis(10));
+            }
+            result => return result,
+        }
     }
 }
 

@@ -1,12 +1,13 @@
 //! The few system calls for which no dependency has a safe form.
 
 use std::{
-    io,
+    io, mem,
     os::fd::{AsFd, AsRawFd},
 };
 
 use memmap2::{Advice, MmapMut, MmapRaw};
 use nix::errno::Errno;
+use socket2::{Domain, Socket, Type};
 
 /// Sets a socket option that takes an integer.
 pub(super) fn set_option(socket: impl AsFd, level: i32, name: i32, value: i32) -> io::Result<()> {
@@ -26,6 +27,23 @@ pub(super) fn kernel_drops(socket: impl AsFd) -> io::Result<u32> {
         libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_MEMINFO, info, &mut length)
     })?;
     Ok(info[libc::SK_MEMINFO_DROPS as usize])
+}
+
+/// The answer of the device `name` to an ethtool command that only reads, and takes no argument.
+pub(super) fn ethtool(name: &str, command: u32) -> io::Result<[u8; 256]> {
+    let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
+    let mut answer = [0; 256];
+    answer[..4].copy_from_slice(&command.to_ne_bytes());
+    // SAFETY: the type holds only integers and raw pointers, for which zero is a value.
+    let mut request: libc::ifreq = unsafe { mem::zeroed() };
+    for (to, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {
+        *to = byte as _;
+    }
+    request.ifr_ifru.ifru_data = answer.as_mut_ptr().cast();
+    // SAFETY: the request points to `answer`, and the commands in use write under 200 bytes.
+    let result = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &mut request) };
+    Errno::result(result)?;
+    Ok(answer)
 }
 
 /// Zeroed, page-aligned memory that is resident only once touched, and that the kernel may write

@@ -17,7 +17,7 @@ use ringway_proto::{
 use self::{host::Process, ports::Ports};
 pub(crate) use self::{
     ports::{SHARD_BYTE, Wiring},
-    spawn::{Plan, Workers, on_shard_thread},
+    spawn::{Plan, Workers, attach_xdp, on_shard_thread},
 };
 use crate::{
     ShardMetrics, StateMetrics,
@@ -84,6 +84,8 @@ impl Worker {
         let metrics = ShardMetrics {
             received: tally.received,
             sent: tally.sent,
+            xdp_received: tally.xdp_received,
+            xdp_sent: tally.xdp_sent,
             turns: self.turns,
             entered: counters.entered,
             delivered: counters.handled(),

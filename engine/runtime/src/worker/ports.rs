@@ -9,7 +9,7 @@ use ringway_proto::{
 use socket2::Socket;
 
 use crate::{
-    io::{Outgoing, Reactor, hop_limit_of_lane, socket},
+    io::{Outgoing, Reactor, hop_limit_of_lane, socket, xdp::Claim},
     limits::GATEWAYS_MAX,
 };
 
@@ -45,6 +45,12 @@ fn port_of(slot: usize) -> Port {
 pub(crate) struct Wiring {
     pub sockets: Vec<(Port, Arc<Socket>)>,
     pub gso: bool,
+}
+
+impl Wiring {
+    pub(super) fn claims(&self) -> io::Result<Vec<Claim>> {
+        self.sockets.iter().map(|(port, socket)| Claim::new(slot_of(*port), socket)).collect()
+    }
 }
 
 pub(super) struct Ports {
@@ -129,8 +135,9 @@ impl Ports {
     /// How many of the messages that peers' tallies show as `lost` no other reason has counted. The
     /// kernel has counted one for each read that it dropped, and the shard the `incomplete` ones.
     pub(super) fn lost_in_transit(&mut self, lost: u64, incomplete: u64) -> u64 {
+        let ring_drops = self.reactor.tally().dropped.get(DropReason::XdpRingFull);
         let data = self.reactor.sockets_from(slot_of(Port::Data)).next();
-        let counted = incomplete + data.map_or(0, socket::total_drops);
+        let counted = incomplete + ring_drops + data.map_or(0, socket::total_drops);
         self.lost_in_transit = self.lost_in_transit.max(lost.saturating_sub(counted));
         self.lost_in_transit
     }

@@ -3,6 +3,7 @@
 use std::{
     cell::Cell,
     io,
+    net::{IpAddr, SocketAddr},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     thread,
@@ -16,11 +17,15 @@ use ringway_proto::data::{ShardConfig, ShardLoop};
 
 use super::{Wiring, Worker, host::Process, ports::Ports};
 use crate::{
-    Error, Io,
+    Addresses, Error, Io,
     builder::MakeHandler,
     doctor::explain_uring,
     error::Doing,
-    io::{Reactor, cores::Seat},
+    io::{
+        Reactor, advertise,
+        cores::Seat,
+        xdp::{self, Bypass},
+    },
     limits::STOP_TIME_MAX,
     mailbox::{Shared, Stop},
 };
@@ -39,8 +44,24 @@ pub(crate) struct Plan {
     pub config: ShardConfig,
     pub wiring: Wiring,
     pub io: Io,
+    /// Its part of AF_XDP, from [`attach_xdp`].
+    pub bypass: Option<Bypass>,
     pub seat: Option<Seat>,
     pub handler: Option<MakeHandler>,
+}
+
+/// Puts the shards on AF_XDP, at the first device that has one of the node's addresses.
+pub(crate) fn attach_xdp(plans: &mut [Plan], addresses: &Addresses) -> Result<(), Error> {
+    let Addresses { listen, advertised, client, gateways } = addresses;
+    let named = [listen, advertised].into_iter().chain(client).chain(gateways);
+    let mut ips: Vec<_> = named.map(SocketAddr::ip).collect();
+    // A wildcard's advertised address may be that of a router in front of it.
+    let wildcard = ips.iter().copied().find(IpAddr::is_unspecified);
+    ips.extend(wildcard.into_iter().flat_map(advertise::candidates));
+    let claims = plans[0].wiring.claims().doing("read the options of the node's sockets")?;
+    let bypasses = xdp::attach(&ips, &claims, plans.len())?;
+    plans.iter_mut().zip(bypasses).for_each(|(plan, bypass)| plan.bypass = Some(bypass));
+    Ok(())
 }
 
 /// A shard's word that it runs, with the reason if it had to fall back to mio.
@@ -63,8 +84,8 @@ impl Workers {
         // Declared after `workers`, so that an early return drops it before waiting for it.
         let alive = alive;
         for plan in plans {
-            if plan.io == Io::Mio {
-                workers.io = Io::Mio;
+            if matches!(plan.io, Io::Mio | Io::Xdp) {
+                workers.io = plan.io;
             }
             let (started, outcome) = channel::bounded(1);
             let (shared, alive) = (shared.clone(), alive.clone());
@@ -129,9 +150,10 @@ fn run(shared: &Arc<Shared>, plan: Plan, started: &Sender<Started>) -> Result<()
     let handler = plan.handler.map(|make| make(index));
     let seat = plan.seat.and_then(Seat::take);
     let mio = || Reactor::mio(mailbox.bell.clone()).doing("set up epoll");
-    let (reactor, fallback) = match plan.io {
-        Io::Mio => (mio()?, None),
-        _ => match Reactor::uring(mailbox.bell.clone()) {
+    let (reactor, fallback) = match plan.bypass {
+        Some(bypass) => (Reactor::xdp(bypass, mailbox.bell.clone()).doing("set up epoll")?, None),
+        None if plan.io == Io::Mio => (mio()?, None),
+        None => match Reactor::uring(mailbox.bell.clone()) {
             Ok(reactor) => (reactor, None),
             Err(why) if plan.io == Io::Auto => (mio()?, Some(why)),
             Err(why) => {
