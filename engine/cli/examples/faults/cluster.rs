@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
-use ringway::{Epoch, Range};
+use ringway::{Epoch, Io, Range};
 use ringway_proto::Keys;
 use ringway_testbed::{Running, poll};
 
@@ -38,6 +38,7 @@ const FRESH: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Setup {
     pub hosts: usize,
+    pub io: Io,
     pub available: bool,
     pub work_micros: u64,
     /// Added to the environment of host 0.
@@ -85,6 +86,10 @@ impl Cluster {
             self.start(host)?;
         }
         self.await_rest()?;
+        self.wait("the nodes on xdp use it", PATIENCE, |cluster| {
+            let mut on_xdp = cluster.all.iter().filter(|&&host| cluster.io(host) == Io::Xdp);
+            on_xdp.all(|&host| !cluster.report(host).bypassed.contains(&0))
+        })?;
         Ok(self)
     }
 
@@ -114,6 +119,14 @@ impl Cluster {
         Ok(at)
     }
 
+    fn io(&self, host: usize) -> Io {
+        match self.setup.io {
+            Io::Auto if host % 2 == 1 => Io::Mio,
+            _ if host == 4 => Io::Auto,
+            io => io,
+        }
+    }
+
     pub fn start(&mut self, host: usize) -> Result<()> {
         self.processes += 1;
         self.note(&format!("host {host} starts process {}", self.processes))?;
@@ -123,6 +136,7 @@ impl Cluster {
             .arg("node")
             .args(numbers.map(|number| number.to_string()))
             .arg(&self.dir)
+            .arg(self.io(host).to_string())
             .args(self.setup.available.then_some("--available"))
             .envs(self.setup.founder_env.iter().filter(|_| host == 0).cloned())
             .stdout(Stdio::piped());

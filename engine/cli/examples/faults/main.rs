@@ -21,6 +21,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand, ValueEnum};
 use nix::time::{ClockId, clock_gettime};
+use ringway::Io;
 
 use crate::scenarios::Scenario;
 
@@ -54,6 +55,10 @@ struct Options {
     /// on the same machine cannot outrun the nodes
     #[arg(long, default_value_t = 20)]
     work_micros: u64,
+    /// The back end of all nodes but the fifth, which stays on io_uring. With auto, every second
+    /// node is on mio
+    #[arg(long, default_value_t = Io::Auto)]
+    io: Io,
 }
 
 /// The processes that the harness starts.
@@ -139,6 +144,7 @@ fn isolated(scenario: Scenario, root: &Path, options: Options) -> Result<()> {
         .arg(env::current_exe()?)
         .args(["inside", &scenario.to_string(), "--seed", &options.seed.to_string()])
         .args(["--work-micros", &options.work_micros.to_string()])
+        .args(["--io", &options.io.to_string()])
         .args(options.short.then_some("--short"))
         .arg(dir)
         .status()

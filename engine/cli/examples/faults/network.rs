@@ -83,9 +83,9 @@ impl Network {
         Ok(Network { faults: vec![Faults::default(); hosts], wires })
     }
 
-    /// Changes all hosts side by side, so that a fault starts everywhere at about one instant.
+    /// Changes all filters in one step, so that a fault starts everywhere at one instant.
     fn apply(&mut self, mut change: impl FnMut(usize, &mut Faults)) -> Result<()> {
-        let mut filters = Vec::new();
+        let mut filters = String::new();
         for host in 0..self.faults.len() {
             let old = self.faults[host].clone();
             change(host, &mut self.faults[host]);
@@ -98,13 +98,13 @@ impl Network {
             if new.mtu != old.mtu {
                 ip(&format!("-n h{host} link set eth0 mtu {}", new.mtu.unwrap_or(1500)))?;
             }
-            let rules = [rules(&old)?, rules(&new)?];
+            let rules = [rules(host, &old)?, rules(host, &new)?];
             if rules[0] != rules[1] {
-                filters.push(on_host(host, "nft").arg(&rules[1]).spawn()?);
+                filters += &rules[1];
             }
         }
-        for mut filter in filters {
-            ensure!(filter.wait()?.success(), "nft failed; is nftables installed?");
+        if !filters.is_empty() {
+            output(Command::new("nft").arg(filters)).context("is nftables installed?")?;
         }
         Ok(())
     }
@@ -139,7 +139,7 @@ impl Network {
 
     /// How many packets the rule with this comment has matched on `host`, since its last change.
     pub fn count(&self, host: usize, comment: &str) -> Result<u64> {
-        let rules = output(on_host(host, "nft").args(["list", "ruleset"]))?;
+        let rules = output(Command::new("nft").arg(format!("list table bridge h{host}")))?;
         let rule = rules.lines().find(|line| line.ends_with(&format!("comment \"{comment}\"")));
         let count = rule.and_then(|rule| rule.split(" packets ").nth(1)?.split(' ').next());
         Ok(count.with_context(|| format!("host {host} has no rule {comment}"))?.parse()?)
@@ -189,30 +189,30 @@ impl Network {
     }
 }
 
-/// Packets are dropped where they arrive, so that the sender sees no error.
-fn rules(faults: &Faults) -> Result<String> {
+/// Packets are dropped at the host's port of the bridge. The sender sees no error there, and an XDP
+/// program, which runs ahead of its own host's filters, cannot get past.
+fn rules(host: usize, faults: &Faults) -> Result<String> {
     let (mut arriving, mut leaving) = (String::new(), String::new());
-    for &host in &faults.deaf_to {
-        write!(arriving, "iif eth0 ip saddr {} drop; ", address(host))?;
+    let [to, from] = ["oif", "iif"].map(|way| format!("{way} v{host} ether type ip"));
+    for &other in &faults.deaf_to {
+        write!(arriving, "{to} ip saddr {} drop; ", address(other))?;
     }
     if faults.loss_percent > 0 {
-        arriving += "iif eth0 counter comment \"arrived\"; ";
         let percent = faults.loss_percent;
-        write!(
-            arriving,
-            "iif eth0 numgen random mod 100 < {percent} counter drop comment \"lost\"; "
-        )?;
+        write!(arriving, "{to} counter comment \"arrived\"; ")?;
+        write!(arriving, "{to} numgen random mod 100 < {percent} counter drop comment \"lost\"; ")?;
     }
     for inner in [PORT, PORT + 1].into_iter().filter(|_| faults.nat) {
         let outer = inner + NAT_OFFSET;
-        write!(arriving, "iif eth0 udp dport {outer} udp dport set {inner}; ")?;
+        write!(arriving, "{to} udp dport {outer} udp dport set {inner}; ")?;
         write!(
             leaving,
-            "oif eth0 udp sport {inner} counter udp sport set {outer} comment \"nat\"; "
+            "{from} udp sport {inner} counter udp sport set {outer} comment \"nat\"; "
         )?;
     }
     let chain =
         |hook, rules| format!("chain {hook} {{ type filter hook {hook} priority 0; {rules}}};");
-    let chains = chain("prerouting", arriving) + &chain("postrouting", leaving);
-    Ok(format!("flush ruleset; table ip faults {{ {chains} }}"))
+    let chains = chain("postrouting", arriving) + &chain("prerouting", leaving);
+    let table = format!("table bridge h{host}");
+    Ok(format!("add {table}; delete {table}; {table} {{ {chains} }};"))
 }

@@ -17,7 +17,9 @@ use std::{
 
 use anyhow::Result;
 use cap::Cap;
-use ringway::{Client, Consistency, Epoch, Event, Io, Keyring, Message, Node, Pinning, Range};
+use ringway::{
+    Client, Consistency, Epoch, Event, Io, Keyring, Message, Node, Pinning, Range, ShardMetrics,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{history::Call, network::address, now};
@@ -43,6 +45,7 @@ pub struct Settings {
     /// CPU time that the handler spends on each message of a flood.
     pub work_micros: u64,
     pub dir: PathBuf,
+    pub io: Io,
     #[arg(long)]
     pub available: bool,
 }
@@ -63,6 +66,10 @@ pub struct Report {
     /// The time that the replies took together.
     pub waited: Duration,
     pub dropped: u64,
+    /// Datagrams that its shards have read.
+    pub received: u64,
+    /// Those that have come by AF_XDP, and that have left by it.
+    pub bypassed: [u64; 2],
     pub heap_bytes: usize,
 }
 
@@ -118,7 +125,7 @@ pub fn run(settings: &Settings) -> Result<()> {
 }
 
 fn start(settings: &Settings) -> Result<Node> {
-    let Settings { host, hosts, process, work_micros, ref dir, available } = *settings;
+    let Settings { host, hosts, process, work_micros, ref dir, io, available } = *settings;
     let history = Arc::new(File::create_new(dir.join(format!("{process}.history")))?);
     let mut builder = Node::builder()
         .keys(Keyring::new([7; 32]))
@@ -128,7 +135,7 @@ fn start(settings: &Settings) -> Result<Node> {
         .client(CLIENT)
         .init(host == 0)
         .consistency(if available { Consistency::Available } else { Consistency::Exclusive })
-        .io(if host % 2 == 0 { Io::Auto } else { Io::Mio })
+        .io(io)
         .shards(if host % 3 == 2 { 2 } else { 1 })
         .pinning(Pinning::Off);
     for other in (0..hosts.min(3)).filter(|&other| other != host) {
@@ -180,7 +187,8 @@ fn send_requests(client: Client, process: u64, tally: Arc<Tally>) {
 
 fn report(node: &Node, tally: &Tally) -> Result<Report> {
     let at = now();
-    let status = node.status()?;
+    let (status, metrics) = (node.status()?, node.metrics()?);
+    let total = |count: fn(&ShardMetrics) -> u64| metrics.shards.iter().map(count).sum();
     Ok(Report {
         at,
         wall_clock: SystemTime::UNIX_EPOCH.elapsed()?,
@@ -193,7 +201,9 @@ fn report(node: &Node, tally: &Tally) -> Result<Report> {
         replied: tally.replied.load(Relaxed),
         unanswered: tally.unanswered.load(Relaxed),
         waited: Duration::from_micros(tally.waited_micros.load(Relaxed)),
-        dropped: node.metrics()?.dropped.iter().map(|(_, count)| count).sum(),
+        dropped: metrics.dropped.iter().map(|(_, count)| count).sum(),
+        received: total(|shard| shard.received.datagrams),
+        bypassed: [total(|shard| shard.xdp_received), total(|shard| shard.xdp_sent)],
         heap_bytes: HEAP.allocated(),
     })
 }

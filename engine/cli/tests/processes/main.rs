@@ -25,3 +25,4 @@ mod state;
 mod staying_up;
 mod tally;
 mod watching;
+mod xdp;

@@ -7,11 +7,11 @@ use anyhow::ensure;
 use super::{Outcome, ensure_all_answered, form, secs};
 use crate::{
     Options,
-    cluster::{Cluster, PATIENCE, Setup},
+    cluster::{Cluster, PATIENCE},
 };
 
 pub fn lossy(dir: &Path, options: Options) -> Outcome {
-    let mut cluster = form(dir, 5)?;
+    let mut cluster = form(dir, options.setup(5))?;
     let before = cluster.ranges(&cluster.all);
     cluster.network.lay_wires()?;
     cluster.note("all links get jitter")?;
@@ -41,8 +41,8 @@ pub fn lossy(dir: &Path, options: Options) -> Outcome {
     Ok((cluster, findings))
 }
 
-pub fn mtu(dir: &Path) -> Outcome {
-    let mut cluster = form(dir, 3)?;
+pub fn mtu(dir: &Path, options: Options) -> Outcome {
+    let mut cluster = form(dir, options.setup(3))?;
     let before = cluster.ranges(&cluster.all);
     cluster.note("the MTU is the least that IPv6 allows")?;
     cluster.network.change_all(|faults| faults.mtu = Some(1280))?;
@@ -64,8 +64,8 @@ pub fn mtu(dir: &Path) -> Outcome {
     ))
 }
 
-pub fn nat(dir: &Path) -> Outcome {
-    let mut cluster = Cluster::new(dir, Setup { hosts: 3, ..Setup::default() })?;
+pub fn nat(dir: &Path, options: Options) -> Outcome {
+    let mut cluster = Cluster::new(dir, options.setup(3))?;
     cluster.network.change(1, |faults| faults.nat = true)?;
     let mut cluster = cluster.form()?;
     let before = cluster.ranges(&cluster.all);

@@ -54,17 +54,17 @@ impl Scenario {
         let (cluster, findings) = match self {
             Scenario::Soak => soak::run(dir, options),
             Scenario::Lossy => links::lossy(dir, options),
-            Scenario::Asymmetric => partitions::asymmetric(dir),
-            Scenario::Failover => processes::failover(dir),
+            Scenario::Asymmetric => partitions::asymmetric(dir, options),
+            Scenario::Failover => processes::failover(dir, options),
             Scenario::Flapping => processes::flapping(dir, options),
             Scenario::Partition => partitions::majority(dir, options),
-            Scenario::Clock => processes::clock(dir),
-            Scenario::Mtu => links::mtu(dir),
-            Scenario::Nat => links::nat(dir),
+            Scenario::Clock => processes::clock(dir, options),
+            Scenario::Mtu => links::mtu(dir, options),
+            Scenario::Nat => links::nat(dir, options),
             Scenario::Overload => overload::run(dir, options),
             Scenario::TwoOwners => {
                 history::check_the_checker()?;
-                return partitions::two_owners(dir);
+                return partitions::two_owners(dir, options);
             }
         }?;
         Ok(format!("{findings}; no violation in {} calls", cluster.check_history()?))
@@ -80,8 +80,8 @@ impl fmt::Display for Scenario {
 /// A scenario's cluster, whose history is yet to be checked, and what it measured.
 type Outcome = Result<(Cluster, String)>;
 
-fn form(dir: &Path, hosts: usize) -> Result<Cluster> {
-    Cluster::new(dir, Setup { hosts, ..Setup::default() })?.form()
+fn form(dir: &Path, setup: Setup) -> Result<Cluster> {
+    Cluster::new(dir, setup)?.form()
 }
 
 fn secs(seconds: u64) -> Duration {
@@ -89,6 +89,10 @@ fn secs(seconds: u64) -> Duration {
 }
 
 impl Options {
+    fn setup(self, hosts: usize) -> Setup {
+        Setup { hosts, io: self.io, ..Setup::default() }
+    }
+
     fn length(self, short_seconds: u64, full_seconds: u64) -> Duration {
         secs(if self.short { short_seconds } else { full_seconds })
     }

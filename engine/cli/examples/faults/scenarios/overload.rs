@@ -19,7 +19,7 @@ const MANY_KEYS: u32 = 100_000;
 
 pub fn run(dir: &Path, options: Options) -> Outcome {
     let generator_core = set_a_core_aside()?;
-    let setup = Setup { hosts: 3, work_micros: options.work_micros, ..Setup::default() };
+    let setup = Setup { work_micros: options.work_micros, ..options.setup(3) };
     let mut cluster = Cluster::new(dir, setup)?.form()?;
     let before = cluster.ranges(&cluster.all);
     // Returns the requests and the replies of each second.

@@ -20,7 +20,7 @@ const TAKE_OVER: Duration = Duration::from_secs(4);
 const REUNITE: Duration = Duration::from_secs(10);
 
 pub fn majority(dir: &Path, options: Options) -> Outcome {
-    let mut cluster = form(dir, 5)?;
+    let mut cluster = form(dir, options.setup(5))?;
     let (minority, majority) = ([0, 3], [1, 2, 4]);
     let cut = cluster.note("hosts 0 and 3 are cut off")?;
     cluster.network.cut(&minority, &majority)?;
@@ -54,8 +54,8 @@ pub fn majority(dir: &Path, options: Options) -> Outcome {
     Ok((cluster, findings))
 }
 
-pub fn asymmetric(dir: &Path) -> Outcome {
-    let mut cluster = form(dir, 5)?;
+pub fn asymmetric(dir: &Path, options: Options) -> Outcome {
+    let mut cluster = form(dir, options.setup(5))?;
     let rest = cluster.others(&[1]);
 
     // Every node has a neighbour that can pass its traffic on, so nothing may move.
@@ -69,6 +69,11 @@ pub fn asymmetric(dir: &Path) -> Outcome {
     cluster.note("host 1 hears nobody")?;
     cluster.network.cut_one_way(&rest, &[1])?;
     let deaf = cluster.wait("a deaf node's keys move", secs(6), |c| c.serve_every_key(&rest))?;
+    // Keys move when control traffic is cut, but the data must be cut too.
+    let before_wait = cluster.report(1).received;
+    cluster.run_for(Duration::from_millis(300))?;
+    let heard = cluster.report(1).received - before_wait;
+    ensure!(before_wait > 0 && heard == 0, "a deaf node's shards read {heard} datagrams");
     cluster.heal(REUNITE)?;
 
     cluster.note("nobody hears host 1")?;
@@ -90,8 +95,8 @@ pub fn asymmetric(dir: &Path) -> Outcome {
     Ok((cluster, findings))
 }
 
-pub fn two_owners(dir: &Path) -> Result<String> {
-    let setup = Setup { hosts: 3, available: true, ..Setup::default() };
+pub fn two_owners(dir: &Path, options: Options) -> Result<String> {
+    let setup = Setup { available: true, ..options.setup(3) };
     let mut cluster = Cluster::new(dir, setup)?.form()?;
     let whole = now();
     cluster.run_for(secs(2))?;

@@ -14,8 +14,8 @@ use crate::{
 
 const FAILOVER: Duration = Duration::from_secs(3);
 
-pub fn failover(dir: &Path) -> Outcome {
-    let mut cluster = form(dir, 5)?;
+pub fn failover(dir: &Path, options: Options) -> Outcome {
+    let mut cluster = form(dir, options.setup(5))?;
     let killed = take_over(&mut cluster, 0, |cluster| cluster.kill(0))?;
     cluster.start(0)?;
     cluster.await_rest()?;
@@ -47,7 +47,7 @@ fn take_over(
 }
 
 pub fn flapping(dir: &Path, options: Options) -> Outcome {
-    let mut cluster = form(dir, 5)?;
+    let mut cluster = form(dir, options.setup(5))?;
     let mut rng = fastrand::Rng::with_seed(options.seed);
     let (flapper, healthy) = (0, cluster.others(&[0]));
     let (end, mut flaps) = (now() + options.length(15, 120), 0);
@@ -81,7 +81,7 @@ pub fn flapping(dir: &Path, options: Options) -> Outcome {
 }
 
 /// The machine's own clock is left alone: a preloaded library steps the wall clock of one process.
-pub fn clock(dir: &Path) -> Outcome {
+pub fn clock(dir: &Path, options: Options) -> Outcome {
     let (source, library, ahead) = (dir.join("clock.c"), dir.join("clock.so"), dir.join("ahead"));
     fs::write(&source, include_str!("wall_clock.c"))?;
     let built =
@@ -95,8 +95,7 @@ pub fn clock(dir: &Path) -> Outcome {
         })
     };
     let founder_env = vec![("LD_PRELOAD", library.into()), ("AHEAD_FILE", ahead.clone().into())];
-    let mut cluster =
-        Cluster::new(dir, Setup { hosts: 3, founder_env, ..Setup::default() })?.form()?;
+    let mut cluster = Cluster::new(dir, Setup { founder_env, ..options.setup(3) })?.form()?;
 
     let before = cluster.ranges(&cluster.all);
     for hours in [8, 0, 8] {

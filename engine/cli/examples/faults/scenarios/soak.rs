@@ -43,7 +43,7 @@ const FAULTS: [Fault; 13] = {
 };
 
 pub fn run(dir: &Path, options: Options) -> Outcome {
-    let mut cluster = form(dir, HOSTS)?;
+    let mut cluster = form(dir, options.setup(HOSTS))?;
     cluster.network.lay_wires()?;
     let mut rng = fastrand::Rng::with_seed(options.seed);
     let end = now() + options.length(35, 1800);

@@ -2,6 +2,7 @@
 
 mod ports;
 mod receiving;
+mod rings;
 mod sending;
 
 use std::{

@@ -11,7 +11,7 @@ use crate::limits::xdp::{HOP_LIFETIME, HOP_REFRESH, HOP_RETRY, HOPS_MAX};
 
 /// What a route depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Way {
+pub(super) struct Way {
     pub to: IpAddr,
     /// The source, if routing must not choose it.
     pub from: Option<IpAddr>,
@@ -19,7 +19,7 @@ pub(crate) struct Way {
 
 /// All that a frame needs besides its ports and payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Hop {
+pub(super) struct Hop {
     /// The neighbour's and the device's.
     pub macs: [Mac; 2],
     pub source: IpAddr,
@@ -28,7 +28,7 @@ pub(crate) struct Hop {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Answer {
+pub(super) enum Answer {
     Direct(Hop),
     /// The kernel must find or check the neighbour first, which sending through it sets off.
     NotYet,
@@ -37,7 +37,7 @@ pub(crate) enum Answer {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum News {
+pub(super) enum News {
     /// What was true of a way at that time.
     Answer(Way, Answer, Time),
     /// No earlier answer holds any more.
@@ -50,13 +50,13 @@ struct Known {
     expires: Time,
 }
 
-pub(crate) struct Hops {
+pub(super) struct Hops {
     known: HashMap<Way, Known, RandomState>,
     next_sweep: Time,
 }
 
 impl Hops {
-    pub(crate) fn new() -> Hops {
+    pub(super) fn new() -> Hops {
         // A table that is at most half full makes room in place, and so never allocates.
         let known = HashMap::with_capacity_and_hasher(2 * HOPS_MAX + 2, RandomState::default());
         Hops { known, next_sweep: Time::ZERO }
@@ -64,7 +64,7 @@ impl Hops {
 
     /// The hop for `way`, if a fresh one is known. Calls `ask` when it is time to look it up.
     #[inline]
-    pub(crate) fn find(&mut self, now: Time, way: Way, ask: impl FnOnce()) -> Option<Hop> {
+    pub(super) fn find(&mut self, now: Time, way: Way, ask: impl FnOnce()) -> Option<Hop> {
         let Some(known) = self.known.get_mut(&way) else {
             self.add(now, way).then(ask);
             return None;
@@ -87,7 +87,7 @@ impl Hops {
         self.known.len() < HOPS_MAX && self.known.insert(way, asked).is_none()
     }
 
-    pub(crate) fn learn(&mut self, news: News) {
+    pub(super) fn learn(&mut self, news: News) {
         let News::Answer(way, answer, at) = news else { return self.known.clear() };
         let (hop, pause) = match answer {
             Answer::Direct(hop) => (Some(hop), HOP_REFRESH),

@@ -11,17 +11,19 @@ mod bpf;
 mod bypass;
 mod claim;
 mod device;
-pub(super) mod hops;
+mod hops;
 pub(crate) mod needs;
 mod netlink;
-pub(super) mod packet;
-pub(super) mod program;
+mod packet;
+mod program;
 #[allow(unsafe_code)]
 mod queue;
 #[allow(unsafe_code)]
 pub(super) mod ring;
 mod routes;
 pub(crate) mod socket;
+#[cfg(test)]
+mod tests;
 mod watcher;
 
 use std::{io, net::IpAddr, sync::Arc};

@@ -7,7 +7,7 @@ use std::{
 
 use ringway_proto::DropReason;
 
-pub(crate) type Mac = [u8; 6];
+pub(super) type Mac = [u8; 6];
 
 pub(super) const ETHERNET_BYTES: usize = 14;
 pub(super) const IPV4_BYTES: usize = 20;
@@ -25,7 +25,7 @@ const DONT_FRAGMENT: u8 = 0x40;
 
 /// What the IP and UDP headers say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Envelope {
+pub(super) struct Envelope {
     pub from: SocketAddr,
     pub to: SocketAddr,
     pub hop_limit: u8,
@@ -39,7 +39,7 @@ pub(super) fn overhead(to: IpAddr) -> usize {
 
 /// Checks a frame, and finds its payload. Only a whole UDP datagram with plain headers will do.
 #[inline]
-pub(crate) fn read(frame: &[u8]) -> Result<(Envelope, Range<usize>), DropReason> {
+pub(super) fn read(frame: &[u8]) -> Result<(Envelope, Range<usize>), DropReason> {
     let (ethernet, rest) = split::<ETHERNET_BYTES>(frame)?;
     let (from, to, hop_limit, addresses, length, rest): (IpAddr, IpAddr, _, _, _, _) =
         match field(ethernet, 12) {
@@ -89,7 +89,7 @@ pub(crate) fn read(frame: &[u8]) -> Result<(Envelope, Range<usize>), DropReason>
 
 /// Fills `frame`, and returns its length. `macs` are the receiver's and the sender's.
 #[inline]
-pub(crate) fn write(
+pub(super) fn write(
     frame: &mut [u8],
     macs: &[Mac; 2],
     envelope: &Envelope,

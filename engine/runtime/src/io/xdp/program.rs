@@ -38,7 +38,7 @@ const IP: usize = ETHERNET_BYTES;
 
 /// What the program takes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Filter {
+pub(super) struct Filter {
     pub device: u32,
     pub mac: Mac,
     pub targets: Vec<SocketAddr>,
@@ -46,7 +46,7 @@ pub(crate) struct Filter {
 
 impl Filter {
     /// The instructions, which redirect to the queue's entry in the map `sockets`.
-    pub(crate) fn assemble(&self, sockets: RawFd) -> Vec<[u8; 8]> {
+    pub(super) fn assemble(&self, sockets: RawFd) -> Vec<[u8; 8]> {
         let mut code = Assembler::default();
         let (take, pass) = (code.label(), code.label());
         let mut program = Program { code, take, pass };
