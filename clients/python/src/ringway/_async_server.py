@@ -64,7 +64,12 @@ class AsyncServer:
         with (
             contextlib.nullcontext() if self._state is None else stopping_first(self.stop),
             Attachment(
-                connection, self._WINDOW_BYTES, self._state, self._is_movable, lambda: self._stopping, self._screen
+                connection,
+                self._WINDOW_BYTES,
+                self._state,
+                self._is_movable,
+                lambda: self._stopping,
+                self._screen,
             ) as attachment,
         ):
             self._attachment = attachment
