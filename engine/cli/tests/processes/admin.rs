@@ -34,7 +34,7 @@ fn the_paths_have_their_promised_shape() {
 
     let mut me = serde_json::json!({ "name": "n0", "id": status["id"], "address": node.listen });
     assert_eq!(node.try_json("/v1/owner?x=1&key=%ff%00+").unwrap(), me);
-    me["share"] = 1.0.into();
+    (me["share"], me["weight"], me["drained"]) = (1.0.into(), 1.into(), false.into());
     assert_eq!(node.try_json("/v1/members").unwrap(), serde_json::json!([me]));
     assert!(DropReason::ALL.iter().all(|reason| node.dropped(reason.label()) == 0));
 

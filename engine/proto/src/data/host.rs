@@ -1,6 +1,6 @@
 //! What a shard needs from the process around it.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use super::{Keeper, StateEvent};
 use crate::{
@@ -17,6 +17,11 @@ pub trait Host {
     /// [`Host::now`] was last called.
     fn has_ticked(&mut self) -> bool {
         true
+    }
+
+    /// How long the shard's thread has run, in the kernel too, if that is known.
+    fn processor_time(&mut self) -> Option<Duration> {
+        None
     }
 
     /// Handles a message, under [`Handling::InProcess`](super::Handling::InProcess).

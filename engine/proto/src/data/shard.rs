@@ -75,7 +75,7 @@ impl Shard {
             flows,
             scratch,
         };
-        self.pipeline.dispatch.meter.begin_work(scene.now);
+        self.pipeline.dispatch.meter.duty.begin(scene.now);
         input(&mut scene, &mut self.ingress, &mut self.pipeline);
         self.now = scene.now;
     }
@@ -227,7 +227,7 @@ impl Shard {
     /// The turn's work has lasted until `now`. With `goes_on`, more follows with no sleep between.
     #[inline]
     pub fn end_work(&mut self, now: Time, goes_on: bool) {
-        self.pipeline.dispatch.meter.end_work(now, goes_on);
+        self.pipeline.dispatch.meter.duty.end(now, goes_on);
     }
 
     /// Ends a turn: seals what is ready into [`Shard::transmits`].

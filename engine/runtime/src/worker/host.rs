@@ -6,9 +6,10 @@ use std::{
     net::{SocketAddr, UdpSocket},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
+    time::Duration,
 };
 
-use nix::sys::time::TimeSpec;
+use nix::{sys::time::TimeSpec, time::ClockId};
 use ringway_proto::{
     Keys, Time,
     data::{Delivery, Host, Keeper, Outcome, RangeChange, StateEvent},
@@ -75,6 +76,10 @@ impl Host for Process {
     #[inline]
     fn has_ticked(&mut self) -> bool {
         clock::tick() != self.tick
+    }
+
+    fn processor_time(&mut self) -> Option<Duration> {
+        ClockId::CLOCK_THREAD_CPUTIME_ID.now().ok().map(Duration::from)
     }
 
     #[inline]

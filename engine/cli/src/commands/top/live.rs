@@ -32,6 +32,8 @@ const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// The widest word for a state.
 const STATE_CELLS: usize = "shedding".len();
+/// On a narrow screen, columns go before names get shorter than this.
+const NAME_CELLS_MIN: usize = 12;
 
 struct Screen {
     sheet: Sheet,
@@ -131,7 +133,7 @@ impl Screen {
         widths[1] = STATE_CELLS;
         let others: usize = widths[1..].iter().map(|width| width + 1).sum();
         let names = self.sheet.nodes.iter().map(|(_, cells)| cells[0].len() + 1);
-        let room = usize::from(area.width).saturating_sub(others).max(widths[0]);
+        let room = usize::from(area.width).saturating_sub(others).max(NAME_CELLS_MIN);
         widths[0] = names.fold(widths[0], usize::max).min(room);
         let rows = self.sheet.nodes[self.first..].iter().take(self.page).map(|(state, cells)| {
             let mut cells = cells.clone();
@@ -143,7 +145,7 @@ impl Screen {
                 State::Silent | State::Sick | State::Unready => Style::new().red(),
             })
         });
-        frame.render_widget(table(NODE_COLUMNS, widths, rows), area);
+        frame.render_widget(table(NODE_COLUMNS, widths, rows, area), area);
     }
 
     fn draw_keys(&self, frame: &mut Frame, area: Rect) {
@@ -162,16 +164,22 @@ impl Screen {
             cells[3] = console::truncate_str(&cells[3], widths[3], "…").into();
             Row::new(cells).style(if *is_too_hot { Style::new().red() } else { Style::new() })
         });
-        frame.render_widget(table(KEY_COLUMNS, widths, rows), area);
+        frame.render_widget(table(KEY_COLUMNS, widths, rows, area), area);
     }
 }
 
+/// With the columns that fit whole, since a figure that is cut off reads as another.
 fn table<'a, const N: usize>(
     headings: [&'a str; N],
     widths: [usize; N],
     rows: impl Iterator<Item = Row<'a>>,
+    area: Rect,
 ) -> Table<'a> {
-    Table::new(rows, widths.map(|width| width as u16)).header(Row::new(headings).reversed())
+    let fitting = widths.into_iter().scan(area.width + 1, |left, width| {
+        *left = left.checked_sub(width as u16 + 1)?;
+        Some(width as u16)
+    });
+    Table::new(rows, fitting).header(Row::new(headings).reversed())
 }
 
 /// Cuts the middle out, since nodes' names tend to differ at one end or the other.

@@ -29,7 +29,7 @@ impl Sheet {
         let fair = total / owners.map(|node| f64::from(node.weight)).sum::<f64>();
         let rate = loads().map(|load| load.messages_per_second).sum();
         Sheet {
-            summary: format!("{}; {} messages a second", cluster.headcount(), short(rate)),
+            summary: format!("{} msgs/s, {}", short(rate), cluster.headcount()),
             nodes: cluster.nodes.iter().map(|node| (node.state, node_row(node, fair))).collect(),
             keys: match &cluster.hot_keys[..] {
                 _ if cluster.hot_keys_withheld => {

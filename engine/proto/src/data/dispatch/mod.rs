@@ -97,6 +97,10 @@ impl Dispatch {
         }
         self.settle_overdue(scene);
         self.review_movability(scene);
+        // A thread that spins would always look busy.
+        if scene.config.busy_poll.is_zero() {
+            self.meter.duty.review(scene.now, || scene.host.processor_time());
+        }
         if scene.snapshot.held.is_empty() {
             // Only new calls can show whether the handler works again.
             self.stalls.clear();

@@ -3,12 +3,13 @@
 //! A run of calls costs a few additions, on clock readings that the leases need anyway. Some hundred
 //! times a second a message is sampled. No part allocates after it is made.
 
+mod duty;
 mod names;
 mod sampler;
 
 use std::{mem, sync::Arc, time::Duration};
 
-use self::{names::Names, sampler::Sampler};
+use self::{duty::Duty, names::Names, sampler::Sampler};
 use super::{
     Outcome,
     gateway::statsd,
@@ -44,12 +45,12 @@ pub(super) struct Closing<'a> {
 struct Interval {
     began: Option<Time>,
     messages: u64,
-    working_nanos: u64,
     /// Time in which some call awaited its answer.
     awaiting_nanos: u64,
 }
 
 pub(super) struct Meter {
+    pub duty: Duty,
     interval: Interval,
     sampler: Sampler,
     names: Names,
@@ -59,7 +60,6 @@ pub(super) struct Meter {
     earlier_messages: u64,
     earlier_shed: u64,
     earlier_drops: u64,
-    working_since: Option<Time>,
     last_answer: Time,
     latest: Arc<Load>,
     /// The one before, which the control plane has long been done with.
@@ -74,6 +74,7 @@ impl Meter {
             Arc::new(Load { spots, hot_keys, ..Load::default() })
         };
         Meter {
+            duty: Duty::default(),
             interval: Interval::default(),
             sampler: Sampler::new(shard.into()),
             names: Names::new(),
@@ -81,7 +82,6 @@ impl Meter {
             earlier_messages: 0,
             earlier_shed: 0,
             earlier_drops: 0,
-            working_since: None,
             last_answer: Time::ZERO,
             latest: load(),
             spare: load(),
@@ -187,18 +187,6 @@ impl Meter {
         self.names.note(message.id, name, weight);
     }
 
-    #[inline]
-    pub fn begin_work(&mut self, now: Time) {
-        self.working_since.get_or_insert(now);
-    }
-
-    #[inline]
-    pub fn end_work(&mut self, now: Time, goes_on: bool) {
-        if let Some(since) = mem::replace(&mut self.working_since, goes_on.then_some(now)) {
-            self.interval.working_nanos += (now - since).as_nanos() as u64;
-        }
-    }
-
     /// How long the interval has lasted, if it is time to end it.
     #[inline]
     pub fn ripe_interval(&mut self, now: Time) -> Option<Duration> {
@@ -208,9 +196,8 @@ impl Meter {
     #[cold]
     pub fn end_interval(&mut self, now: Time, span: Duration, closing: Closing) {
         let next = Interval { began: Some(now), ..Interval::default() };
-        let Interval { messages, working_nanos, awaiting_nanos, .. } =
-            mem::replace(&mut self.interval, next);
-        let share = |nanos: u64| (nanos as f64 / span.as_nanos() as f64).min(1.0);
+        let Interval { messages, awaiting_nanos, .. } = mem::replace(&mut self.interval, next);
+        let working = self.duty.take_share(span);
         self.earlier_messages += messages;
         mem::swap(&mut self.latest, &mut self.spare);
         let load = Arc::make_mut(&mut self.latest);
@@ -223,7 +210,7 @@ impl Meter {
         load.dropped = rate(closing.drops.iter().map(|it| it.1).sum(), &mut self.earlier_drops);
         (load.queued_bytes, load.open_calls) =
             (closing.queued_bytes as u64, closing.open_calls as u64);
-        load.busy = share(working_nanos.max(awaiting_nanos));
+        load.busy = working.max(awaiting_nanos as f64 / span.as_nanos() as f64).min(1.0);
         load.spots.clear();
         load.hot_keys.clear();
         self.sampler.drain(span, |spot, is_sure| {
@@ -238,7 +225,7 @@ impl Meter {
         });
         load.work = load.spots.iter().fold(0.0, |sum, spot| sum + spot.work);
         if let Some(hottest) = load.hot_keys.first_mut() {
-            let is_behind = load.shed > 0.0 || share(working_nanos) >= SATURATED;
+            let is_behind = load.shed > 0.0 || working >= SATURATED;
             hottest.is_too_hot = is_behind && hottest.spot.work > load.work / 2.0;
         }
         self.names.fade();
