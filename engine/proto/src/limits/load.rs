@@ -13,6 +13,13 @@ pub const MESSAGE_WORK: Duration = Duration::from_micros(5);
 /// that loses its core during a quick call would otherwise make that key look hot.
 pub const FORGIVEN_SHARE: f64 = 0.02;
 
+/// Nothing is forgiven once this part of the calls is slow. They are no strays then, and to take the
+/// same off every shard would overstate the differences, so that balancing would overshoot.
+pub const STRAY_PART: f64 = 0.25;
+
+/// Such a call takes longer than cold caches can explain.
+pub const SLOW_CALL: Duration = Duration::from_micros(100);
+
 /// Samples of one shard in one interval. It aims at three quarters of this.
 pub const SAMPLES_MAX: usize = 512;
 

@@ -6,7 +6,7 @@ use std::{mem, time::Duration};
 use super::MESSAGE_NANOS;
 use crate::{
     Spot,
-    limits::load::{FORGIVEN_SHARE, HOT_SAMPLES_MIN, SAMPLES_MAX},
+    limits::load::{FORGIVEN_SHARE, HOT_SAMPLES_MIN, SAMPLES_MAX, SLOW_CALL, STRAY_PART},
 };
 
 #[derive(Clone, Copy)]
@@ -90,7 +90,10 @@ impl Sampler {
         };
         let (total, messages) = sums(&self.samples);
         let beyond = (total - least_of(messages)).max(1.0);
-        let counted = (1.0 - FORGIVEN_SHARE * nanos / beyond).max(0.0);
+        let is_slow = |sample: &&Sample| sample.density * (SLOW_CALL.as_nanos() as f64) < 1.0;
+        let slow: f64 = self.samples.iter().filter(is_slow).map(Sample::messages).sum();
+        let forgiven = FORGIVEN_SHARE * (1.0 - slow / (STRAY_PART * messages.max(1.0))).max(0.0);
+        let counted = (1.0 - forgiven * nanos / beyond).max(0.0);
         let stride = (total / seconds) as u64 / (SAMPLES_MAX as u64 * 3 / 4);
         let took_all = mem::replace(&mut self.stride, stride.max(MESSAGE_NANOS)) == MESSAGE_NANOS;
 
