@@ -11,7 +11,7 @@ use super::status::tolerance;
 use crate::{
     admin::{
         client::Admin,
-        cluster::{ClusterView, State},
+        cluster::{ClusterView, NodeView, State},
         views::{MemberView, StatusView},
     },
     output::{self, counted},
@@ -160,6 +160,14 @@ fn check_node(admin: Admin, status: &StatusView) -> Result<Vec<Check>> {
 }
 
 fn check_load(cluster: &ClusterView) -> Vec<Check> {
+    let advice = match cluster.nodes.iter().find(|it| it.share > 0.0 && it.movable == Some(false)) {
+        Some(NodeView { name, .. }) => {
+            format!(
+                "{SHEDDING_CURE}; no keys move for load while {name} is not movable, see --rebalance"
+            )
+        }
+        None => SHEDDING_CURE.into(),
+    };
     let mut checks = Vec::new();
     for node in &cluster.nodes {
         let Some(load) = node.load.filter(|load| load.shed_per_second > 0.0) else { continue };
@@ -168,10 +176,7 @@ fn check_load(cluster: &ClusterView) -> Vec<Check> {
             (output::count(load.shed_per_second.ceil() as u64), output::percent(part));
         let finding =
             format!("{} is shedding {rate} messages a second, {part} of its own", node.name);
-        let pinned = "; its keys do not move for load, see --rebalance";
-        let advice =
-            format!("{SHEDDING_CURE}{}", if node.movable == Some(true) { "" } else { pinned });
-        checks.push(Check { name: "load", finding, advice: Some(advice) });
+        checks.push(Check { name: "load", finding, advice: Some(advice.clone()) });
     }
     for key in cluster.hot_keys.iter().filter(|key| key.too_hot) {
         let finding = format!("the key {} on {} is too hot for any node", key.text(), key.node);

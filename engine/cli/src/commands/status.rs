@@ -46,7 +46,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         (Some(id), _) => format!("{} ({id}), available", status.cluster),
         (None, _) => format!("{}, not joined", status.cluster),
     };
-    let moves = if status.movable { "may move" } else { "do not move" };
+    let moves = if status.movable { "movable" } else { "not movable" };
     let mut fields = vec![
         ("node", format!("{} at {}", status.name, status.address)),
         (
@@ -59,7 +59,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         ),
         ("id", status.id.clone()),
         ("cluster", cluster),
-        ("balance", format!("weight {}, and keys {moves} for load", status.weight)),
+        ("balance", format!("weight {}, {moves} for load", status.weight)),
         (
             "engine",
             format!(

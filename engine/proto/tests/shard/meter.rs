@@ -89,6 +89,14 @@ fn a_stray_long_call_makes_no_key_hot() {
 }
 
 #[test]
+fn slow_calls_count_in_full_where_they_are_the_rule() {
+    let mut net = Net::new(1, 1);
+    net.process.slow_call = MS / 4;
+    let load = measure(&mut net, |net, tick| send_all(net, cold_keys(tick, 1), b"slow"));
+    assert_near(load.work, 0.025, 0.02);
+}
+
+#[test]
 fn an_applications_time_goes_to_the_key_that_it_was_working_on() {
     let mut net = Net::with(1, 1, |config| config.handling = Handling::Attached);
     let application = address(9100);
@@ -110,6 +118,7 @@ fn an_applications_time_goes_to_the_key_that_it_was_working_on() {
     assert_eq!(&*load.hot_keys[0].key, b"slow");
     assert_near(load.hot_keys[0].spot.work, 0.6, 0.15);
     assert_near(load.busy, 0.69, 0.02);
+    assert_near(load.work, 0.69, 0.01);
 }
 
 #[test]

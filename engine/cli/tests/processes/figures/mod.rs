@@ -14,7 +14,7 @@ use nix::sys::signal::Signal;
 use crate::{
     cluster::{Cluster, Load, Node},
     failover::{fail_over, five_arbiters},
-    program::wait_until,
+    program::{Finish, wait_until},
     restarts::roll,
 };
 
@@ -118,4 +118,5 @@ fn sixty_four_nodes_started_at_once_form_one_ring_in_thirty_seconds() {
     });
     println!("64 nodes: one ring and the same members everywhere after {:.1?}", start.elapsed());
     assert!(start.elapsed() < Duration::from_secs(30));
+    assert!(cluster[63].cli(&["status", "--cluster"]).text().contains("64 nodes: 64 ready"));
 }

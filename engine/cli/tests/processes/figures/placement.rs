@@ -16,8 +16,11 @@ use crate::{
 
 const TWO_MINUTES: Duration = Duration::from_secs(120);
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
-/// Each key is asked for five times a second, so that a move hardly goes unseen.
-const RATE: u64 = 5000;
+
+/// Enough keys for a node's work to follow its share of the ring, and each asked for every second.
+fn even_plan(entry: &Node) -> Plan {
+    Plan { keys: 10_000, ..Tally::plan(entry, 10_000) }
+}
 
 /// Nodes with level shares.
 fn counters(nodes: usize) -> Cluster {
@@ -71,7 +74,7 @@ fn shares_follow_weights_of_1_1_2_4_and_0() {
     let mut cluster = Cluster::empty();
     cluster.add(&["--counter"]).start();
     cluster.settle();
-    let (tally, first) = load(Tally::plan(&cluster[0], RATE));
+    let (tally, first) = load(even_plan(&cluster[0]));
     let (mut total, mut least) = (1.0, 0.0);
     for weight in [1, 2, 4, 0] {
         cluster.add(&["--counter", &format!("--weight={weight}")]).start();
@@ -81,7 +84,9 @@ fn shares_follow_weights_of_1_1_2_4_and_0() {
         thread::sleep(TWO_MINUTES / 8);
     }
     let busiest = shows("busiest node over its fair share", busiest(cluster.running()), 1.1);
-    let moved = moved(&first, &tally.finish(&cluster[0]), |_| 1.0);
+    let last = tally.finish(&cluster[0]);
+    println!("each node's part of the keys in use: {:.3?}", Tally::parts(&last, |_| 1.0));
+    let moved = moved(&first, &last, |_| 1.0);
     assert!(shows_moves("keys", moved, least) && busiest);
 }
 
@@ -92,7 +97,7 @@ fn half_of_twelve_leave(arrange: fn(&mut [usize])) {
     order.sort_by_cached_key(|&node| cluster[node].status()["id"].to_string());
     arrange(&mut order);
     let (leavers, stayers) = order.split_at(6);
-    let (tally, first) = load(Tally::plan(&cluster[stayers[0]], RATE));
+    let (tally, first) = load(even_plan(&cluster[stayers[0]]));
     let parts = Tally::parts(&first, |_| 1.0);
     let least = leavers.iter().map(|&node| parts[&cluster[node].name]).sum();
 
@@ -151,7 +156,8 @@ fn six_nodes_share_a_zipf_load_of_fifty_thousand_requests_a_second() {
 #[ignore = "timed"]
 fn a_rolling_restart_moves_each_key_at_most_twice() {
     let mut cluster = counters(6);
-    let (tally, first) = load(Tally::plan(&cluster[0], RATE));
+    // Each key ten times a second, so that a move hardly goes unseen.
+    let (tally, first) = load(Tally::plan(&cluster[0], 10_000));
     for node in &mut cluster.nodes {
         node.stop();
         node.start();

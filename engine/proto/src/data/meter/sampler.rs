@@ -84,28 +84,27 @@ impl Sampler {
     pub fn drain(&mut self, span: Duration, mut visit: impl FnMut(Spot, bool)) {
         let (seconds, nanos) = (span.as_secs_f64(), span.as_nanos() as f64);
         let least_of = |messages: f64| messages * MESSAGE_NANOS as f64;
+        // All work, the messages, and the time beyond their least that may have been a stray's.
         let sums = |samples: &[Sample]| {
-            let work = samples.iter().map(|sample| sample.weight).sum::<u64>() as f64;
-            (work, samples.iter().map(Sample::messages).sum::<f64>())
+            let weight = |sample: &Sample| sample.weight as f64;
+            let in_calls: f64 = samples.iter().filter(|it| it.density > 0.0).map(weight).sum();
+            let messages: f64 = samples.iter().map(Sample::messages).sum();
+            (samples.iter().map(weight).sum::<f64>(), messages, in_calls - least_of(messages))
         };
-        let (total, messages) = sums(&self.samples);
-        let beyond = (total - least_of(messages)).max(1.0);
+        let (total, messages, beyond) = sums(&self.samples);
         let is_slow = |sample: &&Sample| sample.density * (SLOW_CALL.as_nanos() as f64) < 1.0;
         let slow: f64 = self.samples.iter().filter(is_slow).map(Sample::messages).sum();
         let forgiven = FORGIVEN_SHARE * (1.0 - slow / (STRAY_PART * messages.max(1.0))).max(0.0);
-        let counted = (1.0 - forgiven * nanos / beyond).max(0.0);
+        let uncounted = (forgiven * nanos / beyond.max(1.0)).min(1.0);
         let stride = (total / seconds) as u64 / (SAMPLES_MAX as u64 * 3 / 4);
         let took_all = mem::replace(&mut self.stride, stride.max(MESSAGE_NANOS)) == MESSAGE_NANOS;
 
         self.samples.sort_unstable_by_key(|sample| sample.position);
         for same in self.samples.chunk_by(|a, b| a.position == b.position) {
-            let (work, messages) = sums(same);
-            let work = least_of(messages) + (work - least_of(messages)) * counted;
-            let (work, messages) = (work / nanos, messages / seconds);
+            let (work, messages, beyond) = sums(same);
+            let (work, messages) = ((work - beyond * uncounted) / nanos, messages / seconds);
             let spot = Spot { position: same[0].position, work, messages };
-            if work > 0.0 {
-                visit(spot, took_all || same.len() >= HOT_SAMPLES_MIN);
-            }
+            visit(spot, took_all || same.len() >= HOT_SAMPLES_MIN);
         }
         self.samples.clear();
         self.draw_gap();
