@@ -1,6 +1,6 @@
 //! The table of `docs/placement.md`.
 //!
-//! Arguments, both optional: a word that picks the cases whose names have it, and the seed.
+//! Arguments, both optional: a word that picks the cases whose names have it, and how many seeds.
 
 use std::{env, error::Error, time::Duration};
 
@@ -27,17 +27,20 @@ const SIX: Skew = Skew {
 /// Few calls that take long, since the simulator remembers each.
 const SLOW: Skew = Skew { rate: 300.0, call_time: Duration::from_millis(1), ..SIX };
 
-type Case = (&'static str, fn(u64) -> Result<Outcome, Violation>);
+/// A name, the number of seeds, and one run.
+type Case = (&'static str, u64, fn(u64) -> Result<Outcome, Violation>);
+
+const TIMES: &[Duration] = &[minutes(2), minutes(10)];
 
 const CASES: [Case; 8] = [
-    ("weights 1, 1, 2, 4, 0", |seed| weighted(seed, &[1, 1, 2, 4, 0])),
-    ("6 of 12 leave, at random", |seed| half_leave(seed, 12, false, &[minutes(2), minutes(10)])),
-    ("6 of 12 leave, adjacent", |seed| half_leave(seed, 12, true, &[minutes(2), minutes(10)])),
-    ("50 of 100 leave, at random", |seed| half_leave(seed, 100, false, &[minutes(2), minutes(10)])),
-    ("50 of 100 leave, adjacent", |seed| half_leave(seed, 100, true, &[minutes(2), minutes(10)])),
-    ("Zipf on 6, 50,000 a second", |seed| skewed(seed, SIX)),
-    ("Zipf on 6, steady for an hour", |seed| skewed(seed, Skew { steady: minutes(60), ..SLOW })),
-    ("Zipf on 100, new keys each 20 min", |seed| {
+    ("weights 1, 1, 2, 4, 0", 10, |seed| weighted(seed, &[1, 1, 2, 4, 0])),
+    ("6 of 12 leave, at random", 10, |seed| half_leave(seed, 12, false, TIMES)),
+    ("6 of 12 leave, adjacent", 10, |seed| half_leave(seed, 12, true, TIMES)),
+    ("50 of 100 leave, at random", 3, |seed| half_leave(seed, 100, false, TIMES)),
+    ("50 of 100 leave, adjacent", 3, |seed| half_leave(seed, 100, true, TIMES)),
+    ("Zipf on 6, 50,000 a second", 3, |seed| skewed(seed, SIX)),
+    ("Zipf on 6, steady for an hour", 5, |seed| skewed(seed, Skew { steady: minutes(60), ..SLOW })),
+    ("Zipf on 100, new keys each 20 min", 1, |seed| {
         skewed(seed, Skew { nodes: 100, editions: 3, steady: minutes(18), ..SLOW })
     }),
 ];
@@ -45,20 +48,26 @@ const CASES: [Case; 8] = [
 fn main() -> Result<(), Box<dyn Error>> {
     let mut arguments = env::args().skip(1);
     let word = arguments.next().unwrap_or_default();
-    let seed = arguments.next().map_or(Ok(1), |text| text.parse())?;
-    println!("| Case | Busiest | Keys moved | Least | Fullest heir | Moved an hour when steady |");
-    for (name, run) in CASES.into_iter().filter(|(name, _)| name.contains(&word)) {
-        let Outcome { busiest, moved, least, fullest_heir, moved_when_steady } = run(seed)?;
+    let seeds: Option<u64> = arguments.next().map(|text| text.parse()).transpose()?;
+    println!("| Case | Seeds | Busiest | Fullest heir | Moved | Least | Moved an hour, settled |");
+    for (name, usual, run) in CASES.into_iter().filter(|(name, ..)| name.contains(&word)) {
+        let runs = (1..=seeds.unwrap_or(usual)).map(run).collect::<Result<Vec<_>, _>>()?;
+        let worst = |of: fn(&Outcome) -> Option<f64>| runs.iter().filter_map(of).reduce(f64::max);
+        let mean = |of: fn(&Outcome) -> f64| runs.iter().map(of).sum::<f64>() / runs.len() as f64;
         let percent = |share: f64| format!("{:.1}%", 100.0 * share);
         let ratio = |ratio: f64| format!("{ratio:.2}");
         let cells = [
-            Vec::from_iter(busiest.into_iter().map(ratio)).join(", "),
-            percent(moved),
-            percent(least),
-            fullest_heir.map(ratio).unwrap_or_default(),
-            moved_when_steady.map(percent).unwrap_or_default(),
+            worst(|run| run.busiest.iter().copied().reduce(f64::max)).map(ratio),
+            worst(|run| run.fullest_heir).map(ratio),
+            Some(percent(mean(|run| run.moved))),
+            Some(percent(mean(|run| run.least))),
+            worst(|run| run.moved_when_steady).map(percent),
         ];
-        println!("| {name} | {} |", cells.join(" | "));
+        println!(
+            "| {name} | {} | {} |",
+            runs.len(),
+            cells.map(Option::unwrap_or_default).join(" | ")
+        );
     }
     Ok(())
 }

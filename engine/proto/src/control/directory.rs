@@ -7,7 +7,7 @@ use super::{
     ring::{Directory, Ring},
     tables::{Condition, Tables},
 };
-use crate::{Id, Member, Name, Peer, Range, limits::ring::GUIDES_MAX, snapshot::Routes};
+use crate::{Id, Name, Peer, Range, limits::ring::GUIDES_MAX, snapshot::Routes};
 
 /// Among this many able nodes, an earlier process of this one may count as another.
 const HEADCOUNT_ROUGH_FROM: usize = 256;
@@ -96,8 +96,8 @@ impl Directory for TableDirectory<'_> {
         routes.next_hop(key).map(|hop| *hop.peer())
     }
 
-    fn members(&self) -> Vec<Member> {
-        self.tables.owners()
+    fn owners(&self) -> Vec<Peer> {
+        self.tables.roles().filter(|(_, role)| !role.is_router).map(|(peer, _)| peer).collect()
     }
 
     fn whereabouts(&self, address: SocketAddr, name: &Name) -> Option<SocketAddr> {

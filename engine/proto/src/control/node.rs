@@ -817,7 +817,11 @@ impl Node {
                 self.join_tables(now, via);
                 self.pending.emit([Event::Joined(self.ring.me().id)]);
             }
-            RingEvent::Slid => self.join_tables(now, None),
+            RingEvent::Slid => {
+                // A whole table is the same for every ID. Regions are not, and are copied afresh.
+                let source = self.ring.leaves().first().map(|leaf| leaf.peer);
+                self.join_tables(now, source.filter(|_| !self.tables.is_whole_ring()));
+            }
             RingEvent::Routing { via } => self.start_routing(now, Some(via)),
             RingEvent::Merged { via } => self.join_tables(now, Some(via)),
             RingEvent::Left(reason) => {

@@ -18,8 +18,11 @@ pub const LOAD_GAIN_MIN: f64 = 0.04;
 pub const LOAD_ERRORS: f64 = 4.0;
 /// The work, in seconds a second, from which a node's load matters: 1,000 quick messages a second.
 pub const WORK_HIGH: f64 = 0.005;
+/// Once keys are placed by load, it matters down to this. Otherwise to relieve a node would end the
+/// reason for it, and the keys would go back and forth.
+pub const WORK_LOW: f64 = WORK_HIGH / 8.0;
 /// No node is relieved below this part of the hottest key's work, since that would help nobody.
-pub const HOTTEST_PART: f64 = 0.5;
+pub const HOTTEST_PART: f64 = 0.7;
 /// Keys without any work count for this part of all work, so that they stay spread.
 pub const IDLE_KEYS_PART: f64 = 0.02;
 /// The multiple of its fair share that an heir may get when several nodes leave together.

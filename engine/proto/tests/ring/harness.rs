@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use ringway_fakenet::Network;
 use ringway_proto::{
-    ClusterId, Consistency, Contact, Id, Member, Peer, Range, Session, Time,
+    ClusterId, Consistency, Contact, Id, Peer, Range, Session, Time,
     control::ring::{
         Charter, Directory, Ring, RingBody, RingConfig, RingEvent, RingMessage, RingPath,
     },
@@ -25,18 +25,18 @@ pub fn range(start: u8, end: u8) -> Option<Range> {
     Some(Range::new(at(start), at(end)))
 }
 
-/// Tables that route nothing, and list these members as their region.
-pub struct Region(pub Vec<Member>);
+/// Tables that know nobody.
+struct NoTables;
 
-impl Directory for Region {
+impl Directory for NoTables {
     fn next_hop(&self, _: Id) -> Option<Peer> {
         None
     }
-    fn members(&self) -> Vec<Member> {
-        self.0.clone()
+    fn owners(&self) -> Vec<Peer> {
+        Vec::new()
     }
-    fn whereabouts(&self, address: SocketAddr, _: &ringway_proto::Name) -> Option<SocketAddr> {
-        self.0.iter().map(|member| member.peer.address).find(|&at| at == address)
+    fn whereabouts(&self, _: SocketAddr, _: &ringway_proto::Name) -> Option<SocketAddr> {
+        None
     }
     fn is_whole_ring(&self) -> bool {
         false
@@ -137,7 +137,7 @@ impl Net {
                     to.session.is_none_or(|session| session == ring.me().session)
                 };
                 if let Some(ring) = self.nodes[node].as_mut().filter(is_addressee) {
-                    ring.handle(self.now, message.clone(), &Region(Vec::new())).unwrap();
+                    ring.handle(self.now, message.clone(), &NoTables).unwrap();
                     self.log.push(Delivery { time: self.now, from, to: node, message });
                 }
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ringway_proto::{Id, Keys, Range, control::Event};
 
-use crate::{HostId, Settings, Violation, World, check::lossless};
+use crate::{HostId, Settings, Violation, World, check::lossless, world::Way};
 
 /// Requests that enter together, at one node.
 const BATCH_MAX: f64 = 50.0;
@@ -78,7 +78,9 @@ impl Trial {
             let picks = (0..batch as usize).map(|_| (keys.pick(world.rng().f64()), true, 8));
             let picks: Vec<_> = picks.collect();
             let entry = entries[world.rng().usize(..entries.len())];
-            world.enter(entry, &picks);
+            // Nodes forward raw datagrams, while a client goes straight to the owners.
+            let way = if entry == entries[0] { Way::Embedded } else { Way::Datagram };
+            world.enter_by(way, entry, &picks);
             world.run_for(Duration::from_secs_f64(batch / rate))?;
         }
         Ok(())

@@ -3,6 +3,7 @@
 use ringway_proto::{
     Consistency, Range, Unready,
     control::{Drain, DrainRefusal, tables::Condition},
+    limits::{load::MESSAGE_WORK, placement::WORK_HIGH},
 };
 use ringway_sim::placement::{self, Popularity, Skew, Trial};
 
@@ -135,6 +136,23 @@ fn a_lopsided_load_is_evened_out_and_then_nothing_moves() -> Outcome {
 }
 
 #[test]
+fn a_load_that_is_only_high_while_it_is_lopsided_does_not_swing() -> Outcome {
+    let (mut trial, keys) = (Trial::new(1, &[1; 3])?, Popularity::zipf(40, 0.0, 3));
+    let load = |trial: &Trial| {
+        let of = |range: Range| keys.shares().filter(|key| range.contains(key.0)).count();
+        trial.ranges().into_iter().map(|(_, range)| of(range) as f64 / 40.0).fold(0.0, f64::max)
+    };
+    let (rate, before) =
+        (1.1 * WORK_HIGH / MESSAGE_WORK.as_secs_f64() / load(&trial), load(&trial));
+    trial.call(&keys, rate, seconds(40))?;
+    assert!(load(&trial) < before / 1.1, "{before} has become {}", load(&trial));
+    let settled = trial.world.now();
+    trial.call(&keys, rate, seconds(150))?;
+    assert_eq!(trial.moves(settled), []);
+    Ok(())
+}
+
+#[test]
 fn a_key_that_is_too_hot_ends_up_nearly_alone_until_the_cluster_is_quiet() -> Outcome {
     let (mut trial, keys) = (Trial::new(1, &[1; 5])?, Popularity::zipf(1000, 1.8, 0));
     slow_down(&mut trial.world);
@@ -145,7 +163,10 @@ fn a_key_that_is_too_hot_ends_up_nearly_alone_until_the_cluster_is_quiet() -> Ou
     assert!(beside.map(|(_, share)| share).sum::<f64>() < 0.02 && range.share() < 0.2, "{range:?}");
     assert!(trial.busiest_by_share() > 1.1);
 
-    trial.world.run_for(seconds(300))?;
+    let lull = trial.world.now();
+    trial.world.run_for(seconds(100))?;
+    assert_eq!(trial.moves(lull), []);
+    trial.world.run_for(seconds(200))?;
     assert!(trial.busiest_by_share() <= 1.1, "{:?}", trial.ranges());
     let rested = trial.world.now();
     trial.world.run_for(seconds(200))?;

@@ -2,7 +2,7 @@
 
 use crate::{
     Id, Range, Session,
-    control::placement::{Knot, Step},
+    control::placement::{Basis, Knot, Step},
     wire::form::{Wire, fields, kinds, via},
 };
 
@@ -14,7 +14,7 @@ pub enum BalanceMessage {
     /// The answer. A node outside the ring has nothing to report.
     Answer(u32, Option<Report>),
     /// What the receiver is to do. If it is lost, the next round plans from what was done.
-    Order(Step<Session>),
+    Order(Step<Session>, Basis),
 }
 
 /// What a round is for. Of two rounds at once, the one with the later purpose goes on.
@@ -59,6 +59,8 @@ impl Report {
 pub struct LoadReport {
     /// Whether that is high, or was lately.
     pub is_busy: bool,
+    /// What the node's last order went by.
+    pub basis: Basis,
     /// Over each of the spans that it has measured, the shortest first.
     pub spans: Vec<SpanWork>,
     pub knots: Vec<Knot>,
@@ -75,16 +77,16 @@ pub struct SpanWork {
 type SessionStep = Step<Session>;
 
 kinds! { Open:
-    BalanceMessage { 0 Question(round, purpose), 1 Answer(round, report), 2 Order(step) }
+    BalanceMessage { 0 Question(round, purpose), 1 Answer(round, report), 2 Order(step, basis) }
     SessionStep {
         0 Keep { start, end, before, after }, 1 Relocate { start, end, cut, turn },
         2 Leave { cut, before, after },
     }
 }
-kinds!(Fixed: Purpose { 0 Knock, 1 Balance, 2 Spread });
+kinds!(Fixed: Purpose { 0 Knock, 1 Balance, 2 Spread } Basis { 0 Share, 1 Load });
 fields! { Wire, Open:
     Report { id, range, weight, is_movable, is_leaving, is_heir, is_at_rest, is_on_duty, load }
-    LoadReport { is_busy, spans, knots }
+    LoadReport { is_busy, basis, spans, knots }
 }
 fields!(Wire, Fixed: SpanWork { work, error });
 via!(Wire: Knot as ([u8; 8], u32), |knot| (knot.at.to_le_bytes(), knot.part),

@@ -31,7 +31,7 @@ use self::{
     schedule::{Need, Schedule},
 };
 use super::{
-    placement::{Side, Step},
+    placement::{Basis, Side, Step},
     ring::Ring,
     status::Moves,
     tables::Tables,
@@ -129,8 +129,10 @@ impl Balancer {
                     round.take_answer(sender, report);
                 }
             }
-            BalanceMessage::Order(step) if now < self.asked_until => self.obey(now, step, lent),
-            BalanceMessage::Order(_) => {}
+            BalanceMessage::Order(step, basis) if now < self.asked_until => {
+                self.obey(now, step, basis, lent)
+            }
+            BalanceMessage::Order(..) => {}
         }
     }
 
@@ -285,14 +287,16 @@ impl Balancer {
         if self.schedule.has_had_unrest_for(now, patience) {
             verdict = round.conclude(me, true);
         }
-        let Verdict::Orders(orders) = verdict else { return };
+        let Verdict::Orders(orders, basis) = verdict else { return };
         for (peer, step) in orders {
             if let Step::Relocate { turn, .. } = step {
                 self.schedule.postpone(now + TURN * u32::from(turn));
             }
             match peer.session == me {
-                true => self.obey(now, step, lent),
-                false => self.outbox.push_back((peer.contact(), BalanceMessage::Order(step))),
+                true => self.obey(now, step, basis, lent),
+                false => {
+                    self.outbox.push_back((peer.contact(), BalanceMessage::Order(step, basis)))
+                }
             }
         }
     }
@@ -307,7 +311,7 @@ impl Balancer {
         };
     }
 
-    fn obey(&mut self, now: Time, step: Step<Session>, lent: &Lent) {
+    fn obey(&mut self, now: Time, step: Step<Session>, basis: Basis, lent: &Lent) {
         match (step, self.exit.until()) {
             (Step::Leave { before: None, after: None, .. }, _) if !lent.is_quitting => {}
             (Step::Leave { cut, before, after }, Some(until)) => {
@@ -316,7 +320,10 @@ impl Balancer {
                 self.round = None;
             }
             (Step::Leave { .. }, None) => {}
-            _ if lent.wish == Wish::Stay => self.duty.take(now, step),
+            _ if lent.wish == Wish::Stay => {
+                self.record.note_order(basis);
+                self.duty.take(now, step);
+            }
             _ => {}
         }
     }

@@ -1,10 +1,13 @@
-//! B4: the work that this node's keys have caused since the last of them came.
+//! B4: the work that this node's keys have caused since its range last changed.
 
 use std::collections::VecDeque;
 
 use super::message::{LoadReport, SpanWork};
 use crate::{
-    Id, Load, Range, Time, control::placement::Knot, limits::placement::*, support::Backoff,
+    Id, Load, Range, Time,
+    control::placement::{Basis, Knot},
+    limits::placement::*,
+    support::Backoff,
 };
 
 const WAITS: Backoff = Backoff { first: LOAD_SPANS[0], most: LOAD_WAIT_MAX };
@@ -23,9 +26,9 @@ struct Interval {
 #[derive(Debug, Default)]
 pub struct Record {
     range: Option<Range>,
-    /// When keys last came.
+    /// When the range last changed.
     since: Time,
-    /// How often in a row they have come under load, each time soon after the last.
+    /// How often in a row it has changed under load, each time soon after the last.
     moves: u32,
     /// The oldest first.
     intervals: VecDeque<Interval>,
@@ -33,14 +36,14 @@ pub struct Record {
     spots: Vec<(u64, f64)>,
     /// From when until when the load has been high, with no long lull.
     busy: Option<(Time, Time)>,
+    /// What the node's last order went by.
+    basis: Basis,
 }
 
 impl Record {
     /// Follows the node's range.
     pub fn follow(&mut self, now: Time, range: Option<Range>) {
-        let before = std::mem::replace(&mut self.range, range);
-        let Some(range) = range.filter(|_| before != range) else { return };
-        if before.is_some_and(|before| before.covers(range)) && self.intervals.is_empty() {
+        if std::mem::replace(&mut self.range, range) == range {
             return;
         }
         let age = now - std::mem::replace(&mut self.since, now);
@@ -49,6 +52,10 @@ impl Record {
         self.moves = if self.is_busy(now) && age < BUSY_MEMORY { self.moves + is_again } else { 0 };
         self.intervals.clear();
         self.spots.clear();
+    }
+
+    pub fn note_order(&mut self, basis: Basis) {
+        self.basis = basis;
     }
 
     pub fn add(&mut self, now: Time, load: &Load) {
@@ -65,9 +72,11 @@ impl Record {
             self.spots.extend(load.spots.iter().map(|spot| (spot.position, spot.work * part)));
             self.compact();
         }
-        if load.work >= WORK_HIGH {
+        if load.work >= self.basis.work_min() {
             let began = self.busy.filter(|_| self.is_busy(now)).map_or(now, |(began, _)| began);
             self.busy = Some((began, now));
+        } else if !self.is_busy(now) && now - self.since > BUSY_MEMORY {
+            self.basis = Basis::Share;
         }
     }
 
@@ -90,7 +99,7 @@ impl Record {
     pub fn report(&self, now: Time) -> LoadReport {
         let (age, is_busy) = ((now - self.since).saturating_sub(LOAD_LAG), self.is_busy(now));
         let Some(range) = self.range.filter(|_| age >= WAITS.wait(self.moves)) else {
-            return LoadReport { is_busy, ..LoadReport::default() };
+            return LoadReport { is_busy, basis: self.basis, ..LoadReport::default() };
         };
         // Chance alone would otherwise, in the end, take a node that is near the bound over it.
         let is_settled =
@@ -104,7 +113,7 @@ impl Record {
             let error = work * (drift + messages.max(1.0).sqrt().recip());
             SpanWork { work: (work * 1e9) as u64, error: (error * 1e9) as u64 }
         });
-        LoadReport { is_busy, spans: spans.collect(), knots: self.knots(range) }
+        LoadReport { is_busy, basis: self.basis, spans: spans.collect(), knots: self.knots(range) }
     }
 
     fn knots(&self, range: Range) -> Vec<Knot> {

@@ -17,7 +17,8 @@ pub struct Rest {
     absent: Vec<(Peer, Time)>,
     /// The last leaver that was told that it may go, and when.
     knock: Option<(Session, Time)>,
-    tables_seen: u64,
+    /// The serial of the tables in which the absent were last looked for.
+    tables_seen: Option<u64>,
 }
 
 impl Rest {
@@ -31,11 +32,11 @@ impl Rest {
             self.absent.extend(before.into_iter().flatten().map(|it| (it, now + REST_AFTER_LEAVE)));
             self.absent.retain(|(gone, _)| ring.intent().is_some() && !is_near(gone));
             self.absent.drain(..self.absent.len().saturating_sub(LEAVES_MAX));
-            self.not_before = now + REST_AFTER_JOIN;
+            (self.not_before, self.tables_seen) = (now + REST_AFTER_JOIN, None);
         }
         self.absent.retain(|&(_, until)| now < until);
         if !self.absent.is_empty()
-            && std::mem::replace(&mut self.tables_seen, tables.serial()) != tables.serial()
+            && self.tables_seen.replace(tables.serial()) != Some(tables.serial())
         {
             // It is back at another place, or at another address.
             for (peer, _) in tables.roles().filter(|(_, role)| !role.is_router) {

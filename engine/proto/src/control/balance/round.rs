@@ -3,7 +3,7 @@
 use super::message::{Purpose, Report};
 use crate::{
     Peer, Session, Time,
-    control::placement::{Holding, Means, Step, Work, plan, spread},
+    control::placement::{Basis, Holding, Means, Step, Work, plan, spread},
     limits::placement::*,
     support::{Backoff, Retry},
 };
@@ -31,7 +31,7 @@ pub struct Round {
 
 /// What came of a round.
 pub enum Verdict {
-    Orders(Vec<(Peer, Step<Session>)>),
+    Orders(Vec<(Peer, Step<Session>)>, Basis),
     /// Some nodes are silent, or their keys may be about to change.
     Unrest,
 }
@@ -122,15 +122,20 @@ impl Round {
         }
         let mut stretches = row.chunk_by(follows);
         let own = stretches.find(|stretch| stretch.iter().any(|(peer, _)| peer.session == me));
-        let Some(own) = own else { return Verdict::Orders(Vec::new()) };
+        let Some(own) = own else { return Verdict::Unrest };
         let holdings = Vec::from_iter(own.iter().map(|(_, report)| holding(report, span)));
-        let steps = match is_spread {
-            true => spread(&holdings, means),
-            false if own.len() > 1 => plan(&holdings, means, by_load),
-            false => Vec::new(),
+        // Keys that were placed by load stay where they are through a lull.
+        let placed = reports().map(|report| report.load.basis).max().unwrap_or_default();
+        let is_quiet = holdings.iter().all(|holding| holding.work.total < placed.work_min());
+        let is_lull = by_load && placed == Basis::Load && is_quiet;
+        let (steps, basis) = match is_spread {
+            true => (spread(&holdings, means), Basis::Share),
+            false if is_lull => Default::default(),
+            false => plan(&holdings, means, placed.work_min()),
         };
         let named = |step: Step<usize>| step.naming(|node| own[node].0.session);
-        Verdict::Orders(steps.into_iter().map(|(node, step)| (own[node].0, named(step))).collect())
+        let orders = steps.into_iter().map(|(node, step)| (own[node].0, named(step)));
+        Verdict::Orders(orders.collect(), basis)
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a plan starts from, and what it orders. Positions are the prefixes of IDs.
 
+use crate::limits::placement::{WORK_HIGH, WORK_LOW};
+
 /// One node and its keys.
 #[derive(Clone, Debug, Default)]
 pub struct Holding {
@@ -56,6 +58,24 @@ impl Means {
 impl Holding {
     pub fn width(&self) -> u64 {
         self.end.wrapping_sub(self.start)
+    }
+}
+
+/// What a plan goes by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Basis {
+    #[default]
+    Share,
+    Load,
+}
+
+impl Basis {
+    /// The work of a node from which it matters, where keys were last placed on this basis.
+    pub fn work_min(self) -> f64 {
+        match self {
+            Basis::Share => WORK_HIGH,
+            Basis::Load => WORK_LOW,
+        }
     }
 }
 

@@ -23,19 +23,19 @@ mod spread;
 use std::net::SocketAddr;
 
 pub use gap::{Gap, Side};
-pub use holding::{Holding, Knot, Means, Step, Work};
+pub use holding::{Basis, Holding, Knot, Means, Step, Work};
 pub use ids::IdChooser;
 pub use plan::plan;
 pub use spread::spread;
 
-use crate::{Id, Member, Name, Peer};
+use crate::{Id, Name, Peer};
 
 /// What the ring layer asks of the routing tables.
 pub trait Directory {
     /// A node nearer to the owner of `key`.
     fn next_hop(&self, key: Id) -> Option<Peer>;
-    /// The live nodes of this node's region that are in the ring, in ID order.
-    fn members(&self) -> Vec<Member>;
+    /// The live nodes of this node's region that are in the ring.
+    fn owners(&self) -> Vec<Peer>;
     /// Where the member or router at `address` is, or else one with this `name`.
     fn whereabouts(&self, address: SocketAddr, name: &Name) -> Option<SocketAddr>;
     /// Whether that region is the whole ring.

@@ -1,7 +1,7 @@
 //! The orders of one round: by share, or by load where that matters.
 
 use super::{
-    Holding, Means, Step,
+    Basis, Holding, Means, Step,
     line::Line,
     relocations::{self, Relocation},
     scale::{Burden, Scale},
@@ -20,14 +20,19 @@ struct Outcome {
 }
 
 /// What each of `holdings` is to do, by its place. They follow each other, in a cluster with these
-/// `means`. With `by_load` their work counts, and then all must be movable.
+/// `means`. Their work counts if any has `work_min`, and then all must be movable.
 ///
 /// A round either relocates nodes or shifts edges, and the next one starts from what came of it.
-pub fn plan(holdings: &[Holding], means: Means, by_load: bool) -> Vec<(usize, Step<usize>)> {
+pub fn plan(
+    holdings: &[Holding],
+    means: Means,
+    work_min: f64,
+) -> (Vec<(usize, Step<usize>)>, Basis) {
+    let steps = |outcome: Option<Outcome>| outcome.map_or(Vec::new(), |it| it.steps(holdings));
     let shares = Scale::of_shares(holdings, means);
     let by_share = even_out(holdings, &shares, SHARE_GAIN_MIN, |_, burden| burden.is_over());
-    if !by_load || holdings.iter().all(|holding| holding.work.total == 0.0) {
-        return by_share.map_or(Vec::new(), |outcome| outcome.steps(holdings));
+    if !holdings.iter().any(|holding| holding.work.total >= work_min) {
+        return (steps(by_share), Basis::Share);
     }
     let work = Scale::of_work(holdings, means);
     let suits_the_load = |outcome: &Outcome| {
@@ -36,11 +41,12 @@ pub fn plan(holdings: &[Holding], means: Means, by_load: bool) -> Vec<(usize, St
     };
     let is_overworked = |Holding { work, .. }: &Holding, burden: Burden| {
         let error = work.error * (burden.unit / burden.fair).min(1.0);
-        work.total >= WORK_HIGH && burden.load - LOAD_ERRORS * error > burden.at(SHED_ABOVE)
+        work.total >= work_min && burden.load - LOAD_ERRORS * error > burden.at(SHED_ABOVE)
     };
-    (by_share.filter(suits_the_load))
-        .or_else(|| even_out(holdings, &work, LOAD_GAIN_MIN, is_overworked))
-        .map_or(Vec::new(), |outcome| outcome.steps(holdings))
+    match by_share.filter(suits_the_load) {
+        None => (steps(even_out(holdings, &work, LOAD_GAIN_MIN, is_overworked)), Basis::Load),
+        by_share => (steps(by_share), Basis::Share),
+    }
 }
 
 /// The best outcome, if it relieves a node that `needs_relief` by `gain_min`.
@@ -105,6 +111,7 @@ mod tests {
     /// Up to 40 nodes of any width and weight, each with one key that has some work.
     fn row(rng: &mut fastrand::Rng, is_ring: bool, is_movable: bool) -> Vec<Holding> {
         let mut edges = Vec::from_iter((0..rng.usize(3..40)).map(|_| rng.u64(..)));
+        let load = f64::from(is_movable && rng.bool());
         edges.sort_unstable();
         edges.extend(is_ring.then_some(edges[0]));
         Vec::from_iter(edges.windows(2).map(|pair| {
@@ -112,7 +119,7 @@ mod tests {
             let [id, key] =
                 [(); 2].map(|()| start.wrapping_add(rng.u64(..end.wrapping_sub(start))));
             let mut holding = Holding { id, start, end, weight, is_movable, ..Holding::default() };
-            holding.work.total = rng.f64().powi(4);
+            holding.work.total = load * rng.f64().powi(4);
             let knots = [(key, rng.u32(..9)), (key + 1, rng.u32(..99)), (end, rng.u32(..9))];
             holding.work.knots = knots.map(|(at, part)| Knot { at, part }).into();
             holding
@@ -134,7 +141,7 @@ mod tests {
         for seed in 0..200 {
             let (mut rng, is_ring) = (fastrand::Rng::with_seed(seed), seed % 2 == 0);
             let before = row(&mut rng, is_ring, true);
-            let after = shifted(before.clone(), &plan(&before, Means::default(), rng.bool()));
+            let after = shifted(before.clone(), &plan(&before, Means::default(), WORK_HIGH).0);
             let width = |row: &[Holding]| row.iter().map(|it| u128::from(it.width())).sum::<u128>();
             assert!(after.is_sorted_by(|one, next| one.end == next.start), "{seed}");
             assert!(width(&after) == width(&before) && after.iter().all(|it| it.width() > 0));
@@ -147,7 +154,7 @@ mod tests {
         for seed in 0..100 {
             let mut row = row(&mut fastrand::Rng::with_seed(seed), seed % 2 == 0, false);
             for round in 0.. {
-                let steps = plan(&row, Means::default(), false);
+                let steps = plan(&row, Means::default(), WORK_HIGH).0;
                 assert!(steps.iter().all(|(_, step)| matches!(step, Step::Keep { .. })));
                 assert!(round < 12 && (round > 0 || row.len() < 10 || !steps.is_empty()), "{seed}");
                 if steps.is_empty() {

@@ -291,8 +291,8 @@ impl Ring {
 
     /// Starts to give the adjacent node on `side` the keys beyond `point`. Returns whether it can.
     pub(crate) fn shift(&mut self, now: Time, side: Side, point: Id) -> bool {
-        !self.is_busy()
-            && transfers::begin_shift(desk!(self, now), &mut self.bounds.handover, side, point)
+        let (desk, handover) = (desk!(self, now), &mut self.bounds.handover);
+        !transfers::is_busy(desk, handover) && transfers::begin_shift(desk, handover, side, point)
     }
 
     /// Takes an ID among `keys`, which are its own, and moves no key. Returns whether it can.

@@ -49,7 +49,7 @@ pub fn handle(desk: &mut Desk, ids: &mut IdChooser, tables: &dyn Directory, mess
         // It has just joined, and is still copying its table.
         None if choose && key == Id::ZERO && !chooses_for_all && !by_leaves => return,
         None if choose => {
-            let listed = tables.members().into_iter().map(|member| member.peer);
+            let listed = tables.owners().into_iter();
             let known: Vec<_> = listed.chain(desk.leaves.peers()).chain([me]).collect();
             let is_ring = tables.is_whole_ring() || desk.leaves.len() < LEAVES_MAX;
             let (prefix, clearance) = ids.choose(desk.now, origin, &known, is_ring);
