@@ -39,7 +39,7 @@ const CASES: [Case; 8] = [
     ("50 of 100 leave, at random", 3, |seed| half_leave(seed, 100, false, TIMES)),
     ("50 of 100 leave, adjacent", 3, |seed| half_leave(seed, 100, true, TIMES)),
     ("Zipf on 6, 50,000 a second", 3, |seed| skewed(seed, SIX)),
-    ("Zipf on 6, steady for an hour", 5, |seed| skewed(seed, Skew { steady: minutes(60), ..SLOW })),
+    ("Zipf on 6, steady for an hour", 3, |seed| skewed(seed, Skew { steady: minutes(60), ..SLOW })),
     ("Zipf on 100, new keys each 20 min", 1, |seed| {
         skewed(seed, Skew { nodes: 100, editions: 3, steady: minutes(18), ..SLOW })
     }),

@@ -6,15 +6,18 @@ const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-/// A node sheds keys above this multiple of its fair share.
-pub const SHED_ABOVE: f64 = 1.1;
+/// A node sheds keys above this multiple of its fair share, so that none is left at over 1.1.
+pub const SHED_ABOVE: f64 = 1.099;
 /// It sheds down to this multiple, and others take keys up to it.
 pub const SHED_TO: f64 = 1.05;
 /// Keys move by share only if that relieves some node of this part of its fair share.
 pub const SHARE_GAIN_MIN: f64 = 0.005;
 /// The same by load, which is only an estimate.
 pub const LOAD_GAIN_MIN: f64 = 0.04;
-/// A node's work must be this many standard errors above [`SHED_ABOVE`].
+/// Keys move by load above this multiple of a node's fair work. Even shares of a thousand equally
+/// busy keys differ by nearly as much.
+pub const LOPSIDED_ABOVE: f64 = 1.16;
+/// The work must be this many standard errors above that.
 pub const LOAD_ERRORS: f64 = 4.0;
 /// The work, in seconds a second, from which a node's load matters: 1,000 quick messages a second.
 pub const WORK_HIGH: f64 = 0.005;
@@ -80,7 +83,7 @@ pub const BUSY_MEMORY: Duration = ms(120_000);
 /// After this long under load with the same keys, a node counts as settled.
 pub const SETTLED_AFTER: Duration = ms(90_000);
 /// Its work then counts as this much less certain, so it takes a real change to move its keys.
-pub const SETTLED_ERROR: f64 = 0.0125;
+pub const SETTLED_ERROR: f64 = 0.0075;
 /// The parts into which a node divides its work for its own record.
 pub const RECORD_PARTS: usize = 256;
 /// The parts into which it divides its work for a round.

@@ -50,6 +50,18 @@ fn shares_follow_the_weights() -> Outcome {
 }
 
 #[test]
+fn an_even_load_leaves_the_shares_to_the_weights() -> Outcome {
+    let (mut trial, keys) = (Trial::new(1, &[1, 1])?, Popularity::zipf(5000, 0.0, 0));
+    for weight in [2, 4] {
+        trial.join(weight)?;
+        slow_down(&mut trial.world);
+        trial.call(&keys, 400.0, seconds(20))?;
+        assert!(trial.busiest_by_share() <= 1.1, "{:?}", trial.ranges());
+    }
+    trial.check_nothing_lost()
+}
+
+#[test]
 fn a_weight_changes_at_a_restart() -> Outcome {
     let mut trial = Trial::new(1, &[1, 1, 1, 0])?;
     assert_eq!(trial.world.status(3).keyless, Some(Unready::Weightless));
@@ -166,7 +178,7 @@ fn a_key_that_is_too_hot_ends_up_nearly_alone_until_the_cluster_is_quiet() -> Ou
     let lull = trial.world.now();
     trial.world.run_for(seconds(100))?;
     assert_eq!(trial.moves(lull), []);
-    trial.world.run_for(seconds(200))?;
+    trial.world.run_for(seconds(60))?;
     assert!(trial.busiest_by_share() <= 1.1, "{:?}", trial.ranges());
     let rested = trial.world.now();
     trial.world.run_for(seconds(200))?;

@@ -222,7 +222,7 @@ impl Balancer {
             self.is_heavy = is_at_rest && is_affordable && is_heavy(lent).unwrap_or(false);
             self.schedule.note_change();
         }
-        let is_busy = is_affordable && lent.is_movable && self.record.is_busy(now);
+        let is_busy = is_affordable && lent.is_movable && self.record.wants_rounds(now);
         let need = is_busy.then_some(Need::Busy).or(self.is_heavy.then_some(Need::Heavy));
         let need = is_waiting.then_some(Need::Leaving).or(need.filter(|_| is_at_rest));
         if need.is_none() {

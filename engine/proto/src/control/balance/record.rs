@@ -1,6 +1,6 @@
 //! B4: the work that this node's keys have caused since its range last changed.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 use super::message::{LoadReport, SpanWork};
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
 };
 
 const WAITS: Backoff = Backoff { first: LOAD_SPANS[0], most: LOAD_WAIT_MAX };
-const SPAN_MAX: std::time::Duration = LOAD_SPANS[LOAD_SPANS.len() - 1];
+const SPAN_MAX: Duration = LOAD_SPANS[LOAD_SPANS.len() - 1];
 
 /// What the parts of a report's knots add up to.
 const PARTS_SUM: f64 = 16_000.0;
@@ -96,6 +96,11 @@ impl Record {
         self.busy.is_some_and(|(_, last)| now - last < BUSY_MEMORY)
     }
 
+    /// The same, or so until the last few rounds. One of those then goes back to even shares.
+    pub fn wants_rounds(&self, now: Time) -> bool {
+        self.busy.is_some_and(|(_, last)| now - last < BUSY_MEMORY + 3 * ROUND_PAUSE_BUSY)
+    }
+
     pub fn report(&self, now: Time) -> LoadReport {
         let (age, is_busy) = ((now - self.since).saturating_sub(LOAD_LAG), self.is_busy(now));
         let Some(range) = self.range.filter(|_| age >= WAITS.wait(self.moves)) else {
@@ -107,11 +112,8 @@ impl Record {
         let drift = if is_settled { SETTLED_ERROR } else { 0.0 };
         let spans = LOAD_SPANS.into_iter().filter(|&span| span <= age).map(|span| {
             let inside = self.intervals.iter().filter(|it| now - it.ended < span);
-            let count = inside.clone().count().max(1) as f64;
-            let work = inside.clone().map(|it| it.work).sum::<f64>() / count;
-            let messages = inside.map(|it| it.messages).sum::<f64>() / count * span.as_secs_f64();
-            let error = work * (drift + messages.max(1.0).sqrt().recip());
-            SpanWork { work: (work * 1e9) as u64, error: (error * 1e9) as u64 }
+            let (work, error) = mean_and_error(&Vec::from_iter(inside.copied()), span);
+            SpanWork { work: (work * 1e9) as u64, error: ((error + work * drift) * 1e9) as u64 }
         });
         LoadReport { is_busy, basis: self.basis, spans: spans.collect(), knots: self.knots(range) }
     }
@@ -130,6 +132,16 @@ impl Record {
         }
         knots
     }
+}
+
+/// The mean work over `span`, and its standard error: that of so few messages, or else what the steps
+/// between the intervals show. A single step, as when a load begins, adds little to that.
+fn mean_and_error(intervals: &[Interval], span: Duration) -> (f64, f64) {
+    let count = intervals.len().max(1) as f64;
+    let work = intervals.iter().map(|it| it.work).sum::<f64>() / count;
+    let messages = intervals.iter().map(|it| it.messages).sum::<f64>() / count * span.as_secs_f64();
+    let steps: f64 = intervals.windows(2).map(|pair| (pair[0].work - pair[1].work).powi(2)).sum();
+    (work, (work / messages.max(1.0).sqrt()).max((steps / 2.0).sqrt() / count))
 }
 
 /// Runs of `spots` with their work, of about one part each. A spot of a whole part stands alone.

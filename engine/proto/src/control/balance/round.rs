@@ -131,7 +131,7 @@ impl Round {
         let (steps, basis) = match is_spread {
             true => (spread(&holdings, means), Basis::Share),
             false if is_lull => Default::default(),
-            false => plan(&holdings, means, placed.work_min()),
+            false => plan(&holdings, means, placed),
         };
         let named = |step: Step<usize>| step.naming(|node| own[node].0.session);
         let orders = steps.into_iter().map(|(node, step)| (own[node].0, named(step)));

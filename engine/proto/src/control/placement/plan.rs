@@ -20,28 +20,38 @@ struct Outcome {
 }
 
 /// What each of `holdings` is to do, by its place. They follow each other, in a cluster with these
-/// `means`. Their work counts if any has `work_min`, and then all must be movable.
+/// `means`. Their work counts if any has much, and then all must be movable. Keys were last `placed`
+/// on that basis.
 ///
 /// A round either relocates nodes or shifts edges, and the next one starts from what came of it.
 pub fn plan(
     holdings: &[Holding],
     means: Means,
-    work_min: f64,
+    placed: Basis,
 ) -> (Vec<(usize, Step<usize>)>, Basis) {
     let steps = |outcome: Option<Outcome>| outcome.map_or(Vec::new(), |it| it.steps(holdings));
     let shares = Scale::of_shares(holdings, means);
     let by_share = even_out(holdings, &shares, SHARE_GAIN_MIN, |_, burden| burden.is_over());
-    if !holdings.iter().any(|holding| holding.work.total >= work_min) {
+    if !holdings.iter().any(|holding| holding.work.total >= placed.work_min()) {
         return (steps(by_share), Basis::Share);
     }
     let work = Scale::of_work(holdings, means);
-    let suits_the_load = |outcome: &Outcome| {
-        !outcome.after.burdens(&work).any(|burden| burden.is_over())
-            && unevenness(&outcome.after, &work) <= unevenness(&outcome.before, &work)
+    let doubt = |Holding { work, .. }: &Holding, burden: &Burden| {
+        let error = if work.total > 0.0 { work.error / work.total } else { 0.0 };
+        LOAD_ERRORS * error * burden.load * (burden.unit / burden.fair).min(1.0)
     };
-    let is_overworked = |Holding { work, .. }: &Holding, burden: Burden| {
-        let error = work.error * (burden.unit / burden.fair).min(1.0);
-        work.total >= work_min && burden.load - LOAD_ERRORS * error > burden.at(SHED_ABOVE)
+    let is_overworked = |holding: &Holding, burden: Burden| {
+        burden.load >= placed.work_min()
+            && burden.load - doubt(holding, &burden) > burden.at(LOPSIDED_ABOVE)
+    };
+    // The way back to even shares is far narrower than the way from them, so chance opens only one.
+    let suits_the_load = |Outcome { after, .. }: &Outcome| {
+        let mut nodes =
+            after.slots.iter().map(|slot| &holdings[slot.node]).zip(after.burdens(&work));
+        nodes.all(|(holding, burden)| match placed {
+            Basis::Share => !is_overworked(holding, burden),
+            Basis::Load => burden.load + doubt(holding, &burden) <= burden.at(SHED_ABOVE),
+        })
     };
     match by_share.filter(suits_the_load) {
         None => (steps(even_out(holdings, &work, LOAD_GAIN_MIN, is_overworked)), Basis::Load),
@@ -141,7 +151,7 @@ mod tests {
         for seed in 0..200 {
             let (mut rng, is_ring) = (fastrand::Rng::with_seed(seed), seed % 2 == 0);
             let before = row(&mut rng, is_ring, true);
-            let after = shifted(before.clone(), &plan(&before, Means::default(), WORK_HIGH).0);
+            let after = shifted(before.clone(), &plan(&before, Means::default(), Basis::Share).0);
             let width = |row: &[Holding]| row.iter().map(|it| u128::from(it.width())).sum::<u128>();
             assert!(after.is_sorted_by(|one, next| one.end == next.start), "{seed}");
             assert!(width(&after) == width(&before) && after.iter().all(|it| it.width() > 0));
@@ -154,7 +164,7 @@ mod tests {
         for seed in 0..100 {
             let mut row = row(&mut fastrand::Rng::with_seed(seed), seed % 2 == 0, false);
             for round in 0.. {
-                let steps = plan(&row, Means::default(), WORK_HIGH).0;
+                let steps = plan(&row, Means::default(), Basis::Share).0;
                 assert!(steps.iter().all(|(_, step)| matches!(step, Step::Keep { .. })));
                 assert!(round < 12 && (round > 0 || row.len() < 10 || !steps.is_empty()), "{seed}");
                 if steps.is_empty() {
