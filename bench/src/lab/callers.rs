@@ -31,6 +31,8 @@ pub enum Callers {
     Threads(usize),
     /// One thread that calls `request_many` with as many.
     Batches(usize),
+    /// As many tasks, each with a `Client` of its own.
+    Clients(usize),
 }
 
 /// What one task or thread has seen.
@@ -81,11 +83,13 @@ impl Callers {
         servers: &[Process],
     ) -> Result<Figures> {
         lab.generate(|| {
-            let client = Client::connect_with(address, options)?;
+            let count = if let Callers::Clients(count) = self { count } else { 1 };
+            let connect = |_| Client::connect_with(address, options.clone());
+            let clients = (0..count).map(connect).collect::<Result<Vec<_>, _>>()?;
             // A new client first learns the ring and touches its buffers.
-            self.run(&client, lab.time() / 10)?;
+            self.run(&clients, lab.time() / if count > 1 { 2 } else { 10 })?;
             let (start, before) = (Instant::now(), cpu_seconds(servers)?);
-            let logs = self.run(&client, lab.time())?;
+            let logs = self.run(&clients, lab.time())?;
             let (seconds, after) = (start.elapsed().as_secs_f64(), cpu_seconds(servers)?);
 
             let mut latencies = Histogram::<u64>::new(3)?;
@@ -107,15 +111,15 @@ impl Callers {
         })
     }
 
-    fn run(self, client: &Client, time: Duration) -> Result<Vec<Log>> {
-        let stop = &Arc::new(AtomicBool::new(false));
+    fn run(self, clients: &[Client], time: Duration) -> Result<Vec<Log>> {
+        let (client, stop) = (&clients[0], &Arc::new(AtomicBool::new(false)));
         thread::scope(|scope| {
             scope.spawn(|| {
                 thread::sleep(time);
                 stop.store(true, Relaxed);
             });
             match self {
-                Callers::Tasks(count) => tasks(client, count, stop),
+                Callers::Tasks(count) | Callers::Clients(count) => tasks(clients, count, stop),
                 Callers::Batches(size) => Ok(vec![batches(client, size, stop)?]),
                 Callers::Threads(count) => {
                     let spawn = |seed| scope.spawn(move || blocking(client, seed, stop));
@@ -127,10 +131,10 @@ impl Callers {
     }
 }
 
-fn tasks(client: &Client, count: usize, stop: &Arc<AtomicBool>) -> Result<Vec<Log>> {
+fn tasks(clients: &[Client], count: usize, stop: &Arc<AtomicBool>) -> Result<Vec<Log>> {
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-    let spawn = |seed| {
-        let (client, stop) = (client.clone(), stop.clone());
+    let spawn = |seed: usize| {
+        let (client, stop) = (clients[seed % clients.len()].clone(), stop.clone());
         runtime.spawn(async move {
             let mut log = Log::new(seed, if count > 16 { 16 } else { 1 });
             while !stop.load(Relaxed) {

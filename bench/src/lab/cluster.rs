@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use ringway_loadgen::Plan;
 use ringway_proto::seal::Keyring;
 use ringway_testbed::Site;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Lab, Process, visits::VisitsNode, wait_until};
@@ -19,7 +20,7 @@ pub struct Cluster {
     pub processes: Vec<Process>,
     /// The first node's client port.
     pub client: SocketAddr,
-    first: Site,
+    sites: Vec<Site>,
     /// The `ringway` binary of the nodes' release.
     program: PathBuf,
     _directory: TempDir,
@@ -50,6 +51,23 @@ impl Cluster {
         Cluster::form(lab, lab.ringway()?, nodes, command, |_, processes| {
             processes.iter().all(|process| process.log().contains(VisitsNode::READY))
         })
+    }
+
+    /// Nodes of one shard, each with the application that `attach` starts for its client port.
+    pub fn attached(
+        lab: &Lab,
+        nodes: usize,
+        attach: impl Fn(SocketAddr) -> Result<Process>,
+    ) -> Result<Cluster> {
+        let mut cluster = Cluster::start(lab, nodes, |_, _| {})?;
+        for site in &cluster.sites {
+            cluster.processes.push(attach(site.client)?);
+            let has_keys =
+                |status: Value| status["ranges"].as_array().is_some_and(|it| !it.is_empty());
+            let serves = || site.try_json("/v1/status").is_some_and(has_keys);
+            wait_until("the application has keys", &cluster.processes, serves)?;
+        }
+        Ok(cluster)
     }
 
     /// Starts nodes named `node-0` and up, with one shard each and what `configure` adds, and waits
@@ -100,22 +118,25 @@ impl Cluster {
             sites.push(site);
             wait_until("the nodes form a ring", &processes, || are_ready(&sites, &processes))?;
         }
-        let first = sites.swap_remove(0);
         let program = program.into();
-        Ok(Cluster { processes, client: first.client, first, program, _directory: directory })
+        Ok(Cluster { processes, client: sites[0].client, sites, program, _directory: directory })
     }
 
     /// How many the first node's shards have sent and received.
     pub fn datagrams(&self) -> Result<f64> {
-        let (_, metrics) = self.first.get("/metrics").context("the node gives no metrics")?;
+        let (_, metrics) = self.sites[0].get("/metrics").context("the node gives no metrics")?;
         let names = ["ringway_sent_datagrams_total", "ringway_received_datagrams_total"];
         let lines = metrics.lines().filter(|line| names.iter().any(|name| line.starts_with(name)));
         let counts = lines.filter_map(|line| line.rsplit_once(' ')?.1.parse::<f64>().ok());
         counts.reduce(|sum, count| sum + count).context("the node counts no datagrams")
     }
 
+    pub fn key_file(&self) -> &Path {
+        &self.sites[0].key_file
+    }
+
     pub fn keys(&self) -> Result<Keyring> {
-        Ok(ringway::read_keys(&self.first.key_file)?)
+        Ok(ringway::read_keys(self.key_file())?)
     }
 
     /// Measures all nodes under the usual plan, as changed by `change`, entered at the first.
@@ -129,12 +150,12 @@ impl Cluster {
         command.args(["load", "--json", &format!("--client={}", self.client)]).args(flags);
         command.arg(format!("--duration={}", humantime::format_duration(lab.time())));
         if with_key {
-            command.arg("--key-file").arg(&self.first.key_file);
+            command.arg("--key-file").arg(self.key_file());
         }
         let before = Process::cpu_seconds(&self.processes)?;
         let output = lab.generate(|| Ok(command.output()?))?;
         let cpu = Process::cpu_seconds(&self.processes)? - before;
-        let report: serde_json::Value = serde_json::from_slice(&output.stdout)
+        let report: Value = serde_json::from_slice(&output.stdout)
             .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
         let [sent, replied] = ["sent", "replied"].map(|name| report[name].as_f64().unwrap_or(0.0));
         ensure!(replied > 0.0 && report["mismatched"] == 0, "bad replies: {report}");

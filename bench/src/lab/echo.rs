@@ -1,6 +1,7 @@
 //! The floors: UDP echoes that parse nothing and seal nothing.
 
 use std::{
+    array,
     io::{IoSlice, IoSliceMut},
     net::{SocketAddr, UdpSocket},
     os::fd::AsRawFd,
@@ -8,13 +9,24 @@ use std::{
 
 use anyhow::Result;
 use nix::sys::socket::{
-    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendmsg, setsockopt,
-    sockopt,
+    ControlMessage, ControlMessageOwned, MsgFlags, MultiHeaders, SockaddrStorage, recvmmsg,
+    recvmsg, sendmsg, setsockopt, sockopt,
 };
 use ringway_loadgen::{Plan, Protocol};
+use ringway_proto::limits::shard::READ_BATCH;
 
 use super::{Lab, Process, free_address, myself, wait_until};
 use crate::data::Figures;
+
+/// What an echo does to move many datagrams in one system call.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Batching {
+    None,
+    /// Read those that have queued up with recvmmsg, and answer them in one send, as a node does
+    Queued,
+    /// Take and return whole GSO batches
+    Offloads,
+}
 
 /// A running echo.
 pub struct Echo {
@@ -25,17 +37,23 @@ pub struct Echo {
 impl Echo {
     /// One that moves one datagram in each system call.
     pub fn bare(lab: &Lab) -> Result<Echo> {
-        Echo::start(lab, &[])
+        Echo::start(lab, "none")
+    }
+
+    /// One that answers together what has queued up.
+    pub fn batching(lab: &Lab) -> Result<Echo> {
+        Echo::start(lab, "queued")
     }
 
     /// One that moves a whole batch in each, with GRO and GSO.
     pub fn offloaded(lab: &Lab) -> Result<Echo> {
-        Echo::start(lab, &["--offloads"])
+        Echo::start(lab, "offloads")
     }
 
-    fn start(lab: &Lab, flags: &[&str]) -> Result<Echo> {
+    fn start(lab: &Lab, batching: &str) -> Result<Echo> {
         let address = free_address();
-        let process = [lab.serve(myself()?.args(["echo", &address.to_string()]).args(flags))?];
+        let process =
+            [lab.serve(myself()?.args(["echo", &address.to_string(), "--batching", batching]))?];
         wait_until("the echo listens", &process, || process[0].log().contains("listening"))?;
         Ok(Echo { process, address })
     }
@@ -47,19 +65,49 @@ impl Echo {
     }
 }
 
-pub fn serve(address: SocketAddr, offloads: bool) -> Result<()> {
+pub fn serve(address: SocketAddr, batching: Batching) -> Result<()> {
     let socket = UdpSocket::bind(address)?;
     setsockopt(&socket, sockopt::RcvBuf, &(8 << 20))?;
     setsockopt(&socket, sockopt::SndBuf, &(8 << 20))?;
-    setsockopt(&socket, sockopt::UdpGroSegment, &offloads)?;
+    setsockopt(&socket, sockopt::UdpGroSegment, &(batching == Batching::Offloads))?;
     println!("listening on {}", socket.local_addr()?);
     let mut buffer = vec![0; 1 << 16];
-    if offloads {
-        return serve_batches(&socket, &mut buffer);
+    match batching {
+        Batching::None => loop {
+            let (length, sender) = socket.recv_from(&mut buffer)?;
+            socket.send_to(&buffer[..length], sender)?;
+        },
+        Batching::Queued => serve_queued(&socket, &mut buffer),
+        Batching::Offloads => serve_batches(&socket, &mut buffer),
     }
+}
+
+/// Datagrams of up to 1 KiB. A run of one sender and one size goes back in one GSO send.
+fn serve_queued(socket: &UdpSocket, buffer: &mut [u8]) -> Result<()> {
+    let (fd, mut headers) = (socket.as_raw_fd(), MultiHeaders::preallocate(READ_BATCH, None));
+    let mut reads: Vec<(Option<SockaddrStorage>, usize, usize)> = Vec::new();
     loop {
-        let (length, sender) = socket.recv_from(&mut buffer)?;
-        socket.send_to(&buffer[..length], sender)?;
+        let mut slots = buffer.chunks_mut(1024).map(|slot| [IoSliceMut::new(slot)]);
+        let mut slots: [_; READ_BATCH] = array::from_fn(|_| slots.next().expect("all fit"));
+        let read = recvmmsg(fd, &mut headers, &mut slots, MsgFlags::MSG_WAITFORONE, None)?;
+        reads.clear();
+        reads.extend(read.enumerate().map(|(slot, it)| (it.address, it.bytes, slot * 1024)));
+        for run in reads.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+            let (sender, bytes, _) = run[0];
+            let mut parts = [IoSlice::new(&[]); READ_BATCH];
+            for (part, &(.., start)) in parts.iter_mut().zip(run) {
+                *part = IoSlice::new(&buffer[start..][..bytes]);
+            }
+            let segment = Some(bytes as u16).filter(|_| run.len() > 1);
+            let offload = segment.as_ref().map(ControlMessage::UdpGsoSegments);
+            sendmsg(
+                fd,
+                &parts[..run.len()],
+                offload.as_slice(),
+                MsgFlags::empty(),
+                sender.as_ref(),
+            )?;
+        }
     }
 }
 

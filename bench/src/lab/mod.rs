@@ -1,11 +1,14 @@
 //! The bench on which real processes are started, placed on cores, loaded and timed.
 
+pub mod buffers;
 mod callers;
+pub mod changes;
 mod cluster;
 pub mod crowd;
 mod echo;
 pub mod membership;
 pub mod moves;
+mod peers;
 mod population;
 mod process;
 mod surroundings;
@@ -29,15 +32,17 @@ pub use cluster::Cluster;
 pub use echo::Echo;
 use nix::{
     sched::{CpuSet, sched_setaffinity},
+    sys::resource::{Resource, getrlimit, setrlimit},
     unistd::Pid,
 };
+pub use peers::{Language, Service};
 pub use population::{NODES, Population};
 pub use process::{Process, free_address, wait_until};
 use ringway_loadgen::{Hooks, Plan};
 use serde::{Deserialize, Serialize};
 pub use surroundings::Surroundings;
 pub use tools::Tool;
-pub use valkey::Valkey;
+pub use valkey::{Split, Valkey};
 
 use crate::{
     data::{Figures, figures},
@@ -50,6 +55,9 @@ pub struct Options {
     /// The ringway binary to measure [default: built from this checkout]
     #[arg(long, value_name = "PATH")]
     ringway: Option<PathBuf>,
+    /// The program `examples/peers` [default: built from this checkout]
+    #[arg(long, value_name = "PATH")]
+    peers: Option<PathBuf>,
     /// The binary of release 0.1.0, which `shapes` then measures too
     #[arg(long, value_name = "PATH")]
     baseline: Option<PathBuf>,
@@ -82,9 +90,8 @@ pub enum Role {
     /// Be the bare UDP echo
     Echo {
         address: SocketAddr,
-        /// Move many datagrams a call, with GRO and GSO
-        #[arg(long)]
-        offloads: bool,
+        #[arg(long, value_enum, default_value_t = echo::Batching::None)]
+        batching: echo::Batching,
     },
     #[command(hide = true)]
     Foca(membership::FocaMember),
@@ -101,7 +108,7 @@ pub enum Role {
 impl Role {
     pub fn play(self, options: Options) -> Result<()> {
         match self {
-            Role::Echo { address, offloads } => echo::serve(address, offloads),
+            Role::Echo { address, batching } => echo::serve(address, batching),
             Role::Foca(member) => member.run(),
             Role::Failover(trial) => trial.run(&Lab::new(options)?),
             Role::Routine(threads) => threads.run(options.time),
@@ -120,6 +127,7 @@ pub struct Method {
 }
 
 /// What some requests cost.
+#[derive(Deserialize)]
 pub struct Usage {
     requests: u64,
     /// User plus system time.
@@ -150,7 +158,8 @@ impl Usage {
 
 pub struct Lab {
     options: Options,
-    built: OnceLock<PathBuf>,
+    ringway: OnceLock<PathBuf>,
+    peers: OnceLock<PathBuf>,
     /// The cores that this process may use. The generator gets the last, and servers the rest.
     pub cores: Vec<usize>,
 }
@@ -164,9 +173,14 @@ impl Lab {
     pub fn new(options: Options) -> Result<Lab> {
         let cores = core_affinity::get_core_ids().context("cannot list the cores")?;
         ensure!(cores.len() >= 2, "the generator and the servers need a core each");
+        let given = |path: &Option<PathBuf>| path.clone().map_or(OnceLock::new(), OnceLock::from);
+        // Some sections open thousands of sockets.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         Ok(Lab {
+            ringway: given(&options.ringway),
+            peers: given(&options.peers),
             options,
-            built: OnceLock::new(),
             cores: cores.iter().map(|core| core.id).collect(),
         })
     }
@@ -196,18 +210,11 @@ impl Lab {
 
     /// The binary under test, which is built at its first use.
     pub fn ringway(&self) -> Result<&Path> {
-        if let Some(path) = self.options.ringway.as_ref().or(self.built.get()) {
-            return Ok(path);
-        }
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--release", "-p", "ringway-cli"]).current_dir(checkout());
-        // These describe this program's own package, and would make build scripts run again.
-        for (name, _) in env::vars().filter(|(name, _)| is_set_by_cargo_run(name)) {
-            cargo.env_remove(name);
-        }
-        ensure!(cargo.status()?.success(), "cannot build ringway");
-        let examples = env::current_exe()?.with_file_name("");
-        Ok(self.built.get_or_init(|| examples.join("../../release/ringway")))
+        built(&self.ringway, "-p ringway-cli", "ringway")
+    }
+
+    fn peers(&self) -> Result<&Path> {
+        built(&self.peers, "-p ringway-bench --features peers --example peers", "examples/peers")
     }
 
     pub fn baseline(&self) -> Option<&Path> {
@@ -262,6 +269,22 @@ impl Lab {
             ("p999_us", report.latency_us.p999),
         ]))
     }
+}
+
+/// The program at `path` under `target/release`, which cargo builds with `flags` unless it is `known`.
+fn built<'a>(known: &'a OnceLock<PathBuf>, flags: &str, path: &str) -> Result<&'a Path> {
+    if let Some(path) = known.get() {
+        return Ok(path);
+    }
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--release"]).args(flags.split(' ')).current_dir(checkout());
+    // These describe this program's own package, and would make build scripts run again.
+    for (name, _) in env::vars().filter(|(name, _)| is_set_by_cargo_run(name)) {
+        cargo.env_remove(name);
+    }
+    ensure!(cargo.status()?.success(), "cannot build {path}");
+    let examples = env::current_exe()?.with_file_name("");
+    Ok(known.get_or_init(|| examples.join("../../release").join(path)))
 }
 
 fn is_set_by_cargo_run(name: &str) -> bool {

@@ -1,4 +1,4 @@
-//! Two nodes that keep a payload for each key, of which one leaves.
+//! Nodes that keep a payload for each key, and how long it takes one to hand that over.
 
 use std::{
     fs,
@@ -41,6 +41,12 @@ impl Cargo {
         fastrand::Rng::with_seed(number.into()).fill(&mut state);
         state[..8].copy_from_slice(&u64::from(number).to_le_bytes());
         state
+    }
+
+    /// Whether a reply showed its key's state, if there was one.
+    pub fn has_state(outcome: &Outcome) -> Option<bool> {
+        let Ending::Replied(reply) = outcome.ending else { return None };
+        Some(reply.payload == u64::from(outcome.key).to_le_bytes())
     }
 
     /// The figures of a move that took this long.
@@ -94,44 +100,73 @@ fn said(process: &Process, first: &str) -> Vec<(String, String)> {
     lines.map(|(one, other)| (one.into(), other.into())).collect()
 }
 
-/// Fills the second node, and has it leave. Checks that every key's state has arrived.
-pub fn leave(lab: &Lab, cargo: Cargo, is_loaded: bool) -> Result<Figures> {
-    let (directory, secret) = (TempDir::new()?, ringway::generate_key());
-    let (mut sites, mut nodes) = (Vec::new(), Vec::new());
-    for name in ["taker", "giver"] {
-        let host = Ipv4Addr::LOCALHOST.into();
-        let site = Site::new(name.into(), host, directory.path(), &secret, sites.first())?;
+/// A ring of such nodes, which may use every core.
+pub struct Keepers {
+    pub nodes: Vec<Process>,
+    sites: Vec<Site>,
+    secret: String,
+    directory: TempDir,
+}
+
+impl Keepers {
+    pub fn start(lab: &Lab, count: usize) -> Result<Keepers> {
+        let (directory, secret) = (TempDir::new()?, ringway::generate_key());
+        let mut keepers = Keepers { nodes: Vec::new(), sites: Vec::new(), secret, directory };
+        (0..count).try_for_each(|_| keepers.add(lab)).map(|()| keepers)
+    }
+
+    /// Starts one more, and waits until it serves.
+    pub fn add(&mut self, lab: &Lab) -> Result<()> {
+        let Keepers { nodes, sites, secret, directory } = self;
+        let (name, host) = (format!("node-{}", nodes.len()), Ipv4Addr::LOCALHOST.into());
+        let site = Site::new(name, host, directory.path(), secret, sites.first())?;
         let mut command = VisitsNode::command("keeper", &site, sites.first())?;
         nodes.push(Process::start(&mut command, &lab.cores)?);
         sites.push(site);
-        let new = nodes.last().expect("one was added");
-        wait_until("the node serves", &nodes, || !said(new, "gained").is_empty())?;
+        wait_until("the node serves", nodes, || !said(&nodes[nodes.len() - 1], "gained").is_empty())
     }
-    let giver = &nodes[1];
+
+    /// Sealed requests that change no state, for so many `keys`.
+    pub fn plan(&self, rate: u64, keys: u32) -> Result<Plan> {
+        let protocol = Protocol::Sealed(ringway::Keyring::parse(&self.secret)?);
+        let rate = Rate::PerSecond(rate);
+        Ok(Plan { protocol, rate, size: 0, keys, ..Plan::new(self.sites[0].client) })
+    }
+
+    /// Sends each key a payload, and checks that its reply starts its state.
+    pub fn visit(&self, numbers: &[u32], payload: impl Fn(u32) -> Vec<u8>) -> Result<()> {
+        let keys = Some(ringway::Keyring::parse(&self.secret)?);
+        let options = ClientOptions { keys, ..ClientOptions::default() };
+        let client = Client::connect_with(self.sites[0].client, options)?;
+        for numbers in numbers.chunks(256) {
+            let replies = client.request_many(numbers.iter().map(|&it| (key(it), payload(it))));
+            for (reply, &number) in replies.iter().zip(numbers) {
+                let has_state = reply?.payload == u64::from(number).to_le_bytes();
+                ensure!(has_state, "key {number} lost its state");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Fills the second of two nodes, and has it leave. Checks that every key's state has arrived.
+pub fn leave(lab: &Lab, cargo: Cargo, is_loaded: bool) -> Result<Figures> {
+    let keepers = Keepers::start(lab, 2)?;
+    let giver = &keepers.nodes[1];
     let range = |(start, end): (String, String)| Ok(Range::new(start.parse()?, end.parse()?));
     let ranges = said(giver, "gained").into_iter().map(range).collect::<Result<Vec<_>>>()?;
     let moves = |number: u32| ranges.iter().any(|range| range.contains(Id::of_key(&key(number))));
     let numbers: Vec<u32> = (0..).filter(|&number| moves(number)).take(cargo.keys).collect();
 
-    let keys = ringway::read_keys(&sites[0].key_file)?;
-    let options = ClientOptions { keys: Some(keys.clone()), ..ClientOptions::default() };
-    let client = Client::connect_with(sites[0].client, options)?;
     let empty = giver.resident_bytes()?;
-    visit(&client, &numbers, |number| cargo.state(number))?;
+    keepers.visit(&numbers, |number| cargo.state(number))?;
     let state_bytes = giver.resident_bytes()? - empty;
 
-    let plan = Plan {
-        protocol: Protocol::Sealed(keys),
-        rate: Rate::PerSecond(2 * MOVING_RATE),
-        duration: Duration::from_secs(3600),
-        size: 0,
-        keys: numbers.last().context("there are no keys")? + 1,
-        ..Plan::new(sites[0].client)
-    };
+    let keys = numbers.last().context("there are no keys")? + 1;
+    let plan = Plan { duration: Duration::from_secs(3600), ..keepers.plan(2 * MOVING_RATE, keys)? };
     let (stop, outcomes) = (AtomicBool::new(!is_loaded), Mutex::new(Vec::new()));
     let record = |outcome: &Outcome| {
-        let expected = u64::from(outcome.key).to_le_bytes();
-        let is_right = matches!(outcome.ending, Ending::Replied(it) if it.payload == expected);
+        let is_right = Cargo::has_state(outcome) == Some(true);
         if moves(outcome.key) {
             let latency = outcome.ended - outcome.due;
             outcomes.lock().expect("no holder panics").push((outcome.due, latency, is_right));
@@ -141,12 +176,12 @@ pub fn leave(lab: &Lab, cargo: Cargo, is_loaded: bool) -> Result<Figures> {
         let hooks = Hooks { stop: Some(&stop), outcome: Some(&record), progress: None };
         let load = scope.spawn(move || ringway_loadgen::run(&plan, hooks));
         thread::sleep(Duration::from_millis(300));
-        let timed = time_leave(&nodes, cargo);
+        let timed = time_leave(&keepers.nodes, cargo);
         stop.store(true, Ordering::Relaxed);
         load.join().expect("the generator does not panic")?;
         timed
     })?;
-    visit(&client, &numbers, |_| Vec::new())?;
+    keepers.visit(&numbers, |_| Vec::new())?;
 
     let mut figures = cargo.figures(took);
     for (name, peak) in ["taker_extra_mib", "giver_extra_mib"].into_iter().zip(peaks) {
@@ -183,18 +218,4 @@ fn time_leave(nodes: &[Process], cargo: Cargo) -> Result<(Instant, Duration, Vec
         ended.is_some()
     })?;
     Ok((began, Duration::from_nanos(ended.unwrap_or_default()) - began_by_wall, peaks))
-}
-
-/// Sends each key a payload, and checks that its reply starts its state.
-fn visit(client: &Client, numbers: &[u32], payload: impl Fn(u32) -> Vec<u8>) -> Result<()> {
-    for numbers in numbers.chunks(256) {
-        let replies = client.request_many(numbers.iter().map(|&it| (key(it), payload(it))));
-        for (reply, &number) in replies.iter().zip(numbers) {
-            ensure!(
-                reply?.payload == u64::from(number).to_le_bytes(),
-                "key {number} lost its state"
-            );
-        }
-    }
-    Ok(())
 }

@@ -50,6 +50,10 @@ impl Process {
         Some(kibibytes.trim_end_matches("kB").trim().parse::<f64>().ok()? * 1024.0)
     }
 
+    pub fn id(&self) -> u32 {
+        self.running.0.id()
+    }
+
     pub fn proc(&self, file: &str) -> PathBuf {
         self.running.proc(file)
     }

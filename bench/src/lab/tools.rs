@@ -19,6 +19,10 @@ pub enum Tool {
     SerfLibrary,
     Namespaces,
     Valkey,
+    Nats,
+    Peers,
+    Python,
+    Root,
 }
 
 impl Tool {
@@ -48,6 +52,13 @@ impl Tool {
                     .all(|program| runs(program, &["--version"])),
                 "Valkey 9.1 or later is not on the PATH: install conda-forge's valkey-server",
             ),
+            Tool::Nats => (runs("nats-server", &["-v"]), "nats-server is not on the PATH"),
+            Tool::Peers => (lab.peers()?.is_file(), "--peers names no file"),
+            Tool::Python => (
+                runs("python3", &["-c", "import glide, libvalkey, nats, ringway, valkey"]),
+                "run `pip install ./clients/python -r bench/python/requirements.txt`",
+            ),
+            Tool::Root => (nix::unistd::geteuid().is_root(), "`buffers` and `veth` need root"),
             Tool::Namespaces => (
                 runs("unshare", &["--map-root-user", "--net", "ip", "link", "set", "lo", "up"]),
                 "cannot make a network namespace: install iproute2, and allow user namespaces",

@@ -37,6 +37,13 @@ pub struct Split {
     pipeline: usize,
 }
 
+impl Split {
+    /// So many connections, each with one request in flight.
+    pub fn unpipelined(connections: usize) -> Split {
+        Split { connections, pipeline: 1 }
+    }
+}
+
 impl Valkey {
     /// Servers that are not yet a cluster. `serve` starts each.
     fn listening(nodes: usize, serve: impl Fn(&mut Command) -> Result<Process>) -> Result<Valkey> {
@@ -71,6 +78,14 @@ impl Valkey {
             .args(valkey.addresses.iter().map(SocketAddr::to_string));
         Process::start(create.arg("--cluster-yes"), &lab.cores)?.output()?;
         valkey.wait_for_all("cluster info", "state:ok").map(|()| valkey)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.addresses[0]
+    }
+
+    pub fn processes(&self) -> &[Process] {
+        &self.processes
     }
 
     /// How long one server takes to give another every slot, with `cargo` in them.

@@ -5,13 +5,15 @@ use std::{fs, process::Command, thread, time::SystemTime};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::lab::checkout;
+use crate::lab::{buffers, checkout};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Machine {
     pub cpu: String,
     pub cores: usize,
     pub kernel: String,
+    /// `net.core.rmem_max` and `net.core.wmem_max`.
+    pub buffer_caps: [u64; 2],
     pub rustc: String,
     pub commit: String,
     pub date: String,
@@ -30,6 +32,7 @@ impl Machine {
             cpu: format!("{model}{virtualised}"),
             cores: thread::available_parallelism()?.get(),
             kernel: fs::read_to_string("/proc/sys/kernel/osrelease")?.trim().into(),
+            buffer_caps: buffers::caps()?,
             rustc: ask("rustc", &["--version"])?.split(' ').take(2).collect::<Vec<_>>().join(" "),
             commit: commit + if changed { "-modified" } else { "" },
             date: humantime::format_rfc3339(SystemTime::now()).to_string()[..10].into(),

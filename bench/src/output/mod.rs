@@ -1,5 +1,6 @@
 //! Saves measurements, and turns them into the report.
 
+mod front;
 mod machine;
 mod page;
 mod plot;
@@ -46,7 +47,7 @@ impl Record {
     pub fn preview(&self, section: &Section) -> String {
         let mut page = Page::default();
         self.render(section, &mut page);
-        page.body.clone() + &page.target_table()
+        page.body.clone() + &page.front.table() + &page.target_table()
     }
 
     fn render(&self, section: &Section, page: &mut Page) {
@@ -55,12 +56,14 @@ impl Record {
     }
 
     fn origin(&self) -> String {
-        let Machine { cpu, cores, kernel, rustc, commit, date } = &self.machine;
+        let Machine { cpu, cores, kernel, buffer_caps: [rmem, wmem], rustc, commit, date } =
+            &self.machine;
         let Method { rounds, seconds_each, pinned } = self.method;
         let placing = if pinned { "the generator on a core of its own" } else { "nothing pinned" };
         format!(
             "Measured on {date} at commit `{commit}`: {cpu}, {cores} cores, Linux {kernel}, \
-             {rustc}. {rounds} rounds of {seconds_each} s unless stated, with {placing}."
+             {rustc}, `net.core.rmem_max={rmem}` and `net.core.wmem_max={wmem}`. Rounds: {rounds} of \
+             {seconds_each} s unless stated, with {placing}."
         )
     }
 }
@@ -81,21 +84,25 @@ pub fn write_report(out: &Path) -> Result<()> {
     }
     ensure!(origin.is_some(), "{} holds no measurements", out.display());
     page.plot_targets();
+    page.plots.push(page.front.plot());
     fs::create_dir_all(out.join("plots"))?;
     for (name, plot) in &page.plots {
         fs::write(out.join(format!("plots/{name}.svg")), plot.draw()?)?;
     }
     let report = format!(
-        "# Benchmark report\n\n\
+        "# Benchmark report\n\n{}\
+         ## About this report\n\n\
          `cargo run --release -p ringway-bench --example report` wrote this in {:.0} minutes. {}\n\n\
          A figure is the median of its rounds, with the lowest and highest in brackets, and ratios \
          are taken round by round. CPU time is user plus system, summed over every server process. \
-         All traffic crosses loopback: [the method](../docs/benchmarks.md) says what that cannot \
-         show.\n\n## Targets\n\n![Each ratio against its target](plots/targets.svg)\n\n{}{}",
+         [The method](../docs/benchmarks.md) says what one machine cannot show, and [the last \
+         section](#targets) has each target that is met or missed.\n\n\
+         {}## Targets\n\n![Each ratio against its target](plots/targets.svg)\n\n{}",
+        page.front.text(),
         seconds / 60.0,
         origin.unwrap_or_default(),
-        page.target_table(),
-        page.body.trim_end(),
+        page.body,
+        page.target_table().trim_end(),
     );
     fs::write(out.join("README.md"), report + "\n")?;
     eprintln!("wrote {}", out.join("README.md").display());

@@ -1,6 +1,9 @@
 //! The report while it is being put together.
 
-use super::plot::{Bar, Bars, Lines, Plot, Scale};
+use super::{
+    front::Front,
+    plot::{Bar, Bars, Lines, Plot, Scale},
+};
 use crate::data::{Data, Rounds};
 
 /// What a ratio should be.
@@ -31,6 +34,7 @@ impl Target {
 
 #[derive(Default)]
 pub struct Page {
+    pub(super) front: Front,
     pub(super) body: String,
     pub(super) plots: Vec<(&'static str, Plot)>,
     targets: Vec<Target>,
@@ -101,7 +105,17 @@ impl Page {
         self.plots.push((name, Plot::Bars(Bars { axis, bars })));
     }
 
-    /// Adds a row to the table at the top of the report.
+    /// Adds a row to the first screen: requests per CPU-second of ringway, Valkey and NATS.
+    pub fn lead(&mut self, work: &str, figures: [Rounds; 3]) {
+        self.front.add(work, figures);
+    }
+
+    /// Shows one of the plots on the first screen too.
+    pub fn feature(&mut self, plot: &'static str) {
+        self.front.feature(plot);
+    }
+
+    /// Adds a row to the table of targets.
     pub fn target(&mut self, work: &str, against: &str, ratio: Rounds, goal: Goal) {
         let (work, against) = (work.into(), against.into());
         self.targets.push(Target { work, against, ratio, goal, flaw: None });
@@ -147,7 +161,7 @@ impl Page {
     }
 }
 
-fn table(head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub(super) fn table(head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let line = |cells: String| format!("| {cells} |\n");
     let rows: String = rows.into_iter().map(|row| line(row.join(" | "))).collect();
     line(head.join(" | ")) + &line(vec!["---"; head.len()].join(" | ")) + &rows + "\n"

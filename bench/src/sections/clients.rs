@@ -1,29 +1,59 @@
-//! What many idle clients cost.
+//! What many clients cost, busy and idle.
 
 use std::{thread, time::Duration};
 
 use anyhow::Result;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ringway::{Client, ClientOptions};
 use ringway_loadgen::key;
 
 use super::Section;
 use crate::{
     data::{Data, Figures, figures},
-    lab::{Cluster, Lab, Process, Tool},
+    lab::{Callers, Cluster, Lab, Process, Split, Tool, Usage, Valkey},
+    output::{Lines, Scale},
 };
 
 /// How long the last acknowledgements get, and then how long the idle node is watched.
 const SETTLING: Duration = Duration::from_secs(1);
 const IDLE: Duration = Duration::from_secs(3);
 
+pub const BUSY: Section = Section {
+    name: "busy-clients",
+    title: "Cost against the number of clients",
+    needs: &[Tool::Ringway, Tool::Valkey],
+    measure: |lab| {
+        let (ring, valkey) = (Cluster::counting(lab, 3)?, Valkey::start(lab, 3)?);
+        let mut data = Data::default();
+        for count in lab.sweep_rounds().flat_map(|_| [3, 30, 300, 3000]) {
+            let options = ClientOptions { keys: Some(ring.keys()?), ..ClientOptions::default() };
+            let ours =
+                Callers::Clients(count).measure(lab, (ring.client, options), &ring.processes)?;
+            data.push("ringway", count as f64, ours);
+            data.push("Valkey", count as f64, valkey.measure(lab, &[Split::unpipelined(count)])?);
+        }
+        Ok(data)
+    },
+    render: |data, page| {
+        page.text(
+            "The counter on three nodes, with one request in flight for each client, so that no two \
+             share a datagram. A client is a sealed `Client`, or one of `valkey-benchmark`'s \
+             connections. Up to three rounds.",
+        );
+        let curves = [("servers alone", Usage::SERVERS), ("with the clients", Usage::TOGETHER)];
+        let series = data.series().into_iter().flat_map(|name| {
+            curves.map(|(whose, figure)| (format!("{name}, {whose}"), data.curve(name, figure)))
+        });
+        let (x, y) = (("clients", Scale::Log), ("requests per CPU-second", Scale::Linear));
+        let title = "Throughput against the number of clients";
+        page.lines("busy-clients", Lines { title, x, y, series: series.collect() });
+    },
+};
+
 pub const CLIENTS: Section = Section {
     name: "clients",
-    title: "Many clients on one node",
+    title: "Idle clients",
     needs: &[Tool::Ringway],
     measure: |lab| {
-        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         let mut data = Data::default();
         for count in [1000, 10_000] {
             data.push(&format!("{count} clients"), 0.0, lab.generate(|| measure(lab, count))?);

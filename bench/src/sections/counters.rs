@@ -1,4 +1,4 @@
-//! A counter for each key, through the public client, beside a Valkey cluster's `INCR`.
+//! A counter for each key, through the public client, beside a Valkey cluster's `INCR` and NATS.
 
 use std::cell::LazyCell;
 
@@ -11,11 +11,13 @@ use super::{
 };
 use crate::{
     data::{Data, Figures, Rounds},
-    lab::{Callers, Cluster, Lab, Tool, Usage, Valkey},
+    lab::{Callers, Cluster, Lab, Language, Service, Tool, Usage, Valkey, buffers},
     output::{Goal, Page},
 };
 
 const VALKEY: &str = "Valkey";
+const REDIS_CRATE: &str = "Valkey, `redis` crate";
+const NATS: &str = "NATS";
 const FUTURES: &str = "futures";
 const BATCH: &str = "batch call";
 const THREADS: &str = "threads";
@@ -23,7 +25,7 @@ const VISITS: &str = "`HashMap` handler";
 const AEGIS: &str = "AEGIS";
 const AES_GCM: &str = "AES-GCM";
 
-const NEEDS: &[Tool] = &[Tool::Ringway, Tool::Valkey];
+const NEEDS: &[Tool] = &[Tool::Ringway, Tool::Valkey, Tool::Nats, Tool::Peers];
 
 const COLUMNS: &[(&str, &str)] = &[
     ("Per CPU-second of servers", Usage::SERVERS),
@@ -47,7 +49,8 @@ fn call(lab: &Lab, ring: &Result<Cluster>, callers: Callers, cipher: Cipher) -> 
     callers.measure(lab, (ring.client, options), &ring.processes)
 }
 
-/// Measures `--counter` nodes under each of `callers`, then `others`, then as many Valkey nodes.
+/// Measures `--counter` nodes under each of `callers`, then `others`, then as many Valkey nodes
+/// and NATS responders.
 fn race(
     lab: &Lab,
     (nodes, in_flight): (usize, usize),
@@ -63,9 +66,21 @@ fn race(
         (callers[0].0, &|| call(lab, &ring, callers[0].1, Cipher::default())),
         (callers[1].0, &|| call(lab, &ring, callers[1].1, Cipher::default())),
     ];
-    let theirs: Case<'_> =
-        (VALKEY, &|| started(&valkey).and_then(|(splits, valkey)| valkey.measure(lab, splits)));
-    interleave(lab, &[&ours, others, &[theirs]].concat())
+    let through_crate = LazyCell::new(|| Service::valkey(lab, nodes));
+    let nats = LazyCell::new(|| Service::nats(lab, nodes, Language::Rust));
+    let tasks = |service| {
+        started::<Service>(service)?.measure(lab, Language::Rust, &format!("tasks={in_flight}"))
+    };
+    let theirs: [Case<'_>; _] = [
+        (VALKEY, &|| started(&valkey).and_then(|(splits, valkey)| valkey.measure(lab, splits))),
+        (REDIS_CRATE, &|| tasks(&through_crate)),
+        (NATS, &|| tasks(&nats)),
+    ];
+    interleave(lab, &[&ours, others, &theirs].concat())
+}
+
+fn lead(data: &Data, page: &mut Page, work: &str, ours: &str) {
+    page.lead(work, [ours, VALKEY, NATS].map(|series| data.of(series, Usage::TOGETHER)));
 }
 
 fn against_valkey(data: &Data, series: &str, figure: &str) -> Rounds {
@@ -92,8 +107,12 @@ pub const COUNTER: Section = Section {
              from 768 tokio tasks that each await one request at a time, or with `request_many`. \
              The `HashMap` handler keeps its counts in the standard library's map. Valkey runs \
              `INCR` over plain TCP under `valkey-benchmark --cluster`, with the same number in \
-             flight split over the number of connections that suits it best.",
+             flight split over the number of connections that suits it best, and again \
+             under the same tasks through the `redis` crate. NATS is one server on plain TCP, with a \
+             subject and a Rust responder in place of each node; the tasks use `async-nats`.",
         );
+        lead(data, page, "Rust tasks, 3 nodes", FUTURES);
+        lead(data, page, "Rust batches, 3 nodes", BATCH);
         page.series_table(data, COLUMNS);
         page.text(&format!(
             "With the `HashMap` handler, the servers do {} times Valkey's work per CPU-second, and \
@@ -148,11 +167,46 @@ pub const SIXTEEN: Section = Section {
     },
     render: |data, page| {
         page.text("The same on 16 nodes of each kind.");
+        lead(data, page, "Rust tasks, 16 nodes", FUTURES);
         page.series_table(data, COLUMNS);
         for series in [FUTURES, BATCH] {
             let work = format!("counter, 16 nodes, {series}, with the client");
             target(data, page, &work, (series, Usage::TOGETHER), Goal::AtLeast(2.0));
         }
+    },
+};
+
+pub const BUFFERS: Section = Section {
+    name: "buffers",
+    title: "With stock socket buffers",
+    needs: &[Tool::Ringway, Tool::Root],
+    measure: |lab| {
+        let loads = [
+            (FUTURES, 3, Callers::Tasks(768)),
+            (BATCH, 3, Callers::Batches(768)),
+            (FUTURES, 16, Callers::Tasks(4096)),
+        ];
+        let mut data = Data::default();
+        for (name, nodes, callers) in loads {
+            let usual = Cluster::counting(lab, nodes);
+            let stock = buffers::with_stock_caps(|| Cluster::counting(lab, nodes));
+            let measure = |ring| call(lab, ring, callers, Cipher::default());
+            for _ in lab.sweep_rounds() {
+                let series = |caps| format!("{name}, {nodes} nodes, {caps}");
+                data.push(&series("as elsewhere"), 0.0, measure(&usual)?);
+                data.push(&series("stock"), 0.0, buffers::with_stock_caps(|| measure(&stock))?);
+            }
+        }
+        Ok(data)
+    },
+    render: |data, page| {
+        page.text(&format!(
+            "No figure in this report needs any sysctl but `net.core.rmem_max` and `net.core.wmem_max`. \
+             Here the counter runs again with both at the {} bytes that most distributions ship, for \
+             the nodes and the client. Up to three rounds.",
+            buffers::STOCK_BYTES
+        ));
+        page.series_table(data, &COLUMNS[..6]);
     },
 };
 

@@ -65,7 +65,7 @@ pub const LATENCY: Section = Section {
 
 pub const LOAD: Section = Section {
     name: "load",
-    title: "Latency against offered load",
+    title: "An echo's latency against offered load",
     needs: &[Tool::Ringway],
     measure: |lab| {
         let (node, ring) = (Cluster::echoing(lab, 1, &[])?, Cluster::echoing(lab, 3, &[])?);

@@ -1,5 +1,6 @@
 //! The sections of the report, in its order.
 
+mod changes;
 mod clients;
 mod counters;
 mod failover;
@@ -7,6 +8,8 @@ mod filters;
 mod full_table;
 mod in_memory;
 mod latency;
+mod offered;
+mod python;
 mod requests;
 mod shapes;
 mod simulated;
@@ -34,28 +37,34 @@ pub struct Section {
 
 pub const SECTIONS: &[Section] = &[
     counters::COUNTER,
-    counters::FEW,
     counters::SIXTEEN,
-    counters::CIPHERS,
+    counters::FEW,
+    offered::RUST,
+    python::PYTHON,
+    offered::PYTHON,
+    changes::CHANGES,
+    failover::FAILOVER,
+    state::STATE,
+    state::STATE_KEYS,
+    shapes::SHAPES,
+    clients::BUSY,
     clients::CLIENTS,
+    counters::BUFFERS,
+    counters::CIPHERS,
     requests::SINGLE,
     requests::BATCHED,
     requests::ROUTED,
     requests::PARTS,
-    shapes::SHAPES,
     sweeps::PAYLOAD,
     sweeps::BATCH,
     latency::LATENCY,
     latency::LOAD,
-    state::STATE,
-    state::STATE_KEYS,
     statsd::STATSD,
     in_memory::LOOKUPS,
     full_table::LOOKUPS,
     full_table::NODE,
     in_memory::PROBES,
     in_memory::SHARDS,
-    failover::FAILOVER,
     simulated::HOPS,
     simulated::SPREAD,
     filters::FILTERS,

@@ -12,6 +12,7 @@ use crate::{
 
 const RINGWAY: &str = "ringway";
 const BARE: &str = "bare echo";
+const BATCHING: &str = "echo that answers queued requests together";
 const OFFLOADED: &str = "GSO and GRO echo, one request a datagram";
 const PACKED: &str = "GSO and GRO echo, packed";
 const SEALED: &str = "ringway, sealed client port";
@@ -53,21 +54,31 @@ pub const SINGLE: Section = Section {
     needs: &[Tool::Ringway],
     measure: |lab| {
         let (node, echo) = (Cluster::echoing(lab, 1, &[])?, Echo::bare(lab)?);
-        let cases: [Case<'_>; _] =
-            [(RINGWAY, &|| node.load(lab, unbatched)), (BARE, &|| echo.load(lab, unbatched))];
+        let batching = Echo::batching(lab)?;
+        let cases: [Case<'_>; _] = [
+            (RINGWAY, &|| node.load(lab, unbatched)),
+            (BARE, &|| echo.load(lab, unbatched)),
+            (BATCHING, &|| batching.load(lab, unbatched)),
+        ];
         interleave(lab, &cases)
     },
     render: |data, page| {
         page.text(
-            "One node of one shard answers 64-byte requests as fast as it can. Each crosses the \
-             network stack alone. The bare echo moves one datagram a system call and reads none of \
-             it. The node may pack the replies to requests that it reads together, which helps \
-             only while requests queue up; [the latency section](#latency) has the cost when they \
-             do not.",
+            "One node of one shard, with the built-in echo and no seal, answers 64-byte requests as \
+             fast as it can. Each crosses the network stack alone. The bare echo moves one datagram a \
+             system call. The node reads many in one call and packs their replies, so its floor is \
+             the echo that does so too. [The latency section](#latency) has the cost when nothing \
+             queues up.",
         );
         page.series_table(data, COLUMNS);
-        let ratio = ratio(data, RINGWAY, BARE);
-        page.target("requests per CPU-second, one a datagram", BARE, ratio, Goal::AtLeast(0.9));
+        for floor in [BARE, BATCHING] {
+            page.target(
+                "one request a datagram",
+                floor,
+                ratio(data, RINGWAY, floor),
+                Goal::AtLeast(0.9),
+            );
+        }
     },
 };
 
@@ -99,15 +110,14 @@ pub const BATCHED: Section = Section {
         );
         page.series_table(data, COLUMNS);
         page.text(&format!(
-            "The floor for batched traffic is an echo with both offloads. ringway runs at {} \
-             times one that gets a datagram for each request, and at {} times one that gets \
-             packed datagrams and returns them unread. Sealed, it runs at {} times the bare echo.",
-            ratio(data, RINGWAY, OFFLOADED).show(),
+            "The floor with the same batching is the echo that gets packed datagrams and returns them \
+             unread. ringway does {} times its work, and {} times when sealed. The bare echo batches \
+             nothing, so the target against it shows only what batching gains.",
             ratio(data, RINGWAY, PACKED).show(),
-            ratio(data, SEALED, BARE).show(),
+            ratio(data, SEALED, PACKED).show(),
         ));
         let ratio = ratio(data, RINGWAY, BARE);
-        page.target("requests per CPU-second, batched", BARE, ratio, Goal::AtLeast(50.0));
+        page.target("batched requests", "bare echo, unbatched", ratio, Goal::AtLeast(50.0));
     },
 };
 
@@ -117,12 +127,13 @@ pub const ROUTED: Section = Section {
     needs: &[Tool::Ringway],
     measure: |lab| {
         let (ring, echo) = (Cluster::echoing(lab, 3, &[])?, Echo::bare(lab)?);
-        let keys = ring.keys()?;
+        let (keys, offloaded) = (ring.keys()?, Echo::offloaded(lab)?);
         let sealed =
             |direct, plan| Plan { protocol: Protocol::Sealed(keys.clone()), direct, ..plan };
         let cases: [Case<'_>; _] = [
             (RINGWAY, &|| ring.load(lab, |plan| plan)),
             (BARE, &|| echo.load(lab, unbatched)),
+            (PACKED, &|| offloaded.load(lab, |plan| plan)),
             ("ringway, one request a datagram", &|| ring.load(lab, unbatched)),
             ("sealed, `--through-home`", &|| ring.load(lab, |plan| sealed(false, plan))),
             ("sealed, straight to the owners", &|| ring.load(lab, |plan| sealed(true, plan))),
@@ -136,8 +147,17 @@ pub const ROUTED: Section = Section {
              not to. CPU time is summed over all three.",
         );
         page.series_table(data, &[COLUMNS, &[("Forwarded, %", "forwarded_percent")]].concat());
+        page.text(&format!(
+            "That is {} times the work of the echo with the same batching, which forwards nothing.",
+            ratio(data, RINGWAY, PACKED).show()
+        ));
         let ratio = ratio(data, RINGWAY, BARE);
-        page.target("requests per CPU-second, three nodes", BARE, ratio, Goal::AtLeast(20.0));
+        page.target(
+            "batched requests, three nodes",
+            "bare echo, unbatched",
+            ratio,
+            Goal::AtLeast(20.0),
+        );
     },
 };
 
