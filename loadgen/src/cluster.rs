@@ -45,6 +45,9 @@ impl Cluster {
         let options = ClientOptions { keys, cipher, through_home, ..ClientOptions::default() };
         let (mut socket, mut connection) = ClientSocket::open([plan.target], &options)?;
         socket.set_gso(plan.uses_gso());
+        if plan.batch.is_some() {
+            connection.never_cork();
+        }
         socket.greet(&mut connection, plan.timeout.min(TIMEOUT_DEFAULT), &mut Nobody)?;
         let shards = connection.home().map_or(1, |home| home.shards);
         let batch = plan.batch.unwrap_or(usize::MAX);

@@ -40,6 +40,15 @@ fn every_request_is_echoed_plain_and_sealed_at_any_size() {
 }
 
 #[test]
+fn with_a_batch_of_one_requests_do_not_wait_to_share_datagrams() {
+    let (target, _node, _directory) = start(Builder::echo);
+    let plan = Plan { rate: Rate::Max, batch: Some(1), ..plan(target, 1) };
+    let report = run(&plan, Hooks::default()).unwrap();
+    // The flow's window still packs what it holds back.
+    assert!(report.datagrams_per_second > 0.5 * report.sent_per_second, "{report:?}");
+}
+
+#[test]
 fn errors_are_counted_by_name() {
     let (target, _node, _directory) = start(|builder| builder);
     let report = run(&plan(target, 20), Hooks::default()).unwrap();

@@ -121,6 +121,11 @@ impl<T> Connection<T> {
         self.porter.homes.home()
     }
 
+    /// Has calls leave with each flush, even for a shard that has many to answer.
+    pub fn never_cork(&mut self) {
+        self.packer.corks = false;
+    }
+
     /// Replaces the keys, if the connection is sealed.
     pub fn set_keys(&mut self, keys: &Keyring) {
         let Some(seal) = &mut self.packer.seal else { return };

@@ -315,7 +315,7 @@ impl ShardLink {
             grant.datagram_bytes - around - Signal::OVERHEAD_BYTES
         });
         let is_busy = self.unsent_calls + self.unanswered_calls >= CORK_CALLS;
-        if is_busy && self.stream.least_trip() < CORK_TRIP_MAX {
+        if is_busy && packer.corks && self.stream.least_trip() < CORK_TRIP_MAX {
             self.stream.cork();
         }
         while let Some(packet) = self.stream.poll(now, segment_bytes) {

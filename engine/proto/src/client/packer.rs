@@ -42,6 +42,8 @@ const SPARE_MAX: usize = 64;
 
 pub(super) struct Packer {
     pub seal: Option<ClientSeal>,
+    /// Whether calls may wait for a busy shard's answer, so as to share datagrams.
+    pub corks: bool,
     /// What each shard wants to hear on its client port and on its data port.
     proofs: Table<[u64; 2]>,
     sendings: Vec<Sending>,
@@ -52,7 +54,7 @@ pub(super) struct Packer {
 impl Packer {
     pub fn new(seal: Option<ClientSeal>) -> Packer {
         let proofs = Table::new(LINKS_MAX);
-        Packer { seal, proofs, sendings: Vec::new(), spare: Vec::new(), datagrams: 0 }
+        Packer { seal, corks: true, proofs, sendings: Vec::new(), spare: Vec::new(), datagrams: 0 }
     }
 
     /// The bytes of a datagram that belong to none of its frames.
