@@ -49,7 +49,9 @@ pub const CHANGES: Section = Section {
             calls.sort_by(|a, b| a.due.total_cmp(&b.due));
             let window =
                 |call: &Call| ((call.due + BEFORE.as_secs_f64()) * WINDOWS_A_SECOND).floor();
-            for calls in calls.chunk_by(|a, b| window(a) == window(b)) {
+            // The last window may hold only a few calls.
+            let windows = calls.chunk_by(|a, b| window(a) == window(b));
+            for calls in windows.filter(|calls| calls.len() >= 100) {
                 let end = (window(&calls[0]) + 1.0) / WINDOWS_A_SECOND;
                 data.push(name, end, figures([("window_p99_ms", millis_at(calls, 0.99))]));
             }

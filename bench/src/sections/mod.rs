@@ -16,6 +16,7 @@ mod simulated;
 mod state;
 mod statsd;
 mod sweeps;
+mod veth;
 
 use anyhow::Result;
 pub use in_memory::RoutineThreads;
@@ -49,6 +50,7 @@ pub const SECTIONS: &[Section] = &[
     shapes::SHAPES,
     clients::BUSY,
     clients::CLIENTS,
+    veth::VETH,
     counters::BUFFERS,
     counters::CIPHERS,
     requests::SINGLE,
