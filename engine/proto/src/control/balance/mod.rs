@@ -156,8 +156,7 @@ impl Balancer {
         let own_round = (self.round.is_none() && matches!(self.exit, Exit::Waiting { .. }))
             .then(|| self.schedule.due(Need::Leaving, 0));
         let dues = [self.round.as_ref().and_then(Round::due), self.exit.until(), own_round];
-        self.due =
-            dues.into_iter().flatten().filter(|&due| due > now).fold(self.duty.due(now), Time::min);
+        self.due = dues.into_iter().flatten().fold(self.duty.due(now), Time::min);
     }
 
     /// When [`Balancer::advance`] must be called.
