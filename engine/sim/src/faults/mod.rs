@@ -77,6 +77,10 @@ pub struct Totals {
     pub state_moves: u64,
     /// Calls that were told that their key's state was lost, after a crash or a cut.
     pub state_losses: u64,
+    /// Times that a node gave some keys to a neighbour for the balance.
+    pub shifts: u64,
+    /// Times that a node took another place on the ring.
+    pub relocations: u64,
     /// Clusters that lost most of their seats, and were recovered.
     pub recoveries: u64,
     /// Those of them that still had most of their arbiters' disks.
@@ -193,6 +197,8 @@ fn follow(plan: &Plan, world: &mut World) -> Result<Totals, Violation> {
     calm::audit(plan, world)?;
     let failover = calm::fail_over(plan, world)?;
     let (messages, recoveries) = (world.messages(), storm.operator.recoveries());
+    let ended = world.hosts().flat_map(|host| world[host].moves.clone());
+    let moves: Vec<_> = ended.chain(world.statuses().iter().map(|it| it.1.moves)).collect();
     Ok(Totals {
         simulated_seconds: world.now().as_secs() as f64,
         faults: storm.faults,
@@ -201,6 +207,8 @@ fn follow(plan: &Plan, world: &mut World) -> Result<Totals, Violation> {
         messages_by_way: Ways::of(messages),
         state_moves: world.histories().moves,
         state_losses: world.histories().losses,
+        shifts: moves.iter().map(|moves| moves.shifts).sum(),
+        relocations: moves.iter().map(|moves| moves.relocations).sum(),
         recoveries: recoveries.total(),
         needless_recoveries: recoveries.needless(),
         recoveries_by_cause: recoveries,
@@ -221,6 +229,8 @@ impl std::ops::AddAssign for Totals {
         self.messages_by_way.gateway += other.messages_by_way.gateway;
         self.state_moves += other.state_moves;
         self.state_losses += other.state_losses;
+        self.shifts += other.shifts;
+        self.relocations += other.relocations;
         self.recoveries += other.recoveries;
         self.needless_recoveries += other.needless_recoveries;
         self.recoveries_by_cause += other.recoveries_by_cause;

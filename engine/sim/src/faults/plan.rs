@@ -28,6 +28,8 @@ pub(super) enum Fault {
     Takeover,
     /// A new node starts some time before its application.
     LateApplication,
+    /// Up to four adjacent nodes leave at once, and may come back.
+    LeaveTogether,
     /// A node is drained, and may be undrained.
     Drain,
     /// A node leaves, and may come back with another weight, which can be 0.
@@ -90,6 +92,7 @@ const GRACEFUL: &[Fault] = &[
     Fault::SlowHandler,
     Fault::Takeover,
     Fault::LateApplication,
+    Fault::LeaveTogether,
     Fault::Drain,
     Fault::Reweigh,
 ];
@@ -135,8 +138,8 @@ pub(super) struct Plan {
     pub zones: usize,
     /// The first nodes have weights from 1 to this.
     pub weight_max: u16,
-    /// How many keys the traffic has. With few, some nodes have most of the load.
-    pub keys: u32,
+    /// The traffic has few keys and costs the handlers time, for long enough that keys move by load.
+    pub is_lopsided: bool,
     /// Each node has a client, on its host or on another.
     pub clients: bool,
     /// Tables too small or too poor for the cluster, so that regions, trees and rotated rings run.
@@ -200,6 +203,9 @@ impl Plan {
         faults.push(if graceful { Fault::Leave } else { HARSH[rng.usize(..HARSH.len())] });
         // A node takes 7 s to count as sick.
         let is_long = rng.u8(..8) == 0;
+        let is_lopsided = settings.keeps_state && rng.u8(..12) == 0;
+        // Nodes measure their load for 10 s, and afresh after each change.
+        let (lead, spacing) = if is_lopsided { (12_000, 4) } else { (0, 1) };
         Plan {
             settings,
             nodes,
@@ -214,11 +220,11 @@ impl Plan {
             warm_up: (graceful || rng.u8(..8) > 0).then(|| Duration::from_millis(rng.u64(..9000))),
             storms: if rng.u8(..10) == 0 { 2 } else { 1 },
             storm_length: Duration::from_millis(
-                rng.u64(2000..10_000) * if is_long { 2 } else { 1 },
+                lead + rng.u64(2000..10_000) * if is_long { 2 } else { 1 },
             ),
-            fault_interval: Duration::from_millis(rng.u64(300..1500)),
+            fault_interval: Duration::from_millis(spacing * rng.u64(300..1500)),
             weight_max: if rng.u8(..4) == 0 { 8 } else { 1 },
-            keys: if rng.u8(..6) == 0 { 6 } else { 64 },
+            is_lopsided,
         }
     }
 }
@@ -250,7 +256,12 @@ impl fmt::Display for Plan {
         if let Some(lease) = self.settings.lease {
             write!(f, ", a lease of {lease:?}")?;
         }
-        write!(f, ", {} keys, weights up to {}", self.keys, self.weight_max)?;
+        if self.weight_max > 1 {
+            write!(f, ", weighted")?;
+        }
+        if self.is_lopsided {
+            write!(f, ", lopsided")?;
+        }
         if self.zones > 0 {
             write!(f, ", {} zones", self.zones)?;
         }

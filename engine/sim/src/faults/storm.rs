@@ -115,15 +115,21 @@ impl<'a> Storm<'a> {
 
     /// One storm.
     pub fn rage(&mut self, world: &mut World) -> Result<(), Violation> {
-        let (ready_only, keys) = (self.plan.graceful, self.plan.keys);
-        world.set_load(Some(Load { ready_only, keys, ..Load::default() }));
+        let mut load = Load { ready_only: self.plan.graceful, ..Load::default() };
+        if self.plan.is_lopsided {
+            load.keys = 6;
+            let handler = Handler { blocking: 1.0, deferring: 0.0, slowness: millis(2) };
+            world.hosts().for_each(|host| world[host].handler = handler);
+        }
+        world.set_load(Some(load));
         if self.plan.is_lossy {
             let (loss, duplication, jitter) = (0.02, 0.02, millis(2));
             world.set_network(Network { loss, duplication, jitter, ..Network::default() });
         }
         let end = world.now() + self.plan.storm_length;
         self.steps = Agenda::new();
-        self.steps.push(world.now(), Step::Strike);
+        let lull = if self.plan.is_lopsided { world.up_to(millis(12_000)) } else { Duration::ZERO };
+        self.steps.push(world.now() + lull, Step::Strike);
         while let Some((at, step)) = self.steps.pop(end) {
             world.run_for(at - world.now())?;
             self.take_stock(world);
@@ -248,6 +254,16 @@ impl<'a> Storm<'a> {
             Fault::Leave => {
                 world.leave(host);
                 self.later(world, Step::Restart(host));
+            }
+            Fault::LeaveTogether => {
+                let mut leavers = running;
+                leavers.sort_by_key(|&it| world.status(it).me.id - world.status(host).me.id);
+                leavers.truncate(world.rng().usize(2..=4));
+                leavers.retain(|&it| it != self.anchor || !self.plan.graceful);
+                for leaver in leavers {
+                    world.leave(leaver);
+                    self.later(world, Step::Restart(leaver));
+                }
             }
             Fault::Drain => {
                 world.drain(host);

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use ringway_proto::{
-    control::{Event, Fatal, Node, NodeConfig},
+    control::{Event, Fatal, Moves, Node, NodeConfig},
     snapshot::Snapshot,
 };
 
@@ -48,6 +48,8 @@ pub struct Host {
     pub traffic: Traffic,
     /// What its processes have reported, and when. A light world keeps none.
     pub events: Vec<(Duration, Event)>,
+    /// What the processes that have ended did for the balance.
+    pub moves: Vec<Moves>,
     /// How its last process ended, if that ended by itself.
     pub exit: Option<Result<(), Fatal>>,
     pub(super) process: Option<Box<Process>>,

@@ -65,6 +65,7 @@ impl World {
             behind_nat: false,
             traffic: Traffic::default(),
             events: Vec::new(),
+            moves: Vec::new(),
             exit: None,
             process: None,
             life: 0,
@@ -137,6 +138,8 @@ impl World {
     }
 
     pub(super) fn end_process(&mut self, id: HostId) {
+        let moves = self.status(id).moves;
+        self.hosts[id].moves.push(moves);
         self.abandon_shards(id);
         self.hosts[id].process = None;
     }
