@@ -161,6 +161,13 @@ impl ShardLink {
         }
     }
 
+    /// A new home may not know a node that has just left, so no call goes that way before an answer.
+    pub fn change_home(&mut self) {
+        if self.way == Way::Home {
+            self.usable_until = Time::ZERO;
+        }
+    }
+
     /// Appends a call's frame, and returns where it ends.
     #[inline]
     pub fn write(

@@ -79,7 +79,8 @@ impl<T, L: Listener<T>> Reader<'_, T, L> {
     fn follow_home(&mut self) {
         let home = self.porter.homes.home().map(|home| home.session);
         for id in self.porter.links.ids() {
-            let link = &self.porter.links[id];
+            let link = &mut self.porter.links[id];
+            link.change_home();
             if link.duties.is_attached && Some(link.shard().session) != home {
                 self.porter.close_link(id, self.listener);
             } else if link.stream.silence(self.now).1 > 0 {

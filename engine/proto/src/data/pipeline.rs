@@ -52,6 +52,7 @@ impl Pipeline {
     /// Has callers refused from now on.
     pub fn close(&mut self) {
         self.is_closed = true;
+        self.router.tunnels.close();
     }
 
     #[inline]

@@ -106,6 +106,27 @@ fn a_rolling_restart_of_every_node_fails_no_call_even_under_loss() -> Outcome {
 }
 
 #[test]
+fn a_quiet_client_loses_no_call_when_its_home_and_the_owner_leave_one_after_the_other() -> Outcome {
+    for pause in [300, 600, 900].map(millis) {
+        let mut world = cluster(1, 7, Settings::default())?;
+        let mut unseated = world.hosts().filter(|&host| !world.status(host).arbiter);
+        let [home, owner] = [(); 2].map(|()| unseated.next().unwrap());
+        let seat = world.add_host();
+        world.start_client(seat, Access::Walled, &[home, 0]);
+        world.leave(home);
+        world.run_for(millis(2400))?;
+        let key = key_of(&world, owner);
+        world.enter_by(Way::Client, home, &[(&key, true, 8)]);
+        world.run_for(millis(50))?;
+        world.leave(owner);
+        world.run_for(pause)?;
+        world.enter_by(Way::Client, home, &[(&key, true, 8)]);
+        world.run_until_ok(seconds(2), |world| lossless::check(world.messages()))?;
+    }
+    Ok(())
+}
+
+#[test]
 fn calls_to_a_crashed_node_end_soon_after_the_cluster_knows() -> Outcome {
     let ways = [(Way::Embedded, Access::Plain, 2), (Way::Client, Access::Plain, 2)];
     let sealed = SEALED.into_iter().flat_map(|it| [(Way::Client, it, 2), (Way::Client, it, 0)]);

@@ -10,17 +10,18 @@ use crate::{
         scene::ShardScene,
     },
     limits::{
-        flow::{REPAIR_LINGER, TUNNELS_MAX},
-        shard::{DIRECT_HOPS_MAX, LOOSE_PAYLOAD_BYTES_MAX},
+        flow::{PROBE_PAUSE_MAX, REPAIR_LINGER, TUNNELS_MAX},
+        shard::{CHECK_LIFE, DIRECT_HOPS_MAX, LOOSE_PAYLOAD_BYTES_MAX},
     },
     support::Table,
-    wire::{flow::Page, frame::Frame},
+    wire::{flow::Page, frame::{Caller, Frame}},
 };
 
 pub(in crate::data) struct Tunnels {
     /// A node stays here while it is in use, since one that has left still owes replies.
     addresses: Table<SocketAddr>,
     busy_until: Time,
+    is_closed: bool,
 }
 
 fn node(session: Session) -> Endpoint {
@@ -29,7 +30,12 @@ fn node(session: Session) -> Endpoint {
 
 impl Tunnels {
     pub fn new() -> Tunnels {
-        Tunnels { addresses: Table::new(TUNNELS_MAX), busy_until: Time::ZERO }
+        Tunnels { addresses: Table::new(TUNNELS_MAX), busy_until: Time::ZERO, is_closed: false }
+    }
+
+    /// Clients that speak from now on are told that this node is about to stop.
+    pub fn close(&mut self) {
+        self.is_closed = true;
     }
 
     /// Sends `frame` towards shard `to`, which is not this one. A client names only a session, so
@@ -60,7 +66,10 @@ impl Tunnels {
                 outbox.slot(Destination::Peer(to, *address))
             }
         };
-        self.busy_until = scene.now + REPAIR_LINGER;
+        // A client that has not been warned may send its next call this way without a question.
+        let is_trusted = !self.is_closed && matches!(from.context().caller, Caller::Client(..));
+        let linger = if is_trusted { CHECK_LIFE + PROBE_PAUSE_MAX } else { REPAIR_LINGER };
+        self.busy_until = self.busy_until.max(scene.now + linger);
         scene.counters.forwarded += 1;
         outbox.push_frame(slot, from, Leg::Onward(0), frame.into())
     }
