@@ -76,7 +76,6 @@ impl Pipeline {
             // Lines of a lost range must leave before the snapshot counts as drained.
             scene.egress.hurry_lines();
         }
-        scene.waiting.release(Wait::Returned);
         self.dispatch.renew_permit(scene);
         self.router.try_reach(scene);
         self.release_burst(scene);

@@ -20,7 +20,7 @@ pub(super) enum Wait {
     Rest,
     /// Word that its next hop is still in the ring (M6).
     Check,
-    /// The end of its key's other calls, after the application has handed it back.
+    /// The end of its lane's other calls, after the application has handed it back.
     Returned,
     /// A handler that is behind.
     Handler,
@@ -178,12 +178,6 @@ impl Waiting {
     /// Has the messages of one queue routed again, ahead of those already released.
     pub fn release(&mut self, wait: Wait) {
         self.release_lanes(wait, Lanes::ALL);
-    }
-
-    /// The same for all that waits for its owner, oldest first.
-    pub fn release_held(&mut self) {
-        self.release(Wait::Owner);
-        self.release(Wait::Returned);
     }
 
     /// The same for only some of its lanes.

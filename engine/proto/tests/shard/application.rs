@@ -326,6 +326,22 @@ fn calls_that_are_handed_back_go_ahead_of_those_that_waited_for_the_window() {
 }
 
 #[test]
+fn calls_that_are_handed_back_keep_their_order_across_snapshots() {
+    let (mut net, app) = ring(1);
+    app.tell(&mut net, 0, TIMED_ATTACH);
+    let key = net.key(0);
+    net.command(0, &[request(0, &key, b"0"), request(1, &key, b"1")]);
+    let calls = app.calls(&mut net);
+    for (token, payload) in &calls {
+        net.give_up(0);
+        app.tell(&mut net, 0, Command::HandBack { token: *token, key: &key, payload });
+    }
+    net.believe(0, &[0]);
+    net.advance(10 * MS);
+    assert!(app.calls(&mut net).iter().map(|(_, payload)| payload).eq([b"0", b"1"]));
+}
+
+#[test]
 fn a_call_that_waited_too_long_in_the_application_fails_as_busy() {
     let (mut net, app) = ring(1);
     app.tell(&mut net, 0, TIMED_ATTACH);

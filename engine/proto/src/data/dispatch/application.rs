@@ -141,7 +141,7 @@ impl Application {
             calls.change_application();
         }
         if succession != Succession::Renewal {
-            scene.waiting.release_held();
+            scene.waiting.release(Wait::Owner);
         }
         self.send_ranges(scene);
         self.send_permit(scene, calls);

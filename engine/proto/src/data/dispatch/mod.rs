@@ -160,6 +160,9 @@ impl Dispatch {
             return take_push(scene, message, lease.0);
         } else if handling == Handling::Attached {
             self.application.admit(scene.now, &self.calls, key, lease.0)?;
+            if scene.waiting[Wait::Returned].has(key) {
+                return Err(Setback::Wait(Wait::Owner));
+            }
         }
         let started = scene.now;
         match handling {
@@ -465,7 +468,10 @@ impl Dispatch {
             let mut lane = Lanes::default();
             lane.set(ended.call.key, true);
             scene.waiting.release_lanes(Wait::Owner, lane);
-            scene.waiting.release_lanes(Wait::Returned, lane);
+            // One that went sooner might wait again, where a later one would get ahead of it.
+            if !self.calls.is_finishing_in(lane) {
+                scene.waiting.release_lanes(Wait::Returned, lane);
+            }
         }
     }
 

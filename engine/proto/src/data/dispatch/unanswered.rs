@@ -128,6 +128,11 @@ impl Unanswered {
         !self.finishing.is_empty() && self.finishing.contains_key(&key)
     }
 
+    /// The same for any key in these `lanes`.
+    pub fn is_finishing_in(&self, lanes: Lanes) -> bool {
+        self.finishing.keys().any(|&key| lanes.has(key))
+    }
+
     /// Covers the keys that are no longer served and still have calls.
     pub fn unserved_keys(&self) -> &Keys {
         &self.unserved_keys

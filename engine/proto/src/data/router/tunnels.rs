@@ -14,7 +14,10 @@ use crate::{
         shard::{CHECK_LIFE, DIRECT_HOPS_MAX, LOOSE_PAYLOAD_BYTES_MAX},
     },
     support::Table,
-    wire::{flow::Page, frame::{Caller, Frame}},
+    wire::{
+        flow::Page,
+        frame::{Caller, Frame},
+    },
 };
 
 pub(in crate::data) struct Tunnels {
