@@ -129,6 +129,15 @@ fn twins_that_a_change_of_seats_needs_both_of_finish_it_before_one_exits() -> Ou
 }
 
 #[test]
+fn a_seat_that_has_moved_leaves_only_once_the_others_can_do_without_it() -> Outcome {
+    let mut world = cluster(1, 3, Settings::default())?;
+    restart_elsewhere(&mut world, &[1, 2]);
+    world.leave(2);
+    world.run_until(seconds(15), "it has left", |world| !world.is_running(2))?;
+    seats_become(&mut world, 1, seconds(5))
+}
+
+#[test]
 fn five_new_nodes_get_all_seats_within_five_seconds_of_the_old_ones_leaving() -> Outcome {
     let mut world = cluster(1, 5, Settings::default())?;
     world.grow(5)?;

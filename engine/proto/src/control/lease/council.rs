@@ -171,6 +171,10 @@ impl Council {
         if ballot.proposer != office.me.incarnation {
             self.stand_back(now);
         }
+        if office.places().at_home == 0 {
+            // The proposal may well move its seat here.
+            self.nominated_until = now + PROPOSAL;
+        }
         self.untold = Some(Vote { to, ballot, is_acceptance });
         self.tell_vote(now, office);
         if self.untold.is_some() && !office.ledger.is_failing() {

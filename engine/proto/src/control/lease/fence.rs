@@ -12,6 +12,7 @@ use super::{
     plan,
     recovery::{Progress, Recovery},
     relay::Relay,
+    roster::Tally,
 };
 use crate::{
     Contact, Epoch, Gain, Keys, Occupancy, Served, Session, Time, Timing,
@@ -252,7 +253,7 @@ impl Fence {
         } else if self.roster().is_some() && ledger.stored().is_none() && !ledger.is_failing() {
             // Its roster may be the only pointer to the last seats.
             false
-        } else if self.is_arbiter() {
+        } else if self.is_arbiter() || self.is_needed_elsewhere(now) {
             // The last nodes of a cluster keep their seats, once they are sure that they are the last.
             now >= self.seated_since.max(self.grantor.silent_until()) + timing.lately()
                 && !plan::anyone_stays(now, panel, self.grantor.holds())
@@ -373,6 +374,16 @@ impl Fence {
                 self.holder.is_deaf(),
             );
         }
+    }
+
+    /// Whether it has a seat at another address, and either the seats at theirs make no quorum or
+    /// the next roster may have this one.
+    fn is_needed_elsewhere(&self, now: Time) -> bool {
+        let Office { panel, ledger, .. } = &self.office;
+        let mut next = ledger.state().accepted.iter().flat_map(|(_, next)| next.places());
+        self.office.is_seated()
+            && (!self.office.quorum().is_met([Tally::at_home(panel.answering(now))])
+                || next.any(|arbiter| arbiter.seat == self.office.seat()))
     }
 
     fn stance(&self, now: Time) -> Stance {
