@@ -20,34 +20,14 @@ fn adjoins((held, holder, _): &(Keys, Holder, Time), keys: &Keys) -> bool {
     matches!(holder, Holder::Other(_)) && held.ranges().any(|a| keys.ranges().any(|b| meets(a, b)))
 }
 
-/// Each key is in one at most. With each is when its holder was last heard.
-type Holders = Vec<(Keys, Holder, Time)>;
-
-fn put(holders: &mut Holders, (mut keys, holder, heard): (Keys, Holder, Time)) {
-    let taken = keys.clone();
-    holders.retain_mut(|(held, other, _)| {
-        *held = held.without(&taken);
-        if *other == holder {
-            keys = keys.union(&std::mem::take(held));
-        }
-        !held.is_empty()
-    });
-    holders.extend((!keys.is_empty()).then_some((keys, holder, heard)));
-    holders.drain(..holders.len().saturating_sub(GAINS_MAX));
-}
-
-/// The parts of `keys` that others than `holder` have.
-fn others(holders: &Holders, keys: &Keys, holder: Holder) -> Holders {
-    let parts = holders.iter().map(|(held, other, at)| (held.intersection(keys), *other, *at));
-    parts.filter(|(part, other, _)| *other != holder && !part.is_empty()).collect()
-}
-
 #[derive(Default)]
 pub struct Givers {
-    holders: Holders,
-    /// Who had each key before.
-    formers: Holders,
+    /// Each key is in one at most. With each is when its holder was last heard.
+    holders: Vec<(Keys, Holder, Time)>,
     admitted: Keys,
+    intent: Keys,
+    /// Keys that have come while the node was giving others up, and that it does not serve.
+    passing: Keys,
     gains: Vec<Gain>,
     is_founder: bool,
 }
@@ -60,10 +40,7 @@ impl Givers {
     pub fn hear(&mut self, now: Time, message: &RingMessage) {
         let given = match &message.body {
             RingBody::TokenTransfer(transfer) => Some(transfer.range),
-            RingBody::Leave(leave) if leave.who == message.from => {
-                self.confine(leave.who, leave.range);
-                Some(leave.range)
-            }
+            RingBody::Leave(leave) if leave.who == message.from => Some(leave.range),
             _ => None,
         };
         let claimed = Keys::from_iter(message.range.into_iter().chain(given));
@@ -71,20 +48,30 @@ impl Givers {
     }
 
     fn assign(&mut self, now: Time, keys: &Keys, holder: Holder) {
-        others(&self.holders, keys, holder).into_iter().for_each(|it| put(&mut self.formers, it));
-        put(&mut self.holders, (keys.clone(), holder, now));
+        let mut all = keys.clone();
+        self.holders.retain_mut(|(held, other, _)| {
+            *held = held.without(keys);
+            if *other == holder {
+                all = all.union(&std::mem::take(held));
+            }
+            !held.is_empty()
+        });
+        self.holders.extend((!all.is_empty()).then_some((all, holder, now)));
+        self.holders.drain(..self.holders.len().saturating_sub(GAINS_MAX));
     }
 
-    /// Keys that came to a leaver on its way out lie outside its `last` range. It never served them.
-    fn confine(&mut self, leaver: Peer, last: Range) {
-        let leaver = Holder::Other(leaver);
-        let Some((held, ..)) = self.holders.iter().find(|it| it.1 == leaver) else { return };
-        let unserved = others(&self.formers, &held.without(&last.into()), leaver);
-        unserved.into_iter().for_each(|former| put(&mut self.holders, former));
+    /// Others take this node for the holder of its whole `intent`. So it also takes the state of
+    /// keys that come while it `is_draining`, which it may pass on without having served them.
+    pub fn follow(&mut self, now: Time, [admitted, intent]: [Option<Range>; 2], is_draining: bool) {
+        let before = std::mem::replace(&mut self.intent, intent.into());
+        self.passing = match is_draining {
+            true => self.passing.union(&self.intent.without(&before)).intersection(&self.intent),
+            false => Keys::default(),
+        };
+        self.admit(now, self.passing.union(&admitted.into()));
     }
 
-    /// The node serves `admitted` from now on.
-    pub fn admit(&mut self, now: Time, admitted: Option<Range>) {
+    fn admit(&mut self, now: Time, admitted: impl Into<Keys>) {
         let before = std::mem::replace(&mut self.admitted, admitted.into());
         let mut new = self.admitted.without(&before);
         while !new.is_empty() {
@@ -129,18 +116,4 @@ fn keys_whose_holder_was_never_heard_come_from_the_neighbour_beside_them() {
     givers.admit(Time::ZERO, Some(range(20, 40)));
     let giver = Giver { session, address, shards: 1 };
     assert_eq!(givers.gains()[1].from, Predecessor::Other(giver, Epoch(0)));
-}
-
-#[test]
-fn keys_that_only_passed_through_a_leaver_come_from_the_node_before_it() {
-    let range = |start, end| Range::new(crate::Id::from_prefix(start), crate::Id::from_prefix(end));
-    let (address, shards) = (([127, 0, 0, 1], 1).into(), 1);
-    let peer = |it| Peer { id: crate::Id::ZERO, session: crate::Session(it), address, shards };
-    let mut givers = Givers::default();
-    givers.assign(Time::ZERO, &range(20, 30).into(), Holder::Other(peer(1)));
-    givers.assign(Time::ZERO, &range(10, 30).into(), Holder::Other(peer(2)));
-    givers.confine(peer(2), range(10, 20));
-    givers.admit(Time::ZERO, Some(range(20, 30)));
-    let giver = Giver { session: peer(1).session, address, shards };
-    assert_eq!(givers.gains()[0].from, Predecessor::Other(giver, Epoch(0)));
 }

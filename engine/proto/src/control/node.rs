@@ -709,7 +709,11 @@ impl Node {
         }
         self.follow_tables(now);
         if self.fence.is_none() {
-            self.givers.admit(now, self.admitted());
+            self.givers.follow(
+                now,
+                [self.admitted(), self.ring.intent()],
+                self.ring.awaits_drain(),
+            );
         }
         let heir_of = |range| self.ring.heir_of(range);
         self.pending.emit(self.serving.update(now, self.admitted(), self.fence.as_ref(), heir_of));
@@ -845,14 +849,11 @@ impl Node {
                     self.cluster(),
                 ));
             }
-            RingEvent::Twin(at) => match &mut self.fence {
+            RingEvent::Twin(at) => {
                 // A change of seats may need both twins, which could then never run together.
-                Some(fence) if fence.is_arbiter() || self.twin.is_some() => {
-                    self.twin = Some(at);
-                    fence.set_leaving(now);
-                }
-                _ => self.pending.exit = Some(Err(Fatal::DuplicateId(at))),
-            },
+                self.twin = Some(at);
+                self.fence.iter_mut().for_each(|fence| fence.set_leaving(now));
+            }
         }
     }
 

@@ -64,6 +64,8 @@ fn three_nodes_on_ipv6_join_route_and_fail_over() -> Outcome {
     nothing_was_lost(&mut world)?;
     world.kill(0);
     world.settle(seconds(3))?;
+    // For a second after its last word, a client takes a crashed node for alive.
+    world.run_for(seconds(1))?;
     start_load(&mut world);
     world.run_for(seconds(1))?;
     nothing_was_lost(&mut world)

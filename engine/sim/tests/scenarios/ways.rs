@@ -35,6 +35,25 @@ fn casualties(world: &mut World) -> Outcome<Vec<Message>> {
 }
 
 #[test]
+fn without_leases_state_gets_through_adjacent_nodes_that_leave_at_once() -> Outcome {
+    for seed in 1..5 {
+        // Nodes with gateways do not wait for each other.
+        let (consistency, gateways) = (ringway_proto::Consistency::Available, true);
+        let settings = Settings { consistency, gateways, keeps_state: true, ..Settings::default() };
+        let mut world = cluster(seed, 5, settings)?;
+        start_load(&mut world);
+        world.run_for(seconds(1))?;
+        let mut ring = world.running();
+        ring.sort_by_key(|&host| world.status(host).me.id);
+        ring[..3].iter().for_each(|&host| world.leave(host));
+        world.run_for(seconds(2))?;
+        assert_eq!(world.histories().check_unbroken(), Ok(()));
+        assert!(world.histories().moves > 10);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_deploy_and_a_leave_lose_nothing_by_any_way() -> Outcome {
     for (seed, is_timed) in [(1, true), (2, false)] {
         let (mut world, applications) = attended(seed, is_timed, with_gateways())?;
