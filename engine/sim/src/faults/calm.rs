@@ -68,8 +68,11 @@ pub(super) fn mend(storm: &mut Storm, world: &mut World) -> Result<Duration, Vio
         resolve_names(world, &mut live);
         let statuses = world.statuses();
         end_abstentions(world, &statuses)?;
+        // It has given way to its twin, which may have its seat by now.
+        let twin = twin_of(world, storm.anchor).filter(|&twin| world.is_running(twin));
+        storm.anchor = twin.unwrap_or(storm.anchor);
         if !world.is_running(storm.anchor) {
-            // It has finished leaving, or given way to its twin. Joiners need it as their seed.
+            // It has finished leaving. Joiners need it as their seed.
             restart(storm, world, storm.anchor);
             return Err(Breach::new("coverage", format!("n{} keeps exiting", storm.anchor)));
         }

@@ -124,7 +124,12 @@ fn stopped_arbiters(world: &World, roster: &Roster) -> Vec<(HostId, Seat)> {
         let seat = node.fence()?.state().seat;
         roster.places().any(|arbiter| arbiter.seat.disk == seat.disk).then_some((host, seat))
     };
-    world.hosts().filter(|&host| !world.is_running(host)).filter_map(seat_of).collect()
+    let stopped = world.hosts().filter(|&host| !world.is_running(host));
+    let all: Vec<_> = stopped.filter_map(seat_of).collect();
+    // Of several copies, the operator starts those that the roster names.
+    let is_named = |seat: &Seat| roster.places().any(|arbiter| arbiter.seat == *seat);
+    let has_named = |disk| all.iter().any(|(_, seat)| seat.disk == disk && is_named(seat));
+    all.iter().copied().filter(|(_, seat)| is_named(seat) || !has_named(seat.disk)).collect()
 }
 
 /// The host whose copy of a disk made `host` exit.
