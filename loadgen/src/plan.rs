@@ -3,7 +3,10 @@
 use std::{fmt, net::SocketAddr, str::FromStr, time::Duration};
 
 use ringway_proto::{
-    limits::shard::{LOOSE_PAYLOAD_BYTES_MAX, PAYLOAD_BYTES_MAX},
+    limits::{
+        DATAGRAM_BYTES_DEFAULT,
+        shard::{LOOSE_PAYLOAD_BYTES_MAX, PAYLOAD_BYTES_MAX},
+    },
     seal::{Cipher, Keyring},
 };
 use serde::{Serialize, Serializer};
@@ -12,6 +15,8 @@ use crate::echo::NUMBER_BYTES;
 
 /// Each thread holds a few megabytes of buffers.
 const THREADS_MAX: u64 = 256;
+/// Each client takes a descriptor, and with xdp an instruction of the program.
+const CLIENTS_MAX: u64 = 4096;
 /// Requests are scheduled to the nanosecond.
 const RATE_MAX: u64 = 1_000_000_000;
 /// The table behind a Zipf distribution takes 8 bytes a key, and 32 while it is built.
@@ -44,8 +49,11 @@ pub struct Plan {
     /// Whether to send and receive by AF_XDP, on the device that leads to the target. It needs
     /// what [`ringway::Io::Xdp`] needs, and one thread.
     pub xdp: bool,
-    /// Sending threads, each with its own socket.
+    /// Sending threads.
     pub threads: usize,
+    /// Clients in each thread, each with its own socket. They send a batch each in turn. One client
+    /// with many calls open packs them whatever `batch` is, and gets packed replies.
+    pub clients: usize,
     /// How many distinct keys there are.
     pub keys: u32,
     /// How often each is drawn.
@@ -74,6 +82,7 @@ impl Plan {
             gso: None,
             xdp: false,
             threads: 1,
+            clients: 1,
             keys: 100_000,
             distribution: Distribution::Uniform,
             timeout: Duration::from_secs(5),
@@ -98,8 +107,14 @@ impl Plan {
         within("size", self.size as u64, least as u64, most as u64)?;
         within("batch", self.batch.unwrap_or(1) as u64, 1, u16::MAX.into())?;
         within("threads", self.threads as u64, 1, THREADS_MAX)?;
+        let is_echo = matches!(self.protocol, Protocol::Echo);
+        within("clients", self.clients as u64, 1, if is_echo { 1 } else { CLIENTS_MAX })?;
         if self.xdp {
             within("threads, with xdp,", self.threads as u64, 1, 1)?;
+        }
+        if self.xdp && is_echo {
+            let bytes = self.size * self.batch.unwrap_or(1);
+            within("size times batch, with xdp,", bytes as u64, 1, DATAGRAM_BYTES_DEFAULT as u64)?;
         }
         within("keys", self.keys.into(), 1, u32::MAX.into())?;
         if let Rate::PerSecond(rate) = self.rate {

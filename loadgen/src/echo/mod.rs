@@ -49,7 +49,7 @@ impl Echo {
         Ok(Echo {
             address: plan.target,
             socket: Socket::connect(plan.target, plan.uses_gso())?,
-            xdp: plan.xdp.then(|| XdpSocket::towards(plan.target)).transpose()?,
+            xdp: plan.xdp.then(|| XdpSocket::towards(plan.target, 1)).transpose()?,
             pending: Pending::default(),
             timeout: plan.timeout,
             size: plan.size,
@@ -94,7 +94,7 @@ impl Target for Echo {
         match &mut self.xdp {
             Some(_) if self.out.is_empty() => {}
             Some(xdp) => {
-                xdp.push(self.address, &self.out, self.datagram_bytes);
+                xdp.push(0, self.address, &self.out, self.datagram_bytes);
                 xdp.flush();
             }
             None => self.socket.send(&self.out, self.datagram_bytes)?,
@@ -120,7 +120,7 @@ impl Target for Echo {
             }
         };
         match &mut self.xdp {
-            Some(xdp) => _ = xdp.receive(|_, datagram| take(datagram)),
+            Some(xdp) => xdp.receive(|_, _, datagram| take(datagram)),
             None => self.socket.receive()?.for_each(take),
         }
         self.expire(books);

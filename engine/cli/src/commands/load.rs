@@ -38,6 +38,9 @@ pub struct Args {
     /// Sending threads
     #[arg(long, value_name = "N", default_value = "1")]
     threads: usize,
+    /// Clients in each thread, which send a batch each in turn
+    #[arg(long, value_name = "N", default_value = "1")]
+    clients: usize,
     /// Distinct keys
     #[arg(long, value_name = "N", value_parser = parse::count::<u32>, default_value = "100000")]
     keys: u32,
@@ -91,6 +94,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         batch,
         gso,
         xdp: args.xdp,
+        clients: args.clients,
         threads,
         keys,
         distribution,

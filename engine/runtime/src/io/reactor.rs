@@ -78,8 +78,9 @@ pub(crate) struct Reactor {
     sockets: Sockets,
     /// Under AF_XDP it moves what it can, and the sockets move the rest.
     bypass: Option<Box<Bypass>>,
-    /// It and the sockets are read first in turn, so that neither starves the other.
-    is_bypass_first: bool,
+    /// Under AF_XDP: whether this turn has polled the sockets, and reads them first. While frames
+    /// wait only every second one does, which saves system calls and starves neither.
+    has_polled: bool,
     send_space: SendSpace,
     reads: Reads,
     /// Ready slots that may still be read in this turn. One batch each keeps a flood in check.
@@ -151,7 +152,7 @@ impl Reactor {
                 tally: Tally::default(),
             },
             bypass: None,
-            is_bypass_first: false,
+            has_polled: false,
             send_space: SendSpace::new(),
             reads: Reads::new()?,
             reads_left: 0,
@@ -300,7 +301,9 @@ impl Reactor {
             self.wake_by(now, now + SEND_RETRY)?;
         }
         let sockets = &mut self.sockets;
-        if let Backend::Mio(mio) = &mut sockets.backend {
+        self.has_polled =
+            !self.has_polled || !self.bypass.as_deref().is_some_and(Bypass::has_backlog);
+        if let (Backend::Mio(mio), true) = (&mut sockets.backend, self.has_polled) {
             mio.poll(sockets.may_sleep, &mut sockets.ready)?;
             // Now, since the socket's turn to be read may come only after more sends.
             for endpoint in mio.failed().filter_map(|slot| sockets.endpoints.get(slot)?.as_ref()) {
@@ -310,10 +313,7 @@ impl Reactor {
             }
         }
         self.reads_left = sockets.ready.len();
-        if let Some(bypass) = &mut self.bypass {
-            bypass.look();
-            self.is_bypass_first ^= true;
-        }
+        self.bypass.iter_mut().for_each(|bypass| bypass.look());
         Ok(())
     }
 
@@ -321,7 +321,7 @@ impl Reactor {
     #[inline]
     pub(crate) fn take(&mut self) -> Option<Incoming<'_>> {
         let Sockets { backend, endpoints, ready, tally, .. } = &mut self.sockets;
-        let may_bypass = self.is_bypass_first || self.reads_left == 0 && self.reads.is_empty();
+        let may_bypass = !self.has_polled || self.reads_left == 0 && self.reads.is_empty();
         if may_bypass && self.bypass.as_mut().is_some_and(|bypass| bypass.advance(tally)) {
             return self.bypass.as_mut()?.take();
         }

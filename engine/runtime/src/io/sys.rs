@@ -58,6 +58,13 @@ impl Pages {
         Ok(Pages(pages))
     }
 
+    /// For memory that will all be resident anyway.
+    pub(super) fn huge(len: usize) -> io::Result<Pages> {
+        let pages = Pages::new(len)?;
+        _ = pages.0.advise(Advice::HugePage);
+        Ok(pages)
+    }
+
     /// The address of the `len` bytes at `offset`.
     #[inline]
     pub(super) fn at(&self, offset: usize, len: usize) -> *mut u8 {

@@ -25,6 +25,8 @@ use crate::{
 /// The frames that one system call copies out, unless the next option raises that (Linux 6.17).
 const COPIES_A_CALL: u32 = 32;
 const XDP_MAX_TX_SKB_BUDGET: i32 = 9;
+/// The processor finds the rest of a longer frame by itself.
+const TOUCHED_BYTES: usize = 256;
 const FILL_RING: u32 = RECEIVE_CHUNKS.next_power_of_two();
 
 /// The first [`SEND_CHUNKS`] chunks are for sending. Each is in `free` or with the kernel. The
@@ -48,7 +50,7 @@ impl Queue {
         let socket = Socket::new(Domain::from(libc::AF_XDP), Type::from(libc::SOCK_RAW), None)?;
         // Copied frames count against this until the device has sent them.
         setsockopt(&socket, sockopt::SndBufForce, &SOCKET_BUFFER_BYTES)?;
-        let chunks = Pages::new(QUEUE_BYTES)?;
+        let chunks = Pages::huge(QUEUE_BYTES)?;
         let area = libc::xdp_umem_reg {
             addr: chunks.at(0, QUEUE_BYTES) as u64,
             len: QUEUE_BYTES as u64,
@@ -138,6 +140,13 @@ impl Queue {
     #[inline]
     pub(super) fn look(&mut self, limit: u32) {
         self.received.look(limit);
+        // Another core wrote them. Touched all at once, their cache misses overlap.
+        for frame in (0..limit).map_while(|ahead| self.received.peek(ahead)) {
+            for offset in (0..(frame.len as usize).min(TOUCHED_BYTES)).step_by(64) {
+                // SAFETY: the byte is inside the mapping, in a frame that the kernel has done with.
+                unsafe { self.chunks.at(frame.addr as usize + offset, 1).read_volatile() };
+            }
+        }
     }
 
     /// Makes the next frame the one that [`Queue::frame`] gives, if there is one.

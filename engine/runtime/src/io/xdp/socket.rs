@@ -1,9 +1,8 @@
-//! One UDP port over AF_XDP, for a load generator that must outrun a node.
+//! UDP ports over AF_XDP, for a load generator that must outrun a node.
 
 use std::{
     io,
     net::{SocketAddr, UdpSocket},
-    os::fd::AsFd,
     time::Duration,
 };
 
@@ -16,18 +15,15 @@ use crate::{
     Error,
     error::Doing,
     io::{Outgoing, Tally, advertise},
-    limits::{
-        UDP_BYTES_MAX,
-        xdp::{CHUNK_BYTES, RECEIVE_RING, SEND_RETRY},
-    },
+    limits::xdp::{CHUNK_BYTES, RECEIVE_RING, SEND_RETRY},
 };
 
-/// It takes the whole device's XDP hook, so a host can have only one.
+/// Some ports, numbered from 0. It takes the device's one XDP hook, and reads nothing that the
+/// program leaves to the kernel, such as fragments.
 pub struct XdpSocket {
     bypass: Bypass,
-    /// Holds the port, and carries what the bypass leaves to the kernel.
-    socket: UdpSocket,
-    buffer: Vec<u8>,
+    /// They hold the ports, and send while no next hop is known.
+    sockets: Vec<UdpSocket>,
     tally: Tally,
     has_unsent: bool,
 }
@@ -36,27 +32,28 @@ impl XdpSocket {
     /// What the receive ring holds, in the measure of a socket's buffer.
     pub const BUFFER_BYTES: usize = RECEIVE_RING as usize * CHUNK_BYTES;
 
-    /// A free port on the device that leads to `target`.
-    pub fn towards(target: SocketAddr) -> Result<XdpSocket, Error> {
-        let open = || -> io::Result<_> {
-            let ip = advertise::toward(target).ok_or(io::ErrorKind::NetworkUnreachable)?;
+    /// So many free `ports` on the device that leads to `target`.
+    pub fn towards(target: SocketAddr, ports: usize) -> Result<XdpSocket, Error> {
+        let action = format!("open a socket to {target}");
+        let ip =
+            advertise::toward(target).ok_or(io::ErrorKind::NetworkUnreachable).doing(&action)?;
+        let open = |port| {
             let socket = UdpSocket::bind((ip, 0))?;
-            socket.set_nonblocking(true)?;
-            Ok((ip, Claim::new(0, &SockRef::from(&socket))?, socket))
+            Ok((Claim::new(port, &SockRef::from(&socket))?, socket))
         };
-        let (ip, claim, socket) = open().doing(format_args!("open a socket to {target}"))?;
-        let bypass = super::attach(&[ip], &[claim], 1)?.remove(0);
-        let buffer = vec![0; UDP_BYTES_MAX];
-        Ok(XdpSocket { bypass, socket, buffer, tally: Tally::default(), has_unsent: false })
+        let opened: io::Result<(Vec<_>, Vec<_>)> = (0..ports).map(open).collect();
+        let (claims, sockets) = opened.doing(&action)?;
+        let bypass = super::attach(&[ip], &claims, 1)?.remove(0);
+        Ok(XdpSocket { bypass, sockets, tally: Tally::default(), has_unsent: false })
     }
 
     /// Queues `bytes` as datagrams of `segment` bytes. What cannot be sent is lost, as it might be
     /// on the way.
     #[inline]
-    pub fn push(&mut self, to: SocketAddr, bytes: &[u8], segment: usize) {
-        let outgoing = Outgoing { segment, ..Outgoing::single(0, to, bytes) };
+    pub fn push(&mut self, port: usize, to: SocketAddr, bytes: &[u8], segment: usize) {
+        let outgoing = Outgoing { segment, ..Outgoing::single(port, to, bytes) };
         if !self.bypass.send(&outgoing, &mut self.tally) {
-            bytes.chunks(segment).for_each(|datagram| _ = self.socket.send_to(datagram, to));
+            bytes.chunks(segment).for_each(|datagram| _ = self.sockets[port].send_to(datagram, to));
         }
     }
 
@@ -65,31 +62,22 @@ impl XdpSocket {
         self.has_unsent = self.bypass.flush(&mut self.tally);
     }
 
-    /// Gives `take` each datagram of one batch, without blocking, and counts them.
+    /// Gives `take` each datagram of one batch with its port and sender, without blocking.
     #[inline]
-    pub fn receive(&mut self, mut take: impl FnMut(SocketAddr, &mut [u8])) -> usize {
-        let mut count = 0;
+    pub fn receive(&mut self, mut take: impl FnMut(usize, SocketAddr, &mut [u8])) {
         self.bypass.look();
         while self.bypass.advance(&mut self.tally)
             && let Some(incoming) = self.bypass.take()
         {
-            take(incoming.from, incoming.bytes);
-            count += 1;
+            take(incoming.slot, incoming.from, incoming.bytes);
         }
         self.flush();
-        if count == 0
-            && let Ok((length, from)) = self.socket.recv_from(&mut self.buffer)
-        {
-            take(from, &mut self.buffer[..length]);
-            count += 1;
-        }
-        count
     }
 
     /// Waits until there is something to read, for at most `timeout`.
     pub fn wait(&self, timeout: Duration) {
         let timeout = if self.has_unsent { timeout.min(SEND_RETRY) } else { timeout };
-        let descriptors = self.bypass.descriptors().chain([self.socket.as_fd()]);
+        let descriptors = self.bypass.descriptors();
         let mut readable: Vec<_> =
             descriptors.map(|it| PollFd::new(it, PollFlags::POLLIN)).collect();
         _ = ppoll(&mut readable, Some(timeout.into()), None);
