@@ -1,93 +1,84 @@
 #!/usr/bin/env bash
 # Measures one sealed request a datagram over a veth pair: a node on AF_XDP, io_uring and mio, and a
-# bare AF_XDP echo. It needs root and two cores, and takes about 70 s.
+# bare AF_XDP echo. It needs root and two quiet cores, and takes about 75 s.
 #
-#   perf/xdp.sh [--json]
+#   perf/xdp.sh          a table of medians, and their ratios
+#   perf/xdp.sh --json   one object a line, for each case and round
 #
-#   ROUNDS      how often each case runs, in turn with the others; the median counts (default 3)
+#   ROUNDS      how often each case runs, in turn with the others (default 3)
 #   LENGTH      the seconds of each run (default 2.5)
+#   CLIENTS     how many clients load a node (default 128); one alone packs its requests
+#   BATCH       the requests that each sends at a time (default 1)
 #   LOAD_FLAGS  more flags for the generator, such as "--size 1000"
 #
-# The server has one core and the generator another. A side's CPU time is its process's and that of
-# its core's ksoftirqd. On veth a packet is received in a softirq inside the sender's system call, so
-# each side pays for the other's receiving, on every back end alike. "Both" adds the two sides up.
+# The server has one core and the generator another. veth receives a packet in a softirq on the
+# sender's core, so the server's time is counted in two ways, each the same for all servers:
+#
+#   per_cpu_second      its process and its core's ksoftirqd, which pay for the generator's receiving
+#   per_own_cpu_second  that, less its core's softirqs, plus those of the generator's core
 # shellcheck source=perf/common.sh
 source "$(dirname "$0")/common.sh"
 
-server_ip=192.0.2.1
-
-# ksoftirqd_nanos CORE
-ksoftirqd_nanos() {
-    cut -d' ' -f1 "/proc/$(pgrep -x "ksoftirqd/$1")/schedstat"
+# Prints the server's time so far in both ways, as a JSON array of seconds.
+server_seconds() {
+    awk -v here="cpu${cores[0]}" -v there="cpu${cores[1]}" -v hertz="$(getconf CLK_TCK)" '
+        FILENAME != "/proc/stat" { seconds += $1 / 1e9 }
+        $1 == here { moved -= $8 / hertz }
+        $1 == there { moved += $8 / hertz }
+        END { printf "[%.6f, %.6f]", seconds, seconds + moved }
+    ' "/proc/${pids[-1]}"/task/*/schedstat "/proc/$(pgrep -x "ksoftirqd/${cores[0]}")/schedstat" /proc/stat
 }
 
-server_nanos() {
-    awk -v sum="$(ksoftirqd_nanos "${cores[0]}")" '{ sum += $1 } END { printf "%.0f", sum }' \
-        "/proc/${pids[-1]}"/task/*/schedstat
-}
-
-# run SERVER GENERATOR...: starts the server, and adds a line to the results for each generator.
+# run SERVER GENERATOR...: starts the server, and prints a line of JSON for each generator.
 run() {
-    local server=$1 generator flags server_before softirq_before TIMEFORMAT='[%U, %S]'
+    local server=$1 generator flags more before report
     shift
-    client=$server_ip:7410
+    client=192.0.2.1:7410
+    read -ra flags <<<"--batch ${BATCH:-1} --duration ${LENGTH:-2.5}s ${LOAD_FLAGS:-}"
     if [[ $server == echo ]]; then
+        rm -f "$scratch/echo.log"
         "${at_server[@]}" "$scratch/echo" server 2>"$scratch/echo.log" &
         pids+=($!)
         await_line "$scratch/echo.log" listening >/dev/null
+        flags+=(--bare-echo)
     else
         rm -rf "$scratch/0" "$scratch/0.log"
         NODE_FLAGS="--io $server ${NODE_FLAGS:-}" start_nodes
+        flags+=(--key-file "$scratch/key" --clients "${CLIENTS:-128}")
     fi
     for generator; do
-        read -ra flags <<<"--batch 1 --duration ${LENGTH:-2.5}s ${LOAD_FLAGS:-}"
-        [[ $server == echo ]] && flags+=(--bare-echo) || flags+=(--key-file "$scratch/key")
-        [[ $generator == xdp ]] && flags+=(--xdp)
-        echo "$server, from $generator" >&2
-        server_before=$(server_nanos)
-        softirq_before=$(ksoftirqd_nanos "${cores[1]}")
-        { time load "${flags[@]}" >"$scratch/load.json" 2>"$scratch/load.log"; } 2>"$scratch/time" ||
-            fail "$(cat "$scratch/load.log")"
-        jq -c --arg server "$server" --arg generator "$generator" --argjson time "$(cat "$scratch/time")" \
-            --argjson nanos $(($(server_nanos) - server_before)) \
-            --argjson softirq $(($(ksoftirqd_nanos "${cores[1]}") - softirq_before)) '
-            ($nanos / 1e9) as $cpu | {
-                $server, $generator,
-                per_cpu_second: (.replied / $cpu),
-                per_cpu_second_of_both: (.replied / ($cpu + ($time | add) + $softirq / 1e9)),
-                per_second: .messages_per_second,
-                server_busy: ($cpu / .seconds),
-                unanswered: (.sent - .replied + .mismatched)
-            }' "$scratch/load.json" >>"$scratch/results"
+        more=()
+        [[ $generator == xdp ]] && more=(--xdp)
+        before=$(server_seconds)
+        report=$(load "${flags[@]}" "${more[@]}" 2>"$scratch/load.log") || fail "$(cat "$scratch/load.log")"
+        jq -c --arg case "$server from $generator" --argjson before "$before" --argjson after "$(server_seconds)" '{
+            $case,
+            per_cpu_second: (.replied / ($after[0] - $before[0])),
+            per_own_cpu_second: (.replied / ($after[1] - $before[1])),
+            per_second: .messages_per_second,
+            requests_a_datagram: (.sent_per_second / .datagrams_per_second),
+            unanswered: (.sent - .replied + .mismatched)
+        }' <<<"$report"
     done
     kill -KILL "${pids[-1]}"
     wait "${pids[-1]}" 2>/dev/null || true
     unset 'pids[-1]'
 }
 
-summarise() {
-    jq -s 'group_by([.generator, .server])
-        | map(sort_by(.per_cpu_second) as $runs | $runs[length / 2 | floor] + {
-            runs: map(.per_cpu_second | round), unanswered: (map(.unanswered) | add)
-        })
-        | INDEX("\(.server) \(.generator)") as $case
-        | def ratio($one; $other): $case[$one].per_cpu_second / $case[$other].per_cpu_second;
-        {
-            cases: .,
-            xdp_to_uring: ratio("xdp socket"; "uring socket"),
-            xdp_to_uring_from_xdp: ratio("xdp xdp"; "uring xdp"),
-            xdp_to_bare_echo: ratio("xdp xdp"; "echo xdp")
-        }' "$scratch/results"
-}
-
 table() {
-    jq -r 'def hundredths: . * 100 | round / 100;
-        (["generator", "server", "a CPU-second", "of both", "a second", "server busy", "unanswered"],
-            (.cases[] | [.generator, .server, (.per_cpu_second, .per_cpu_second_of_both, .per_second | round),
-                "\(.server_busy * 100 | round)%", .unanswered]) | map(tostring | " " * (14 - length) + .) | add),
-        "xdp to io_uring, from the real client: \(.xdp_to_uring | hundredths)",
-        "xdp to io_uring, from a generator on xdp: \(.xdp_to_uring_from_xdp | hundredths)",
-        "xdp to the bare echo, with both ends on xdp: \(.xdp_to_bare_echo | hundredths)"'
+    jq -rs 'def median(field): map(field) | sort | .[length / 2 | floor];
+        def hundredths: . * 100 | round / 100;
+        def row: map(tostring | " " * (20 - length) + .) | add;
+        group_by(.case) | INDEX(.[0].case) as $runs
+        | def ratio($one; $other): "\($one) to \($other): " + (
+            def of(field): ($runs[$one] | median(field)) / ($runs[$other] | median(field)) | hundredths;
+            "\(of(.per_cpu_second)), and \(of(.per_own_cpu_second)) with its own receiving");
+        (["case", "a CPU-second", "with own receiving", "a second", "in a datagram", "unanswered"] | row),
+        (.[] | [.[0].case, (median(.per_cpu_second), median(.per_own_cpu_second), median(.per_second) | round),
+            (median(.requests_a_datagram) | hundredths), (map(.unanswered) | add)] | row),
+        ratio("xdp from sockets"; "uring from sockets"),
+        ratio("xdp from xdp"; "uring from xdp"),
+        ratio("xdp from xdp"; "echo from xdp")'
 }
 
 measure() {
@@ -100,11 +91,11 @@ measure() {
     at_client=(taskset -c "${cores[1]}")
     for ((round = 0; round < ${ROUNDS:-3}; round++)); do
         for server in xdp uring mio; do
-            run "$server" socket xdp
+            run "$server" sockets xdp
         done
         run echo xdp
-    done
-    if [[ ${1:-} == --json ]]; then summarise; else summarise | table; fi
+    done >"$scratch/results"
+    if [[ $1 == --json ]]; then cat; else table; fi <"$scratch/results"
 }
 
 case ${1:-} in

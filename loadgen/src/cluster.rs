@@ -222,16 +222,16 @@ impl Target for Cluster {
         self.open_calls as u64
     }
 
-    fn wait(&self, time: Duration) -> Result<(), Error> {
+    fn wait(&mut self, time: Duration) -> Result<(), Error> {
         let due = match &self.clients[..] {
             [only] => only.connection.due(),
             _ => self.next_sweep,
         };
         let time = time.min(due - driver::now());
-        match &self.wire {
+        match &mut self.wire {
             Wire::OneSocket => _ = self.clients[0].socket.wait(time),
             Wire::Sockets(epoll) => _ = driver::wait_readable(epoll.0.as_fd(), time),
-            Wire::Xdp(xdp) => xdp.wait(time),
+            Wire::Xdp(xdp) => xdp.wait(time)?,
         }
         Ok(())
     }

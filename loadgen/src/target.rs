@@ -30,7 +30,7 @@ pub(crate) trait Target {
     /// How many requests a window must count as under way.
     fn in_flight(&self) -> u64;
     /// Waits until something comes or is due, for at most `time`.
-    fn wait(&self, time: Duration) -> Result<(), Error>;
+    fn wait(&mut self, time: Duration) -> Result<(), Error>;
     /// Enters the datagrams that it has sent, and those that its socket has dropped.
     fn count_datagrams(&mut self, tally: &mut Tally);
 }

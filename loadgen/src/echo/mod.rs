@@ -134,9 +134,9 @@ impl Target for Echo {
         self.pending.timely()
     }
 
-    fn wait(&self, time: Duration) -> Result<(), Error> {
-        match &self.xdp {
-            Some(xdp) => xdp.wait(time),
+    fn wait(&mut self, time: Duration) -> Result<(), Error> {
+        match &mut self.xdp {
+            Some(xdp) => xdp.wait(time)?,
             None => self.socket.wait(time)?,
         }
         Ok(())

@@ -68,3 +68,6 @@ pub const REFUSALS_REPORTED_MAX: usize = 16;
 
 /// How long after a report an address is not reported again.
 pub const REFUSAL_QUIET: Duration = Duration::from_secs(30);
+
+/// Proofs of addresses that a shard keeps, since making one costs more than opening a datagram.
+pub const PROOFS_KEPT: usize = 1024;

@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     io,
-    os::fd::{AsRawFd, BorrowedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd},
     time::Duration,
 };
 
@@ -66,5 +66,12 @@ impl Mio {
     /// The sockets that the last poll found with an error.
     pub(super) fn failed(&self) -> impl Iterator<Item = usize> {
         self.events.iter().filter(|event| event.is_error()).map(|event| event.token().0)
+    }
+}
+
+/// Readable when a poll would find something.
+impl AsFd for Mio {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.poll.registry().as_fd()
     }
 }

@@ -98,11 +98,9 @@ impl Reactor {
         Reactor::new(Backend::Mio(Mio::new()?), bell)
     }
 
-    /// Sleeps in epoll, which no sandbox forbids.
+    /// The sockets are on mio, which no sandbox forbids.
     pub(crate) fn xdp(bypass: Bypass, bell: Arc<Bell>) -> io::Result<Reactor> {
-        let mut mio = Mio::new()?;
-        bypass.descriptors().try_for_each(|queue| mio.wake_on(queue))?;
-        Ok(Reactor { bypass: Some(Box::new(bypass)), ..Reactor::new(Backend::Mio(mio), bell)? })
+        Ok(Reactor { bypass: Some(Box::new(bypass)), ..Reactor::mio(bell)? })
     }
 
     /// Sets io_uring up for this thread. No version number tells whether a sandbox allows it, so
@@ -296,13 +294,14 @@ impl Reactor {
         }
         let has_unsent = self.bypass.as_mut().is_some_and(|it| it.flush(&mut sockets.tally));
         sockets.submit(&mut sends)?;
-        if has_unsent && sockets.may_sleep {
-            let now = clock::now();
-            self.wake_by(now, now + SEND_RETRY)?;
-        }
-        let sockets = &mut self.sockets;
-        self.has_polled =
-            !self.has_polled || !self.bypass.as_deref().is_some_and(Bypass::has_backlog);
+        self.has_polled = match (&mut self.bypass, &sockets.backend) {
+            (Some(bypass), Backend::Mio(mio)) => match mem::take(&mut sockets.may_sleep) {
+                _ if bypass.has_backlog() => !self.has_polled,
+                true => bypass.sleep(Some(mio.as_fd()), has_unsent.then_some(SEND_RETRY))?,
+                false => true,
+            },
+            _ => true,
+        };
         if let (Backend::Mio(mio), true) = (&mut sockets.backend, self.has_polled) {
             mio.poll(sockets.may_sleep, &mut sockets.ready)?;
             // Now, since the socket's turn to be read may come only after more sends.

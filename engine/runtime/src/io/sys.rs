@@ -3,10 +3,12 @@
 use std::{
     io, mem,
     os::fd::{AsFd, AsRawFd},
+    ptr,
+    time::Duration,
 };
 
 use memmap2::{Advice, MmapMut, MmapRaw};
-use nix::errno::Errno;
+use nix::{errno::Errno, sys::time::TimeSpec};
 use socket2::{Domain, Socket, Type};
 
 /// Sets a socket option that takes an integer.
@@ -27,6 +29,19 @@ pub(super) fn kernel_drops(socket: impl AsFd) -> io::Result<u32> {
         libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_MEMINFO, info, &mut length)
     })?;
     Ok(info[libc::SK_MEMINFO_DROPS as usize])
+}
+
+/// Waits until one of `descriptors` is ready, a signal has come or `timeout` has passed. Unlike
+/// nix's, these entries can be kept from one call to the next.
+pub(super) fn poll(descriptors: &mut [libc::pollfd], timeout: Option<Duration>) -> io::Result<()> {
+    let timeout = timeout.map(TimeSpec::from);
+    let timeout = timeout.as_ref().map_or(ptr::null(), |timeout| timeout.as_ref());
+    let (first, count) = (descriptors.as_mut_ptr(), descriptors.len() as _);
+    // SAFETY: `count` entries start at `first`, and the timeout is null or outlives the call.
+    match Errno::result(unsafe { libc::ppoll(first, count, timeout, ptr::null()) }) {
+        Ok(_) | Err(Errno::EINTR) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
 }
 
 /// The answer of the device `name` to an ethtool command that only reads, and takes no argument.

@@ -2,9 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use crate::{
     DropReason,
     data::{ShardConfig, scene::ShardScene},
+    limits::seal::PROOFS_KEPT,
     seal::Role,
     wire::{
         flow::Signal,
@@ -22,20 +25,20 @@ pub(super) enum Clearance {
 
 pub(super) struct Door {
     secret: [u8; 32],
-    /// The last address and its proof, since one read holds many datagrams.
-    last: Option<(SocketAddr, u64)>,
+    /// Addresses with their proofs, each at the place that its hash picks. Zero is no proof.
+    recent: Vec<([u8; 18], u64)>,
 }
 
 impl Door {
     pub fn new(config: &ShardConfig) -> Door {
-        Door { secret: blake3::derive_key("ringway 1 address proof", &config.secret), last: None }
+        Door {
+            secret: blake3::derive_key("ringway 1 address proof", &config.secret),
+            recent: Vec::new(),
+        }
     }
 
     #[inline]
     fn proof_of(&mut self, address: SocketAddr) -> u64 {
-        if let Some((_, proof)) = self.last.filter(|last| last.0 == address) {
-            return proof;
-        }
         let ip = match address.ip() {
             IpAddr::V4(ip) => ip.to_ipv6_mapped(),
             IpAddr::V6(ip) => ip,
@@ -43,9 +46,16 @@ impl Door {
         let mut name = [0; 18];
         name[..16].copy_from_slice(&ip.octets());
         name[16..].copy_from_slice(&address.port().to_le_bytes());
-        let hash = blake3::keyed_hash(&self.secret, &name);
-        let proof = u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("it has 32 bytes"));
-        self.last.insert((address, proof.max(1))).1
+        if self.recent.is_empty() {
+            self.recent.resize(PROOFS_KEPT, Default::default());
+        }
+        let (known, proof) = &mut self.recent[xxh3_64(&name) as usize % PROOFS_KEPT];
+        if *known != name || *proof == 0 {
+            let hash = blake3::keyed_hash(&self.secret, &name);
+            let first = *hash.as_bytes().first_chunk().expect("it has 32 bytes");
+            (*known, *proof) = (name, u64::from_le_bytes(first).max(1));
+        }
+        *proof
     }
 
     /// Takes the proof off the front of `frames`. Gives `None` if that asks for the challenge.

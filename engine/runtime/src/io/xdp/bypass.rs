@@ -1,12 +1,15 @@
 //! One shard's way past the kernel.
 
 use std::{
+    io,
     net::SocketAddr,
     ops::Range,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd},
     sync::Arc,
+    time::Duration,
 };
 
+use libc::{POLLIN, pollfd};
 use ringway_proto::{DropReason, Time};
 
 use super::{
@@ -17,17 +20,18 @@ use super::{
     watcher::Watcher,
 };
 use crate::{
-    io::{Incoming, Outgoing, Tally, clock, socket::reaches},
+    io::{Incoming, Outgoing, Tally, clock, socket::reaches, sys},
     limits::xdp::READS_MAX,
 };
 
-/// A turn is [`Bypass::send`] for each send, [`Bypass::flush`], perhaps a sleep, [`Bypass::look`],
+/// A turn is [`Bypass::send`] for each send, [`Bypass::flush`], perhaps [`Bypass::sleep`], [`Bypass::look`],
 /// and then [`Bypass::take`] after each [`Bypass::advance`] that succeeds.
 ///
 /// It gets whatever the device puts in its queues, also datagrams that name another shard.
 pub(crate) struct Bypass {
     /// The first is also for sending. A shard with none sends through the kernel.
     queues: Vec<Queue>,
+    polled: Vec<pollfd>,
     claims: Vec<Claim>,
     hops: Hops,
     watcher: Arc<Watcher>,
@@ -50,6 +54,7 @@ impl Bypass {
     ) -> Bypass {
         let claims = claims.iter().filter(|claim| !claim.bound.ip().is_loopback());
         Bypass {
+            polled: Vec::with_capacity(queues.len() + 1),
             queues,
             claims: claims.copied().collect(),
             hops: Hops::new(),
@@ -62,9 +67,20 @@ impl Bypass {
         }
     }
 
-    /// Each is readable while frames wait.
-    pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.queues.iter().map(Queue::as_fd)
+    /// Sleeps until frames wait, `other` is readable or `timeout` has passed, and says whether
+    /// `other` is readable. The queues are in no epoll set, since the kernel would then call into
+    /// that for every frame sent and received, also while the shard is awake.
+    pub(crate) fn sleep(
+        &mut self,
+        other: Option<BorrowedFd<'_>>,
+        timeout: Option<Duration>,
+    ) -> io::Result<bool> {
+        let entry = |it: BorrowedFd<'_>| pollfd { fd: it.as_raw_fd(), events: POLLIN, revents: 0 };
+        self.polled.clear();
+        self.polled
+            .extend(other.into_iter().chain(self.queues.iter().map(Queue::as_fd)).map(entry));
+        sys::poll(&mut self.polled, timeout)?;
+        Ok(other.is_some() && self.polled[0].revents != 0)
     }
 
     pub(crate) fn count_drops(&mut self, tally: &mut Tally) {

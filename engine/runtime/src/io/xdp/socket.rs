@@ -6,7 +6,6 @@ use std::{
     time::Duration,
 };
 
-use nix::poll::{PollFd, PollFlags, ppoll};
 use ringway_proto::DropReason;
 use socket2::SockRef;
 
@@ -75,12 +74,9 @@ impl XdpSocket {
     }
 
     /// Waits until there is something to read, for at most `timeout`.
-    pub fn wait(&self, timeout: Duration) {
+    pub fn wait(&mut self, timeout: Duration) -> io::Result<()> {
         let timeout = if self.has_unsent { timeout.min(SEND_RETRY) } else { timeout };
-        let descriptors = self.bypass.descriptors();
-        let mut readable: Vec<_> =
-            descriptors.map(|it| PollFd::new(it, PollFlags::POLLIN)).collect();
-        _ = ppoll(&mut readable, Some(timeout.into()), None);
+        self.bypass.sleep(None, Some(timeout)).map(drop)
     }
 
     /// How many datagrams the receive ring has had no room for.
