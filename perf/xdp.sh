@@ -3,12 +3,11 @@
 # bare AF_XDP echo. It needs root and two quiet cores, and takes about 75 s.
 #
 #   perf/xdp.sh          a table of medians, and their ratios
-#   perf/xdp.sh --json   one object a line, for each case and round
+#   perf/xdp.sh --json   the same, with each round
 #
 #   ROUNDS      how often each case runs, in turn with the others (default 3)
 #   LENGTH      the seconds of each run (default 2.5)
-#   CLIENTS     how many clients load a node (default 128); one alone packs its requests
-#   BATCH       the requests that each sends at a time (default 1)
+#   CLIENTS     how many clients load a node (default 128); one alone gets packed replies
 #   LOAD_FLAGS  more flags for the generator, such as "--size 1000"
 #
 # The server has one core and the generator another. veth receives a packet in a softirq on the
@@ -31,10 +30,10 @@ server_seconds() {
 
 # run SERVER GENERATOR...: starts the server, and prints a line of JSON for each generator.
 run() {
-    local server=$1 generator flags more before report
+    local server=$1 generator flags more before after report
     shift
     client=192.0.2.1:7410
-    read -ra flags <<<"--batch ${BATCH:-1} --duration ${LENGTH:-2.5}s ${LOAD_FLAGS:-}"
+    read -ra flags <<<"--batch 1 --duration ${LENGTH:-2.5}s ${LOAD_FLAGS:-}"
     if [[ $server == echo ]]; then
         rm -f "$scratch/echo.log"
         "${at_server[@]}" "$scratch/echo" server 2>"$scratch/echo.log" &
@@ -51,12 +50,14 @@ run() {
         [[ $generator == xdp ]] && more=(--xdp)
         before=$(server_seconds)
         report=$(load "${flags[@]}" "${more[@]}" 2>"$scratch/load.log") || fail "$(cat "$scratch/load.log")"
-        jq -c --arg case "$server from $generator" --argjson before "$before" --argjson after "$(server_seconds)" '{
-            $case,
+        after=$(server_seconds)
+        jq -e '.sent_per_second < 1.05 * .datagrams_per_second' <<<"$report" >/dev/null ||
+            fail "requests from $generator to $server shared datagrams: $report"
+        jq -c --arg server "$server" --arg generator "$generator" --argjson before "$before" --argjson after "$after" '{
+            $server, $generator,
             per_cpu_second: (.replied / ($after[0] - $before[0])),
             per_own_cpu_second: (.replied / ($after[1] - $before[1])),
             per_second: .messages_per_second,
-            requests_a_datagram: (.sent_per_second / .datagrams_per_second),
             unanswered: (.sent - .replied + .mismatched)
         }' <<<"$report"
     done
@@ -65,20 +66,33 @@ run() {
     unset 'pids[-1]'
 }
 
+summarise() {
+    jq -s 'def median(field): map(field) | sort | .[length / 2 | floor];
+        group_by([.generator, .server]) | map({
+            server: .[0].server,
+            generator: .[0].generator,
+            runs: map(.per_cpu_second | round),
+            per_cpu_second: median(.per_cpu_second),
+            per_own_cpu_second: median(.per_own_cpu_second),
+            per_second: median(.per_second),
+            unanswered: (map(.unanswered) | add)
+        }) | INDEX("\(.server) \(.generator)") as $case | {
+            cases: .,
+            ratios: [["uring", "socket"], ["uring", "xdp"], ["echo", "xdp"]] | map(
+                . as [$other, $generator] | [$case["xdp \($generator)", "\($other) \($generator)"]] | {
+                    $other, $generator,
+                    per_cpu_second: (.[0].per_cpu_second / .[1].per_cpu_second),
+                    per_own_cpu_second: (.[0].per_own_cpu_second / .[1].per_own_cpu_second)
+                })
+        }' "$scratch/results"
+}
+
 table() {
-    jq -rs 'def median(field): map(field) | sort | .[length / 2 | floor];
-        def hundredths: . * 100 | round / 100;
-        def row: map(tostring | " " * (20 - length) + .) | add;
-        group_by(.case) | INDEX(.[0].case) as $runs
-        | def ratio($one; $other): "\($one) to \($other): " + (
-            def of(field): ($runs[$one] | median(field)) / ($runs[$other] | median(field)) | hundredths;
-            "\(of(.per_cpu_second)), and \(of(.per_own_cpu_second)) with its own receiving");
-        (["case", "a CPU-second", "with own receiving", "a second", "in a datagram", "unanswered"] | row),
-        (.[] | [.[0].case, (median(.per_cpu_second), median(.per_own_cpu_second), median(.per_second) | round),
-            (median(.requests_a_datagram) | hundredths), (map(.unanswered) | add)] | row),
-        ratio("xdp from sockets"; "uring from sockets"),
-        ratio("xdp from xdp"; "uring from xdp"),
-        ratio("xdp from xdp"; "echo from xdp")'
+    jq -r 'def hundredths: . * 100 | round / 100;
+        def row: map(tostring | " " * (16 - length) + .) | add;
+        (["generator", "server", "a CPU-second", "own receiving", "a second", "unanswered"] | row),
+        (.cases[] | [.generator, .server, (.per_cpu_second, .per_own_cpu_second, .per_second | round), .unanswered] | row),
+        (.ratios[] | [.generator, "xdp / \(.other)", (.per_cpu_second, .per_own_cpu_second | hundredths)] | row)'
 }
 
 measure() {
@@ -91,11 +105,11 @@ measure() {
     at_client=(taskset -c "${cores[1]}")
     for ((round = 0; round < ${ROUNDS:-3}; round++)); do
         for server in xdp uring mio; do
-            run "$server" sockets xdp
+            run "$server" socket xdp
         done
         run echo xdp
     done >"$scratch/results"
-    if [[ $1 == --json ]]; then cat; else table; fi <"$scratch/results"
+    if [[ $1 == --json ]]; then summarise; else summarise | table; fi
 }
 
 case ${1:-} in

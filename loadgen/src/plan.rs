@@ -52,7 +52,7 @@ pub struct Plan {
     /// Sending threads.
     pub threads: usize,
     /// Clients in each thread, each with its own socket. They send a batch each in turn. One client
-    /// with many calls open packs them whatever `batch` is, and gets packed replies.
+    /// with many calls open gets packed replies, whatever `batch` is.
     pub clients: usize,
     /// How many distinct keys there are.
     pub keys: u32,

@@ -49,6 +49,15 @@ fn with_a_batch_of_one_requests_do_not_wait_to_share_datagrams() {
 }
 
 #[test]
+fn several_clients_take_turns_and_each_hears_its_replies() {
+    let (target, _node, _directory) = start(Builder::echo);
+    let protocol = Protocol::Sealed(keys());
+    let plan = Plan { protocol, clients: 20, batch: Some(1), ..plan(target, 200) };
+    let report = run(&plan, Hooks::default()).unwrap();
+    assert_eq!((report.replied, report.mismatched, report.unexpected), (200, 0, 0));
+}
+
+#[test]
 fn errors_are_counted_by_name() {
     let (target, _node, _directory) = start(|builder| builder);
     let report = run(&plan(target, 20), Hooks::default()).unwrap();

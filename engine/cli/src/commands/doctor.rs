@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Drops that point at a fault of the set-up, each with its cure.
-const CURES: [(DropReason, &str); 8] = [
+const CURES: [(DropReason, &str); 9] = [
     (
         DropReason::WrongKey,
         "a peer or client has another key file; compare the fingerprints from `ringway run --check`",
@@ -40,6 +40,10 @@ const CURES: [(DropReason, &str); 8] = [
         "datagrams came faster than they were read; raise net.core.rmem_max or --shards",
     ),
     (DropReason::Overloaded, SHEDDING_CURE),
+    (
+        DropReason::XdpRingFull,
+        "datagrams came faster than they were read; raise --shards, and the device's queues with ethtool -L",
+    ),
     (DropReason::NoHandler, "attach an application to a node, or run with --echo"),
     (DropReason::NoForwardTarget, "give every node --forward-to"),
 ];

@@ -5,7 +5,11 @@ mod lifetime;
 mod routes;
 mod selection;
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::{
+    net::{IpAddr, Ipv6Addr, SocketAddr},
+    process::Command,
+    time::Duration,
+};
 
 use ringway::{Client, ClientOptions};
 use ringway_loadgen::{Hooks, Plan, Protocol, Rate};
@@ -25,8 +29,8 @@ fn add<'a>(cluster: &'a mut Cluster, ip: IpAddr, flags: &[&str]) -> &'a mut Node
 }
 
 fn connect(node: &Node, address: SocketAddr) -> Client {
-    let mut options = ClientOptions::default();
-    options.keys = Some(ringway::read_keys(&node.key_file).unwrap());
+    let keys = Some(ringway::read_keys(&node.key_file).unwrap());
+    let options = ClientOptions { keys, ..ClientOptions::default() };
     Client::connect_with(address, options).unwrap().with_timeout(PATIENCE)
 }
 
@@ -71,7 +75,7 @@ fn shares_a_cluster(family: usize, listen: IpAddr, queues: usize, shards: usize)
         let plan = Plan {
             protocol: Protocol::Sealed(keys.clone()),
             rate: Rate::PerSecond(if size == 64 { 20_000 } else { 1000 }),
-            duration: std::time::Duration::from_millis(300),
+            duration: Duration::from_millis(300),
             timeout: PATIENCE,
             size,
             direct,
@@ -88,7 +92,7 @@ fn shares_a_cluster(family: usize, listen: IpAddr, queues: usize, shards: usize)
         assert_eq!([node.dropped(reason), cluster[1].dropped(reason)], [0, 0], "{reason}");
     }
     // The far kernel has checked every frame, since none claimed that a card had.
-    let errors = hosts.far(|| std::process::Command::new("nstat").arg("-as").text());
+    let errors = hosts.far(|| Command::new("nstat").arg("-as").text());
     assert!(!errors.contains("CsumErrors") && !errors.contains("HdrErrors"), "{errors}");
     // Loopback stays with the kernel, also when it is aimed at the device's address.
     assert_eq!(connect(node, client).request("key", "near").unwrap().payload, b"near");
@@ -104,6 +108,20 @@ fn as_root_more_shards_than_queues_share_a_cluster_with_io_uring_over_ipv4() {
 #[ignore = "needs root, for network namespaces"]
 fn as_root_more_queues_than_shards_share_a_cluster_with_io_uring_over_ipv6() {
     shares_a_cluster(1, Ipv6Addr::UNSPECIFIED.into(), 5, 2);
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn as_root_a_generator_on_xdp_is_answered_in_full() {
+    let (hosts, mut cluster) = (Hosts::new(1), Cluster::empty());
+    add(&mut cluster, NEAR[0], &["--echo"]).start();
+    cluster.settle();
+    let node = &cluster[0];
+    let mut load =
+        node.cli(&["load", "--json", "--xdp", "--clients=8", "--batch=1", "--rate=2000"]);
+    load.args(["--duration=300ms", "--timeout=60s", "--key-file"]).arg(&node.key_file);
+    let report = hosts.far(|| load.json());
+    assert_eq!([&report["replied"], &report["mismatched"]], [600, 0], "{report}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Which frames the program takes, and which stay with the kernel.
 
 use std::{
+    fs,
     io::ErrorKind,
     net::UdpSocket,
     os::fd::{AsRawFd, OwnedFd},
@@ -22,7 +23,7 @@ use super::{
 use crate::{
     cluster::Cluster,
     gateways::collect,
-    program::{PATIENCE, wait_until},
+    program::{PATIENCE, read, wait_until},
 };
 
 const CLIENT: u16 = 7410;
@@ -124,9 +125,8 @@ fn as_root_only_the_nodes_own_plain_datagrams_are_taken_and_none_reaches_loopbac
     const FLOOD: u64 = 3000;
     node.signal(Signal::SIGSTOP);
     wait_until("the node to stop", || {
-        let tasks = std::fs::read_dir(node.proc("task")).unwrap();
-        let mut states =
-            tasks.map(|task| crate::program::read(task.unwrap().path().join("status")));
+        let tasks = fs::read_dir(node.proc("task")).unwrap();
+        let mut states = tasks.map(|task| read(task.unwrap().path().join("status")));
         states.all(|status| status.contains("(stopped)"))
     });
     (0..FLOOD).for_each(|_| wire.send(&line(far, near, "flood")));
