@@ -193,7 +193,7 @@ impl Surroundings {
         self.population = Some(Population::new(&run));
     }
 
-    /// Tells the node of as many leaves as it remembers, and lets nodes come and go from now on.
+    /// Tells the node of more leaves than it remembers, and lets nodes come and go from now on.
     pub fn start_churn(&mut self) -> Result<()> {
         for _ in 0..NODES / 32 {
             let events =

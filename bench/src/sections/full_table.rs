@@ -53,6 +53,7 @@ pub const NODE: Section = Section {
         let columns = [
             ("Table bytes a second", "bytes"),
             ("MiB", "mib"),
+            ("MiB without the table", "base_mib"),
             ("% of a core", "core"),
             ("Seconds to copy", "copy_seconds"),
             ("Wrong entries at the end", "wrong"),
@@ -85,6 +86,7 @@ fn measure_node(lab: &Lab) -> Result<Data> {
     let id = status["id"].as_str().context("the node has no ID")?.parse()?;
     let mut others = Surroundings::new(ringway::read_keys(&site.key_file)?, id, site.listen)
         .with_context(|| founder.log())?;
+    let base = founder.resident_bytes()?;
     others.gather_population();
     drop(founder);
     let node = [start()?];
@@ -117,6 +119,7 @@ fn measure_node(lab: &Lab) -> Result<Data> {
     let measured = figures([
         ("bytes", bytes as f64 / seconds),
         ("mib", peak / MIB),
+        ("base_mib", base / MIB),
         ("core", 100.0 * cpu / seconds),
         ("copy_seconds", copy_seconds),
         ("wrong", (truth.len() - known.len() + unknown.len()) as f64),

@@ -99,8 +99,8 @@ impl Store {
         self.read(HINTS).ok()
     }
 
-    pub(crate) fn save_hints(&self, bytes: &[u8]) -> io::Result<()> {
-        self.replace(HINTS, bytes, |_| Ok(()))
+    pub(crate) fn save_hints(&self, hints: &ringway_proto::control::Hints) -> io::Result<()> {
+        self.replace(HINTS, &[], |file| hints.write_to(file).map(drop))
     }
 
     pub(crate) fn address(&self) -> Option<IpAddr> {
@@ -122,12 +122,12 @@ impl Store {
         &self,
         name: &str,
         bytes: &[u8],
-        sync: fn(&File) -> io::Result<()>,
+        finish: impl FnOnce(&File) -> io::Result<()>,
     ) -> io::Result<()> {
         let (path, temporary) = (self.path.join(name), self.path.join(format!("{name}.tmp")));
         let mut file = File::create(&temporary)?;
         file.write_all(bytes)?;
-        sync(&file)?;
+        finish(&file)?;
         fs::rename(temporary, path)
     }
 }

@@ -91,7 +91,7 @@ fn come_back(
     pair.tell_stayer(pair.members[2..].iter().map(|member| online_event(member, 0)).collect());
     pair.enter(RETURNER, 1);
     pair.exchange();
-    let saved = pair.tables[RETURNER].save();
+    let saved = pair.tables[RETURNER].save().to_bytes();
 
     let before = pair.members.clone();
     let staying = 2 + ((entries - 2) as f64 * online).round() as usize;

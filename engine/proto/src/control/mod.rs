@@ -45,4 +45,5 @@ pub use ready::Actions;
 pub use report::{Event, Fatal};
 pub use rivals::Rival;
 pub use status::{Moves, Status};
+pub use stored::Hints;
 pub use survey::{Checkup, Finding};

@@ -25,7 +25,7 @@ use super::{
     serving::Serving,
     shards::Shards,
     status::Status,
-    stored::{self, File, HintsFile, StateFile},
+    stored::{self, File, Hints, HintsFile, StateFile},
     survey::{Checkup, Finding, Survey},
     tables::{Condition, MemberEvent, Role, Spread, Tables},
 };
@@ -305,7 +305,7 @@ impl Node {
             return;
         }
         // These are its last: a leaver's view only shrinks.
-        self.pending.hints = Some(self.save_hints());
+        self.pending.hints = Some(self.hints());
         if let Some(fence) = &mut self.fence {
             fence.set_leaving(now);
         }
@@ -363,7 +363,7 @@ impl Node {
             let due = self.chores.poll(now, &self.status(now), self.tables.len());
             self.pending.look_up_seeds |= due.look_up_seeds;
             if due.save_hints && !self.is_leaving {
-                self.pending.hints = Some(self.save_hints());
+                self.pending.hints = Some(self.hints());
             }
         }
         self.gather(now, self.chores.due())
@@ -488,9 +488,13 @@ impl Node {
 
     /// The hints file as it would be saved now: the routing table and the neighbours.
     pub fn save_hints(&self) -> Vec<u8> {
-        let (neighbours, tables) = (self.ring.known_addresses(), self.tables.save());
-        HintsFile { cluster: self.cluster(), neighbours, range: self.ring.wish(), tables }
-            .into_bytes()
+        self.hints().to_bytes()
+    }
+
+    fn hints(&self) -> Hints {
+        let (neighbours, range) = (self.ring.known_addresses(), self.ring.wish());
+        let file = HintsFile { cluster: self.cluster(), neighbours, range, tables: Vec::new() };
+        Hints { file, table: self.tables.save() }
     }
 
     /// How the last [`Node::init`] ended, once it has.

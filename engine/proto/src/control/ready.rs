@@ -2,7 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::report::{Event, Fatal};
+use super::{
+    Hints,
+    report::{Event, Fatal},
+};
 use crate::{Time, limits::ring::EVENTS_MAX, seal::ControlTransmit, snapshot::Snapshot};
 
 /// All that has come of a node's inputs, in the order in which to do it. What must be on disk before
@@ -20,7 +23,7 @@ pub struct Actions {
     /// Tell applications and the log.
     pub events: VecDeque<Event>,
     /// Save this as the hints file, in the background. Losing it is harmless.
-    pub hints: Option<Vec<u8>>,
+    pub hints: Option<Hints>,
     /// Look the `--join` names up again, in the background.
     pub look_up_seeds: bool,
     /// End the process: after the shards' last flush, or at once if this is a failure.

@@ -19,7 +19,8 @@ pub const TABLE_SLACK_DIVISOR: usize = 64;
 /// new entries until its regions have narrowed.
 pub const TABLE_OVERFILL: usize = 2;
 
-/// Memory for one entry: itself, one offline entry, its part of the snapshots and of a saved copy.
+/// Memory for one entry: itself, an offline entry and its part of the snapshots. It leaves room
+/// for a long name, and for regions that hold more than their share.
 pub const ENTRY_MEMORY_BYTES: usize = 512;
 
 /// Changes to the member list that wait for the driver, which takes them after every input.
@@ -135,6 +136,10 @@ pub const RESIZE_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Churn is the median of this many intervals, so that one storm does not shrink the table.
 pub const CHURN_SAMPLES: usize = 15;
+
+/// The most nodes that are remembered as gone: 45 minutes' worth in a full default table whose
+/// nodes live three hours.
+pub const OFFLINE_ENTRIES_MAX: usize = 16_384;
 
 /// How long a node that is gone is remembered.
 pub const OFFLINE_AGE_MAX: Duration = Duration::from_secs(24 * 60 * 60);

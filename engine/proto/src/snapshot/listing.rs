@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use compact_str::CompactString;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{Name, Peer, Point, limits::SHARDS_MAX};
+use crate::{Name, Peer, Point, limits::SHARDS_MAX, wire::form::Form};
 
 /// One unbroken stay of a node in the ring. A later life outranks all news of an earlier one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,13 +83,45 @@ pub(crate) fn is_sound(peer: &Peer) -> bool {
     (1..=SHARDS_MAX).contains(&peer.shards)
 }
 
+/// A [`Name`] that takes no allocation up to 24 bytes. One would be a fifth of an entry's memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListedName(CompactString);
+
+impl ListedName {
+    pub(crate) fn is(&self, name: &Name) -> bool {
+        self.0 == name.as_str()
+    }
+
+    pub(crate) fn to_name(&self) -> Name {
+        self.0.parse().expect("it was made from a name")
+    }
+}
+
+impl From<Name> for ListedName {
+    fn from(name: Name) -> ListedName {
+        ListedName(name.as_str().into())
+    }
+}
+
+/// The bytes of the name.
+impl<M> Form<M> for ListedName {
+    fn put(&self, out: &mut Vec<u8>) {
+        Form::<M>::put(&self.0.len(), out);
+        out.extend_from_slice(self.0.as_bytes());
+    }
+
+    fn take(input: &mut &[u8]) -> Option<ListedName> {
+        <Name as Form<M>>::take(input).map(ListedName::from)
+    }
+}
+
 /// The entry of an online node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listing {
     /// Who and where it is.
     pub peer: Peer,
     /// Its `--name`.
-    pub name: Name,
+    pub name: ListedName,
     /// Where its range starts. The range ends where the next node's starts.
     pub start: Point,
     /// The first part of its version.
@@ -102,7 +135,7 @@ pub struct Listing {
 impl Listing {
     /// The entry of an owner that is able.
     pub fn new(peer: Peer, name: Name, start: Point, life: Life, moves: u32) -> Listing {
-        Listing { peer, name, start, life, moves, role: Role::default() }
+        Listing { peer, name: name.into(), start, life, moves, role: Role::default() }
     }
 
     pub(crate) fn is_owner(&self) -> bool {

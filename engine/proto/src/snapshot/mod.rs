@@ -9,7 +9,7 @@ mod routes;
 use std::sync::Arc;
 
 pub(crate) use listing::is_sound;
-pub use listing::{Condition, Digest, Life, Listing, Role};
+pub use listing::{Condition, Digest, Life, ListedName, Listing, Role};
 pub(crate) use listings::{Listings, Placed};
 pub(crate) use routes::Chart;
 pub use routes::{Hop, Routes, nearer};

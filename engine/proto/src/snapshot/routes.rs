@@ -312,12 +312,11 @@ fn name(
     let mut peers: Vec<Peer> = all.filter(|&peer| !is_same_process(me, peer)).collect();
     peers.sort_by_key(|peer| (peer.id, peer.session));
     peers.dedup_by_key(|peer| (peer.id, peer.session));
-    let mut nameless: Option<Name> = None;
+    let nameless: Name = "-".parse().expect("that is a name");
     let entry = |peer: &Peer| {
         let known = listed.get(peer.id).filter(|listing| listing.peer == *peer);
         known.cloned().unwrap_or_else(|| {
-            let name = nameless.get_or_insert_with(|| "-".parse().expect("that is a name")).clone();
-            Arc::new(Listing::new(*peer, name, Point(peer.id), Life::default(), 0))
+            Arc::new(Listing::new(*peer, nameless.clone(), Point(peer.id), Life::default(), 0))
         })
     };
     peers.iter().map(entry).collect()

@@ -26,7 +26,7 @@ fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> TableMessage {
         let life = Life { starts: count(rng), returns: count(rng) };
         Arc::new(Listing {
             peer: node.peer,
-            name: node.name,
+            name: node.name.into(),
             start: Point(id(rng)),
             life,
             moves: count(rng),
@@ -99,7 +99,7 @@ fn wild_messages_cause_no_panic_and_break_no_bound() {
         for round in 0..2500 {
             // Keeps a copy under way, for the replies to land in.
             if round % 10 == 0 {
-                let saved = net.hosts[1].tables.save();
+                let saved = net.hosts[1].tables.save().to_bytes();
                 net.restart(0, Some(&saved));
             }
             let target = if round % 4 == 0 { rng.usize(..20) } else { 0 };
@@ -137,9 +137,10 @@ fn damaged_bytes_decode_to_something_small_or_not_at_all() {
 
 #[test]
 fn a_saved_table_that_is_cut_or_flipped_anywhere_is_discarded() {
-    let saved = Net::grown(TableConfig::default(), 6, 4).hosts[0].tables.save();
-    let reloaded =
-        |bytes: &[u8]| Tables::new(Time::ZERO, TableConfig::default(), 1, Some(bytes)).save();
+    let saved = Net::grown(TableConfig::default(), 6, 4).hosts[0].tables.save().to_bytes();
+    let reloaded = |bytes: &[u8]| {
+        Tables::new(Time::ZERO, TableConfig::default(), 1, Some(bytes)).save().to_bytes()
+    };
     assert_eq!(reloaded(&saved), saved);
     let empty = reloaded(&[]);
     for at in 0..saved.len() {

@@ -7,7 +7,7 @@ use crate::net::{Net, millis, seconds};
 /// Takes host 5 away, lets `meanwhile` happen, and returns the bytes that its return costs it.
 fn come_back(meanwhile: impl Fn(&mut Net), damage: impl Fn(&mut Vec<u8>)) -> usize {
     let mut net = Net::grown(TableConfig::default(), 1, 100);
-    let mut saved = net.hosts[5].tables.save();
+    let mut saved = net.hosts[5].tables.save().to_bytes();
     damage(&mut saved);
     net.crash(5);
     meanwhile(&mut net);

@@ -178,7 +178,7 @@ fn every_table_learns_a_condition_without_an_event() {
     assert!(all_know(&net, idle, Condition::Idle));
 
     // A saved table holds no conditions, and must not pass for current.
-    let saved = net.hosts[2].tables.save();
+    let saved = net.hosts[2].tables.save().to_bytes();
     net.crash(2);
     net.restart(2, Some(&saved));
     net.run(millis(40));

@@ -8,8 +8,7 @@ use std::{
 };
 
 use crossbeam::channel::{self, Receiver, Sender};
-use ringway_proto::control::{Actions, Event};
-use xxhash_rust::xxh3::xxh3_64;
+use ringway_proto::control::{Actions, Event, Hints};
 
 use super::{Handle, log::log};
 use crate::{limits::EVENTS_MAX, resolver::Resolver, store::Store};
@@ -17,8 +16,8 @@ use crate::{limits::EVENTS_MAX, resolver::Resolver, store::Store};
 pub(crate) struct Chores {
     lookups: Sender<()>,
     states: Sender<Vec<u8>>,
-    hints: Sender<Vec<u8>>,
-    unsaved: Receiver<Vec<u8>>,
+    hints: Sender<Hints>,
+    unsaved: Receiver<Hints>,
     events: Sender<Event>,
     /// After the senders, whose end ends these threads.
     _joined: [Joined; 3],
@@ -104,10 +103,10 @@ fn keep(store: &Store, unstored: Receiver<Vec<u8>>, control: &Handle) {
     }
 }
 
-fn save(store: &Store, unsaved: Receiver<Vec<u8>>) {
+fn save(store: &Store, unsaved: Receiver<Hints>) {
     let (mut saved, mut failing) = (None, false);
     for hints in unsaved {
-        let digest = Some(xxh3_64(&hints));
+        let digest = hints.write_to(io::sink()).ok();
         if digest == saved {
             continue;
         }

@@ -115,8 +115,8 @@ impl World {
                 self.hosts[id].events.push((self.now, event));
             }
         }
-        if hints.is_some() {
-            self.hosts[id].disk.hints = hints;
+        if let Some(hints) = hints {
+            self.hosts[id].disk.hints = Some(hints.to_bytes());
         }
         let Some(exit) = exit else { return self.sleep(id, now, wake_at) };
         self.note(format_args!("n{id} exits: {exit:?}"));

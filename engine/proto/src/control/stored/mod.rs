@@ -6,15 +6,16 @@
 
 mod format1;
 
-use std::net::SocketAddr;
+use std::{io, net::SocketAddr};
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::{
     lease::{Arbiter, Ballot, FenceState, Roster, RosterNumber, Seat},
     origin::Past,
     report::Fatal,
     ring::Charter,
+    tables::SavedTable,
 };
 use crate::{
     ClusterId, Id, Name, Range,
@@ -44,16 +45,33 @@ pub struct HintsFile {
     pub tables: Vec<u8>,
 }
 
-impl HintsFile {
-    /// As [`File::encode`], but around the bytes of the table, which may be megabytes.
-    pub fn into_bytes(mut self) -> Vec<u8> {
-        let mut bytes = std::mem::take(&mut self.tables);
-        let mut head = self.encode();
+/// A hints file that has yet to be encoded, which for a large table is best done in the background.
+#[derive(Debug)]
+pub struct Hints {
+    /// All but the table.
+    pub(super) file: HintsFile,
+    pub(super) table: SavedTable,
+}
+
+impl Hints {
+    /// Writes the file, and returns its checksum.
+    pub fn write_to(&self, mut out: impl io::Write) -> io::Result<u64> {
+        let (mut head, (len, table)) = (self.file.encode(), self.table.pieces());
         // The checksum, and the length of the empty table before it.
         head.truncate(head.len() - size_of::<u64>() - 1);
-        Form::<Disk>::put(&bytes.len(), &mut head);
-        bytes.splice(..0, head);
-        bytes.extend(xxh3_64(&bytes).to_le_bytes());
+        Form::<Disk>::put(&len, &mut head);
+        let mut checksum = Xxh3::new();
+        for piece in [head].into_iter().chain(table) {
+            checksum.update(&piece);
+            out.write_all(&piece)?;
+        }
+        out.write_all(&checksum.digest().to_le_bytes()).map(|()| checksum.digest())
+    }
+
+    /// The whole file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write_to(&mut bytes).expect("a vector takes any length");
         bytes
     }
 }

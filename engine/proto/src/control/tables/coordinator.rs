@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, net::SocketAddr};
 
 use super::{
-    atlas::{Atlas, Effect, MemberEvent, Sighting, view},
+    atlas::{Atlas, Effect, MemberEvent, Sighting, saved::SavedTable, view},
     exchange::*,
     protocol::*,
     spread::{
@@ -246,8 +246,8 @@ impl Tables {
         self.edition.serial()
     }
 
-    /// The table, for [`Tables::new`].
-    pub fn save(&self) -> Vec<u8> {
+    /// The table as it is now, whose bytes are for [`Tables::new`].
+    pub fn save(&self) -> SavedTable {
         self.downloads.save(self.atlas.store())
     }
 
@@ -317,7 +317,7 @@ impl Tables {
         let members = || self.atlas.store().round_from(0, Id::ZERO);
         let found = members().find(|entry| entry.peer.address == address);
         found
-            .or_else(|| members().find(|entry| entry.name == *name))
+            .or_else(|| members().find(|entry| entry.name.is(name)))
             .map(|entry| entry.peer.address)
     }
 
@@ -360,7 +360,7 @@ impl Tables {
         [
             // This node's own entry gets in even when the table is full.
             ("table_online", store.online_len(), store.online_bound() + 1),
-            ("table_offline", store.offline_len(), size),
+            ("table_offline", store.offline_len(), store.offline_bound()),
             ("table_contacts", self.atlas.contacts().all().count(), contacts_max),
             ("table_holders", self.explorer.holders_len(), HOLDERS_MAX),
             ("table_events", self.flood.len() + self.waves.len(), 4 * rings * size),

@@ -21,7 +21,7 @@ mod protocol;
 mod spread;
 mod upkeep;
 
-pub use atlas::MemberEvent;
+pub use atlas::{MemberEvent, saved::SavedTable};
 pub use coordinator::Tables;
 pub use exchange::burst_bytes;
 pub use protocol::{config::*, geometry::*, message::*, news::*};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
 use crate::{
     control::tables::protocol::Listing,
@@ -13,16 +13,40 @@ use crate::{
 /// Seeds the checksum, so that a file of another format fails it.
 const FORMAT: u64 = 1;
 
-/// Room for most entries, so that a large table is not copied as it grows.
-const ENTRY_BYTES: usize = 96;
+/// Entries that are encoded at a time.
+const PIECE_ENTRIES: usize = 256;
 
-pub fn encode<'a>(count: usize, entries: impl Iterator<Item = &'a Arc<Listing>>) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(count * ENTRY_BYTES);
-    bytes.extend(0u64.to_le_bytes());
-    entries.filter(|entry| entry.is_owner()).for_each(|entry| Form::<Disk>::put(entry, &mut bytes));
-    let (checksum, body) = bytes.split_at_mut(size_of::<u64>());
-    checksum.copy_from_slice(&xxh3_64_with_seed(body, FORMAT).to_le_bytes());
-    bytes
+/// The owners of a table at one moment. It shares their entries with the table, and its bytes come
+/// in pieces, since all of them may take megabytes.
+#[derive(Debug)]
+pub struct SavedTable(Vec<Arc<Listing>>);
+
+impl SavedTable {
+    pub(in crate::control::tables) fn of<'a>(
+        entries: impl Iterator<Item = &'a Arc<Listing>>,
+    ) -> SavedTable {
+        SavedTable(entries.filter(|entry| entry.is_owner()).cloned().collect())
+    }
+
+    /// How many bytes it has, and those.
+    pub fn pieces(&self) -> (usize, impl Iterator<Item = Vec<u8>>) {
+        let body = self.0.chunks(PIECE_ENTRIES).map(|entries| {
+            let mut piece = Vec::new();
+            entries.iter().for_each(|entry| Form::<Disk>::put(entry, &mut piece));
+            piece
+        });
+        let (mut checksum, mut len) = (Xxh3::with_seed(FORMAT), size_of::<u64>());
+        for piece in body.clone() {
+            checksum.update(&piece);
+            len += piece.len();
+        }
+        (len, [checksum.digest().to_le_bytes().to_vec()].into_iter().chain(body))
+    }
+
+    /// All of its bytes at once.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.pieces().1.flatten().collect()
+    }
 }
 
 /// `None` if the bytes are damaged or hold more than any table.

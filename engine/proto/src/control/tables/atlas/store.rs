@@ -6,7 +6,7 @@ use super::offline::Offline;
 use crate::{
     Id, Peer, Range, Time,
     control::tables::{filter::fingerprint, protocol::*},
-    limits::route::TABLE_OVERFILL,
+    limits::route::{OFFLINE_ENTRIES_MAX, TABLE_OVERFILL},
     snapshot::{Listings, Placed},
 };
 
@@ -155,6 +155,10 @@ impl Store {
         self.offline.len()
     }
 
+    pub fn offline_bound(&self) -> usize {
+        self.config.table_size().min(OFFLINE_ENTRIES_MAX)
+    }
+
     pub fn online_bound(&self) -> usize {
         self.config.table_size() * TABLE_OVERFILL
     }
@@ -238,7 +242,7 @@ impl Store {
         }
         let current = self.get(id).cloned();
         let has_ended = |life| self.offline.life(id).is_some_and(|ended| ended >= life);
-        let size = self.config.table_size();
+        let size = self.offline_bound();
         match (event, current) {
             (&News::Gone { life, .. }, Some(old)) if life >= old.life => {
                 self.replace(id, None);

@@ -120,7 +120,7 @@ impl Atlas {
         let (start, role) = (Point(me.range.start), Role { is_router, ..self.role });
         self.announce_self(
             now,
-            Listing { peer: me.peer, name: me.name, start, life, moves: 0, role },
+            Listing { peer: me.peer, name: me.name.into(), start, life, moves: 0, role },
         );
     }
 

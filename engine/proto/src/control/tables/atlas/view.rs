@@ -54,7 +54,7 @@ pub fn as_member(store: &Store, entry: &Listing) -> Member {
 }
 
 pub fn member((entry, range): (&Listing, Range)) -> Member {
-    Member { peer: entry.peer, name: entry.name.clone(), range }
+    Member { peer: entry.peer, name: entry.name.to_name(), range }
 }
 
 fn range_between(store: &Store, before: &Listing, entry: &Listing, after: &Listing) -> Range {

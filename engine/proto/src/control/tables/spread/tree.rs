@@ -76,22 +76,25 @@ fn is_newcomer(scene: &Scene, ring: u8, leaf: Peer) -> bool {
     ring == 0 && scene.store.ring_covers(0, leaf.id) && scene.store.state(leaf.id).is_none()
 }
 
-/// The other nodes in `span` with their positions, clockwise.
-fn span_members<'a>(scene: &Scene<'a>, ring: u8, span: Range) -> Vec<(Id, &'a Peer)> {
-    let entries = scene.store.within(ring, span).map(|(at, entry)| (at, &entry.peer));
-    let leaves = scene.leaves().iter().map(|leaf| (leaf.id, leaf));
-    let newcomers =
-        leaves.filter(|&(at, leaf)| span.contains(at) && is_newcomer(scene, ring, *leaf));
-    let mut members: Vec<_> = entries.chain(newcomers).collect();
-    members.retain(|(_, peer)| peer.id != scene.me());
-    members.sort_unstable_by_key(|&(at, _)| at - span.start);
+/// The other nodes in `span`, clockwise. A root has a whole table of them.
+fn span_members<'a>(scene: &Scene<'a>, ring: u8, span: Range) -> Vec<&'a Peer> {
+    let entries = scene.store.within(ring, span).map(|(_, entry)| &entry.peer);
+    let mut members: Vec<_> = entries.filter(|peer| peer.id != scene.me()).collect();
+    let is_new = |leaf: &&Peer| {
+        leaf.id != scene.me() && span.contains(leaf.id) && is_newcomer(scene, ring, **leaf)
+    };
+    for leaf in scene.leaves().iter().filter(is_new) {
+        let place = members.partition_point(|it| it.id - span.start <= leaf.id - span.start);
+        members.insert(place, leaf);
+    }
     members
 }
 
 /// Passes a wave to all nodes in its span but `pivot`, through about `children` of them. No
 /// child's span holds the pivot, which would get the wave a second time.
 fn split(scene: &mut Scene, Branch { wave, span, failures }: Branch, pivot: Id, children: usize) {
-    let at = scene.store.position(wave.ring, pivot);
+    let (store, ring) = (scene.store, wave.ring);
+    let (at, position) = (store.position(ring, pivot), |peer: &Peer| store.position(ring, peer.id));
     let sides = span.without(Range::new(at, at + Id::ONE));
     let sides: Vec<_> = sides.map(|side| (side, span_members(scene, wave.ring, side))).collect();
     let count: usize = sides.iter().map(|(_, members)| members.len()).sum();
@@ -99,7 +102,7 @@ fn split(scene: &mut Scene, Branch { wave, span, failures }: Branch, pivot: Id, 
     let fan_out = affordable.clamp(2, TREE_FAN_OUT);
     // Repair is cheaper than an answer from every tip, unless it has a storm's wave to mend.
     if count <= fan_out && !wave.is_of_a_storm {
-        for (_, peer) in sides.into_iter().flat_map(|(_, members)| members) {
+        for peer in sides.into_iter().flat_map(|(_, members)| members) {
             scene.send(peer.contact(), TableMessage::Wave(wave.clone()));
         }
         return;
@@ -113,8 +116,9 @@ fn split(scene: &mut Scene, Branch { wave, span, failures }: Branch, pivot: Id, 
         for part in 0..parts {
             let (first, past) = (members.len() * part / parts, members.len() * (part + 1) / parts);
             // The shortest position that parts two nodes.
-            let between = |next: Id| next.truncate(next.shared_prefix(members[past - 1].0) + 1);
-            let end = members.get(past).map_or(side.end, |&(next, _)| between(next));
+            let between =
+                |next: Id| next.truncate(next.shared_prefix(position(members[past - 1])) + 1);
+            let end = members.get(past).map_or(side.end, |next| between(position(next)));
             let span = Range::new(mem::replace(&mut start, end), end);
             let child = pick_child(scene, &members[first..past]);
             let query = Query::Span(wave.clone(), Point(span.start), Point(span.end));
@@ -124,9 +128,8 @@ fn split(scene: &mut Scene, Branch { wave, span, failures }: Branch, pivot: Id, 
 }
 
 /// Any of `members`, but no newcomer over a router: it knows only its leaves.
-fn pick_child(scene: &mut Scene, members: &[(Id, &Peer)]) -> Peer {
-    let (_, &child) = members[scene.rng.usize(..members.len())];
-    let mut routers =
-        members.iter().map(|&(_, &peer)| peer).filter(|peer| scene.store.is_router(peer));
+fn pick_child(scene: &mut Scene, members: &[&Peer]) -> Peer {
+    let child = *members[scene.rng.usize(..members.len())];
+    let mut routers = members.iter().map(|&&peer| peer).filter(|peer| scene.store.is_router(peer));
     if scene.store.get(child.id).is_none() { routers.next().unwrap_or(child) } else { child }
 }

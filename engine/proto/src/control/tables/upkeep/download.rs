@@ -161,10 +161,10 @@ impl Downloads {
     }
 
     /// Until the old table has been used, it is worth more than the new one.
-    pub fn save(&self, store: &Store) -> Vec<u8> {
+    pub fn save(&self, store: &Store) -> saved::SavedTable {
         match self.saved.is_empty() {
-            true => saved::encode(store.online_len(), store.entries()),
-            false => saved::encode(self.saved.len(), self.saved.iter()),
+            true => saved::SavedTable::of(store.entries()),
+            false => saved::SavedTable::of(self.saved.iter()),
         }
     }
 
