@@ -19,7 +19,7 @@ use nix::{
     sys::socket::{self, ControlMessageOwned, MsgFlags, SockaddrIn, sockopt},
 };
 use ringway_proto::{
-    Contact, Id, Member, Name, Peer, Point, Range, Route, Session, Time, Timing,
+    Contact, Id, Name, Peer, Point, Range, Route, Session, Time, Timing,
     control::{
         ControlMessage,
         lease::RosterNumber,
@@ -107,7 +107,7 @@ impl Directory for NoTables {
     fn next_hop(&self, _: Id) -> Option<Peer> {
         None
     }
-    fn members(&self) -> Vec<Member> {
+    fn owners(&self) -> Vec<Peer> {
         Vec::new()
     }
     fn whereabouts(&self, address: SocketAddr, _: &Name) -> Option<SocketAddr> {
