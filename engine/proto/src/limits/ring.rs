@@ -75,6 +75,8 @@ pub const DEPARTED_TTL: Duration = ms(30_000);
 /// How long a node that has left forwards latecomers. While many nodes leave, one may have it as
 /// a leaf without its knowing, and learns of the leave only by its next probe.
 pub const LINGER: Duration = PROBE_INTERVAL.saturating_add(ms(500));
+/// The same for a router, which only waits for the calls that have entered through it.
+pub const ROUTER_LINGER: Duration = ms(500);
 /// The shortest wait between probes of a lost node or a seed.
 pub const MERGE_PROBE_MIN: Duration = ms(1000);
 /// The longest such wait.

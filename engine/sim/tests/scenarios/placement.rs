@@ -50,6 +50,16 @@ fn shares_follow_the_weights() -> Outcome {
 }
 
 #[test]
+fn a_node_without_keys_answers_its_last_calls_before_it_exits() -> Outcome {
+    let mut trial = Trial::new(1, &[1, 1, 0])?;
+    trial.world.request(2, b"key");
+    trial.world.leave(2);
+    trial.check_nothing_lost()?;
+    assert_eq!(trial.world[2].exit, Some(Ok(())));
+    Ok(())
+}
+
+#[test]
 fn an_even_load_leaves_the_shares_to_the_weights() -> Outcome {
     let (mut trial, keys) = (Trial::new(1, &[1, 1])?, Popularity::zipf(5000, 0.0, 0));
     for weight in [2, 4] {

@@ -208,8 +208,9 @@ impl Ring {
                 JoinRound::Next(due) => due,
                 JoinRound::StartRing => self.start_ring(now),
                 JoinRound::Quit => {
-                    self.leaver = Some(Leaver::default());
-                    Time::NEVER
+                    let until = (!self.joiner.guides().is_empty()).then_some(now + ROUTER_LINGER);
+                    self.leaver = Some(Leaver::keyless(until));
+                    until.unwrap_or(Time::NEVER)
                 }
             }
         };

@@ -69,6 +69,11 @@ impl Leaver {
         Leaver { heirs, lingers_until: Some(Time::NEVER) }
     }
 
+    /// A node that had no range. One that has routed goes on `until` its callers have their answers.
+    pub fn keyless(until: Option<Time>) -> Leaver {
+        Leaver { lingers_until: until, ..Leaver::default() }
+    }
+
     pub fn is_done(&self) -> bool {
         self.lingers_until.is_none()
     }
