@@ -18,7 +18,7 @@ PROGRAMS = PACKAGE / "tests/programs"
 DOCS = PACKAGE.parent.parent / "docs"
 HOST = "127.0.0.1"
 
-_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # Below the range from which the kernel gives out ports. None comes twice, in any of the workers.
 _worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 _ports = range(20_000, 32_000, 2)[_worker :: int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))]
@@ -72,7 +72,7 @@ def relay(node, loss=0.0, is_cut=lambda: False):
 
 
 def http_get(address, path):
-    with _direct.open(f"http://{address}{path}", timeout=10) as response:
+    with direct.open(f"http://{address}{path}", timeout=10) as response:
         return response.read().decode()
 
 

@@ -1,12 +1,15 @@
 """State that moves with its keys."""
 
+import json
 import os
 import random
 import signal
+import sys
+import urllib.request
 
 import pytest
 from counting import Counting
-from harness import eventually
+from harness import direct, eventually
 from service import keys_of, outcome, serving
 
 import ringway
@@ -113,3 +116,24 @@ def test_a_shards_pages_hold_its_keys_and_no_others_while_the_map_changes(shards
         assert {_core.spread(key) * shards >> 32 for key in listed} == {shard}
         lasting.difference_update(listed)
     assert not lasting
+
+
+def test_only_a_local_watcher_is_told_the_key_whose_state_is_lost(node):
+    program = f"""
+import ringway
+state = ringway.State(save=lambda _: 1 / 0, restore=int)
+ringway.Server(lambda it: state.update({{it.key: 1}}), {node.client!r}, state=state).run()
+"""
+
+    def watch(host):
+        request = urllib.request.Request(f"http://{node.admin}/v1/watch", headers={"Host": host})
+        return direct.open(request, timeout=60)
+
+    node.cluster.spawn([sys.executable, "-c", program])
+    eventually(lambda: node.get("/readyz?handler"), "the handler to attach")
+    with ringway.Client(node.client) as client, watch("localhost") as near, watch("a.test") as far:
+        client.request("secret")
+        node.cluster.spawn([sys.executable, "-c", program])
+        for stream, key in (near, "secret"), (far, None):
+            lost = (it for it in map(json.loads, stream) if it["event"] == "key_state_lost")
+            assert next(lost)["key"] == key

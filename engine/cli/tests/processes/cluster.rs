@@ -66,6 +66,17 @@ impl Cluster {
         self.nodes.last_mut().unwrap()
     }
 
+    /// A node in this process, which joins through the first.
+    pub fn embed(&self, name: &str) -> ringway::Builder {
+        ringway::Node::builder()
+            .name(name)
+            .key_file(&self[0].key_file)
+            .data_dir(self.dir.path().join(name))
+            .listen((self.host, 0))
+            .join(self[0].listen)
+            .shards(1)
+    }
+
     pub fn running(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(|node| node.process.is_some())
     }

@@ -2,9 +2,11 @@
 
 use std::process::Command;
 
+use ringway::{Message, stateless};
+
 use crate::{
     cluster::{Cluster, Node},
-    program::{Finish, ringway, wait_until},
+    program::{Finish, PATIENCE, ringway, wait_until},
     tally::Tally,
 };
 
@@ -59,6 +61,25 @@ fn a_drained_node_routes_and_stays_drained_across_a_restart_and_no_count_is_lost
     cluster.settle();
     assert!(cluster[0].status()["drained"] == false && !cluster[0].keys(1).is_empty());
     tally.finish(&cluster[2]);
+}
+
+#[test]
+fn an_embedded_node_drains_and_undrains() {
+    let cluster = Cluster::of(1);
+    let builder = cluster.embed("inside").weight(3);
+    let node = builder.handler(|_| stateless(|it: Message| it.reply(""))).start().unwrap();
+    node.wait_ready(PATIENCE).unwrap();
+    wait_until("its shard to say so", || node.status().unwrap().is_movable);
+    for drains in [true, false] {
+        if drains { node.drain(PATIENCE) } else { node.undrain(PATIENCE) }.unwrap();
+        let status = node.status().unwrap();
+        assert_eq!((status.is_drained, status.ranges.is_empty()), (drains, drains));
+        wait_until("the members to show it", || {
+            let me = node.members().unwrap().into_iter().find(|it| it.name == status.name);
+            me.and_then(|me| me.role).is_some_and(|it| (it.weight, it.is_drained) == (3, drains))
+        });
+    }
+    node.abort();
 }
 
 #[test]

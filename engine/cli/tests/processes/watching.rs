@@ -1,9 +1,9 @@
 //! `top`, `status --cluster`, and what `doctor` and the metrics say of load.
 
-use std::{net::SocketAddr, thread, time::Duration};
+use std::{thread, time::Duration};
 
 use nix::sys::signal::Signal;
-use ringway::{Message, Node};
+use ringway::Message;
 use serde_json::Value;
 
 use crate::{
@@ -73,13 +73,8 @@ fn doctor_reports_a_node_that_sheds_and_names_the_key_that_is_too_hot() {
     let mut cluster = Cluster::empty();
     cluster.add(&["--lease=5s"]).start();
     let router = &cluster[0];
-    let slow = Node::builder()
-        .name("slow")
-        .key_file(&router.key_file)
-        .data_dir(cluster.dir.path().join("slow"))
-        .listen(SocketAddr::new(cluster.host, 0))
-        .join(router.listen)
-        .shards(1)
+    let slow = cluster
+        .embed("slow")
         .handler(|_| |_: Message| thread::sleep(Duration::from_millis(5)))
         .start()
         .unwrap();
