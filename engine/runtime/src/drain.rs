@@ -6,7 +6,13 @@ use std::{path::Path, thread, time::Duration};
 
 use ringway_proto::{Unready, control::Drain};
 
-use crate::{Error, control::Handle, io::clock, limits::LOOK_INTERVAL, orders};
+use crate::{
+    Error,
+    control::Handle,
+    io::clock,
+    limits::{DRAIN_REFUSAL_PATIENCE, LOOK_INTERVAL},
+    orders,
+};
 
 const DONE: &str = "done";
 const UNDER_WAY: &str = "waiting: ";
@@ -38,10 +44,17 @@ fn follow(
     timeout: Duration,
     take_step: impl Fn(&str) -> Result<String, Error>,
 ) -> Result<(), Error> {
-    let (deadline, mut answer) = (clock::now() + timeout, take_step("start")?);
+    let (start, mut answer) = (clock::now(), take_step("start")?);
+    while answer != DONE
+        && !answer.starts_with(UNDER_WAY)
+        && clock::now() - start < DRAIN_REFUSAL_PATIENCE.min(timeout)
+    {
+        thread::sleep(5 * LOOK_INTERVAL);
+        answer = take_step("start")?;
+    }
     let state = if drains { "drained" } else { "undrained" };
     while let Some(why) = answer.strip_prefix(UNDER_WAY) {
-        if clock::now() >= deadline {
+        if clock::now() - start >= timeout {
             return Err(Error::Drain(format!("the node is not {state} yet, and goes on: {why}")));
         }
         thread::sleep(5 * LOOK_INTERVAL);

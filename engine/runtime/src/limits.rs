@@ -105,6 +105,10 @@ pub(crate) const STOP_TIME_MAX: Duration =
 /// How often a caller who waits for the node to be ready, or to have left, looks again.
 pub(crate) const LOOK_INTERVAL: Duration = Duration::from_millis(10);
 
+/// How long a refused drain is tried again. A node that has just become ready, or whose heir has,
+/// may not know yet that another can take its keys.
+pub(crate) const DRAIN_REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
+
 /// How long metrics wait for a busy shard before they use its last report.
 pub(crate) const REPORT_PATIENCE: Duration = Duration::from_millis(500);
 
