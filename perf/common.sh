@@ -22,7 +22,7 @@ fail() {
 
 need() {
     for program; do
-        command -v "$program" >/dev/null || fail "$program is not on the PATH (see docs/benchmarks.md)"
+        command -v "$program" >/dev/null || fail "$program is not on the PATH (see docs/reference/benchmarks.md)"
     done
 }
 

@@ -1,4 +1,4 @@
-# Needs the secret ringway-key, and `ringway init` after the first start: see docs/deploying.md.
+# Needs the secret ringway-key, and `ringway init` after the first start: see docs/guides/deploying.md.
 apiVersion: v1
 kind: Service
 metadata:

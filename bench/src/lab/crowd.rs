@@ -15,7 +15,7 @@ use crate::data::{Figures, figures};
 /// The raw protocol repairs nothing, so a client that has waited this long asks anew.
 const PATIENCE: Duration = Duration::from_millis(200);
 const PAYLOAD: [u8; 64] = [7; 64];
-/// The bytes of `docs/client-protocol.md`, which every release speaks.
+/// The bytes of `docs/reference/client-protocol.md`, which every release speaks.
 const TO_NODE: u8 = 0x18;
 const REQUEST: u8 = 0x02;
 const REPLY: u8 = 0x81;

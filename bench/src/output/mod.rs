@@ -95,7 +95,7 @@ pub fn write_report(out: &Path) -> Result<()> {
          `cargo run --release -p ringway-bench --example report` wrote this in {:.0} minutes. {}\n\n\
          A figure is the median of its rounds, with the lowest and highest in brackets, and ratios \
          are taken round by round. CPU time is user plus system, summed over every server process. \
-         [The method](../docs/benchmarks.md) says what one machine cannot show, and [the last \
+         [The method](../docs/reference/benchmarks.md) says what one machine cannot show, and [the last \
          section](#targets) has each target that is met or missed.\n\n\
          {}## Targets\n\n![Each ratio against its target](plots/targets.svg)\n\n{}",
         page.front.text(),

@@ -54,7 +54,7 @@ pub const VETH: Section = Section {
         page.text(
             "One echoing node in a network namespace of its own gets one sealed request a datagram, \
              from the real client's socket or from a generator on AF_XDP. veth has only copy mode, \
-             and [cannot show what a card does](../docs/xdp.md#what-veth-cannot-show). Up to three rounds.",
+             and [cannot show what a card does](../docs/guides/xdp.md#what-veth-cannot-show). Up to three rounds.",
         );
         page.bars("veth", ("requests per CPU-second of the server", Scale::Linear), data, PER_CPU);
         page.series_table(data, &[("Requests per CPU-second", PER_CPU)]);

@@ -58,7 +58,7 @@ class Service:
     def load(self, node, kind, name):
         """Starts an application, which is slow on a busy machine. Returns what makes it attach."""
         eventually(lambda: node.get("/v1/status"), "the node to start")
-        arguments = [name, kind, node.client, DOCS / "guarantees.md"]
+        arguments = [name, kind, node.client, DOCS / "reference/guarantees.md"]
         self.applications[name] = self.cluster.spawn(
             [sys.executable, PROGRAMS / "application.py", *arguments],
             cwd=self.cluster.directory,

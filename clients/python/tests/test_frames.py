@@ -1,4 +1,4 @@
-"""The codec against the vectors of docs/client-protocol.md."""
+"""The codec against the vectors of docs/reference/client-protocol.md."""
 
 import dataclasses
 import re
@@ -8,7 +8,7 @@ from harness import DOCS
 import ringway
 from ringway import _core, _errors, _frames
 
-PAGE = (DOCS / "client-protocol.md").read_text()
+PAGE = (DOCS / "reference/client-protocol.md").read_text()
 ROWS = re.findall(r"^\| `([A-Z_]+)` \|.*\| `(1[89]00 [0-9a-f ]+)` \|$", PAGE, re.MULTILINE)
 VECTORS = [(name, bytes.fromhex(digits)) for name, digits in ROWS]
 

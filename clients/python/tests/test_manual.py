@@ -1,4 +1,4 @@
-"""Runs the code of docs/other-languages.md, from the installed wheel too."""
+"""Runs the code of docs/guides/python.md, from the installed wheel too."""
 
 import asyncio
 import collections
@@ -14,7 +14,7 @@ from harness import DOCS, PACKAGE, eventually, from_environment
 
 import ringway
 
-PAGE = (DOCS / "other-languages.md").read_text()
+PAGE = (DOCS / "guides/python.md").read_text()
 PROGRAMS = dict(re.findall(r"```python\n# (\w+\.py)\n(.*?)```", PAGE, re.DOTALL))
 # Long enough for the keys of a handler with `state` to start moving.
 LOPSIDED_SECONDS = 15
@@ -99,7 +99,7 @@ def test_chat_rooms_keep_their_lines_and_members_through_a_leave(steady_cluster)
 
 
 def test_the_bare_client_of_the_protocol_page_works(echo):
-    program = (DOCS / "client-protocol.md").read_text().split("```python\n")[1].split("```")[0]
+    program = (DOCS / "reference/client-protocol.md").read_text().split("```python\n")[1].split("```")[0]
     program = program.replace("7410", echo.client.split(":")[1])
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "b'hello'\n"
 

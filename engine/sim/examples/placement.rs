@@ -1,4 +1,4 @@
-//! The table of `docs/placement.md`.
+//! The table of `docs/internals/placement.md`.
 //!
 //! Arguments, both optional: a word that picks the cases whose names have it, and how many seeds.
 

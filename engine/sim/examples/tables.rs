@@ -1,4 +1,4 @@
-//! The longer experiments behind `docs/routing.md`.
+//! The longer experiments behind `docs/internals/routing.md`.
 //!
 //! `cargo run --release -p ringway-sim --example tables -- EXPERIMENT [NODES [BUDGET [SEED]]]`
 

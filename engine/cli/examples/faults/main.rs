@@ -1,6 +1,6 @@
 //! Runs real nodes in network namespaces, breaks things, and checks who handled what and when.
 //!
-//! It needs root. `docs/fault-testing.md` describes the scenarios.
+//! It needs root. `docs/internals/fault-testing.md` describes the scenarios.
 
 mod cluster;
 mod flood;

@@ -103,7 +103,7 @@ fn promtool_sees_each_alert_fire_when_it_should() {
     let [alerts, tests] =
         ["alerts", "alerts.test"].map(|name| repository(&format!("deploy/prometheus/{name}.yaml")));
     Command::new("promtool").args(["test", "rules"]).arg(&tests).text();
-    let (tests, manual) = (read(tests), read(repository("docs/deploying.md")));
+    let (tests, manual) = (read(tests), read(repository("docs/guides/deploying.md")));
     for name in read(alerts).lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
         assert!(tests.contains(name) && manual.contains(name), "{name}");
     }

@@ -4,7 +4,7 @@ use std::{
     env, fs,
     net::{Ipv4Addr, UdpSocket},
     os::unix::process::CommandExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use nix::{
@@ -22,6 +22,14 @@ use crate::{
 
 fn page(name: &str) -> String {
     read(repository(&format!("docs/{name}.md")))
+}
+
+/// The manual, and the pages that lead to it.
+fn pages() -> Vec<PathBuf> {
+    let folders = [".", "docs", "docs/guides", "docs/reference", "docs/internals", "results"];
+    let entries = folders.iter().flat_map(|folder| fs::read_dir(repository(folder)).unwrap());
+    let paths = entries.map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|it| it == "md")).collect()
 }
 
 /// The code blocks of a page that have one of `languages`.
@@ -72,9 +80,9 @@ fn run(site: Ipv4Addr, blocks: &[String]) -> String {
 
 #[test]
 fn the_first_cluster_and_its_operations_run_as_written() {
-    let mut script = blocks(&page("first-cluster"), &["sh"]);
+    let mut script = blocks(&page("guides/first-cluster"), &["sh"]);
     let stop = script.pop().unwrap();
-    script.extend(blocks(&page("operations"), &["sh"]));
+    script.extend(blocks(&page("guides/operations"), &["sh"]));
     script.push(stop);
     let output = run(private_loopback(), &script);
     assert!(output.lines().any(|line| line == "hello"), "{output}");
@@ -86,23 +94,20 @@ fn the_gateway_and_settings_pages_run_as_written() {
     let site = private_loopback();
     let servers = ["127.0.0.1:8126", "127.0.0.2:8126"]
         .map(|server| UdpSocket::bind(relocate(site, server)).unwrap());
-    run(site, &blocks(&page("gateways"), &["sh"]));
+    run(site, &blocks(&page("guides/gateways"), &["sh"]));
     let mut arrived = Vec::new();
     collect(&servers, &mut arrived);
     arrived.sort();
     let lines: Vec<_> = arrived.into_iter().map(|(line, _)| line).collect();
     assert_eq!(lines, ["latency:12|ms|#env:prod", "logins:1|c"]);
 
-    assert!(run(site, &blocks(&page("settings"), &["sh"])).contains("shards = \"4\""));
+    assert!(run(site, &blocks(&page("reference/settings"), &["sh"])).contains("shards = \"4\""));
 }
 
 #[test]
 fn every_command_in_the_docs_has_only_flags_that_exist() {
-    let pages = fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = pages
-        .chain([repository("README.md")])
-        .filter(|path| path.extension().is_some_and(|e| e == "md"));
-    let code: String = pages.flat_map(|path| blocks(&read(path), &["sh", "shell"])).collect();
+    let code: String =
+        pages().iter().flat_map(|path| blocks(&read(path), &["sh", "shell"])).collect();
     let code = code.replace("\\\n", " ");
     let commands: Vec<_> =
         code.lines().filter_map(|line| line.trim().strip_prefix("ringway ")).collect();
@@ -129,16 +134,40 @@ fn every_command_in_the_docs_has_only_flags_that_exist() {
 
 #[test]
 fn the_tables_name_every_setting_metric_and_drop_reason() {
-    let (help, settings) = (ringway(&["run", "--help"]).text(), page("settings"));
+    let (help, settings) = (ringway(&["run", "--help"]).text(), page("reference/settings"));
     let flags =
         help.lines().filter_map(|line| line.strip_prefix("      --")?.split([' ', '[']).next());
     let missing: Vec<_> = flags.filter(|flag| !settings.contains(&format!("`--{flag}"))).collect();
     assert!(missing.is_empty(), "{missing:?}");
 
-    let (metrics, operations) = (Cluster::of(1)[0].metrics(), page("operations"));
+    let (metrics, operations) = (Cluster::of(1)[0].metrics(), page("guides/operations"));
     let names =
         metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ringway_")?.split(' ').next());
     let names = names.chain(DropReason::ALL.iter().map(|reason| reason.label()));
     let missing: Vec<_> = names.filter(|name| !operations.contains(&format!("`{name}`"))).collect();
     assert!(missing.is_empty(), "{missing:?}");
+}
+
+#[test]
+fn every_link_in_the_docs_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| -> String {
+        let kept = heading.trim().chars().filter(|&c| c.is_alphanumeric() || " -_".contains(c));
+        kept.collect::<String>().to_lowercase().replace(' ', "-")
+    };
+    let mut broken = Vec::new();
+    for page in pages() {
+        let prose: String = read(&page).split("```").step_by(2).collect();
+        let links = prose.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let is_heading = |line: &str| {
+                line.starts_with('#') && anchor(line.trim_start_matches('#')) == heading
+            };
+            if !target.exists() || !heading.is_empty() && !read(&target).lines().any(is_heading) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
 }

@@ -1,4 +1,4 @@
-//! Bounds and intervals of balancing. `docs/placement.md` has the rules.
+//! Bounds and intervals of balancing. `docs/internals/placement.md` has the rules.
 
 use std::time::Duration;
 

@@ -1,5 +1,5 @@
 //! The envelope of every datagram: keys, sealing, handshakes and replay windows.
-//! `docs/wire-format.md` gives every byte.
+//! `docs/reference/wire-format.md` gives every byte.
 //!
 //! A [`Sealer`] guards one shard's data socket, a [`Link`] the control socket, and a
 //! [`ClientPort`] one shard's clients, with a [`ClientSeal`] at the other end.

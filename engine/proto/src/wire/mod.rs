@@ -1,4 +1,4 @@
-//! The bytes inside datagrams and files. `docs/data-frames.md` and `docs/client-protocol.md` give
+//! The bytes inside datagrams and files. `docs/internals/data-frames.md` and `docs/reference/client-protocol.md` give
 //! those of messages for keys, and [`form`] those of the control plane.
 
 pub mod client;

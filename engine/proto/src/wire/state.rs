@@ -1,4 +1,4 @@
-//! The kinds of frame that move state. `docs/state.md` gives the bytes.
+//! The kinds of frame that move state. `docs/internals/state.md` gives the bytes.
 
 /// Between two shards of different nodes.
 pub mod transfer {

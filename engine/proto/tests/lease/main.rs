@@ -1,4 +1,4 @@
-//! The fence layer, rule by rule. `docs/guarantees.md` defines the labels.
+//! The fence layer, rule by rule. `docs/internals/leases.md` defines the labels.
 
 mod arbiter;
 mod desk;

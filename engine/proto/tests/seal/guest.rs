@@ -148,7 +148,7 @@ fn a_client_key_cannot_take_or_advance_anothers_session() {
 }
 
 /// A ping under the true key and ticket of `holder`, with any name and counter. It is made from
-/// `docs/wire-format.md` alone, and opens if the name is that of `guest(holder, 9)`.
+/// `docs/reference/wire-format.md` alone, and opens if the name is that of `guest(holder, 9)`.
 fn forge(holder: u8, name: Endpoint, counter: u64) -> Vec<u8> {
     let line = key_file(holder, &[1]);
     let parts: Vec<_> = line.split('-').skip(1).map(|part| hex::decode(part).unwrap()).collect();

@@ -1,4 +1,4 @@
-//! The test vectors of `docs/wire-format.md`.
+//! The test vectors of `docs/reference/wire-format.md`.
 
 use std::collections::BTreeMap;
 
@@ -66,7 +66,7 @@ fn produced() -> BTreeMap<String, String> {
 
 #[test]
 fn the_documented_vectors_are_what_the_code_makes() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/wire-format.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/wire-format.md");
     let page = std::fs::read_to_string(path).unwrap();
     let blocks = page.split("```vectors\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     let documented = blocks.flat_map(str::lines).map(|line| line.split_once(' ').unwrap());

@@ -14,7 +14,7 @@ use ringway_proto::{
 use crate::net::datagram;
 
 fn manual() -> String {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/client-protocol.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/client-protocol.md");
     std::fs::read_to_string(path).unwrap()
 }
 

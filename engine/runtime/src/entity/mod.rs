@@ -1,7 +1,7 @@
 //! One object for each key, whose async calls run in turn and whose state moves with the key.
 //!
 //! Implement [`Entity`], and start a node through [`Entities`] inside a tokio runtime. A [`Store`]
-//! makes entities outlive crashes. `docs/entities.md` is the guide.
+//! makes entities outlive crashes. `docs/guides/entities.md` is the guide.
 
 mod cycles;
 mod entities;

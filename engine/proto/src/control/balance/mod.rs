@@ -1,4 +1,4 @@
-//! Moves keys to where `placement` would have them. `docs/placement.md` states the rules.
+//! Moves keys to where `placement` would have them. `docs/internals/placement.md` states the rules.
 //!
 //! No node is in charge. One that has too much asks the others, plans, and sends each its order. An
 //! order only starts ordinary hand-overs, so a wrong or late one can make the ring uneven, and no more.

@@ -1,7 +1,7 @@
 //! Who may serve which range, and until when.
 //!
 //! Each node leases the keys that it intends to own from a quorum of arbiters, which run inside
-//! ordinary nodes and replace one another. `docs/guarantees.md` states the rules cited here.
+//! ordinary nodes and replace one another. `docs/internals/leases.md` states the rules cited here.
 //!
 //! [`Fence`] wires the parts together, and lends each the `office`. Every node is a `holder`. As
 //! a seat it is also a `grantor`, a `relay` of renewals and a member of the `council`.

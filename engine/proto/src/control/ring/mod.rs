@@ -1,4 +1,4 @@
-//! The ring layer: which keys each node intends to own. `docs/design.md` states its rules.
+//! The ring layer: which keys each node intends to own. `docs/internals/design.md` states its rules.
 //!
 //! Every message carries its sender's range, and adjacent nodes settle their boundary again with
 //! each heartbeat. So whatever is lost, late or crossed, the ranges come to tile the ring.

@@ -1,4 +1,4 @@
-//! Moves each key's state to its next owner. `docs/state.md` states the rules cited here.
+//! Moves each key's state to its next owner. `docs/internals/state.md` states the rules cited here.
 //!
 //! | Part | Keeps |
 //! |---|---|

@@ -1,4 +1,4 @@
-//! The protocol between a node and applications, as `docs/client-protocol.md` gives it.
+//! The protocol between a node and applications, as `docs/reference/client-protocol.md` gives it.
 //!
 //! A datagram is a [`header`] and any number of [`Command`]s, or, from the node, of [`Notice`]s.
 //! Zero bytes may pad it. Off loopback the whole of it travels as the body of a sealed datagram.

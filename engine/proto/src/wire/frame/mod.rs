@@ -2,7 +2,7 @@
 //!
 //! A frame is a kind, one byte whose meaning depends on the kind, a little-endian 16-bit length
 //! and a body of that length. Messages and replies look the same on both ports, so a node passes
-//! them on with one copy. `docs/data-frames.md` has the layouts.
+//! them on with one copy. `docs/internals/data-frames.md` has the layouts.
 
 mod context;
 

@@ -1,7 +1,7 @@
-//! An attached application, written from `docs/client-protocol.md`.
+//! An attached application, written from `docs/reference/client-protocol.md`.
 //!
 //! It runs one call at a time for each key. A call reads the key's row, works for a while, and
-//! writes the row back with its own message added, by the epoch recipe of `docs/guarantees.md`.
+//! writes the row back with its own message added, by the epoch recipe of `docs/reference/guarantees.md`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

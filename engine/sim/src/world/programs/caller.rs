@@ -1,4 +1,4 @@
-//! A program that sends raw datagrams, written from `docs/client-protocol.md`. It repeats nothing.
+//! A program that sends raw datagrams, written from `docs/reference/client-protocol.md`. It repeats nothing.
 
 use ringway_proto::wire::{
     client::{self, Command, Notice},

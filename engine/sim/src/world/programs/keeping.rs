@@ -1,5 +1,5 @@
 //! The flows of an application that keeps state, and its answers about that, written from
-//! `docs/state.md`.
+//! `docs/internals/state.md`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
