@@ -36,10 +36,10 @@ const CASES: [Case; 8] = [
     ("weights 1, 1, 2, 4, 0", 10, |seed| weighted(seed, &[1, 1, 2, 4, 0])),
     ("6 of 12 leave, at random", 10, |seed| half_leave(seed, 12, false, TIMES)),
     ("6 of 12 leave, adjacent", 10, |seed| half_leave(seed, 12, true, TIMES)),
-    ("50 of 100 leave, at random", 3, |seed| half_leave(seed, 100, false, TIMES)),
-    ("50 of 100 leave, adjacent", 3, |seed| half_leave(seed, 100, true, TIMES)),
-    ("Zipf on 6, 50,000 a second", 3, |seed| skewed(seed, SIX)),
-    ("Zipf on 6, steady for an hour", 3, |seed| skewed(seed, Skew { steady: minutes(60), ..SLOW })),
+    ("50 of 100 leave, at random", 1, |seed| half_leave(seed, 100, false, TIMES)),
+    ("50 of 100 leave, adjacent", 1, |seed| half_leave(seed, 100, true, TIMES)),
+    ("Zipf on 6, 50,000 a second", 2, |seed| skewed(seed, SIX)),
+    ("Zipf on 6, steady for an hour", 5, |seed| skewed(seed, Skew { steady: minutes(60), ..SLOW })),
     ("Zipf on 100, new keys each 20 min", 1, |seed| {
         skewed(seed, Skew { nodes: 100, editions: 3, steady: minutes(18), ..SLOW })
     }),
