@@ -104,8 +104,8 @@ impl Cluster {
             }
             let seated =
                 |report: Report| (report.arbiters, report.failures_tolerated) == (seats, seats / 2);
-            // Balancing starts 2 s after a join.
-            now() > last.0 + Duration::from_secs(3)
+            // Two rounds of balancing may be 5 s apart.
+            now() > last.0 + Duration::from_secs(6)
                 && cluster.all.iter().all(|&h| seated(cluster.report(h)))
         })?;
         self.watch();
