@@ -17,11 +17,6 @@ use crate::{
 const TWO_MINUTES: Duration = Duration::from_secs(120);
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Enough keys for a node's work to follow its share of the ring, and each asked for every second.
-fn even_plan(entry: &Node) -> Plan {
-    Plan { keys: 10_000, ..Tally::plan(entry, 10_000) }
-}
-
 /// Nodes with level shares.
 fn counters(nodes: usize) -> Cluster {
     let mut cluster = Cluster::empty();
@@ -68,13 +63,11 @@ fn shows_moves(what: &str, moved: f64, least: f64) -> bool {
     shows(&what, moved / least, 3.0)
 }
 
-#[test]
-#[ignore = "timed"]
-fn shares_follow_weights_of_1_1_2_4_and_0() {
+fn shares_follow_weights_of_1_1_2_4_and_0(keys: u32) {
     let mut cluster = Cluster::empty();
     cluster.add(&["--counter"]).start();
     cluster.settle();
-    let (tally, first) = load(even_plan(&cluster[0]));
+    let (tally, first) = load(Plan { keys, ..Tally::plan(&cluster[0], 10_000) });
     let (mut total, mut least) = (1.0, 0.0);
     for weight in [1, 2, 4, 0] {
         cluster.add(&["--counter", &format!("--weight={weight}")]).start();
@@ -90,6 +83,19 @@ fn shares_follow_weights_of_1_1_2_4_and_0() {
     assert!(shows_moves("keys", moved, least) && busiest);
 }
 
+/// With so few keys, the work that the ring evens out differs from its shares.
+#[test]
+#[ignore = "timed"]
+fn shares_follow_weights_under_a_load_of_1000_keys() {
+    shares_follow_weights_of_1_1_2_4_and_0(1000);
+}
+
+#[test]
+#[ignore = "timed"]
+fn shares_follow_weights_under_a_load_of_10000_keys() {
+    shares_follow_weights_of_1_1_2_4_and_0(10_000);
+}
+
 /// `arrange` gets the nodes in ring order, and puts the leavers first.
 fn half_of_twelve_leave(arrange: fn(&mut [usize])) {
     let mut cluster = counters(12);
@@ -97,7 +103,7 @@ fn half_of_twelve_leave(arrange: fn(&mut [usize])) {
     order.sort_by_cached_key(|&node| cluster[node].status()["id"].to_string());
     arrange(&mut order);
     let (leavers, stayers) = order.split_at(6);
-    let (tally, first) = load(even_plan(&cluster[stayers[0]]));
+    let (tally, first) = load(Tally::plan(&cluster[stayers[0]], 10_000));
     let parts = Tally::parts(&first, |_| 1.0);
     let least = leavers.iter().map(|&node| parts[&cluster[node].name]).sum();
 
