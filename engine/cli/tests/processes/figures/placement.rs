@@ -63,11 +63,11 @@ fn shows_moves(what: &str, moved: f64, least: f64) -> bool {
     shows(&what, moved / least, 3.0)
 }
 
-fn shares_follow_weights_of_1_1_2_4_and_0(keys: u32) {
+fn shares_follow_weights_of_1_1_2_4_and_0(keys: u32, rate: u64) {
     let mut cluster = Cluster::empty();
     cluster.add(&["--counter"]).start();
     cluster.settle();
-    let (tally, first) = load(Plan { keys, ..Tally::plan(&cluster[0], 10_000) });
+    let (tally, first) = load(Plan { keys, ..Tally::plan(&cluster[0], rate) });
     let (mut total, mut least) = (1.0, 0.0);
     for weight in [1, 2, 4, 0] {
         cluster.add(&["--counter", &format!("--weight={weight}")]).start();
@@ -87,13 +87,13 @@ fn shares_follow_weights_of_1_1_2_4_and_0(keys: u32) {
 #[test]
 #[ignore = "timed"]
 fn shares_follow_weights_under_a_load_of_1000_keys() {
-    shares_follow_weights_of_1_1_2_4_and_0(1000);
+    shares_follow_weights_of_1_1_2_4_and_0(1000, 5000);
 }
 
 #[test]
 #[ignore = "timed"]
 fn shares_follow_weights_under_a_load_of_10000_keys() {
-    shares_follow_weights_of_1_1_2_4_and_0(10_000);
+    shares_follow_weights_of_1_1_2_4_and_0(10_000, 10_000);
 }
 
 /// `arrange` gets the nodes in ring order, and puts the leavers first.
@@ -103,7 +103,7 @@ fn half_of_twelve_leave(arrange: fn(&mut [usize])) {
     order.sort_by_cached_key(|&node| cluster[node].status()["id"].to_string());
     arrange(&mut order);
     let (leavers, stayers) = order.split_at(6);
-    let (tally, first) = load(Tally::plan(&cluster[stayers[0]], 10_000));
+    let (tally, first) = load(Tally::plan(&cluster[stayers[0]], 5000));
     let parts = Tally::parts(&first, |_| 1.0);
     let least = leavers.iter().map(|&node| parts[&cluster[node].name]).sum();
 
