@@ -17,10 +17,12 @@ class Room(ringway.Entity):
         self.members: set[bytes] = set()
 
     async def handle(self, message: ringway.Message) -> str | None:
+        if message.is_state_lost:
+            self.lines.append("(earlier lines may be lost)")
         if not message.payload:
             self.members.update(filter(None, [message.caller]))
             return "\n".join(self.lines)
-        self.lines = [*self.lines[-49:], message.payload.decode()]
+        self.lines = [*self.lines[-49:], message.payload.decode(errors="replace")]
         self.members -= await self.push(self.members, message.payload)
         return None
 

@@ -1,13 +1,18 @@
-"""Runs the code of docs/guides/python.md, from the installed wheel too."""
+"""Runs the code of the manual's Python pages, from the installed wheel too."""
 
 import asyncio
 import collections
+import contextlib
 import itertools
+import os
+import random
 import re
+import signal
 import subprocess
 import sys
 import time
 import venv
+from pathlib import Path
 
 import pytest
 from harness import DOCS, PACKAGE, eventually, from_environment
@@ -98,8 +103,57 @@ def test_chat_rooms_keep_their_lines_and_members_through_a_leave(steady_cluster)
             assert reply.payload.decode().split("\n") == [long_line] * 49 + ["bye"]
 
 
+def tutorial_script():
+    """The tutorial's commands, with each of its files written or edited where the page says."""
+    page, files, script = (DOCS / "tutorial.md").read_text(), {}, ""
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL):
+        if language == "sh":
+            script += code
+            continue
+        if header := re.match(r"# (\w+\.py)\n", code):
+            name = header[1]
+            files[name] = code.removeprefix(header[0])
+            assert name != "chat.py" or files[name] in (PACKAGE / "examples/chat.py").read_text()
+        else:
+            name, signature = "chat.py", code.splitlines()[0]
+            old = re.search(rf"{re.escape(signature)}\n( {{8}}.*\n)+", files[name])[0]
+            files[name] = files[name].replace(old, code)
+        script += f"cat > {name} <<'END'\n{files[name]}END\n"
+    return script
+
+
+def test_the_tutorial_runs_as_written(tmp_path):
+    site = f"127.{random.randrange(1, 255)}.{random.randrange(1, 255)}."
+    script = "export RINGWAY_CLIENT=127.0.0.1:7410 RINGWAY_ADMIN=127.0.0.1:7411\n"
+    script = (script + tutorial_script()).replace("127.0.0.", site).replace(":74", ":274")
+    programs = [Path(path).parent for path in (from_environment("RINGWAY_BINARY"), sys.executable)]
+    variables = {"PATH": os.pathsep.join(map(str, [*programs, os.environ["PATH"]]))}
+    # On a busy machine a node may stall past the default lease, as if dead.
+    variables |= {"RINGWAY_LEASE": "2s", "RINGWAY_SHARDS": "1", "RINGWAY_PINNING": "off"}
+    with (tmp_path / "output").open("w") as output:
+        shell = subprocess.Popen(
+            ["bash", "-euc", script],
+            cwd=tmp_path,
+            env=variables,
+            stdout=output,
+            start_new_session=True,
+        )
+    try:
+        assert shell.wait(120) == 0
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+    printed = (tmp_path / "output").read_text()
+    *whole, lost, kept = re.findall(r"^ +(\d+) (.*)$", printed, re.MULTILINE)
+    assert whole == [("30", "hello")] * 3
+    assert (lost[1], kept[1]) == ("(earlier lines may be lost)", "hello")
+    assert int(lost[0]) + int(kept[0]) == 30
+    assert re.findall("heard: (.*)", printed) == ["good morning", "still here"]
+
+
 def test_the_bare_client_of_the_protocol_page_works(echo):
-    program = (DOCS / "reference/client-protocol.md").read_text().split("```python\n")[1].split("```")[0]
+    page = (DOCS / "reference/client-protocol.md").read_text()
+    program = page.split("```python\n")[1].split("```")[0]
     program = program.replace("7410", echo.client.split(":")[1])
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "b'hello'\n"
 

@@ -62,8 +62,8 @@ fn run(site: Ipv4Addr, blocks: &[String]) -> String {
     let relocate = |text: &str| relocate(site, text);
     let dir = TempDir::new().unwrap();
     let output = fs::File::create(dir.path().join("output")).unwrap();
-    let path =
-        format!("{}:{}", Path::new(PROGRAM).parent().unwrap().display(), env::var("PATH").unwrap());
+    let built = Path::new(PROGRAM).parent().unwrap().display();
+    let path = format!("{built}:{built}/examples:{}", env::var("PATH").unwrap());
     let mut shell = clean("bash");
     shell.args(["-euxc", &relocate(&blocks.concat())]).current_dir(&dir).process_group(0);
     shell.env("PATH", path).env("RINGWAY_SHARDS", "1").env("RINGWAY_PINNING", "off");
@@ -87,6 +87,25 @@ fn the_first_cluster_and_its_operations_run_as_written() {
     let output = run(private_loopback(), &script);
     assert!(output.lines().any(|line| line == "hello"), "{output}");
     assert!(output.contains("read the key file again"), "{output}");
+}
+
+#[test]
+fn the_rust_tutorial_runs_as_written() {
+    let tutorial = page("tutorial-rust");
+    let example = read(repository("engine/cli/examples/chat.rs"));
+    assert_eq!(blocks(&tutorial, &["rust"]).join("\n"), example.split_once("\n\n").unwrap().1);
+    let program = Path::new(PROGRAM).with_file_name("examples/chat");
+    assert!(program.exists(), "first run `cargo build -p ringway-cli --example chat`");
+
+    let output = run(private_loopback(), &blocks(&tutorial, &["sh"]));
+    let looks = output.lines().filter_map(|line| {
+        let (count, answer) = line.strip_prefix("   ")?.trim_start().split_once(' ')?;
+        Some((count.parse::<u32>().ok()?, answer))
+    });
+    let looks: Vec<_> = looks.collect();
+    let lost = looks.get(3).map_or(0, |look| look.0);
+    let (whole, marker) = ((30, "hello"), "(earlier lines may be lost)");
+    assert_eq!(looks, [whole, whole, whole, (lost, marker), (30 - lost, "hello")], "{output}");
 }
 
 #[test]
@@ -140,11 +159,11 @@ fn the_tables_name_every_setting_metric_and_drop_reason() {
     let missing: Vec<_> = flags.filter(|flag| !settings.contains(&format!("`--{flag}"))).collect();
     assert!(missing.is_empty(), "{missing:?}");
 
-    let (metrics, operations) = (Cluster::of(1)[0].metrics(), page("guides/operations"));
+    let (metrics, tables) = (Cluster::of(1)[0].metrics(), page("reference/metrics"));
     let names =
         metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ringway_")?.split(' ').next());
     let names = names.chain(DropReason::ALL.iter().map(|reason| reason.label()));
-    let missing: Vec<_> = names.filter(|name| !operations.contains(&format!("`{name}`"))).collect();
+    let missing: Vec<_> = names.filter(|name| !tables.contains(&format!("`{name}`"))).collect();
     assert!(missing.is_empty(), "{missing:?}");
 }
 
