@@ -73,6 +73,11 @@ def test_the_programs_work_together(node, handler):
     assert run("ask_many.py", node) == "1\n1\n1\n"
 
 
+def test_the_readme_has_the_counter_of_the_guide():
+    (program,) = re.findall(r"```python\n(.*?)```", (DOCS / "../README.md").read_text(), re.DOTALL)
+    assert program.replace("visits", "counts") == PROGRAMS["counter.py"]
+
+
 def test_the_limiter_limits(node):
     attach("limiter.py", node)
     with ringway.Client(node.client) as client:
