@@ -1,5 +1,5 @@
 //! The frames that carry flows, and those by which a client finds the shard for one.
-//! `docs/reference/client-protocol.md` gives the bytes.
+//! `docs/internals/flows.md` gives the bytes.
 
 use std::{net::SocketAddr, ops::Range as Stretch};
 

@@ -1,4 +1,5 @@
-//! The kinds of frame that move state. `docs/internals/state.md` gives the bytes.
+//! The kinds of frame that move state. `docs/internals/state.md` gives the bytes between nodes, and
+//! `docs/reference/client-protocol.md` those for applications.
 
 /// Between two shards of different nodes.
 pub mod transfer {
