@@ -1,8 +1,8 @@
 """A handler that does as each payload says, and writes what it does to a shared journal.
 
 A payload is a label and the seconds that the call takes. The key `account` also adds one to a
-balance, with the SQL of docs/reference/guarantees.md. Calls stand still while a file `stall-NAME` exists.
-It attaches once its input is closed.
+balance, with the SQL of docs/reference/guarantees.md. Calls stand still while a file `stall-NAME`
+exists. It attaches once its input is closed.
 """
 
 import asyncio
