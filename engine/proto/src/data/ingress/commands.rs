@@ -136,9 +136,11 @@ pub fn obey(
     pipeline.dispatch.obey(scene, from, command);
 }
 
+/// The client in this process has no other node to turn to. It takes no new calls by now, and those
+/// that it has keep the shard going for as long as they pass through it.
 #[inline]
 fn warn_of_closing(scene: &mut ShardScene, pipeline: &Pipeline, to: &ReturnAddress) {
-    if pipeline.is_closed() {
+    if pipeline.is_closed() && !matches!(to.context().caller, Caller::Local) {
         let session = scene.snapshot.me.session.0.to_le_bytes();
         scene.send_back(to, Pieces::new(kind::CLOSING, 0, &session));
     }
