@@ -97,8 +97,8 @@ impl Pipeline {
 
     /// Answers a client's question for routes, or passes it to a node that knows better.
     pub fn locate(&mut self, scene: &mut ShardScene, question: Message) {
-        let routes = &scene.snapshot.routes;
-        let is_sure = |hop| matches!(hop, Hop::Owner(peer) if !routes.is_doubted(peer));
+        let (routes, is_fresh) = (&scene.snapshot.routes, scene.snapshot.follows_ring());
+        let is_sure = |hop| is_fresh && matches!(hop, Hop::Owner(peer) if !routes.is_doubted(peer));
         if scene.snapshot.is_unattended || routes.next_hop(question.id).is_none_or(is_sure) {
             scene.send_routes(question.from, question.id, usize::MAX);
         } else {

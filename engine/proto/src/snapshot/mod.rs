@@ -58,6 +58,12 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Whether the node hears of changes to the ring, as a member or a router does. One that has
+    /// left knows only some way into it.
+    pub fn follows_ring(&self) -> bool {
+        !self.held.is_empty() || !self.witnesses.is_empty()
+    }
+
     /// The lease on `key`, which may have ended: compare its `until` with a fresh clock reading.
     #[inline]
     pub fn lease(&self, key: Id) -> Option<&Served> {

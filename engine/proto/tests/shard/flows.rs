@@ -63,6 +63,15 @@ fn calls_that_trickle_in_while_many_are_unanswered_share_a_datagram() {
 }
 
 #[test]
+fn a_home_that_has_left_finds_an_owner_that_it_has_never_heard_of() {
+    let mut site = Site::new(Net::new(3, 1), None, 0);
+    let key = site.net.key(2);
+    site.net.believe(0, &[1, 1, 1]);
+    site.net.edit(0, |view| (view.served, view.held, view.witnesses) = Default::default());
+    assert_eq!(site.ask(&key, b"x").result, ok(b"x").map_err(CallError::Failed));
+}
+
+#[test]
 fn a_lone_request_takes_one_datagram_each_way_and_an_idle_client_is_silent() {
     let mut site = Site::new(Net::new(3, 1), Some(keys()), 0);
     let key = site.net.key(1);
