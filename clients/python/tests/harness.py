@@ -139,8 +139,11 @@ class Cluster:
         self.nodes.append(Node(self, f"node-{len(self.nodes)}", [*start, *self._flags, *flags]))
         return self.nodes[-1]
 
-    def settle(self):
-        """Waits until the live nodes agree on the ring, serve all of it, and are balanced."""
+    def settle(self, is_loaded=False):
+        """Waits until the live nodes agree on the ring, serve all of it, and have even shares.
+
+        A loaded ring evens out its work instead, so its shares may stay uneven.
+        """
         live = [node for node in self.nodes if node.process.poll() is None]
 
         def settled():
@@ -153,7 +156,7 @@ class Cluster:
             )
             return (
                 all(view == views[0] and len(view) == len(live) for view in views)
-                and max(views[0]) * len(live) <= 1.1
+                and (is_loaded or max(views[0]) * len(live) <= 1.1)
                 and served == 2**160
                 and sum(status["arbiter"] for status in statuses) >= (3 if len(live) >= 3 else 1)
             )

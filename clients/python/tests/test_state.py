@@ -41,7 +41,7 @@ def test_counts_stay_exact_through_a_join_a_deploy_a_rolling_restart_and_a_leave
             assert node.process.wait(300) == 0
             node.start()
             counting.hear_from(node)
-            cluster.settle()
+            cluster.settle(is_loaded=True)
         nodes[0].process.terminate()
         assert nodes[0].process.wait(300) == 0
     assert (counting.errors, counting.lost) == ({}, set())

@@ -81,7 +81,7 @@ def test_killed_and_frozen_owners_lose_no_acknowledged_write(cluster, postgres):
         counting.hear_from(stayer, 300)
         third.start()
         counting.hear_from(third)
-        cluster.settle()
+        cluster.settle(is_loaded=True)
 
         frozen = [second.process, counting.applications[second]]
         for process in frozen:

@@ -1,11 +1,15 @@
 //! Entities whose keys move.
 
-use std::{collections::BTreeSet, sync::atomic::Ordering::SeqCst, thread};
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicU32, Ordering::SeqCst},
+    thread,
+};
 
 use crate::{
     account::Bank,
     ask, crash, found, joining, keys, pair, start,
-    support::{eventually, settle},
+    support::{agree, eventually, settle},
     text,
 };
 
@@ -13,12 +17,15 @@ use crate::{
 fn counts_stay_exact_through_joins_and_leaves_under_load() {
     let bank = Bank::new();
     let a = found(bank.entities());
-    let keys = keys(500);
+    let (keys, rounds) = (keys(500), AtomicU32::new(0));
     thread::scope(|scope| {
         let moves = scope.spawn(|| {
             let b = start(bank.entities(), joining(&a, "b").shards(3));
             let c = start(bank.entities(), joining(&a, "c").shards(2));
-            settle(&[&a, &b, &c]);
+            agree(&[&a, &b, &c]);
+            // The second of these has run wholly on the three nodes.
+            let seen = rounds.load(SeqCst);
+            eventually("two more rounds end", || rounds.load(SeqCst) >= seen + 2);
             b.leave().unwrap();
             c.leave().unwrap();
         });
@@ -30,6 +37,7 @@ fn counts_stay_exact_through_joins_and_leaves_under_load() {
                 assert_eq!(reply.payload, round.to_string().as_bytes());
                 owners.insert(reply.owner.to_string());
             }
+            rounds.store(round, SeqCst);
             if is_last {
                 break;
             }

@@ -184,7 +184,7 @@ fn a_rolling_restart_of_every_node_fails_no_call_and_repeats_none() {
         let again = again.join(addresses[(index + 1) % 3].advertised);
         nodes[index].node = again.data_dir(nodes[index].directory.path()).start().unwrap();
         nodes[index].wait_ready(PATIENCE).unwrap();
-        settle(&nodes.each_ref().map(|node| &node.node));
+        agree(&nodes.each_ref().map(|node| &node.node));
     }
     is_over.store(true, Relaxed);
     let made: u64 = callers.map(|caller| caller.join().unwrap()).iter().sum();

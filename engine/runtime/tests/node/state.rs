@@ -6,7 +6,7 @@ use ringway::{
 
 use crate::{
     key_of,
-    support::{PATIENCE, TestNode, builder, cluster, settle},
+    support::{PATIENCE, TestNode, agree, builder, cluster, settle},
 };
 
 fn join(seed: &Node, builder: Builder) -> TestNode {
@@ -34,7 +34,7 @@ fn counts_stay_exact_between_nodes_with_different_shards() {
         all_count(&a, 2);
         let c = join(&a, node("c", 1));
         all_count(&b, 3);
-        settle(&[&a, &b, &c]);
+        agree(&[&a, &b, &c]);
         a.start_leaving();
         all_count(&b, 4);
         b.leave().unwrap();

@@ -71,16 +71,24 @@ pub fn cluster<const N: usize>(builders: [Builder; N]) -> [TestNode; N] {
 
 /// Waits until the nodes agree that they are the members, and serve the whole ring in fair shares.
 pub fn settle(nodes: &[&Node]) {
-    eventually("the ring settles", || {
-        let members = nodes[0].members().unwrap();
-        let share = |node: &&Node| -> f64 {
-            node.status().unwrap().ranges.iter().map(|(range, _)| range.share()).sum()
-        };
-        members.len() == nodes.len()
-            && nodes.iter().all(|node| node.members().unwrap() == members)
-            && nodes.iter().all(|node| share(node) * nodes.len() as f64 <= 1.11)
-            && (nodes.iter().map(share).sum::<f64>() - 1.0).abs() < 1e-9
-    });
+    let are_fair = || nodes.iter().all(|node| share(node) * nodes.len() as f64 <= 1.11);
+    eventually("the ring settles", || are_agreed(nodes) && are_fair());
+}
+
+/// The same in any shares, since under load a ring evens out its work instead.
+pub fn agree(nodes: &[&Node]) {
+    eventually("the nodes agree", || are_agreed(nodes));
+}
+
+fn are_agreed(nodes: &[&Node]) -> bool {
+    let members = nodes[0].members().unwrap();
+    members.len() == nodes.len()
+        && nodes.iter().all(|node| node.members().unwrap() == members)
+        && (nodes.iter().map(|node| share(node)).sum::<f64>() - 1.0).abs() < 1e-9
+}
+
+fn share(node: &Node) -> f64 {
+    node.status().unwrap().ranges.iter().map(|(range, _)| range.share()).sum()
 }
 
 #[track_caller]
