@@ -85,6 +85,11 @@ impl Cluster {
         for host in self.all.clone() {
             self.start(host)?;
         }
+        self.wait("the shares are even", PATIENCE, |cluster| {
+            let share = |host| cluster.ranges(&[host]).iter().map(|it| it.0.share()).sum::<f64>();
+            let nodes = cluster.all.len() as f64;
+            cluster.all.iter().all(|&host| share(host) > 0.0 && share(host) * nodes <= 1.1)
+        })?;
         self.await_rest()?;
         self.wait("the nodes on xdp use it", PATIENCE, |cluster| {
             let mut on_xdp = cluster.all.iter().filter(|&&host| cluster.io(host) == Io::Xdp);
@@ -104,8 +109,7 @@ impl Cluster {
             }
             let seated =
                 |report: Report| (report.arbiters, report.failures_tolerated) == (seats, seats / 2);
-            // Two rounds of balancing may be 5 s apart.
-            now() > last.0 + Duration::from_secs(6)
+            now() > last.0 + Duration::from_secs(3)
                 && cluster.all.iter().all(|&h| seated(cluster.report(h)))
         })?;
         self.watch();

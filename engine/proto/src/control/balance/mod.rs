@@ -121,7 +121,7 @@ impl Balancer {
                 self.round.take_if(|own| {
                     (own.purpose, me) < (purpose, sender) && own.purpose != Purpose::Knock
                 });
-                self.schedule.note_round(now + TURN, self.rng.u32(100..1000));
+                self.schedule.note_question(now + TURN, self.rng.u32(100..1000));
                 self.asked_until = now + ORDER_TTL;
             }
             BalanceMessage::Answer(number, report) => {

@@ -37,6 +37,13 @@ impl Schedule {
         self.fruitless = self.fruitless.saturating_add(1);
     }
 
+    /// Another node's round will have ended by `at`. Rounds that start together count as one.
+    pub fn note_question(&mut self, at: Time, jitter: u32) {
+        let is_rival = self.fruitless > 0 && at < self.last + ROUND_PAUSE / 2;
+        self.note_round(at, jitter);
+        self.fruitless -= u32::from(is_rival);
+    }
+
     /// The orders of the last round will take until `at`.
     pub fn postpone(&mut self, at: Time) {
         self.last = self.last.max(at);
@@ -60,4 +67,13 @@ impl Schedule {
     pub fn has_had_unrest_for(&self, now: Time, patience: Duration) -> bool {
         self.unrest_since.is_some_and(|since| now - since >= patience)
     }
+}
+
+#[test]
+fn rounds_that_start_together_lengthen_the_pause_once() {
+    let (mut alone, mut rivalled) = (Schedule::default(), Schedule::default());
+    alone.note_question(Time::ZERO + TURN, 0);
+    rivalled.note_round(Time::ZERO, 0);
+    (0..3).for_each(|_| rivalled.note_question(Time::ZERO + TURN, 0));
+    assert_eq!(rivalled.due(Need::Heavy, 5), alone.due(Need::Heavy, 5));
 }
