@@ -15,8 +15,10 @@ from typing import Any
 
 import glide
 import nats
-import ringway
 import valkey
+from nats.aio.msg import Msg
+
+import ringway
 
 # In an order that no cache can follow.
 KEYS = itertools.cycle([b"key-%08x" % (number * 7919 % 100_000) for number in range(100_000)])
@@ -42,7 +44,7 @@ async def respond(address: str, partition: int) -> None:
     client = await nats.connect(address)
     counts: dict[bytes, int] = {}
 
-    async def count(message: nats.aio.msg.Msg) -> None:
+    async def count(message: Msg) -> None:
         counts[message.data] = total = counts.get(message.data, 0) + 1
         await message.respond(b"%d" % total)
 
