@@ -71,6 +71,7 @@ pub fn cluster<const N: usize>(builders: [Builder; N]) -> [TestNode; N] {
 
 /// Waits until the nodes agree that they are the members, and serve the whole ring in fair shares.
 pub fn settle(nodes: &[&Node]) {
+    agree(nodes);
     let are_fair = || nodes.iter().all(|node| share(node) * nodes.len() as f64 <= 1.11);
     eventually("the ring settles", || are_agreed(nodes) && are_fair());
 }
