@@ -25,7 +25,8 @@ const COLOURS: [RGBColor; 6] = [
 ];
 const GRID: RGBColor = RGBColor(225, 225, 225);
 const FONT: (&str, u32) = ("sans-serif", 17);
-const WIDTH: u32 = 900;
+/// Of a chart with its axes. Its labels or its legend get as much more as they need.
+const CHART_WIDTH: u32 = 650;
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
@@ -62,6 +63,17 @@ pub(super) struct Bars {
     pub bars: Vec<Bar>,
 }
 
+impl Bars {
+    fn label_width(&self) -> u32 {
+        width_of(self.bars.iter().map(|bar| &bar.label))
+    }
+}
+
+/// About the pixels that the longest of `labels` takes.
+fn width_of<'a>(labels: impl Iterator<Item = &'a String>) -> u32 {
+    16 + 15 * labels.map(|label| label.chars().count()).max().unwrap_or(0) as u32 / 2
+}
+
 pub(super) enum Plot {
     Lines(Lines),
     Bars(Bars),
@@ -69,12 +81,13 @@ pub(super) enum Plot {
 
 impl Plot {
     pub fn draw(&self) -> Result<String> {
-        let height = match self {
-            Plot::Lines(_) => 440,
-            Plot::Bars(bars) => 70 + 30 * bars.bars.len() as u32,
+        let (labels, height) = match self {
+            Plot::Lines(lines) => (30 + width_of(lines.series.iter().map(|it| &it.0)), 440),
+            Plot::Bars(bars) => (bars.label_width(), 70 + 30 * bars.bars.len() as u32),
         };
         let mut svg = String::new();
-        let area = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
+        let area =
+            SVGBackend::with_string(&mut svg, (CHART_WIDTH + labels, height)).into_drawing_area();
         area.fill(&WHITE)?;
         match self {
             Plot::Lines(lines) => draw_lines(&area, lines)?,
@@ -90,7 +103,7 @@ fn draw_lines(area: &Area<'_>, lines: &Lines) -> Result<()> {
     let points = || lines.series.iter().flat_map(|(_, points)| points);
     let x = Axis::around(lines.x.1, points().map(|point| point.0));
     let y = Axis::around(lines.y.1, points().flat_map(|(_, y)| [y.min(), y.max()]));
-    let (left, legend) = area.split_horizontally(WIDTH - 250);
+    let (left, legend) = area.split_horizontally(CHART_WIDTH);
     let mut chart = ChartBuilder::on(&left)
         .caption(lines.title, (FONT.0, 21))
         .margin(14)
@@ -118,16 +131,15 @@ fn draw_lines(area: &Area<'_>, lines: &Lines) -> Result<()> {
     Ok(())
 }
 
-fn draw_bars(area: &Area<'_>, Bars { axis, bars }: &Bars) -> Result<()> {
+fn draw_bars(area: &Area<'_>, all @ Bars { axis, bars }: &Bars) -> Result<()> {
     let values =
         bars.iter().flat_map(|bar| [bar.value.min(), bar.value.max()].into_iter().chain(bar.mark));
     // The halves keep the shortest bar on a logarithmic axis from vanishing.
     let x = Axis::around(axis.1, values.flat_map(|value| [value / 2.0, value]));
     let (origin, end) = (x.range.start, x.range.end);
-    let longest = bars.iter().map(|bar| bar.label.chars().count()).max().unwrap_or(0);
     let mut chart = ChartBuilder::on(area)
         .margin(12)
-        .margin_left(16 + 15 * longest as u32 / 2)
+        .margin_left(all.label_width())
         .margin_right(60)
         .x_label_area_size(46)
         .build_cartesian_2d(x, 0.0..bars.len().max(1) as f64)?;
