@@ -10,7 +10,7 @@ use ringway_proto::wire::client::{
     Command, Notice, {self},
 };
 
-use super::support::{ANY_PORT, PATIENCE, builder, cluster, sealed};
+use super::support::{PATIENCE, any_port, builder, cluster, sealed};
 use crate::{Client, Gateway, Io, Message, io::faults::allocations};
 
 /// For each of the four shards, how often its thread had allocated at its last reply.
@@ -46,11 +46,11 @@ fn round(requests: &UdpSocket, lines: &UdpSocket) -> Counts {
 #[test]
 fn once_warm_no_shard_allocates_on_any_path_or_back_end() {
     static WASTEFUL: AtomicBool = AtomicBool::new(false);
-    let sink = UdpSocket::bind(ANY_PORT).unwrap();
+    let sink = UdpSocket::bind(any_port()).unwrap();
     let nodes = cluster([(0, Io::Uring), (2, Io::Mio)].map(|(first, io)| {
         let builder =
             builder(&io.to_string()).io(io).shards(2).forward_to(sink.local_addr().unwrap());
-        builder.gateway(Gateway::Statsd(ANY_PORT.into())).handler(move |shard| {
+        builder.gateway(Gateway::Statsd(any_port())).handler(move |shard| {
             move |message: Message<'_>| {
                 std::hint::black_box(WASTEFUL.load(Ordering::Relaxed).then(|| Box::new(1)));
                 let mut reply = [first + shard as u8; 9];
@@ -62,7 +62,7 @@ fn once_warm_no_shard_allocates_on_any_path_or_back_end() {
     for node in &nodes {
         let addresses = node.addresses();
         let [requests, lines] = [addresses.client.unwrap(), addresses.gateways[0]].map(|to| {
-            let socket = UdpSocket::bind(ANY_PORT).unwrap();
+            let socket = UdpSocket::bind(any_port()).unwrap();
             socket.connect(to).and_then(|()| socket.set_read_timeout(Some(PATIENCE))).unwrap();
             socket
         });

@@ -179,7 +179,7 @@ fn killed_and_stopped_owners_lose_no_acknowledged_write() {
     }
     let server = Server::new();
     let entry = Node::builder().name("entry").keys(crate::support::keys()).shards(1);
-    let entry = TestNode::start(entry.listen(crate::support::ANY_PORT).init(true));
+    let entry = TestNode::start(entry.listen(crate::support::any_port()).init(true));
     entry.wait_ready(PATIENCE).unwrap();
     let directory = tempfile::tempdir().unwrap();
     let spawn = |name| spawn_owner(name, entry.addresses().advertised, directory.path(), &server);

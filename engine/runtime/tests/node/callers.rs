@@ -176,8 +176,9 @@ fn calls_in_a_node_that_stops_are_told_so() {
 
 #[test]
 fn a_client_takes_names_and_several_addresses_and_names_a_bad_one() {
-    let port = SHARED.nodes[0].addresses().client.unwrap();
-    let silent = std::net::UdpSocket::bind(ANY_PORT).unwrap();
+    let node = TestNode::start(builder("a").init(true).client(([127, 0, 0, 1], 0)));
+    let port = node.addresses().client.unwrap();
+    let silent = std::net::UdpSocket::bind(any_port()).unwrap();
     let addresses =
         [silent.local_addr().unwrap().to_string(), format!("localhost:{}", port.port())];
     for options in [sealed(), ClientOptions::default()] {

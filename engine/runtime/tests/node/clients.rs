@@ -45,7 +45,7 @@ fn a_wrong_key_or_cluster_and_a_closed_port_are_named() {
     assert_eq!(Client::connect_with(port, stranger).unwrap_err().name(), "refused");
 
     // A connected socket holds its port, and refuses all other senders as if it were closed.
-    let closed = UdpSocket::bind(ANY_PORT).unwrap();
+    let closed = UdpSocket::bind(any_port()).unwrap();
     closed.connect(port).unwrap();
     let error = Client::connect(closed.local_addr().unwrap()).unwrap_err();
     assert!(error.to_string().ends_with("nothing listens on that port"), "{error}");
@@ -57,7 +57,7 @@ fn a_client_port_that_is_not_on_loopback_takes_only_sealed_datagrams() {
     let port = SocketAddr::from(([127, 0, 0, 9], node.addresses().client.unwrap().port()));
     let mut hello = client::header(0).to_vec();
     Command::Hello.encode(&mut hello).unwrap();
-    UdpSocket::bind(ANY_PORT).unwrap().send_to(&hello, port).unwrap();
+    UdpSocket::bind(any_port()).unwrap().send_to(&hello, port).unwrap();
     eventually("the plain datagram is counted", || drops(&node, DropReason::Unsealed) == 1);
     Client::connect_with(port, sealed()).unwrap();
 }
@@ -88,10 +88,10 @@ fn a_request_that_outwaits_its_caller_behind_a_slow_handler_never_starts() {
 
 #[test]
 fn a_request_that_outwaits_its_caller_in_a_queue_is_never_delivered() {
-    let builder = Node::builder().keys(keys()).listen(ANY_PORT).client(ANY_PORT).shards(1);
+    let builder = Node::builder().keys(keys()).listen(any_port()).client(any_port()).shards(1);
     let node = TestNode::start(builder.pinning(Pinning::Off).init(true));
     let port = node.addresses().client.unwrap();
-    let application = UdpSocket::bind(ANY_PORT).unwrap();
+    let application = UdpSocket::bind(any_port()).unwrap();
     application.set_read_timeout(Some(PATIENCE)).unwrap();
     let tell = |command: Command<'_>| {
         let mut datagram = client::header(0).to_vec();

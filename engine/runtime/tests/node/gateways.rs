@@ -19,7 +19,7 @@ use crate::{
 };
 
 fn socket() -> UdpSocket {
-    let socket = UdpSocket::bind(ANY_PORT).unwrap();
+    let socket = UdpSocket::bind(any_port()).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket
 }
@@ -57,9 +57,7 @@ fn founder(builder: Builder) -> TestNode {
 #[test]
 fn what_a_server_refuses_is_counted_and_the_rest_waits_for_its_return() {
     let case = |io, gateway| {
-        // An address of its own, so that nobody takes the port while the server restarts.
-        let server = UdpSocket::bind("127.83.25.1:0").unwrap();
-        server.set_read_timeout(Some(PATIENCE)).unwrap();
+        let server = socket();
         let address = server.local_addr().unwrap();
         let node = founder(builder("a").io(io).shards(2).gateway(gateway).forward_to(address));
         let sender = socket();
@@ -80,11 +78,13 @@ fn what_a_server_refuses_is_counted_and_the_rest_waits_for_its_return() {
         server.set_read_timeout(Some(PATIENCE)).unwrap();
         assert_eq!(next_text(&server), "up:3|c");
         eventually("the held line counts", || delivered(&node) == 2);
-        assert_eq!(node.metrics().unwrap().dropped.iter().map(|(_, count)| count).sum::<u64>(), 1);
+        let dropped = node.metrics().unwrap().dropped;
+        let dropped: Vec<_> = dropped.iter().filter(|&(_, count)| count > 0).collect();
+        assert_eq!(dropped, [(DropReason::ServerRefused, 1)]);
     };
     thread::scope(|scope| {
         for io in [Io::Uring, Io::Mio] {
-            _ = kinds(ANY_PORT).map(|gateway| scope.spawn(move || case(io, gateway)));
+            _ = kinds(any_port()).map(|gateway| scope.spawn(move || case(io, gateway)));
         }
     });
 }
@@ -93,7 +93,7 @@ fn what_a_server_refuses_is_counted_and_the_rest_waits_for_its_return() {
 fn lines_for_a_server_that_stays_down_go_to_the_heir() {
     let (dead, live) = (refusing_server(), socket());
     let nodes = cluster([("a", &live), ("b", &live), ("c", &dead)].map(|(name, server)| {
-        let gateway = Gateway::Statsd(ANY_PORT.into());
+        let gateway = Gateway::Statsd(any_port());
         builder(name).gateway(gateway).forward_to(server.local_addr().unwrap())
     }));
     let (name, sender) = (key_of(&nodes[2], 0, "metric"), socket());
@@ -119,7 +119,7 @@ fn a_name_is_followed_to_an_address_that_takes_datagrams() {
         current.lock().unwrap().clone().ok_or(io::Error::other("no such name"))
     });
     let (node, sender) =
-        (founder(kinds(ANY_PORT).into_iter().fold(node, Builder::gateway)), socket());
+        (founder(kinds(any_port()).into_iter().fold(node, Builder::gateway)), socket());
     let point_at = |servers: &[&UdpSocket]| {
         let addresses = servers.iter().map(|server| server.local_addr().unwrap());
         *answer.lock().unwrap() = Some(addresses.collect::<Vec<_>>());
@@ -177,7 +177,7 @@ fn lines_that_overflow_a_stuck_owner_are_counted_one_by_one() {
         let stuck = stuck.clone();
         move |_: Message<'_>| _ = stuck.lock().unwrap().recv()
     });
-    let [entry, owner] = cluster([node("a").gateway(Gateway::Statsd(ANY_PORT.into())), owner]);
+    let [entry, owner] = cluster([node("a").gateway(Gateway::Statsd(any_port())), owner]);
     let name = key_of(&owner, 0, "key");
     let datagram = format!("_sc|{name}|0|#{}\n", "t".repeat(200)).repeat(250);
     entry.send(&name, "").unwrap();
@@ -222,7 +222,6 @@ fn lines_arrive_once_in_fewer_datagrams_and_replies_find_their_sender() {
 
         let senders: Vec<_> = (0..20u8).map(|number| (socket(), [number, number % 5, 0])).collect();
         for (sender, datagram) in &senders {
-            // A port that another test has let go of may still get that test's datagrams.
             sender.connect(gateways[1]).and_then(|()| sender.send(datagram)).unwrap();
         }
         for _ in &senders {

@@ -60,12 +60,12 @@ pub struct Shared {
 }
 
 pub static SHARED: LazyLock<Shared> = LazyLock::new(|| {
-    let server = UdpSocket::bind(ANY_PORT).unwrap();
+    let server = UdpSocket::bind(any_port()).unwrap();
     server.set_read_timeout(Some(PATIENCE)).unwrap();
     let nodes = cluster([("a", Io::Auto), ("b", Io::Mio)].map(|(name, io)| {
         (builder(name).io(io).shards(2).handler(|_| Scripted::default()))
-            .gateway(Gateway::Statsd(ANY_PORT.into()))
-            .gateway(Gateway::Bytes { offset: 1, len: 2, address: ANY_PORT.into() })
+            .gateway(Gateway::Statsd(any_port()))
+            .gateway(Gateway::Bytes { offset: 1, len: 2, address: any_port() })
             .forward_to(server.local_addr().unwrap())
     }));
     OWN_CLIENT.set(nodes[0].client()).unwrap();
@@ -146,7 +146,7 @@ async fn calls_are_futures_under_tokio() {
 
 #[test]
 fn junk_on_any_port_is_counted_and_the_node_serves_on() {
-    let (mut rng, socket) = (fastrand::Rng::with_seed(1), UdpSocket::bind(ANY_PORT).unwrap());
+    let (mut rng, socket) = (fastrand::Rng::with_seed(1), UdpSocket::bind(any_port()).unwrap());
     for node in &SHARED.nodes {
         let total = || node.metrics().unwrap().dropped.iter().map(|(_, count)| count).sum::<u64>();
         let addresses = node.addresses();

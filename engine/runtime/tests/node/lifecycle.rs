@@ -103,7 +103,7 @@ fn a_stuck_handler_under_a_flood_costs_no_lease_and_no_other_shard() {
     assert_eq!(impatient.request(&slow, "stick"), Err(RequestError::Timeout));
 
     // For longer than a lease, the stuck shard's data socket stays full.
-    let (flood, listen) = (UdpSocket::bind(ANY_PORT).unwrap(), node.addresses().listen);
+    let (flood, listen) = (UdpSocket::bind(any_port()).unwrap(), node.addresses().listen);
     for _ in 0..25 {
         (0..40).for_each(|_| _ = flood.send_to(&[0; 60_000], (listen.ip(), listen.port() + 1)));
         node.request(&quick, "").unwrap();

@@ -15,7 +15,7 @@ use crate::{key_of, support::*};
 #[test]
 fn a_name_is_looked_up_until_it_is_right_and_a_stuck_lookup_moves_no_key() {
     let founder = TestNode::start(builder("a").init(true));
-    let dead = UdpSocket::bind(ANY_PORT).unwrap();
+    let dead = UdpSocket::bind(any_port()).unwrap();
     let answers = [dead.local_addr().unwrap(), founder.addresses().advertised];
     let answers = Mutex::new(answers.into_iter());
     let (_hold, stuck) = mpsc::channel::<()>();

@@ -13,7 +13,7 @@ use std::{
 
 use ringway::Builder;
 
-use crate::support::{ANY_PORT, PATIENCE, TestNode, settle};
+use crate::support::{PATIENCE, TestNode, any_port, settle};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -77,7 +77,7 @@ impl Drop for Relay {
 }
 
 fn bind() -> UdpSocket {
-    UdpSocket::bind(ANY_PORT).unwrap()
+    UdpSocket::bind(any_port()).unwrap()
 }
 
 fn above(address: SocketAddr) -> SocketAddr {

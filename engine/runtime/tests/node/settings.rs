@@ -92,7 +92,7 @@ fn gateways_and_cores_are_read_from_text() {
 #[test]
 fn a_port_in_use_and_a_locked_directory_are_named_and_harm_the_holder_in_no_way() {
     let holder = TestNode::start(builder("a").init(true).shards(2));
-    let other = UdpSocket::bind(ANY_PORT).unwrap();
+    let other = UdpSocket::bind(any_port()).unwrap();
     let (addresses, other) = (holder.addresses(), other.local_addr().unwrap());
     let second = || builder("b").init(true).shards(2);
     let cases = [

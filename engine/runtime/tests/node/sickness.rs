@@ -12,7 +12,7 @@ use ringway_proto::wire::client::{self, Command};
 use crate::{key_of, support::*};
 
 fn without_handler(name: &str) -> Builder {
-    Node::builder().name(name).keys(keys()).listen(ANY_PORT).shards(1).pinning(Pinning::Off)
+    Node::builder().name(name).keys(keys()).listen(any_port()).shards(1).pinning(Pinning::Off)
 }
 
 fn share(node: &Node) -> f64 {
@@ -99,9 +99,9 @@ fn a_node_whose_late_replies_never_come_gives_its_keys_up() {
 fn of_two_applications_that_hang_in_silence_one_loses_its_keys_until_they_die() {
     let healthy = TestNode::start(builder("a").init(true));
     let joining =
-        |name| without_handler(name).client(ANY_PORT).join(healthy.addresses().advertised);
+        |name| without_handler(name).client(any_port()).join(healthy.addresses().advertised);
     let nodes = ["b", "c"].map(|name| TestNode::start(joining(name)));
-    let applications = [(); 2].map(|()| UdpSocket::bind(ANY_PORT).unwrap());
+    let applications = [(); 2].map(|()| UdpSocket::bind(any_port()).unwrap());
     let mut heartbeat = client::header(0).to_vec();
     Command::Heartbeat { window: 1 }.encode(&mut heartbeat).unwrap();
     eventually("both have keys", || {

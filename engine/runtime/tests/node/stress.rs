@@ -17,7 +17,7 @@ struct Caller {
 
 impl Caller {
     fn new(node: &TestNode) -> Caller {
-        let socket = UdpSocket::bind(ANY_PORT).unwrap();
+        let socket = UdpSocket::bind(any_port()).unwrap();
         socket.connect(node.addresses().client.unwrap()).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         Caller { socket, awaited: HashSet::new() }

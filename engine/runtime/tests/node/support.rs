@@ -1,7 +1,7 @@
 //! Real nodes on loopback.
 
 use std::{
-    net::Ipv4Addr,
+    net::SocketAddr,
     ops::Deref,
     thread,
     time::{Duration, Instant},
@@ -11,7 +11,12 @@ use ringway::{Builder, ClientOptions, Keyring, Node, Pinning};
 use tempfile::TempDir;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
-pub const ANY_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
+
+/// A free port at a loopback address of its own. On a shared address it might be one that another
+/// test has let go of, and still sends to.
+pub fn any_port() -> SocketAddr {
+    (ringway_testbed::private_loopback(), 0).into()
+}
 
 pub fn keys() -> Keyring {
     Keyring::new([7; 32])
@@ -23,7 +28,7 @@ pub fn sealed() -> ClientOptions {
 
 /// One shard on free ports, with an echo handler.
 pub fn builder(name: &str) -> Builder {
-    let builder = Node::builder().name(name).keys(keys()).listen(ANY_PORT).client(ANY_PORT);
+    let builder = Node::builder().name(name).keys(keys()).listen(any_port()).client(any_port());
     builder.shards(1).pinning(Pinning::Off).echo()
 }
 
