@@ -1,6 +1,7 @@
 //! Attached applications, clients and gateways.
 
 use ringway_sim::{
+    Network,
     check::accounted,
     world::{Access, Handler, Loss, Message, ProgramId, Way},
 };
@@ -36,7 +37,7 @@ fn casualties(world: &mut World) -> Outcome<Vec<Message>> {
 
 #[test]
 fn without_leases_state_gets_through_adjacent_nodes_that_leave_at_once() -> Outcome {
-    for seed in 1..5 {
+    for seed in 1..25 {
         // Nodes with gateways do not wait for each other.
         let (consistency, gateways) = (ringway_proto::Consistency::Available, true);
         let settings = Settings { consistency, gateways, keeps_state: true, ..Settings::default() };
@@ -45,6 +46,8 @@ fn without_leases_state_gets_through_adjacent_nodes_that_leave_at_once() -> Outc
         world.run_for(seconds(1))?;
         let mut ring = world.running();
         ring.sort_by_key(|&host| world.status(host).me.id);
+        // The heirs hear of the leaves in any order, and some only when they are told again.
+        world.set_network(Network { jitter: millis(2), loss: 0.05, ..Network::default() });
         ring[..3].iter().for_each(|&host| world.leave(host));
         world.run_for(seconds(2))?;
         assert_eq!(world.histories().check_unbroken(), Ok(()));
