@@ -127,7 +127,7 @@ impl Ring {
         let is_newest = neighbours.hear(desk, message);
         bounds.pair(desk);
         match &message.body {
-            RingBody::Probe => desk.answer(message, RingBody::ProbeAck),
+            RingBody::Probe => desk.answer(message, RingBody::ProbeAck { seq: message.seq }),
             RingBody::Locate(_) => locate::handle(desk, &mut self.ids, tables, message),
             RingBody::View { key, leaves, .. } => merge::meet_ring(desk, from, *key, leaves),
             RingBody::TokenRequest { .. } => transfers::admit(desk, &mut bounds.handover, message),
@@ -155,7 +155,7 @@ impl Ring {
             }
             RingBody::Nak { .. } => neighbours.handle_nak(desk, bounds, message),
             RingBody::TokenTransfer(_) | RingBody::TokenAck { .. } => {}
-            RingBody::ProbeAck
+            RingBody::ProbeAck { .. }
             | RingBody::Chosen { .. }
             | RingBody::Seek { .. }
             | RingBody::WrongCluster => {}

@@ -17,12 +17,14 @@ pub struct Departure {
     unannounced: bool,
     /// When it was last asked whether it lives after all.
     asked: Option<Time>,
+    /// The last message of this node's before it began to ask.
+    asked_after: u64,
 }
 
 impl Departure {
     pub fn new(now: Time, peer: Peer, seq: u64, crashed: bool, unannounced: bool) -> Departure {
         debug_assert!(crashed || !unannounced, "a leaver tells the tables itself");
-        Departure { peer, seq, at: now, crashed, unannounced, asked: None }
+        Departure { peer, seq, at: now, crashed, unannounced, asked: None, asked_after: 0 }
     }
 
     fn is_recent(&self, now: Time) -> bool {
@@ -79,7 +81,9 @@ impl Departed {
         let (now, mut crashed) = (desk.now, self.0.iter_mut().filter(|gone| gone.crashed));
         let sender = crashed.find(|gone| gone.peer == message.from && gone.is_recent(now));
         let Some(gone) = sender else { return false };
-        if matches!(message.body, RingBody::ProbeAck) && within(now, gone.asked, MONITOR_TTL) {
+        if !within(now, gone.asked, MONITOR_TTL) {
+            gone.asked_after = desk.post.seq();
+        } else if matches!(message.body, RingBody::ProbeAck { seq } if seq > gone.asked_after) {
             return false;
         }
         if !within(now, gone.asked, RESEND) {
@@ -88,7 +92,7 @@ impl Departed {
         }
         // It may have given this node up too.
         if matches!(message.body, RingBody::Probe) {
-            desk.answer(message, RingBody::ProbeAck);
+            desk.answer(message, RingBody::ProbeAck { seq: message.seq });
         }
         true
     }

@@ -144,7 +144,7 @@ impl Joiner {
         let is_ours = me.charter.is_some() && message.cluster.is_some();
         let was_asked = |(owner, at): (Peer, Time)| owner == from && within(now, at, MONITOR_TTL);
         match &message.body {
-            RingBody::ProbeAck if !me.quitting => {
+            RingBody::ProbeAck { .. } if !me.quitting => {
                 self.election.listen_from(now);
                 self.election.set_called(true);
                 if !self.is_routing(me) && !std::mem::replace(&mut self.has_entry, true) {

@@ -126,7 +126,7 @@ impl Leads {
     /// for its own ID in that member's ring. In one and the same ring, the search ends here.
     pub fn follow(&mut self, desk: &mut Desk, message: &RingMessage) {
         let (address, mut answered) = (message.from.address, false);
-        if matches!(message.body, RingBody::ProbeAck) {
+        if matches!(message.body, RingBody::ProbeAck { .. }) {
             // A seed's name may resolve to another of its host's addresses than it advertises.
             let leads = self.seeds.iter_mut().chain(&mut self.lost);
             for lead in leads.filter(|lead| lead.address.port() == address.port()) {

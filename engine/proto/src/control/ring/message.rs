@@ -83,7 +83,10 @@ pub enum RingBody {
     /// Asks whether the receiver is a live member.
     Probe,
     /// It is.
-    ProbeAck,
+    ProbeAck {
+        /// That of the probe, which tells a late answer from a fresh one.
+        seq: u64,
+    },
     /// Travels to the owner of a key, which answers the origin.
     Locate(Locate),
     /// An ID for a first-time joiner, and how far it should lie from any other.
@@ -293,7 +296,7 @@ kinds! { Fixed:
 }
 kinds! { Open:
     RingBody {
-        0 Probe, 1 ProbeAck, 2 Locate(locate), 3 Chosen { id, clearance },
+        0 Probe, 1 ProbeAck { seq }, 2 Locate(locate), 3 Chosen { id, clearance },
         4 View { key, charter, leaves }, 5 TokenRequest { clearance, wish },
         6 TokenTransfer(transfer), 7 TokenAck { number }, 8 Establish { monitor, ask },
         9 EstablishGrant(monitor), 10 Introduce { expects }, 11 IntroduceAck,
