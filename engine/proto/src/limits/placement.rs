@@ -50,6 +50,9 @@ pub const ORDER_TTL: Duration = ms(3000);
 pub const LOOK_INTERVAL: Duration = ms(1000);
 /// The least time between rounds. It doubles while they change nothing.
 pub const ROUND_PAUSE: Duration = ms(2000);
+/// The same after the first round that meets unrest. Nodes that joined together come to rest only
+/// moments apart.
+pub const ROUND_PAUSE_UNREST: Duration = ms(250);
 /// The same while a node waits to leave.
 pub const ROUND_PAUSE_LEAVING: Duration = ms(200);
 /// The most while a node's load is high.

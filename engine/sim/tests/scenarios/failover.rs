@@ -58,6 +58,23 @@ fn each_of_five_idle_nodes_costs_at_most_2500_bytes_a_second() -> Outcome {
 }
 
 #[test]
+fn five_nodes_that_join_together_are_even_and_quiet_after_six_seconds() -> Outcome {
+    for seed in 1..=4 {
+        let mut world = World::new(seed, Settings { keeps_state: true, ..Settings::default() });
+        world.grow(5)?;
+        world.run_for(seconds(6))?;
+        let before = world.statuses();
+        world.hosts().for_each(|host| world[host].traffic = Default::default());
+        world.run_for(seconds(2))?;
+        for (host, status) in before {
+            assert!(status.intent.unwrap().share() <= 0.22, "{status:?}");
+            assert!(world[host].traffic.ring.total() < 2000, "{:?}", world[host].traffic);
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn the_rings_idle_traffic_does_not_grow_with_the_ring() -> Outcome {
     let ring_bytes = |nodes: usize| {
         let mut world = World::new(1, Settings::default());

@@ -50,7 +50,9 @@ impl Schedule {
     }
 
     pub fn due(&self, need: Need, nodes: usize) -> Time {
+        let has_just_met_unrest = self.unrest_since >= Some(self.last);
         let (first, most) = match need {
+            Need::Heavy if has_just_met_unrest => (ROUND_PAUSE_UNREST, ROUND_PAUSE_MAX),
             Need::Heavy => (ROUND_PAUSE, ROUND_PAUSE_MAX),
             Need::Busy => (ROUND_PAUSE, ROUND_PAUSE_BUSY),
             Need::Leaving => (ROUND_PAUSE_LEAVING, ROUND_PAUSE),
