@@ -67,7 +67,8 @@ impl Keeper {
 
     /// Whether the disk is known to say that the node is drained, or that it is not.
     pub fn has_stored_drain(&self, is_drained: bool) -> bool {
-        self.writing.is_none() && self.written.is_some_and(|facts| facts.is_drained) == is_drained
+        let is_known = self.writing.is_none() && !self.is_failing();
+        is_known && self.written.is_some_and(|facts| facts.is_drained) == is_drained
     }
 
     pub fn is_failing(&self) -> bool {
@@ -92,4 +93,19 @@ fn a_founder_keeps_quiet_until_a_write_that_has_its_cluster_succeeds() {
     assert!(keeper.poll(later, facts, false) && keeper.is_holding_back());
     keeper.end_write(later, true);
     assert!(keeper.poll(later, facts, true) && !keeper.is_holding_back());
+}
+
+#[test]
+fn an_undrain_whose_write_has_failed_is_not_stored() {
+    let (cluster, founder_address) = (ClusterId(1), ([127, 0, 0, 1], 1).into());
+    let drained =
+        Facts { cluster, founder_address, id: None, is_drained: true, past: Past::default() };
+    let undrained = Facts { is_drained: false, ..drained };
+    let (mut keeper, mut now) = (Keeper::new(None), Time::ZERO);
+    for (facts, has_succeeded) in [(drained, true), (undrained, false), (undrained, true)] {
+        assert!(keeper.poll(now, facts, false) && !keeper.has_stored_drain(facts.is_drained));
+        keeper.end_write(now, has_succeeded);
+        assert_eq!(keeper.has_stored_drain(facts.is_drained), has_succeeded);
+        now = now + STORE_RETRY;
+    }
 }
