@@ -692,6 +692,9 @@ impl Node {
         while let Some(address) = self.census.poll_question() {
             ControlMessage::Census(address).send(now, address.into(), &mut self.link);
         }
+        let overflow = self.fence.as_mut().map_or(0, Fence::take_overflow);
+        let overflow = overflow + self.tables.take_overflow();
+        self.link.drops_mut().add(DropReason::ControlQueueFull, overflow);
     }
 }
 

@@ -210,6 +210,11 @@ impl Fence {
         self.office.poll_transmit()
     }
 
+    /// How many messages have found the outbox full since the last call.
+    pub fn take_overflow(&mut self) -> u64 {
+        self.office.take_overflow()
+    }
+
     /// The next hint.
     pub fn poll_hint(&mut self) -> Option<Hint> {
         self.hints.pop_front()

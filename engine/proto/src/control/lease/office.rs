@@ -48,13 +48,21 @@ pub(super) struct Office {
     pub panel: Panel,
     loopback: VecDeque<FenceMessage>,
     outbox: VecDeque<(Contact, FenceMessage)>,
+    overflow: u64,
 }
 
 impl Office {
     pub fn new(now: Time, me: Identity, stored: Option<FenceState>) -> Office {
         let (ledger, mut panel) = (Ledger::open(stored, &me), Panel::default());
         ledger.state().roster.iter().for_each(|roster| panel.follow(now, roster));
-        Office { me, ledger, panel, loopback: VecDeque::new(), outbox: VecDeque::new() }
+        Office {
+            me,
+            ledger,
+            panel,
+            loopback: VecDeque::new(),
+            outbox: VecDeque::new(),
+            overflow: 0,
+        }
     }
 
     pub fn seat(&self) -> Seat {
@@ -124,6 +132,8 @@ impl Office {
             self.loopback.push_back(message);
         } else if self.outbox.len() < OUTBOX_MAX {
             self.outbox.push_back((to, message));
+        } else {
+            self.overflow += 1;
         }
     }
 
@@ -134,6 +144,10 @@ impl Office {
 
     pub fn poll_transmit(&mut self) -> Option<(Contact, FenceMessage)> {
         self.outbox.pop_front()
+    }
+
+    pub fn take_overflow(&mut self) -> u64 {
+        std::mem::take(&mut self.overflow)
     }
 
     pub fn unsent(&self) -> usize {

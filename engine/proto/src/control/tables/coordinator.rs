@@ -230,6 +230,11 @@ impl Tables {
         self.courier.poll_transmit()
     }
 
+    /// How many messages have found the outbox full since the last call.
+    pub fn take_overflow(&mut self) -> u64 {
+        self.courier.take_overflow()
+    }
+
     /// The next change to the member list.
     pub fn poll_event(&mut self) -> Option<MemberEvent> {
         self.atlas.poll_event()

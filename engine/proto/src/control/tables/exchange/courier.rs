@@ -26,6 +26,7 @@ struct Pending {
 pub struct Courier {
     budget: Budget,
     outbox: VecDeque<(Contact, TableMessage)>,
+    overflow: u64,
     /// Unanswered requests, the first due first.
     pending: VecDeque<Pending>,
     last_ticket: u16,
@@ -33,7 +34,8 @@ pub struct Courier {
 
 impl Courier {
     pub fn new(budget: Budget) -> Courier {
-        Courier { budget, outbox: VecDeque::new(), pending: VecDeque::new(), last_ticket: 0 }
+        let (outbox, pending) = Default::default();
+        Courier { budget, outbox, overflow: 0, pending, last_ticket: 0 }
     }
 
     pub fn budget(&self) -> &Budget {
@@ -60,10 +62,16 @@ impl Courier {
         self.outbox.pop_front()
     }
 
+    pub fn take_overflow(&mut self) -> u64 {
+        std::mem::take(&mut self.overflow)
+    }
+
     pub fn send(&mut self, now: Time, to: Contact, message: TableMessage) {
         if self.outbox.len() < OUTBOX_MAX {
             self.budget.spend(now, message.wire_bytes());
             self.outbox.push_back((to, message));
+        } else {
+            self.overflow += 1;
         }
     }
 
@@ -123,6 +131,17 @@ impl Courier {
 mod tests {
     use super::*;
     use crate::{Id, Session, control::tables::exchange::Silence};
+
+    #[test]
+    fn what_finds_the_outbox_full_is_counted_once() {
+        let to = Contact { address: ([10, 0, 0, 1], 7420).into(), session: None };
+        let mut courier = Courier::new(Budget::new(1000));
+        for _ in 0..OUTBOX_MAX + 3 {
+            courier.send(Time::ZERO, to, TableMessage::Reply(0, Response::Accepted));
+        }
+        assert_eq!(courier.outbox_len(), OUTBOX_MAX);
+        assert_eq!([courier.take_overflow(), courier.take_overflow()], [3, 0]);
+    }
 
     #[test]
     fn probes_of_one_node_share_their_tries_and_keep_the_graver_verdict() {
