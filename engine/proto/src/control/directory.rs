@@ -97,7 +97,7 @@ impl Directory for TableDirectory<'_> {
     }
 
     fn owners(&self) -> Vec<Peer> {
-        self.tables.roles().filter(|(_, role)| !role.is_router).map(|(peer, _)| peer).collect()
+        self.tables.weights().map(|(peer, _)| peer).collect()
     }
 
     fn whereabouts(&self, address: SocketAddr, name: &Name) -> Option<SocketAddr> {

@@ -44,10 +44,10 @@ pub enum ControlMessage {
 
 kinds! { Fixed:
     ControlMessage {
-        20 Survey, 21 SurveyAnswer(checkup),
         0 Ring(roster, message), 1 Roster(cluster, roster), 2 Lease(cluster, message),
-        3 Table(message), 4 Census(asked), 5 CensusAnswer(asked, has_cluster), 6 Renewal(roster, renewal),
-        7 Balance(cluster, message),
+        3 Table(message), 4 Census(asked), 5 CensusAnswer(asked, has_cluster),
+        6 Renewal(roster, renewal), 7 Balance(cluster, message),
+        20 Survey, 21 SurveyAnswer(checkup),
     }
 }
 
@@ -63,11 +63,13 @@ impl ControlMessage {
     /// Has `link` seal and send it.
     pub fn send(&self, now: Time, to: Contact, link: &mut Link) {
         let layer = match self {
-            Self::Ring(..) | Self::Census(_) | Self::CensusAnswer(..) | Self::Balance(..) => {
-                Layer::Ring
-            }
+            Self::Ring(..)
+            | Self::Census(_)
+            | Self::CensusAnswer(..)
+            | Self::Survey
+            | Self::SurveyAnswer(_)
+            | Self::Balance(..) => Layer::Ring,
             Self::Roster(..) | Self::Lease(..) | Self::Renewal(..) => Layer::Lease,
-            Self::Survey | Self::SurveyAnswer(_) => Layer::Ring,
             Self::Table(_) => Layer::Table,
         };
         link.send(now, to, &encode(self), layer);

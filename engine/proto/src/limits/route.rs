@@ -41,8 +41,8 @@ pub const REMEMBERED_KEYS_MAX: usize = 16_384;
 /// An entry in a table copy, with its share of the headers.
 pub const ENTRY_WIRE_BYTES: usize = 64;
 
-/// Nodes on each side in the leaf set of a rotated ring, as in the base ring.
-pub const LEAVES_A_SIDE: usize = 8;
+/// Nodes on each side in the leaf set of any ring, base or rotated.
+pub const LEAVES_A_SIDE: usize = super::ring::LEAVES_PER_SIDE;
 
 /// What sealing, the layer's tag, UDP and IPv4 add to a message.
 pub const HEADER_BYTES: usize = 38 + 1 + 28;

@@ -5,8 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use super::page::{Owner, Page, SLOT_BITS, Stretch, stretches};
-use crate::{Id, Peer, Range};
+use super::page::{Owner, Page, SLOT_BITS, spans};
+use crate::{Id, Peer, Range, Span};
 
 /// Pages are cut for at most this many owners each.
 const OWNERS_A_PAGE: usize = 128;
@@ -48,10 +48,10 @@ impl Grid {
 
     /// The pages that `range` touches.
     pub fn pages_of(self, range: Range) -> impl Iterator<Item = usize> {
-        let (first, last) = self.stretch(0..self.pages).into_inner();
-        let clipped = stretches(range).map(move |it| (first.max(*it.start()), last.min(*it.end())));
+        let all = self.span(0..self.pages);
+        let clipped = spans(range).filter_map(move |span| span.overlap(all));
         let page = move |id: Id| (self.slot(id.prefix()) >> SLOT_BITS) as usize;
-        clipped.filter(|(from, to)| from <= to).flat_map(move |(from, to)| page(from)..=page(to))
+        clipped.flat_map(move |span| page(span.first)..=page(span.last))
     }
 
     #[inline]
@@ -59,12 +59,12 @@ impl Grid {
         prefix.wrapping_sub(self.base) >> self.shift
     }
 
-    fn stretch(self, pages: Indexes<usize>) -> Stretch {
+    fn span(self, pages: Indexes<usize>) -> Span {
         let edge = |page: usize| {
             let offset = (page as u64).unbounded_shl(self.shift + SLOT_BITS);
             Id::from_prefix(self.base.wrapping_add(offset))
         };
-        edge(pages.start)..=edge(pages.end) - Id::ONE
+        Span { first: edge(pages.start), last: edge(pages.end) - Id::ONE }
     }
 }
 
@@ -84,10 +84,7 @@ impl Pages {
         earlier: Option<(&Pages, Vec<Range>)>,
         routes_over: impl Fn(Range) -> Vec<(Range, Owner<'a>)>,
     ) -> Pages {
-        let build = |stretch: Stretch| {
-            let routes = routes_over(Range::new(*stretch.start(), *stretch.end() + Id::ONE));
-            Page::new(stretch, grid.shift, routes.into_iter())
-        };
+        let build = |span: Span| Page::new(span, grid.shift, routes_over(span.range()).into_iter());
         let mut kept = vec![None; grid.pages];
         if let Some((earlier, changed)) = earlier {
             debug_assert_eq!(earlier.grid, grid);
@@ -98,11 +95,11 @@ impl Pages {
                 .for_each(|at| kept[at] = None);
         }
         let pages = kept.into_iter().enumerate().map(|(at, kept)| {
-            kept.cloned().unwrap_or_else(|| Arc::new(build(grid.stretch(at..at + 1))))
+            kept.cloned().unwrap_or_else(|| Arc::new(build(grid.span(at..at + 1))))
         });
-        let inside = grid.stretch(0..grid.pages);
-        let outside = Range::new(*inside.end() + Id::ONE, *inside.start());
-        let rims = stretches(outside).filter(|_| !outside.is_whole()).map(build);
+        let inside = grid.span(0..grid.pages);
+        let outside = Range::new(inside.last + Id::ONE, inside.first);
+        let rims = spans(outside).filter(|_| !outside.is_whole()).map(build);
         Pages { grid, pages: pages.collect(), rims: rims.collect() }
     }
 
@@ -123,7 +120,7 @@ impl Pages {
     }
 
     /// The owner of `key`, and its keys around that on the same page.
-    pub fn search(&self, key: Id) -> (Stretch, Owner<'_>) {
+    pub fn search(&self, key: Id) -> (Span, Owner<'_>) {
         let page = self.pages.get((self.grid.slot(key.prefix()) >> SLOT_BITS) as usize);
         let rim = || self.rims.iter().find(|rim| rim.holds(key)).expect("rims hold all the rest");
         page.map_or_else(rim, Arc::as_ref).search(key)
@@ -131,17 +128,16 @@ impl Pages {
 
     /// The owner of `key`, and its unbroken range around that.
     pub fn range_at(&self, key: Id) -> (Range, Owner<'_>) {
-        let (stretch, owner) = self.search(key);
-        let (mut first, mut last) = stretch.into_inner();
+        let (Span { mut first, mut last }, owner) = self.search(key);
         let more = |at: Id| Some(self.search(at)).filter(|found| found.1 == owner).map(|it| it.0);
         while let Some(after) = more(last + Id::ONE) {
-            if *after.start() == first {
+            if after.first == first {
                 return (Range::WHOLE, owner);
             }
-            last = *after.end();
+            last = after.last;
         }
         while let Some(before) = more(first - Id::ONE) {
-            first = *before.start();
+            first = before.first;
         }
         (Range::new(first, last + Id::ONE), owner)
     }

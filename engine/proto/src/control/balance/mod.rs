@@ -36,7 +36,7 @@ use super::{
     status::Moves,
     tables::Tables,
 };
-use crate::{Contact, Id, Load, Peer, Range, Session, Time, limits::placement::*};
+use crate::{Contact, Id, Load, Range, Session, Time, limits::placement::*};
 
 /// What the rest of the node lends the balancer for one input.
 pub struct Lent<'a> {
@@ -255,7 +255,7 @@ impl Balancer {
 
     /// A round among the owners that are nearest to this one, if the table has it.
     fn open_round(&mut self, purpose: Purpose, lent: &Lent) -> Option<Round> {
-        let mut nodes = Vec::from_iter(owners(lent.tables).map(|(peer, _)| peer));
+        let mut nodes = Vec::from_iter(lent.tables.weights().map(|(peer, _)| peer));
         let mut centre = nodes.iter().position(|&peer| peer == lent.ring.me())?;
         let (count, is_whole) = (nodes.len(), lent.tables.is_whole_ring());
         if is_whole {
@@ -328,14 +328,9 @@ impl Balancer {
     }
 }
 
-/// The nodes of the ring with their weights, in ID order.
-fn owners(tables: &Tables) -> impl Iterator<Item = (Peer, u16)> {
-    tables.roles().filter(|(_, role)| !role.is_router).map(|(peer, role)| (peer, role.weight))
-}
-
 /// Whether the tables show that this node has over its share of keys.
 fn is_heavy(lent: &Lent) -> Option<bool> {
-    let mut owners = owners(lent.tables);
+    let mut owners = lent.tables.weights();
     let first = owners.next()?;
     let (last, weight) =
         owners.fold((first, 0.0), |(last, sum), next| (next, sum + f64::from(last.1)));

@@ -39,7 +39,7 @@ impl Rest {
             && self.tables_seen.replace(tables.serial()) != Some(tables.serial())
         {
             // It is back at another place, or at another address.
-            for (peer, _) in tables.roles().filter(|(_, role)| !role.is_router) {
+            for (peer, _) in tables.weights() {
                 let is_back = |gone: &Peer| gone.address == peer.address || gone.id == peer.id;
                 self.absent.retain(|(gone, _)| peer == *gone || !is_back(gone));
             }

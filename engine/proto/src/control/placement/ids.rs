@@ -46,6 +46,11 @@ fn widest_gap(prefixes: &[u64], is_ring: bool) -> (u64, u64) {
     gaps.first().map_or((0, widest), |gap| (middle(gap), gap.1))
 }
 
+/// An ID with this `prefix`. The rotated rings place a node by its last bits, so those are random.
+pub fn id_with_prefix(prefix: u64, rng: &mut fastrand::Rng) -> Id {
+    Id::from_prefix(prefix) + (Id::random(rng) >> 64)
+}
+
 /// Halves the widest gap for each joiner.
 #[derive(Debug, Default)]
 pub struct IdChooser {
@@ -55,7 +60,7 @@ pub struct IdChooser {
 impl IdChooser {
     /// The prefix of an ID for `joiner` among the `known` nodes, and how near another may be before
     /// its gap counts as taken.
-    pub fn choose(&mut self, now: Time, joiner: Peer, known: &[Peer], is_ring: bool) -> (Id, Id) {
+    pub fn choose(&mut self, now: Time, joiner: Peer, known: &[Peer], is_ring: bool) -> (u64, Id) {
         let (refused, joiner) = (joiner.id.prefix(), Some(joiner.session));
         for reserved in self.reservations.iter_mut().filter(|reserved| reserved.joiner == joiner) {
             if reserved.prefix == refused {
@@ -72,7 +77,7 @@ impl IdChooser {
             self.reservations.remove(0);
         }
         self.reservations.push(Reservation { joiner, prefix, until: now + RESERVATION_TTL });
-        (Id::from_prefix(prefix), Id::from_prefix(half_width / 4))
+        (prefix, Id::from_prefix(half_width / 4))
     }
 
     pub fn expire(&mut self, now: Time) {

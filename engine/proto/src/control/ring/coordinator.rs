@@ -326,9 +326,8 @@ impl Ring {
         }
     }
 
-    /// The rotated rings place a node by its last bits, which must therefore be random.
     fn id_within(&mut self, keys: Range) -> Id {
-        Id::from_prefix(keys.start.midpoint(keys.end).prefix()) + (Id::random(&mut self.rng) >> 64)
+        id_with_prefix(keys.start.midpoint(keys.end).prefix(), &mut self.rng)
     }
 
     /// Calls for an absent founder, and returns when to do so again.

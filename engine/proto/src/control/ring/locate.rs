@@ -1,6 +1,6 @@
 //! Carrying a `Locate` to the owner of its key, which answers it.
 
-use super::{Desk, Directory, IdChooser, Leaf, message::*};
+use super::{Desk, Directory, IdChooser, Leaf, id_with_prefix, message::*};
 use crate::{
     Id, Peer,
     limits::ring::{LEAVES_MAX, ROUTED_HOPS_MAX},
@@ -53,8 +53,7 @@ pub fn handle(desk: &mut Desk, ids: &mut IdChooser, tables: &dyn Directory, mess
             let known: Vec<_> = listed.chain(desk.leaves.peers()).chain([me]).collect();
             let is_ring = tables.is_whole_ring() || desk.leaves.len() < LEAVES_MAX;
             let (prefix, clearance) = ids.choose(desk.now, origin, &known, is_ring);
-            // The rotated rings place a node by its last bits, which must therefore be random.
-            RingBody::Chosen { id: prefix + (Id::random(desk.rng) >> 64), clearance }
+            RingBody::Chosen { id: id_with_prefix(prefix, desk.rng), clearance }
         }
         None if key != me.id || origin.id != key => {
             RingBody::View { key, charter: charter.clone(), leaves: desk.leaves.members() }

@@ -331,6 +331,11 @@ impl Tables {
         self.atlas.store().round_from(0, Id::ZERO).map(|entry| (entry.peer, entry.role))
     }
 
+    /// The weight of each of [`Tables::owners`], in the same order.
+    pub(crate) fn weights(&self) -> impl Iterator<Item = (Peer, u16)> {
+        self.atlas.store().owners_from(0, Id::ZERO).map(|entry| (entry.peer, entry.role.weight))
+    }
+
     /// How many nodes are online in the tables.
     pub fn len(&self) -> usize {
         self.atlas.store().online_len()

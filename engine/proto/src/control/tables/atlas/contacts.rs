@@ -4,23 +4,16 @@ use std::{collections::BTreeMap, mem};
 
 use super::Store;
 use crate::{
-    Id, Peer, control::tables::protocol::*, limits::route::LEAVES_A_SIDE, snapshot::nearer,
+    Id, Peer,
+    control::{placement::Side, tables::protocol::*},
+    limits::route::LEAVES_A_SIDE,
+    snapshot::nearer,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flank {
-    Before,
-    After,
-}
-
-impl Flank {
-    pub const BOTH: [Flank; 2] = [Flank::Before, Flank::After];
-
-    /// On which side of this node `peer` is nearer in `ring`, and how far.
-    pub fn of(store: &Store, ring: u8, peer: Peer) -> (Flank, Id) {
-        let [me, it] = [store.my_id(), peer.id].map(|id| store.position(ring, id));
-        if it - me < me - it { (Flank::After, it - me) } else { (Flank::Before, me - it) }
-    }
+/// On which side of this node `peer` is nearer in `ring`, and how far.
+pub fn bearing(store: &Store, ring: u8, peer: Peer) -> (Side, Id) {
+    let [me, it] = [store.my_id(), peer.id].map(|id| store.position(ring, id));
+    if it - me < me - it { (Side::After, it - me) } else { (Side::Before, me - it) }
 }
 
 /// What has been found out about a node that is, or might be, a contact.
@@ -68,17 +61,17 @@ impl Contacts {
     }
 
     /// One side of a rotated ring's leaf set, nearest first, with `more` candidates for it.
-    pub fn leaves_on(&self, store: &Store, ring: u8, side: Flank, more: &[Peer]) -> Vec<Peer> {
+    pub fn leaves_on(&self, store: &Store, ring: u8, side: Side, more: &[Peer]) -> Vec<Peer> {
         let me = store.my_id();
         let entries = store.owners_from(ring, store.position(ring, me)).map(|entry| entry.peer);
         let mut leaves: Vec<Peer> = match side {
-            Flank::After => entries.take(LEAVES_A_SIDE + 1).collect(),
-            Flank::Before => entries.rev().take(LEAVES_A_SIDE).collect(),
+            Side::After => entries.take(LEAVES_A_SIDE + 1).collect(),
+            Side::Before => entries.rev().take(LEAVES_A_SIDE).collect(),
         };
         leaves.extend(more.iter().filter(|peer| !store.ring_covers(ring, peer.id)));
         leaves.extend(&self.rings[ring].beyond[side as usize]);
-        leaves.retain(|&leaf| leaf.id != me && Flank::of(store, ring, leaf).0 == side);
-        leaves.sort_by_cached_key(|&leaf| Flank::of(store, ring, leaf).1);
+        leaves.retain(|&leaf| leaf.id != me && bearing(store, ring, leaf).0 == side);
+        leaves.sort_by_cached_key(|&leaf| bearing(store, ring, leaf).1);
         leaves.dedup_by_key(|leaf| leaf.id);
         leaves.truncate(LEAVES_A_SIDE);
         leaves
@@ -91,7 +84,7 @@ impl Contacts {
             }
             Sighting::Neighbour(ring, peer) => self.merge_leaves(store, ring, &[peer]),
             Sighting::Leaves(ring, peer, theirs) => {
-                let beyond = &mut self.rings[ring].beyond[Flank::of(store, ring, peer).0 as usize];
+                let beyond = &mut self.rings[ring].beyond[bearing(store, ring, peer).0 as usize];
                 let gone = beyond.extract_if(.., |leaf| *leaf != peer && !theirs.contains(leaf));
                 self.is_changed |= gone.count() > 0;
             }
@@ -151,7 +144,7 @@ impl Contacts {
     }
 
     fn merge_leaves(&mut self, store: &Store, ring: u8, peers: &[Peer]) {
-        for side in Flank::BOTH.into_iter().filter(|_| (1..store.rings().end).contains(&ring)) {
+        for side in Side::BOTH.into_iter().filter(|_| (1..store.rings().end).contains(&ring)) {
             let mut leaves = self.leaves_on(store, ring, side, peers);
             leaves.retain(|leaf| !store.ring_covers(ring, leaf.id));
             let beyond = &mut self.rings[ring].beyond[side as usize];

@@ -8,6 +8,6 @@ mod store;
 mod versions;
 pub mod view;
 
-pub use contacts::{Contacts, Flank, Sighting};
+pub use contacts::{Contacts, Sighting, bearing};
 pub use store::{Change, Store, digests};
 pub use versions::{Atlas, Effect, MemberEvent};

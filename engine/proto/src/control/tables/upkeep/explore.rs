@@ -7,10 +7,13 @@ use std::collections::VecDeque;
 
 use crate::{
     Contact, Id, Peer, Point, Time,
-    control::tables::{
-        atlas::{Flank, Sighting},
-        exchange::*,
-        protocol::*,
+    control::{
+        placement::Side,
+        tables::{
+            atlas::{Sighting, bearing},
+            exchange::*,
+            protocol::*,
+        },
     },
     limits::route::{HOLDERS_MAX, LEAVES_A_SIDE, SLOW_PROBE_INTERVAL},
 };
@@ -46,7 +49,7 @@ impl Explorer {
         if self.count.is_multiple_of(2) {
             check_finger(scene, (turn % rings) as u8, (turn / rings) as u32 % (bits + 1));
         } else if rings > 1 && !scene.atlas.is_router() {
-            check_neighbour(scene, (1 + turn / 2 % (rings - 1)) as u8, Flank::BOTH[turn % 2]);
+            check_neighbour(scene, (1 + turn / 2 % (rings - 1)) as u8, Side::BOTH[turn % 2]);
         }
         self.due
     }
@@ -109,7 +112,7 @@ pub fn conclude_neighbour(scene: &mut Scene, ring: u8, asked: Peer, reply: Optio
     match read_found(scene, asked, reply) {
         Some((true, mut theirs)) => {
             scene.order(Errand::Note(Sighting::Leaves(ring, asked, theirs.clone())));
-            let side = |peer| Flank::of(scene.store, ring, peer).0;
+            let side = |peer| bearing(scene.store, ring, peer).0;
             theirs.retain(|&peer| side(peer) == side(asked));
             scene.order(Errand::Consider(ring, theirs));
         }
@@ -121,7 +124,7 @@ pub fn conclude_neighbour(scene: &mut Scene, ring: u8, asked: Peer, reply: Optio
 /// Probes those of `peers` that would be new leaves. Taking them on hearsay would let neighbours
 /// hand a dead one back and forth.
 pub fn consider_leaves(scene: &mut Scene, ring: u8, peers: &[Peer]) {
-    for side in Flank::BOTH {
+    for side in Side::BOTH {
         let leaves = |more| scene.atlas.contacts().leaves_on(scene.store, ring, side, more);
         let (present, possible) = (leaves(&[]), leaves(peers));
         for leaf in possible.into_iter().filter(|leaf| !present.contains(leaf)) {
@@ -158,7 +161,7 @@ fn check_finger(scene: &mut Scene, ring: u8, bit: u32) {
     }
 }
 
-fn check_neighbour(scene: &mut Scene, ring: u8, side: Flank) {
+fn check_neighbour(scene: &mut Scene, ring: u8, side: Side) {
     let (me, home) = (scene.atlas.member().map(|me| me.peer), scene.home(ring));
     let leaves = scene.atlas.contacts().leaves_on(scene.store, ring, side, &[]);
     let Some(&first) = leaves.first() else { return scene.look_up(ring, home, Goal::Place) };
