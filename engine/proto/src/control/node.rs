@@ -30,8 +30,8 @@ use super::{
     tables::{Condition, MemberEvent, Role, Spread, Tables},
 };
 use crate::{
-    ClusterId, Consistency, Contact, DropCounts, DropReason, Epoch, Gain, Id, Load, Member,
-    Occupancy, Peer, Range, Route, Time, Unready, Vitals,
+    ClusterId, Consistency, Contact, DropCounts, DropReason, Epoch, Gain, Id, Member, Occupancy,
+    Peer, Range, Route, Time, Unready, Vitals,
     limits::ring::EVENTS_MAX,
     seal::{Keyring, Link, LinkConfig},
     snapshot::Snapshot,
@@ -198,7 +198,7 @@ impl Node {
     /// Takes what a shard says about itself.
     pub fn handle_vitals(&mut self, now: Time, shard: u8, mut vitals: Vitals) {
         if let Some(load) = self.gauge.take(shard, vitals.load.take()) {
-            self.handle_load(now, &load);
+            self.balancer.handle_load(now, &load);
         }
         // The time until now must not count against the shard's next call.
         self.shards.advance(now);
@@ -213,12 +213,6 @@ impl Node {
         if self.is_draining() || vitals != (Vitals { serial, forwarded, ..last }) {
             self.settle(now);
         }
-    }
-
-    /// Takes the work that the node's keys have caused. It comes with the shards' vitals, so only
-    /// a simulation without shards calls this itself.
-    pub fn handle_load(&mut self, now: Time, load: &Load) {
-        self.balancer.handle_load(now, load);
     }
 
     /// A shard was told that it used a stale route.

@@ -67,7 +67,8 @@ pub struct Status {
 }
 
 impl Status {
-    /// All up to the lease. `awaits_peers` says that `--init` waits only for peers to answer.
+    /// What these parts know; the node fills in the fields after `lease`. `awaits_peers` says that
+    /// `--init` waits only for peers to answer.
     pub(super) fn of(
         now: Time,
         ring: &Ring,

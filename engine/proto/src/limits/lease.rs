@@ -83,7 +83,7 @@ pub const GAINS_MAX: usize = 2 * PASTS_MAX;
 /// Rival holds examined for one claim, so that a claim of the whole ring costs no more than others.
 pub const RIVALS_EXAMINED_MAX: usize = 64;
 
-/// Rivals named in one grant, and waiting to be probed. One that answers is enough to merge rings.
+/// Rivals named in one grant. One that answers is enough to merge rings.
 pub const HINTS_MAX: usize = 2;
 
 /// Epochs reserved by one disk write, so that a hand-over seldom waits for the disk.

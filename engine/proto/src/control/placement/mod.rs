@@ -20,24 +20,8 @@ mod scale;
 mod shifts;
 mod spread;
 
-use std::net::SocketAddr;
-
 pub use gap::{Gap, Side};
 pub use holding::{Basis, Holding, Knot, Means, Step, Work};
-pub use ids::IdChooser;
+pub use ids::{IdChooser, id_with_prefix};
 pub use plan::plan;
 pub use spread::spread;
-
-use crate::{Id, Name, Peer};
-
-/// What the ring layer asks of the routing tables.
-pub trait Directory {
-    /// A node nearer to the owner of `key`.
-    fn next_hop(&self, key: Id) -> Option<Peer>;
-    /// The live nodes of this node's region that are in the ring.
-    fn owners(&self) -> Vec<Peer>;
-    /// Where the member or router at `address` is, or else one with this `name`.
-    fn whereabouts(&self, address: SocketAddr, name: &Name) -> Option<SocketAddr>;
-    /// Whether that region is the whole ring.
-    fn is_whole_ring(&self) -> bool;
-}

@@ -10,6 +10,7 @@ mod boundaries;
 mod coordinator;
 mod departed;
 mod desk;
+mod directory;
 mod farewell;
 mod founding;
 mod heirs;
@@ -27,6 +28,7 @@ mod transfers;
 
 pub use coordinator::Ring;
 pub use desk::RingEvent;
+pub use directory::Directory;
 pub use message::*;
 pub use profile::{RingConfig, Standing};
 
@@ -42,9 +44,8 @@ use self::{
     profile::Profile,
     spares::Spares,
 };
-pub use crate::control::placement::Directory;
 use crate::control::{
     handover::{Handover, Move, Taker},
     liveness::{Diagnosis, Pace, Pulse, within},
-    placement::{Gap, IdChooser, Side},
+    placement::{Gap, IdChooser, Side, id_with_prefix},
 };

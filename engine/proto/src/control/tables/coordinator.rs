@@ -6,9 +6,7 @@ use super::{
     atlas::{Atlas, Effect, MemberEvent, Sighting, saved::SavedTable, view},
     exchange::*,
     protocol::*,
-    spread::{
-        Flood, RELAY_RESERVE, Tree, Waves, {self},
-    },
+    spread::{self, Flood, RELAY_RESERVE, Tree, Waves},
     upkeep::{explore::Explorer, *},
 };
 use crate::{
@@ -346,11 +344,6 @@ impl Tables {
         self.len() == 0
     }
 
-    /// An estimate of how many nodes the cluster has; exact while one table holds them all.
-    pub fn cluster_size(&self) -> f64 {
-        self.size.nodes(&self.atlas)
-    }
-
     /// The part of the ring that [`Tables::members`] covers.
     pub fn region(&self) -> Region {
         self.atlas.store().scope(0).region
@@ -456,7 +449,7 @@ impl Tables {
             }
             Query::Shape => {
                 let (nodes, (turn, wave_debt)) =
-                    (self.cluster_size() as u64, self.waves.pace(self.now));
+                    (self.size.nodes(&self.atlas) as u64, self.waves.pace(self.now));
                 Response::Shape { nodes, churn: self.size.churn(), turn, wave_debt }
             }
             Query::Recall(scope) => upload::answer_recall(store, scope),
@@ -571,7 +564,7 @@ impl Tables {
         if !self.downloads.under_way().0.contains(&true)
             && let Some(bits) = self.size.wanted_bits(&self.atlas)
         {
-            let wider_count = (bits > self.region().bits()).then(|| self.cluster_size());
+            let wider_count = (bits > self.region().bits()).then(|| self.size.nodes(&self.atlas));
             self.reshape(bits);
             self.size.correct(&self.atlas, wider_count);
             match wider_count {

@@ -1,4 +1,4 @@
-//! Where a node's tables lie on the ring, and which of their entries is nearest to a key.
+//! Where a node's tables lie on the ring.
 
 use crate::{Id, Range};
 

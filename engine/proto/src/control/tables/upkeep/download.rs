@@ -9,9 +9,7 @@ use super::{
 use crate::{
     Id, Peer, Point, Time,
     control::tables::{
-        atlas::{
-            Store, saved, {self},
-        },
+        atlas::{self, Store, saved},
         exchange::*,
         filter::Filter,
         protocol::*,

@@ -52,7 +52,7 @@ impl TableSize {
         sorted[CHURN_SAMPLES / 2]
     }
 
-    /// An estimate of how many nodes the cluster has.
+    /// An estimate of how many nodes the cluster has; exact while one table holds them all.
     pub fn nodes(&self, atlas: &Atlas) -> f64 {
         let (store, leaves) = (atlas.store(), atlas.leaves().peers());
         if store.bits() == 0 {
