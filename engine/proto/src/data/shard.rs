@@ -230,21 +230,21 @@ impl Shard {
         self.pipeline.dispatch.meter.duty.end(now, goes_on);
     }
 
-    /// Ends a turn: seals what is ready into [`Shard::transmits`].
-    pub fn flush(&mut self) {
-        self.flush_unless(false);
+    /// While it `gathers`, a flush leaves the batches for other nodes open, so that they fill.
+    #[inline]
+    pub fn set_gathering(&mut self, gathers: bool) {
+        self.egress.outbox.gathers = gathers;
     }
 
-    /// The same, but if the shard `gathers`, batches for other nodes stay open until a later flush.
-    pub fn flush_unless(&mut self, gathers: bool) {
+    /// Ends a turn: seals what is ready into [`Shard::transmits`].
+    pub fn flush(&mut self) {
         let Pipeline { router, dispatch, .. } = &mut self.pipeline;
-        let unsealable =
-            self.egress.flush(self.now, gathers, &mut self.ingress.seals, |transmit| {
-                self.counters.datagrams_out += transmit.datagrams().len() as u64;
-                if matches!(transmit.port, Port::Forward | Port::Session(_)) {
-                    dispatch.outlet.note_sent(self.now, transmit.messages, &mut self.counters);
-                }
-            });
+        let unsealable = self.egress.flush(self.now, &mut self.ingress.seals, |transmit| {
+            self.counters.datagrams_out += transmit.datagrams().len() as u64;
+            if matches!(transmit.port, Port::Forward | Port::Session(_)) {
+                dispatch.outlet.note_sent(self.now, transmit.messages, &mut self.counters);
+            }
+        });
         self.counters.drops.add(DropReason::NoSession, unsealable);
         dispatch.end_turn(self.now, &self.counters.drops, &self.waiting);
         self.ingress.seals.retire_idle(self.now);
@@ -299,9 +299,8 @@ impl Shard {
     /// For the control plane, if they are due. Pass them on only once this turn's transmits
     /// have left.
     pub fn poll_vitals(&mut self) -> Option<Vitals> {
-        let is_cut = self.pipeline.router.reach.is_cut();
-        let vitals = self.pipeline.dispatch.poll_vitals(self.now, self.snapshot.serial, is_cut)?;
-        Some(Vitals { forwarded: self.counters.forwarded, ..vitals })
+        let (serial, is_cut) = (self.snapshot.serial, self.pipeline.router.reach.is_cut());
+        self.pipeline.dispatch.poll_vitals(self.now, serial, is_cut, self.counters.forwarded)
     }
 
     /// Whether nothing is queued, unanswered, unsent or expected back from another node.

@@ -256,9 +256,12 @@ impl ShardLoop {
         let mut gathers = self.has_more_to_gather
             && self.state == LoopState::Running
             && now - *self.gathering_since.get_or_insert(now) < GATHER_MAX;
-        self.shard.flush_unless(gathers);
+        self.shard.set_gathering(gathers);
+        self.shard.flush();
         let vitals = self.shard.poll_vitals();
+        // Vitals say that all from before their snapshot has left, so nothing may stay behind.
         if vitals.is_some() && mem::take(&mut gathers) {
+            self.shard.set_gathering(false);
             self.shard.flush();
         }
         self.gathering_since.take_if(|_| !gathers);

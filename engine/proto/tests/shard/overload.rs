@@ -168,11 +168,13 @@ fn without_send_buffers_messages_are_counted() {
 fn a_shard_that_gathers_sends_many_turns_messages_to_a_peer_in_one_datagram() {
     let mut net = Net::new(2, 1);
     let bytes = datagram(0, &[Command::Send { key: &net.key(1), payload: b"x" }]);
+    net.shards[0][0].set_gathering(true);
     for _ in 0..10 {
         net.inject(0, Port::Client, caller(), &bytes);
-        net.shards[0][0].flush_unless(true);
+        net.shards[0][0].flush();
         assert!(net.shards[0][0].transmits().is_empty());
     }
+    net.shards[0][0].set_gathering(false);
     net.shards[0][0].flush();
     let [sent] = net.shards[0][0].transmits() else { panic!("one send is enough") };
     assert_eq!((sent.messages, sent.datagrams().len()), (10, 1));

@@ -524,8 +524,15 @@ impl Dispatch {
         change.map(ShardEvent::Application).or_else(|| self.outlet.poll_event())
     }
 
-    /// The shard's vitals under the snapshot with that `serial`, if they are due.
-    pub fn poll_vitals(&mut self, now: Time, serial: u64, is_cut: bool) -> Option<Vitals> {
+    /// The shard's vitals under the snapshot with that `serial`, if they are due. A change in
+    /// `forwarded` does not make them due.
+    pub fn poll_vitals(
+        &mut self,
+        now: Time,
+        serial: u64,
+        is_cut: bool,
+        forwarded: u64,
+    ) -> Option<Vitals> {
         let sickness = (self.application.attachment.is_stuck().then_some(Sickness::HandlerStuck))
             .or(self.outlet.is_sick(now).then_some(Sickness::ServerRefuses))
             .or(is_cut.then_some(Sickness::DataPortCut));
@@ -549,7 +556,7 @@ impl Dispatch {
             stalled_keys,
             is_answering,
             has_state_to_give,
-            forwarded: 0,
+            forwarded,
             sickness,
             is_movable: self.is_movable,
             load: None,

@@ -140,28 +140,20 @@ impl Egress {
 
     /// Seals what is due, and shows each new transmit to `note`. Returns how many messages were
     /// for clients whose keys the shard has forgotten.
-    pub fn flush(
-        &mut self,
-        now: Time,
-        gathers: bool,
-        seals: &mut Seals,
-        mut note: impl FnMut(&Transmit),
-    ) -> u64 {
+    pub fn flush(&mut self, now: Time, seals: &mut Seals, mut note: impl FnMut(&Transmit)) -> u64 {
         let mut unsealable = 0;
-        let lines_left =
-            self.outbox.flush(now >= self.next_lines, gathers, |transmit, recipient| {
-                note(transmit);
-                let Some(recipient) = recipient else { return };
-                if let (Recipient::Peer(peer), 1..) = (recipient, transmit.from_gateways) {
-                    self.tallies.note_sent(now, (peer, transmit.to), transmit.from_gateways);
-                }
-                let datagrams = transmit.bytes.chunks_mut(transmit.segment_bytes);
-                if datagrams.filter_map(|datagram| seals.seal(recipient, datagram).err()).count()
-                    > 0
-                {
-                    unsealable += transmit.messages as u64;
-                }
-            });
+        let lines_left = self.outbox.flush(now >= self.next_lines, |transmit, recipient| {
+            note(transmit);
+            let Some(recipient) = recipient else { return };
+            if let (Recipient::Peer(peer), 1..) = (recipient, transmit.from_gateways) {
+                self.tallies.note_sent(now, (peer, transmit.to), transmit.from_gateways);
+            }
+            let datagrams = transmit.bytes.chunks_mut(transmit.segment_bytes);
+            let failures = datagrams.filter_map(|datagram| seals.seal(recipient, datagram).err());
+            if failures.count() > 0 {
+                unsealable += transmit.messages as u64;
+            }
+        });
         if lines_left {
             self.next_lines = now + self.linger;
         }

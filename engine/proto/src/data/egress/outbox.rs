@@ -29,6 +29,8 @@ fn is_from_gateway(frame: Pieces) -> bool {
 
 pub(in crate::data) struct Outbox {
     pub buffers: Buffers,
+    /// Whether batches for other nodes stay open through a flush.
+    pub gathers: bool,
     batches: Batches,
     me: Endpoint,
     /// Whether the last flush kept lines back.
@@ -45,6 +47,7 @@ impl Outbox {
     pub fn new(config: &ShardConfig, node: &Peer) -> Outbox {
         Outbox {
             buffers: Buffers::new(config, node.shards),
+            gathers: false,
             batches: Batches::new(config.datagram_bytes),
             me: Endpoint { session: node.session, shard: config.index },
             lingering: false,
@@ -250,12 +253,11 @@ impl Outbox {
     pub fn flush(
         &mut self,
         lines_due: bool,
-        gathers: bool,
         seal: impl FnMut(&mut Transmit, Option<Recipient>),
     ) -> bool {
         let is_busy = self.buffers.is_busy();
         let (lines_due, gathers, mut lines_left) =
-            (lines_due || is_busy, gathers && !is_busy, false);
+            (lines_due || is_busy, self.gathers && !is_busy, false);
         self.lingering = false;
         for batch in self.batches.iter_mut() {
             let only_lines = batch.is_open() && !batch.urgent;
