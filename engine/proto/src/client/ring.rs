@@ -1,6 +1,6 @@
 //! Who owns which keys, as far as a client has heard. A wrong entry costs a round trip.
 
-use crate::{Id, Range, Session, limits::client::SEGMENTS_KNOWN_MAX, wire::flow::Owner};
+use crate::{Range, Session, limits::client::SEGMENTS_KNOWN_MAX, wire::flow::Owner};
 
 pub(super) struct KnownRing {
     /// The first key of each segment. The first segment starts at zero.
@@ -8,11 +8,6 @@ pub(super) struct KnownRing {
     /// The upper half of each, which can be searched without a branch.
     prefixes: Vec<u64>,
     owners: Vec<Option<Owner>>,
-}
-
-/// The first key at or after `id`.
-fn key_from(id: Id) -> u128 {
-    (id + Id::from_parts(0, u32::MAX)).upper()
 }
 
 impl KnownRing {
@@ -79,7 +74,7 @@ impl KnownRing {
     }
 
     fn repaint(&mut self, range: Range, new: impl Fn(Option<Owner>) -> Option<Owner>) -> bool {
-        let (first, end) = (key_from(range.start), key_from(range.end));
+        let (first, end) = (range.start.next_key(), range.end.next_key());
         if first == end && !range.is_whole() {
             return false;
         }
@@ -115,6 +110,7 @@ impl KnownRing {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Id;
 
     #[test]
     fn agrees_with_an_owner_for_each_key() {

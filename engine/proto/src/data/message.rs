@@ -68,7 +68,7 @@ impl<'a> Message<'a> {
             kind::LOCATE | kind::BROADCAST => return Message::at_position(from, frame),
             kind::LINE | kind::DATAGRAM => {
                 let mut fields = Fields(body);
-                let id = Id::from_parts(u128::from_le_bytes(fields.array()?), 0);
+                let id = fields.position()?;
                 return Ok(Message::from_gateway(from, kind, frame.small, (id, fields.0)));
             }
             _ => return Err(DropReason::Malformed),
@@ -83,7 +83,7 @@ impl<'a> Message<'a> {
     fn at_position(from: &'a ReturnAddress, frame: Frame<'a>) -> Result<Message<'a>, DropReason> {
         let (Frame { kind, small: key_bytes, body }, mut fields) = (frame, Fields(frame.body));
         fields.bytes(if kind == kind::BROADCAST { 8 } else { 0 })?;
-        let id = Id::from_parts(u128::from_le_bytes(fields.array()?), 0);
+        let id = fields.position()?;
         fields.bytes(key_bytes.into())?;
         let payload_at = (body.len() - fields.0.len()) as u16;
         Ok(Message { id, from, kind, key_bytes, passes: 0, payload_at, body })

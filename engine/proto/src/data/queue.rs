@@ -27,6 +27,11 @@ pub(super) struct Lanes(u64);
 impl Lanes {
     pub const ALL: Lanes = Lanes(u64::MAX);
 
+    /// The lane of `key` alone.
+    pub fn of(key: Id) -> Lanes {
+        Lanes(1 << lane_of(key))
+    }
+
     #[inline]
     pub fn has(self, key: Id) -> bool {
         self.0 >> lane_of(key) & 1 != 0

@@ -9,4 +9,4 @@ mod table;
 pub use retry::{Backoff, Retry};
 pub(crate) use secrets::Secrets;
 pub(crate) use sorted::{Place, Sorted};
-pub(crate) use table::{Table, hash as hash_endpoint};
+pub(crate) use table::{Table, hash as hash_endpoint, mix};

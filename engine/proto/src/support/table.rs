@@ -21,8 +21,13 @@ pub(crate) struct Table<T> {
 /// Sessions are random and only holders of the key can add one, so a multiplication is enough.
 #[inline]
 pub(crate) fn hash(endpoint: Endpoint) -> u64 {
-    let product =
-        u128::from(endpoint.session.0 ^ u64::from(endpoint.shard) << 32) * 0x9e37_79b9_7f4a_7c15;
+    mix(endpoint.session.0 ^ u64::from(endpoint.shard) << 32)
+}
+
+/// A hash in one multiplication, which is no defence against chosen values.
+#[inline]
+pub(crate) fn mix(value: u64) -> u64 {
+    let product = u128::from(value) * 0x9e37_79b9_7f4a_7c15;
     (product >> 64) as u64 ^ product as u64
 }
 

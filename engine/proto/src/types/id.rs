@@ -55,6 +55,11 @@ impl Id {
         (self.high as u128) << 64 | self.middle as u128
     }
 
+    /// The first key at or after this ID, as [`Id::upper`] gives it.
+    pub(crate) fn next_key(self) -> u128 {
+        (self + Id::from_parts(0, u32::MAX)).upper()
+    }
+
     /// Reads a big-endian ID.
     pub fn from_bytes(bytes: [u8; Id::BYTES]) -> Id {
         let [upper @ .., a, b, c, d] = bytes;

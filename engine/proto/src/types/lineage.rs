@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use super::peer::data_address_of;
 use crate::{Endpoint, Epoch, Range, Session};
 
 /// A process that has served keys, and may still have their state.
@@ -16,11 +17,9 @@ pub struct Giver {
 }
 
 impl Giver {
-    /// One of its shards, and where that listens: one port above the control port.
+    /// One of its shards, and where that listens.
     pub fn shard(&self, shard: u8) -> (Endpoint, SocketAddr) {
-        let mut address = self.address;
-        address.set_port(address.port().wrapping_add(1));
-        (Endpoint { session: self.session, shard }, address)
+        (Endpoint { session: self.session, shard }, data_address_of(self.address))
     }
 }
 

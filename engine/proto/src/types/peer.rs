@@ -71,15 +71,19 @@ impl Peer {
     /// Where its shards listen: one port above the control port.
     #[inline]
     pub fn data_address(&self) -> SocketAddr {
-        let mut address = self.address;
-        address.set_port(address.port().wrapping_add(1));
-        address
+        data_address_of(self.address)
     }
 
     /// Addresses a control message to this very process.
     pub fn contact(&self) -> Contact {
         Contact { address: self.address, session: Some(self.session) }
     }
+}
+
+#[inline]
+pub(super) fn data_address_of(mut control: SocketAddr) -> SocketAddr {
+    control.set_port(control.port().wrapping_add(1));
+    control
 }
 
 impl fmt::Debug for Peer {

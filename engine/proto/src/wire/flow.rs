@@ -4,7 +4,7 @@
 use std::{net::SocketAddr, ops::Range as Stretch};
 
 use super::frame::{self, Fields, Frame, kind};
-use crate::{ClusterId, DropReason, Endpoint, Id, Range, Route, Session};
+use crate::{ClusterId, DropReason, Endpoint, Range, Route, Session};
 
 /// What the sender of a [`Packet`] says besides its numbers.
 pub mod flag {
@@ -219,7 +219,7 @@ impl<'a> Page<'a> {
         let start = frame::begin(out);
         out.extend_from_slice(&cluster.map_or(0, |cluster| cluster.0).to_le_bytes());
         for Route { range, peer } in routes {
-            out.extend_from_slice([range.start, range.end].map(Id::to_bytes).as_flattened());
+            out.extend_from_slice(frame::range_bytes(range).as_flattened());
             out.extend_from_slice(&peer.session.0.to_le_bytes());
             out.push(peer.shards);
             frame::put_address(out, peer.data_address());
@@ -238,8 +238,7 @@ impl<'a> Page<'a> {
     pub fn routes(&self) -> impl Iterator<Item = (Range, Owner)> {
         let mut fields = Fields(self.entries);
         std::iter::from_fn(move || {
-            let mut id = || fields.array().map(Id::from_bytes).ok();
-            let range = Range::new(id()?, id()?);
+            let range = fields.range().ok()?;
             let session = Session(fields.u64().ok()?);
             let shards = fields.u8().ok().filter(|&shards| shards > 0)?;
             Some((range, Owner { session, shards, address: frame::address(&mut fields).ok()? }))

@@ -465,8 +465,7 @@ impl Dispatch {
     /// Lets a key's waiting messages go on, if that was the last call that they waited for.
     fn release_key(&self, scene: &mut ShardScene, ended: &Ended) {
         if ended.was_finishing && !self.calls.is_finishing(ended.call.key) {
-            let mut lane = Lanes::default();
-            lane.set(ended.call.key, true);
+            let lane = Lanes::of(ended.call.key);
             scene.waiting.release_lanes(Wait::Owner, lane);
             // One that went sooner might wait again, where a later one would get ahead of it.
             if !self.calls.is_finishing_in(lane) {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use hashbrown::HashTable;
 
 use super::batch::{Batch, Destination};
-use crate::{Endpoint, Peer, data::Port};
+use crate::{Endpoint, Peer, data::Port, support::mix};
 
 pub(super) struct Batches {
     all: Vec<Batch>,
@@ -84,12 +84,6 @@ impl Batches {
         self.slots.clear();
         (0..self.all.len()).for_each(|slot| self.index(slot));
     }
-}
-
-#[inline]
-fn mix(value: u64) -> u64 {
-    let product = u128::from(value) * 0x9e37_79b9_7f4a_7c15;
-    product as u64 ^ (product >> 64) as u64
 }
 
 #[inline]

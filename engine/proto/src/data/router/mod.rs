@@ -345,9 +345,7 @@ impl Router {
 
 /// Routes again what waits for a check in the lane of `key`.
 fn release(scene: &mut ShardScene, key: Id) {
-    let mut lane = Lanes::default();
-    lane.set(key, true);
-    scene.waiting.release_lanes(Wait::Check, lane);
+    scene.waiting.release_lanes(Wait::Check, Lanes::of(key));
 }
 
 /// With no room the question goes unanswered, and is asked again.

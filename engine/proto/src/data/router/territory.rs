@@ -13,7 +13,7 @@ pub(in crate::data) struct KeySpan {
 impl KeySpan {
     /// `None` if the range lies between two keys.
     fn new(range: Range) -> Option<KeySpan> {
-        let first = (range.start + Id::from_parts(0, u32::MAX)).upper();
+        let first = range.start.next_key();
         let reach = match range.is_whole() {
             true => u128::MAX,
             false => range.last().upper().wrapping_sub(first),

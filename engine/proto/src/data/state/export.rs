@@ -4,7 +4,7 @@ use std::{collections::VecDeque, net::SocketAddr};
 
 use super::{
     import::Imports,
-    link::{Channel, LinkName, hang_up, range_bytes, read_range},
+    link::{Channel, LinkName, hang_up},
     listing::Scan,
     report::{Moved, Party, StateEvent, StateLoss},
     store::Store,
@@ -13,11 +13,16 @@ use crate::{
     DropReason, Epoch, Id, Keys, Range, Time,
     data::{message::shard_of, scene::ShardScene},
     flow::Packet,
-    limits::shard::HANDLER_SLICE,
-    limits::state::{
-        BUSY_RETRY, BUSY_TIME_MAX, SLICE_KEYS, TAKER_SILENCE, TRANSFERS_MAX, UNSENT_BYTES_MAX,
+    limits::{
+        shard::HANDLER_SLICE,
+        state::{
+            BUSY_RETRY, BUSY_TIME_MAX, SLICE_KEYS, TAKER_SILENCE, TRANSFERS_MAX, UNSENT_BYTES_MAX,
+        },
     },
-    wire::{frame::Fields, state::transfer as kind},
+    wire::{
+        frame::{Fields, range_bytes},
+        state::transfer as kind,
+    },
 };
 
 /// What a taker asks for.
@@ -168,7 +173,7 @@ impl Export {
             let mut fields = Fields(frame.body);
             match (frame.kind, self.stage) {
                 (kind::WANT, _) if self.want.is_none() => {
-                    let (epoch, range) = (Epoch(fields.u64()?), read_range(&mut fields)?);
+                    let (epoch, range) = (Epoch(fields.u64()?), fields.range()?);
                     let shards = Some(fields.u8()?).filter(|&shards| taker.shard < shards);
                     self.want =
                         Some(Want { range, epoch, shards: shards.ok_or(DropReason::Malformed)? });

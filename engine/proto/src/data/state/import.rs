@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    link::{Channel, LinkName, counterparts, hang_up, range_bytes, read_range},
+    link::{Channel, LinkName, counterparts, hang_up},
     report::{Moved, Party, StateEvent, StateLoss},
     store::Store,
 };
@@ -13,7 +13,7 @@ use crate::{
     flow::Packet,
     limits::state::{ARRIVED_MAX, CREDIT_BYTES, FETCHES_MAX, GIVER_SILENCE},
     wire::{
-        frame::{Fields, Frame},
+        frame::{Fields, Frame, range_bytes},
         state::transfer as kind,
     },
 };
@@ -187,7 +187,7 @@ impl Import {
                 self.take(scene, store, key, state);
             }
             kind::LOST => {
-                let ranges = std::iter::from_fn(|| read_range(&mut fields).ok());
+                let ranges = std::iter::from_fn(|| fields.range().ok());
                 store.losses.note(scene, &self.keys.intersection(&ranges.collect()));
             }
             kind::READY => source.is_ready = true,

@@ -3,12 +3,12 @@
 use std::{net::SocketAddr, ops::RangeInclusive, time::Duration};
 
 use crate::{
-    DropReason, Endpoint, Id, Range, Time,
+    Endpoint, Id, Time,
     data::{egress::Destination, message::shard_of, scene::ShardScene},
     flow::{Packet, Stream},
     limits::state::QUESTIONS_MIN,
     seal,
-    wire::frame::{Caller, Fields, HEAD_BYTES, Pieces},
+    wire::frame::{Caller, HEAD_BYTES, Pieces},
 };
 
 /// Names a transfer at either end: the other shard, and the taker's number for it.
@@ -59,14 +59,6 @@ impl Channel {
 pub(super) fn hang_up(scene: &mut ShardScene, name: LinkName, address: SocketAddr, kind: u8) {
     let (from, to) = (scene.egress.entering(Caller::Local), Destination::Peer(name.0, address));
     _ = scene.egress.pass(to, &from, Pieces::new(kind, 0, &name.1.to_le_bytes()));
-}
-
-pub(super) fn range_bytes(range: Range) -> [[u8; Id::BYTES]; 2] {
-    [range.start, range.end].map(Id::to_bytes)
-}
-
-pub(super) fn read_range(fields: &mut Fields) -> Result<Range, DropReason> {
-    Ok(Range::new(Id::from_bytes(fields.array()?), Id::from_bytes(fields.array()?)))
 }
 
 /// Which of another node's shards, of which it has `theirs`, share keys with this one.

@@ -3,7 +3,7 @@
 use super::Failure;
 use crate::{
     ClusterId, DropReason, Epoch, Id, Range, Session,
-    wire::frame::{Fields, Frame, kind, put},
+    wire::frame::{Fields, Frame, kind, put, range_bytes},
 };
 
 /// A frame from a node to an application.
@@ -116,8 +116,7 @@ impl Ranges<'_> {
     /// One range as it travels.
     pub fn entry(range: Range, epoch: Epoch) -> [u8; Ranges::ENTRY_BYTES] {
         let mut entry = [0; Ranges::ENTRY_BYTES];
-        entry[..Id::BYTES].copy_from_slice(&range.start.to_bytes());
-        entry[Id::BYTES..2 * Id::BYTES].copy_from_slice(&range.end.to_bytes());
+        entry[..2 * Id::BYTES].copy_from_slice(range_bytes(range).as_flattened());
         entry[2 * Id::BYTES..].copy_from_slice(&epoch.0.to_le_bytes());
         entry
     }
@@ -126,8 +125,7 @@ impl Ranges<'_> {
     pub fn iter(&self) -> impl Iterator<Item = (Range, Epoch)> {
         self.entries.iter().filter_map(|entry| {
             let mut fields = Fields(entry);
-            let mut id = || fields.array().map(Id::from_bytes).ok();
-            Some((Range::new(id()?, id()?), Epoch(fields.u64().ok()?)))
+            Some((fields.range().ok()?, Epoch(fields.u64().ok()?)))
         })
     }
 }

@@ -9,7 +9,7 @@ mod context;
 pub use context::{Caller, Context, Entry, Remote, Trail};
 pub(super) use context::{address, put_address};
 
-use crate::DropReason;
+use crate::{DropReason, Id, Range};
 
 /// The bytes before a frame's body.
 pub const HEAD_BYTES: usize = 4;
@@ -252,6 +252,11 @@ impl<'a> Iterator for Frames<'a> {
     }
 }
 
+/// A range as a field: its start and its end.
+pub(crate) fn range_bytes(range: Range) -> [[u8; Id::BYTES]; 2] {
+    [range.start, range.end].map(Id::to_bytes)
+}
+
 /// Takes fields off the front of a frame's body. A body that is too short is malformed.
 pub(crate) struct Fields<'a>(pub &'a [u8]);
 
@@ -286,6 +291,17 @@ impl<'a> Fields<'a> {
     #[inline]
     pub fn u64(&mut self) -> Result<u64, DropReason> {
         self.array().map(u64::from_le_bytes)
+    }
+
+    /// A key's place on the ring.
+    #[inline]
+    pub fn position(&mut self) -> Result<Id, DropReason> {
+        Ok(Id::from_parts(u128::from_le_bytes(self.array()?), 0))
+    }
+
+    /// What [`range_bytes`] gives.
+    pub fn range(&mut self) -> Result<Range, DropReason> {
+        Ok(Range::new(Id::from_bytes(self.array()?), Id::from_bytes(self.array()?)))
     }
 
     pub fn text(&mut self, count: usize) -> Result<&'a str, DropReason> {
