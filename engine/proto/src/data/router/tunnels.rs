@@ -61,12 +61,14 @@ impl Tunnels {
         let slot = match snapshot.relays.iter().find(|relay| relay.target == to.session) {
             Some(relay) => outbox.peer_slot(&relay.via, to.shard % relay.via.shards.max(1)),
             None => {
-                if self.addresses.peek(node(to.session)).is_none() {
-                    let peer = snapshot.routes.peer_with(to.session);
-                    self.note(to.session, peer.ok_or(DropReason::NoRoute)?.data_address());
-                }
-                let address = self.addresses.get(node(to.session)).expect("it has been noted");
-                outbox.slot(Destination::Peer(to, *address))
+                let address = match self.addresses.get(node(to.session)) {
+                    Some(known) => *known,
+                    None => {
+                        let peer = snapshot.routes.peer_with(to.session);
+                        self.note(to.session, peer.ok_or(DropReason::NoRoute)?.data_address())
+                    }
+                };
+                outbox.slot(Destination::Peer(to, address))
             }
         };
         // A client that has not been warned may send its next call this way without a question.
@@ -84,8 +86,8 @@ impl Tunnels {
         }
     }
 
-    fn note(&mut self, session: Session, address: SocketAddr) {
-        self.addresses.get_or(node(session), || address);
+    fn note(&mut self, session: Session, address: SocketAddr) -> SocketAddr {
+        *self.addresses.get_or(node(session), || address)
     }
 
     /// Whether no client seems to wait for anything through this shard.
