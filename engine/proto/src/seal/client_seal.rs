@@ -17,7 +17,7 @@ pub const CLIENT_HELLO_BYTES: usize = GREETING_BYTES;
 pub enum FromNode<'a> {
     /// A plain client datagram, and the shard that sealed it.
     Body(Endpoint, &'a mut [u8]),
-    /// The handshake is done, so [`ClientSeal::seal`] works.
+    /// The handshake is done, and [`ClientSeal::node`] says who answered.
     Welcome,
     /// A shard had lost track of this client, and dropped a datagram. It will take the next.
     Resumed,
@@ -100,20 +100,6 @@ impl ClientSeal {
     /// The session and the number of shards of the node that last sent a `Welcome`.
     pub fn node(&self) -> Option<(Session, u8)> {
         self.node
-    }
-
-    /// How many shards that node has.
-    pub fn shards(&self) -> Option<u8> {
-        self.node.map(|(_, shards)| shards)
-    }
-
-    /// As [`ClientSeal::seal_for`], for shard `shard` modulo the shards of [`ClientSeal::node`].
-    /// It fails with [`DropReason::NoSession`] before the first `Welcome`.
-    #[inline]
-    pub fn seal(&mut self, shard: u8, datagram: &mut [u8]) -> Result<(), DropReason> {
-        let (session, shards) = self.node.ok_or(DropReason::NoSession)?;
-        self.seal_for(Endpoint { session, shard: shard % shards }, datagram);
-        Ok(())
     }
 
     /// Seals a body with [`ClientSeal::overhead`] around it for any shard of any node, with no

@@ -116,7 +116,7 @@ fn handshakes_and_envelopes() {
     samples.extend([client.hello(), welcome.clone()]);
     client.open(&mut welcome.clone()).unwrap();
     let (mut request, mut reply) = (vec![0; 50], vec![0; 50]);
-    client.seal(0, &mut request).unwrap();
+    client.seal_for(Endpoint { session: Session(2), shard: 0 }, &mut request);
     port.seal(Endpoint { session: Session(3), shard: 0 }, &mut reply).unwrap();
     samples.extend([request, reply]);
     let port_tables = port.occupancy();

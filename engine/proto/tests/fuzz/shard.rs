@@ -173,8 +173,11 @@ impl Rig {
             0..=2 => self.arrive(rng, at, Port::Client, CLIENT, datagram),
             3 | 4 => {
                 let (client, mut sealed) = (&mut slots[at].client, with_room(&datagram));
-                if client.seal(at as u8 % 2, &mut sealed).is_err() {
-                    sealed = client.hello().to_vec();
+                match client.node() {
+                    Some((session, _)) => {
+                        client.seal_for(Endpoint { session, shard: at as u8 % 2 }, &mut sealed);
+                    }
+                    None => sealed = client.hello(),
                 }
                 self.arrive(rng, at, Port::Client, loopback(6000 + at as u16), sealed);
             }

@@ -33,7 +33,8 @@ pub fn with_overhead(client: &ClientSeal, body: &[u8]) -> Vec<u8> {
 
 fn seal(client: &mut ClientSeal, shard: u8, body: &[u8]) -> Vec<u8> {
     let mut datagram = with_overhead(client, body);
-    client.seal(shard, &mut datagram).unwrap();
+    let (session, _) = client.node().unwrap();
+    client.seal_for(Endpoint { session, shard }, &mut datagram);
     datagram
 }
 
@@ -47,10 +48,10 @@ pub fn reply(port: &mut ClientPort, to: Endpoint, body: &[u8]) -> Vec<u8> {
 fn a_client_reaches_every_shard_after_one_stateless_handshake() {
     let mut shards = [port(1, 0, &[1]), port(1, 1, &[1])];
     let mut client = connect(&mut shards[0], millis(5), &[1]);
-    assert_eq!(client.shards(), Some(2));
+    assert_eq!(client.node(), Some((session(1), 2)));
     assert!(shards[0].occupancy().iter().all(|table| table.len == 0));
 
-    let request = seal(&mut client, 3, b"ping");
+    let request = seal(&mut client, 1, b"ping");
     assert_eq!(request[1], 1);
     let mut copy = request.clone();
     let (from, _, body) = shards[1].open(millis(6), &mut copy).unwrap().unwrap();
@@ -78,9 +79,6 @@ fn plain_and_peer_datagrams_do_not_pass() {
     Sealer::new(endpoint(9, 0), &keys(&[1])).seal(endpoint(1, 0), &mut for_data_port);
     assert!(port.open(millis(0), &mut for_data_port).is_err());
     assert_eq!(port.take_answer(), None);
-
-    let mut early = ClientSeal::new(session(9), &keys(&[1]), Cipher::Aegis);
-    assert_eq!(early.seal(0, &mut with_room(b"")), Err(DropReason::NoSession));
 }
 
 #[test]

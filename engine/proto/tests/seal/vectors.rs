@@ -51,7 +51,7 @@ fn produced() -> BTreeMap<String, String> {
             add(format!("{who}-welcome"), &welcome);
             client.open(&mut welcome).unwrap();
             let mut request = with_overhead(&client, b"ping");
-            client.seal(1, &mut request).unwrap();
+            client.seal_for(receiver, &mut request);
             add(format!("{who}-to-node{suffix}"), &request);
             port.open(millis(1000), &mut request).unwrap();
             add(format!("node-to-{who}{suffix}"), &reply(&mut port, client.endpoint(), b"pong"));

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use ringway_proto::{
-    ClusterId, DropReason, Id, Session, Time,
+    ClusterId, DropReason, Endpoint, Id, Session, Time,
     data::{Arrival, Port, shard_of},
     limits::shard::LOOSE_PAYLOAD_BYTES_MAX,
     seal,
@@ -205,7 +205,7 @@ fn a_sealed_client_gets_sealed_replies_in_small_datagrams() {
     requests.insert(20, request(1, b"big", &[2; 9000]));
     let mut bytes =
         [&[0; seal::HEADER_BYTES][..], &datagram(1, &requests), &[0; seal::TAG_BYTES]].concat();
-    seal.seal(1, &mut bytes).unwrap();
+    seal.seal_for(Endpoint { session: net.peers[0].session, shard: 1 }, &mut bytes);
     net.inject(0, Port::Client, caller(), &bytes);
     net.settle();
     let mut count = 0;
