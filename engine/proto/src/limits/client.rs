@@ -24,8 +24,8 @@ pub const START_SLACK: Duration = Duration::from_millis(16);
 /// No such word reaches further, since a flow's clock wraps.
 pub const START_HORIZON: Duration = Duration::from_secs(600);
 
-/// After this many calls with no word from it, a shard gets no few more until it has answered. They would only
-/// wait in its socket, or wake it again.
+/// Once this many calls have brought no word from a shard, small amounts wait for its answer. They
+/// would only lie in its socket, or wake it again.
 pub const CORK_CALLS: u32 = 16;
 
 /// Not so on a longer round trip, where the way is most of the wait.

@@ -13,12 +13,8 @@ use ringway_proto::{
     seal::{Cipher, ClientSeal, HEADER_BYTES, Sealer, TAG_BYTES},
     snapshot::{Routes, Snapshot},
     wire::{
-        client::{
-            Command, Notice, {self},
-        },
-        frame::{
-            Frames, {self},
-        },
+        client::{self, Command, Notice},
+        frame::{self, Frames},
     },
 };
 

@@ -5,9 +5,7 @@ use std::net::SocketAddr;
 use ringway_proto::{
     Epoch, Range, Sickness,
     data::{Handling, Port, ShardEvent},
-    wire::client::{
-        Command, Failure, Notice, {self},
-    },
+    wire::client::{self, Command, Failure, Notice},
 };
 
 use crate::net::*;

@@ -6,9 +6,7 @@ use ringway_proto::{
     limits::shard::REASSEMBLIES_MAX,
     seal,
     seal::{Keyring, Sealer},
-    wire::frame::{
-        Caller, Context, Entry, Remote, Trail, kind, {self},
-    },
+    wire::frame::{self, Caller, Context, Entry, Remote, Trail, kind},
 };
 
 use crate::net::*;

@@ -4,9 +4,7 @@ use ringway_proto::{
     ClusterId, Endpoint, Epoch, Id, Range, Session,
     data::shard_of,
     wire::{
-        client::{
-            Command, Failure, Info, Notice, Ranges, Reply, {self},
-        },
+        client::{self, Command, Failure, Info, Notice, Ranges, Reply},
         frame::{Caller, Context, Entry, Frames, Remote, Trail},
     },
 };

@@ -10,12 +10,8 @@ use ringway_proto::{
     seal::{Cipher, ClientSeal, FromNode},
     snapshot::Relay,
     wire::{
-        client::{
-            Command, Failure, Notice, {self},
-        },
-        frame::{
-            kind, {self},
-        },
+        client::{self, Command, Failure, Notice},
+        frame::{self, kind},
     },
 };
 

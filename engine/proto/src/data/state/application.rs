@@ -2,9 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A key, and what the application has said of its state.
-type Answered<K, S> = (K, Answer<S>);
-
 use super::{
     listing::Scan,
     report::{Moved, StateLoss},
@@ -24,6 +21,9 @@ use crate::{
 
 /// A key's state, if it has any and that is not lost.
 pub(super) type Answer<T> = Result<Option<T>, StateLoss>;
+
+/// A key, and what the application has said of its state.
+type Answered<K, S> = (K, Answer<S>);
 
 /// What a key's state was asked for.
 pub(super) enum Reason {
