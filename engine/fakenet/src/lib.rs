@@ -6,10 +6,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
     time::Duration,
 };
 
-use ringway_proto::Time;
+use ringway_proto::{Id, Name, Peer, Time, control::ring::Directory};
 
 /// What becomes of any message. Chances are in parts per hundred.
 #[derive(Clone, Copy, Debug, Default)]
@@ -153,6 +154,24 @@ impl<M: Clone> Network<M> {
         } else {
             self.receive(next).map(Due::Arrival)
         }
+    }
+}
+
+/// Routing tables that know nobody, for a ring layer that runs alone.
+pub struct NoTables;
+
+impl Directory for NoTables {
+    fn next_hop(&self, _: Id) -> Option<Peer> {
+        None
+    }
+    fn owners(&self) -> Vec<Peer> {
+        Vec::new()
+    }
+    fn whereabouts(&self, _: SocketAddr, _: &Name) -> Option<SocketAddr> {
+        None
+    }
+    fn is_whole_ring(&self) -> bool {
+        false
     }
 }
 

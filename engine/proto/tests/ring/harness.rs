@@ -2,12 +2,10 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use ringway_fakenet::Network;
+use ringway_fakenet::{Network, NoTables};
 use ringway_proto::{
     ClusterId, Consistency, Contact, Id, Peer, Range, Session, Time,
-    control::ring::{
-        Charter, Directory, Ring, RingBody, RingConfig, RingEvent, RingMessage, RingPath,
-    },
+    control::ring::{Charter, Ring, RingBody, RingConfig, RingEvent, RingMessage, RingPath},
 };
 
 const LATENCY: Duration = Duration::from_millis(1);
@@ -23,24 +21,6 @@ pub fn at(position: u8) -> Id {
 
 pub fn range(start: u8, end: u8) -> Option<Range> {
     Some(Range::new(at(start), at(end)))
-}
-
-/// Tables that know nobody.
-struct NoTables;
-
-impl Directory for NoTables {
-    fn next_hop(&self, _: Id) -> Option<Peer> {
-        None
-    }
-    fn owners(&self) -> Vec<Peer> {
-        Vec::new()
-    }
-    fn whereabouts(&self, _: SocketAddr, _: &ringway_proto::Name) -> Option<SocketAddr> {
-        None
-    }
-    fn is_whole_ring(&self) -> bool {
-        false
-    }
 }
 
 /// A message that has arrived.
