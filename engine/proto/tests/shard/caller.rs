@@ -16,6 +16,9 @@ pub fn client_port(node: usize) -> SocketAddr {
     address(7005 + 10 * node as u16)
 }
 
+/// A caller with this port is the client in node 0's own process.
+pub const IN_PROCESS: u16 = 9999;
+
 #[derive(Debug, PartialEq)]
 pub struct Ended {
     pub tag: usize,
@@ -168,6 +171,7 @@ impl Site {
             match self.callers.iter_mut().find(|caller| caller.address == to) {
                 Some(caller) => caller.connection.receive(now, from, &mut bytes, &mut caller.heard),
                 None if self.dead.contains(&node) || node >= self.net.peers.len() => {}
+                None if from.port() == IN_PROCESS => self.net.read_local(node, &bytes),
                 None => {
                     let port = if is_data { Port::Data } else { Port::Client };
                     self.net.read(node, Arrival { port, from, local: None }, &bytes, 0);
@@ -175,7 +179,8 @@ impl Site {
             }
         }
         while self.net.turn() {}
-        let mut leaving = Vec::new();
+        let heard = self.net.process.heard.drain(..);
+        let mut leaving = Vec::from_iter(heard.map(|it| (client_port(0), address(IN_PROCESS), it)));
         for (node, transmit) in self.net.in_flight.drain(..).chain(self.net.outside.drain(..)) {
             let is_data = transmit.port == Port::Data;
             let from =

@@ -72,6 +72,22 @@ fn a_home_that_has_left_finds_an_owner_that_it_has_never_heard_of() {
 }
 
 #[test]
+fn a_stopping_node_finishes_the_calls_of_its_own_process_and_sends_other_clients_away() {
+    let why = "it has stopped, or is about to".into();
+    let sent_away = Err(CallError::Unreachable(client_port(0), why));
+    for (port, expected) in [(IN_PROCESS, Ok(b"x".to_vec())), (9000, sent_away)] {
+        let mut site = Site::new(Net::new(2, 1), None, 0);
+        site.callers = vec![Caller::new(port, &[0], None)];
+        let key = site.net.key(0);
+        assert!(site.ask(&key, b"").result.is_ok());
+        agree(&mut site.net, &[1, 1]);
+        site.request(&key, b"x");
+        site.net.shards[0][0].close();
+        assert_eq!(site.finish()[0].result, expected);
+    }
+}
+
+#[test]
 fn a_lone_request_takes_one_datagram_each_way_and_an_idle_client_is_silent() {
     let mut site = Site::new(Net::new(3, 1), Some(keys()), 0);
     let key = site.net.key(1);

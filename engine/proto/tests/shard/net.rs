@@ -14,7 +14,7 @@ use ringway_proto::{
     wire::{
         client::{self, Command, Failure, Notice, Reply},
         flow::Handle,
-        frame::Frame,
+        frame::{self, Frame},
     },
 };
 
@@ -83,7 +83,8 @@ pub struct Process {
     at: (usize, usize),
     pub slow_call: Duration,
     pub calls: Vec<Call>,
-    pub completed: Vec<Answer>,
+    /// Each frame for the client in the process, as a datagram.
+    pub heard: Vec<Vec<u8>>,
     pub changes: Vec<RangeChange>,
 }
 
@@ -118,9 +119,9 @@ impl Host for Process {
     }
 
     fn hear(&mut self, frame: Frame<'_>) {
-        if let Ok(answer @ (Notice::Reply(_) | Notice::Failed { .. })) = Notice::decode(frame) {
-            self.completed.push(Answer::of(Ok(answer)));
-        }
+        let mut datagram = vec![client::FROM_NODE, self.at.1 as u8];
+        frame::put(&mut datagram, frame.kind, frame.small, &[frame.body]);
+        self.heard.push(datagram);
     }
 
     fn range_changed(&mut self, change: RangeChange) {
@@ -262,6 +263,13 @@ impl Net {
         self.process.at = (node, index);
         let shard = &mut self.shards[node][index];
         shard.handle_datagrams(&mut self.process, arrival, &mut bytes.to_vec(), segment_bytes);
+    }
+
+    /// Gives `node` a datagram from the client in its own process.
+    pub fn read_local(&mut self, node: usize, datagram: &[u8]) {
+        let (index, frames) = (usize::from(datagram[1]), &datagram[client::HEADER_BYTES..]);
+        self.process.at = (node, index);
+        self.shards[node][index].handle_local(&mut self.process, frames);
     }
 
     /// Sends one datagram from the caller to shard 0, and lets the network settle.

@@ -155,10 +155,11 @@ fn requests_of_the_process_itself_complete_there() {
     let mut net = Net::new(2, 2);
     let keys: Vec<_> = net.keys(0).take(8).chain(net.keys(1).take(8)).collect();
     let requests: Vec<_> = keys.iter().zip(0..).map(|(key, id)| request(id, key, key)).collect();
-    net.shards[0][1].handle_local(&mut net.process, &datagram(0, &requests)[2..]);
+    net.read_local(0, &datagram(1, &requests));
     net.settle();
-    net.process.completed.sort_by_key(|answer| answer.id);
-    assert!(net.process.completed.into_iter().map(|a| a.result).eq(keys.into_iter().map(Ok)));
+    let mut heard: Vec<_> = net.process.heard.iter().flat_map(|it| answers(it)).collect();
+    heard.sort_by_key(|answer| answer.id);
+    assert!(heard.into_iter().map(|a| a.result).eq(keys.into_iter().map(Ok)));
 }
 
 #[test]
