@@ -1,10 +1,11 @@
 //! Chat rooms in an embedded node. `docs/tutorial-rust.md` runs them.
 
-use std::{env, error::Error, net::SocketAddr, sync::LazyLock, thread, time::Duration};
+use std::{env, error::Error, io, net::SocketAddr, sync::LazyLock, thread, time::Duration};
 
 use ringway::{Caller, Message, Node, State, stateful};
 use serde::{Deserialize, Serialize};
 use signal_hook::{consts::TERM_SIGNALS, iterator::Signals};
+use tracing_subscriber::filter::LevelFilter;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Room {
@@ -60,6 +61,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [name, listen, client, peers @ ..] = arguments.as_slice() else {
         return Err("usage: chat NAME LISTEN CLIENT PEER...".into());
     };
+    tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(LevelFilter::WARN).init();
     let mut signals = Signals::new(TERM_SIGNALS)?;
     let builder = Node::builder()
         .name(name)
