@@ -13,8 +13,8 @@ use ringway_testbed::Site;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Lab, Process, visits::VisitsNode, wait_until};
-use crate::data::{Figures, figures};
+use super::{Lab, Process, cost, visits::VisitsNode, wait_until};
+use crate::data::Figures;
 
 pub struct Cluster {
     pub processes: Vec<Process>,
@@ -152,17 +152,12 @@ impl Cluster {
         if with_key {
             command.arg("--key-file").arg(self.key_file());
         }
-        let before = Process::cpu_seconds(&self.processes)?;
-        let output = lab.generate(|| Ok(command.output()?))?;
-        let cpu = Process::cpu_seconds(&self.processes)? - before;
+        let (output, cpu) = lab.generate_for(&self.processes, || Ok(command.output()?))?;
         let report: Value = serde_json::from_slice(&output.stdout)
             .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
-        let [sent, replied] = ["sent", "replied"].map(|name| report[name].as_f64().unwrap_or(0.0));
-        ensure!(replied > 0.0 && report["mismatched"] == 0, "bad replies: {report}");
-        Ok(figures([
-            ("cpu_us", cpu * 1e6 / replied),
-            ("unanswered_percent", 100.0 * (1.0 - replied / sent)),
-        ]))
+        let [sent, replied] = ["sent", "replied"].map(|name| report[name].as_u64().unwrap_or(0));
+        ensure!(replied > 0 && report["mismatched"] == 0, "bad replies: {report}");
+        cost::of_replies(sent, replied, cpu)
     }
 }
 

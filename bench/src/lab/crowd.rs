@@ -5,12 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use mio::{Events, Interest, Poll, Token, net::UdpSocket};
 use ringway_loadgen::key;
 
-use super::{Lab, Process, callers::KEYS};
-use crate::data::{Figures, figures};
+use super::{Lab, Process, callers::KEYS, cost};
+use crate::data::Figures;
 
 /// The raw protocol repairs nothing, so a client that has waited this long asks anew.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -81,12 +81,6 @@ impl Crowd {
 /// Sets what `count` such clients of `node` get against the CPU time of `servers`.
 pub fn measure(lab: &Lab, node: SocketAddr, count: usize, servers: &[Process]) -> Result<Figures> {
     let mut crowd = Crowd::new(node, count)?;
-    let before = Process::cpu_seconds(servers)?;
-    let replies = lab.generate(|| crowd.run(lab.time()))? as f64;
-    let cpu = Process::cpu_seconds(servers)? - before;
-    ensure!(replies > 0.0, "no request was answered");
-    Ok(figures([
-        ("cpu_us", cpu * 1e6 / replies),
-        ("unanswered_percent", 100.0 * (1.0 - replies / crowd.sent as f64)),
-    ]))
+    let (replies, cpu) = lab.generate_for(servers, || crowd.run(lab.time()))?;
+    cost::of_replies(crowd.sent, replies, cpu)
 }

@@ -4,6 +4,7 @@ pub mod buffers;
 mod callers;
 pub mod changes;
 mod cluster;
+mod cost;
 pub mod crowd;
 mod echo;
 pub mod membership;
@@ -29,6 +30,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 pub use callers::Callers;
 pub use cluster::Cluster;
+pub use cost::Usage;
 pub use echo::Echo;
 use nix::{
     sched::{CpuSet, sched_setaffinity},
@@ -126,36 +128,6 @@ pub struct Method {
     pub pinned: bool,
 }
 
-/// What some requests cost.
-#[derive(Deserialize)]
-pub struct Usage {
-    requests: u64,
-    /// User plus system time.
-    server_seconds: f64,
-    client_seconds: f64,
-    per_second: f64,
-    /// The median and the 99th percentile.
-    latency_us: [f64; 2],
-}
-
-impl Usage {
-    pub const SERVERS: &str = "per_server_cpu_second";
-    pub const CLIENT: &str = "per_client_cpu_second";
-    pub const TOGETHER: &str = "per_total_cpu_second";
-
-    fn figures(&self) -> Figures {
-        let requests = self.requests as f64;
-        figures([
-            (Usage::SERVERS, requests / self.server_seconds),
-            (Usage::CLIENT, requests / self.client_seconds),
-            (Usage::TOGETHER, requests / (self.server_seconds + self.client_seconds)),
-            ("per_second", self.per_second),
-            ("p50_us", self.latency_us[0]),
-            ("p99_us", self.latency_us[1]),
-        ])
-    }
-}
-
 pub struct Lab {
     options: Options,
     ringway: OnceLock<PathBuf>,
@@ -231,6 +203,17 @@ impl Lab {
         on_cores(self.generator_cores(), work)
     }
 
+    /// The same, with the CPU seconds that `servers` spent meanwhile.
+    pub fn generate_for<T: Send>(
+        &self,
+        servers: &[Process],
+        work: impl FnOnce() -> Result<T> + Send,
+    ) -> Result<(T, f64)> {
+        let before = Process::cpu_seconds(servers)?;
+        let result = self.generate(work)?;
+        Ok((result, Process::cpu_seconds(servers)? - before))
+    }
+
     fn generator_cores(&self) -> &[usize] {
         self.placed(&self.cores[self.cores.len() - 1..])
     }
@@ -246,28 +229,24 @@ impl Lab {
 
     /// Offers load, and sets what came back against the CPU time of `servers`.
     pub fn load(&self, plan: &Plan, servers: &[Process]) -> Result<Figures> {
-        let before = Process::cpu_seconds(servers)?;
-        let report = self.generate(|| Ok(ringway_loadgen::run(plan, Hooks::default())?))?;
-        let cpu = Process::cpu_seconds(servers)? - before;
+        let (report, cpu) =
+            self.generate_for(servers, || Ok(ringway_loadgen::run(plan, Hooks::default())?))?;
         ensure!(report.replied > 0 && report.mismatched == 0, "bad replies: {report:?}");
         let forwarded: u64 = report.hops.iter().skip(1).sum();
-        Ok(figures([
-            ("per_cpu_second", report.replied as f64 / cpu),
+        let mut all = cost::of_replies(report.sent, report.replied, cpu)?;
+        all.extend(figures([
             ("per_second", report.messages_per_second),
             ("server_cores", cpu / report.seconds),
             ("generator_busy", report.generator.busy),
             ("generator_lag_p99_us", report.generator.lag_us.p99),
             ("sent", report.sent as f64),
             ("unsent", report.generator.unsent as f64),
-            (
-                "unanswered_percent",
-                100.0 * (report.sent - report.replied) as f64 / report.sent as f64,
-            ),
             ("forwarded_percent", 100.0 * forwarded as f64 / report.replied as f64),
             ("p50_us", report.latency_us.p50),
             ("p99_us", report.latency_us.p99),
             ("p999_us", report.latency_us.p999),
-        ]))
+        ]));
+        Ok(all)
     }
 }
 

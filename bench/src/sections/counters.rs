@@ -66,6 +66,7 @@ fn race(
         (callers[0].0, &|| call(lab, &ring, callers[0].1, Cipher::default())),
         (callers[1].0, &|| call(lab, &ring, callers[1].1, Cipher::default())),
     ];
+    // The crate's keys are not `valkey-benchmark`'s, so one cluster for both would hold twice as many.
     let through_crate = LazyCell::new(|| Service::valkey(lab, nodes));
     let nats = LazyCell::new(|| Service::nats(lab, nodes, Language::Rust));
     let tasks = |service| {

@@ -65,10 +65,8 @@ fn measure(lab: &Lab) -> Result<Data> {
         for (lines, rate, proxy_rate) in LOADS {
             for (name, processes, ports) in systems {
                 let rate = if name == PROXY { proxy_rate } else { rate };
-                let before = Process::cpu_seconds(processes)?;
-                let (sent, delivered) =
-                    lab.generate(|| traffic.offer(ports, lines, rate, lab.time()))?;
-                let cpu = Process::cpu_seconds(processes)? - before;
+                let ((sent, delivered), cpu) =
+                    lab.generate_for(processes, || traffic.offer(ports, lines, rate, lab.time()))?;
                 let figures = figures([
                     ("per_cpu_second", delivered as f64 / cpu),
                     ("lines_sent", sent as f64),
