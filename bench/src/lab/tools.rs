@@ -23,6 +23,7 @@ pub enum Tool {
     Peers,
     Python,
     Root,
+    XdpScript,
 }
 
 impl Tool {
@@ -59,6 +60,10 @@ impl Tool {
                 "run `pip install ./clients/python -r bench/python/requirements.txt`",
             ),
             Tool::Root => (nix::unistd::geteuid().is_root(), "`buffers` and `veth` need root"),
+            Tool::XdpScript => (
+                ["cc", "jq", "pgrep"].iter().all(|program| runs(program, &["--version"])),
+                "perf/xdp.sh needs cc, jq and pgrep on the PATH",
+            ),
             Tool::Namespaces => (
                 runs("unshare", &["--map-root-user", "--net", "ip", "link", "set", "lo", "up"]),
                 "cannot make a network namespace: install iproute2, and allow user namespaces",

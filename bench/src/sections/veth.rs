@@ -35,7 +35,7 @@ fn series(server: &str, generator: &str) -> String {
 pub const VETH: Section = Section {
     name: "veth",
     title: "AF_XDP, io_uring and mio over veth",
-    needs: &[Tool::Ringway, Tool::Root],
+    needs: &[Tool::Ringway, Tool::Root, Tool::XdpScript],
     measure: |lab| {
         let mut script = Command::new(checkout().join("perf/xdp.sh"));
         script.arg("--json").env("RINGWAY", lab.ringway()?);
