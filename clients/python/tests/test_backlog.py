@@ -82,3 +82,15 @@ def test_what_a_call_writes_after_a_reset_is_forgotten():
     assert backlog.reset(0) == [waiting]
     backlog.finish(b"key")
     assert [(c.verb, c.key) for c in backlog.chores] == [(Verb.RESET, None), (Verb.FORGET, b"key")]
+
+
+def test_a_reset_keeps_what_another_shard_has_delivered_for_a_running_key():
+    backlog = Backlog()
+    backlog.permit(Permit(0, 1, 500))
+    backlog.permit(Permit(1, 1, 500))
+    running, later = deliver(backlog), deliver(backlog, shard=1)
+    assert backlog.start(0) is running
+    assert backlog.reset(0) == []
+    backlog.finish(b"key")
+    assert [chore.verb for chore in backlog.chores] == [Verb.RESET, Verb.FORGET]
+    assert backlog.start(0) is later

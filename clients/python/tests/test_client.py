@@ -231,7 +231,9 @@ def test_a_silent_address_is_named():
         asyncio.run(ringway.AsyncClient(address, timeout=0.3).open())
 
 
-@pytest.mark.parametrize("address", ["", ":7410", "host:port", "host:70000", "::1", "udp://host"])
+@pytest.mark.parametrize(
+    "address", ["", ":7410", "host:port", "host:0", "host:70000", "::1", "udp://host"]
+)
 def test_a_bad_address_is_named(address):
     with pytest.raises(ValueError, match="HOST"):
         ringway.Client(address)

@@ -47,7 +47,7 @@ class Backlog:
         """Takes a shard's waiting calls. What its running ones leave behind will be forgotten."""
         taken = self.take(lambda call: call.shard == shard)
         for key in [key for key, its_shard in self._running.items() if its_shard == shard]:
-            self._by_key[key] = deque([Chore(shard, Verb.FORGET, key)])
+            self._by_key[key] = deque([Chore(shard, Verb.FORGET, key), *self.queued(key)])
         self.chores = deque(chore for chore in self.chores if chore.shard != shard)
         self.chores.append(Chore(shard, Verb.RESET))
         return taken

@@ -103,7 +103,7 @@ class Cells(KeyMap[Cell]):
 
     async def run(self, key: bytes, epoch: int, work: Callable[[Entity], Awaitable[T]]) -> T:
         """One turn of a key, with the load before it and the save after it."""
-        if self._store and not epoch:
+        if self._store is not None and not epoch:
             raise TurnFailed(NoEpochs)
         if (cell := self.get(key)) is None:
             self._kind(key)
@@ -111,7 +111,7 @@ class Cells(KeyMap[Cell]):
                 raise TurnFailed(TooManyEntities)
             cell = self[key] = Cell()
         try:
-            if self._store:
+            if self._store is not None:
                 return await self._run_stored(self._store, key, epoch, cell, work)
             if cell.entity is None:
                 cell.entity = self._make(key, None)
@@ -203,7 +203,7 @@ class Cells(KeyMap[Cell]):
         if cell.entity is None:
             return math.inf
         if (seconds := cell.entity.idle_seconds) is None:
-            seconds = _STORED_IDLE_SECONDS if self._store else math.inf
+            seconds = math.inf if self._store is None else _STORED_IDLE_SECONDS
         return cell.used + seconds * 1000
 
     def _wake(self, key: bytes, cell: Cell) -> None:

@@ -94,7 +94,7 @@ class EntityServer(AsyncServer):
                 probe.cancel()
             for key in self._cells:
                 del self._cells[key]
-            if self._store:
+            if self._store is not None:
                 await self._store.close()
 
     def _new_context(self, key: bytes) -> Context:
@@ -181,7 +181,7 @@ class EntityServer(AsyncServer):
             return None
         self._just_fired.discard(message.key)
         theirs = _cycles.for_user(message)
-        if theirs.is_state_lost and self._store:
+        if theirs.is_state_lost and self._store is not None:
             theirs = dataclasses.replace(theirs, is_state_lost=False)
 
         async def call(entity: Entity) -> Answer:

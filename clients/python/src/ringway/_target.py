@@ -27,7 +27,7 @@ def _split(address: str) -> tuple[str, int]:
         host, port = parts.hostname, parts.port
     except ValueError:
         host = port = None
-    if not host or parts.netloc != address:
+    if not host or port == 0 or parts.netloc != address:
         raise ValueError(f"an address is HOST[:PORT] or [IPv6][:PORT], not {address!r}")
     return host, port or _DEFAULT_PORT
 
