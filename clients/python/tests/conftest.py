@@ -5,6 +5,9 @@ import pytest
 from harness import Cluster, eventually
 from service import Service
 
+# On a busy machine a node may stall past the default lease, as if dead.
+LONG_LEASE = ["--lease", "4s"]
+
 # A shell's background job ignores SIGINT, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -17,8 +20,8 @@ def cluster(tmp_path):
 
 @pytest.fixture
 def steady_cluster(tmp_path):
-    """For planned moves. On a busy machine a node may stall past the default lease, as if dead."""
-    with contextlib.closing(Cluster(tmp_path, flags=["--lease", "4s"])) as cluster:
+    """For planned moves."""
+    with contextlib.closing(Cluster(tmp_path, flags=LONG_LEASE)) as cluster:
         yield cluster
 
 
@@ -39,7 +42,7 @@ def service(cluster):
 def echo(tmp_path_factory):
     """A cluster of one node that answers each request with its payload. Tests share it."""
     with contextlib.closing(Cluster(tmp_path_factory.mktemp("echo"))) as cluster:
-        node = cluster.add("--echo")
+        node = cluster.add("--echo", *LONG_LEASE)
         cluster.settle()
         yield node
 

@@ -41,7 +41,8 @@ def udp(peer=None):
     """A bare socket on loopback, connected if `peer` is given."""
     bare = socket.socket(type=socket.SOCK_DGRAM)
     bare.settimeout(30)
-    bare.bind((HOST, 0))
+    # A port of the kernel's choice may still get datagrams that are meant for its last user.
+    bare.bind((HOST, free_port()))
     if peer:
         bare.connect((HOST, int(peer.split(":")[1])))
     return bare

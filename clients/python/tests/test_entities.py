@@ -20,11 +20,11 @@ class Actor(ringway.Entity):
         match message.payload.decode().split():
             case ["sleep", seconds]:
                 await asyncio.sleep(float(seconds))
-            case ["call", seconds, target, *rest]:
-                await asyncio.sleep(float(seconds))
+            case ["call", target, *rest]:
                 return (await self.request(target, " ".join(rest))).payload
-            case ["timer", name, seconds]:
-                self.set_timer(name, float(seconds))
+            case ["timer", *words]:
+                for name, seconds in zip(words[::2], words[1::2], strict=True):
+                    self.set_timer(name, float(seconds))
             case ["cancel", name]:
                 self.cancel_timer(name)
             case ["fired"]:
@@ -69,14 +69,25 @@ async def has_fired(client, key, names):
 
 
 def test_one_keys_calls_run_in_turn_and_other_keys_beside_them(node):
+    started, release = asyncio.Event(), asyncio.Event()
+
+    class Held(Actor):
+        async def handle(self, message):
+            if self.key == b"slow":
+                started.set()
+                await release.wait()
+            return await super().handle(message)
+
     async def scenario():
-        async with entities(Actor, node) as (_, client):
-            slow = asyncio.create_task(client.request("slow", "sleep 3"))
+        async with entities(Held, node) as (_, client):
+            slow = asyncio.create_task(client.request("slow"))
+            await until(started.is_set)
             assert await ask(client, *[("a", "sleep 0")] * 300) == [str(n + 1) for n in range(300)]
             assert not slow.done()
+            release.set()
+            await slow
             ends = await ask(client, ("a", "sleep x"), ("a", "end"), ("a", ""))
             assert ends == ["HandlerFailed", "301", "1"]
-            await slow
 
     asyncio.run(scenario())
 
@@ -121,11 +132,13 @@ def test_a_full_mailbox_refuses_by_name(node):
 def test_timers_fire_once_in_order_and_move_with_their_entity(node):
     async def scenario():
         async with entities(Actor, node) as (old, client):
-            orders = ["timer b 0.2", "timer a 0.1", "timer c 2", "cancel c", "timer moved 3"]
-            start = time.monotonic()
+            # One call sets both, so that no pause between two calls can change their order.
+            orders = ["timer b 0.3 a 0.1 c 2", "cancel c"]
             await ask(client, *(("key", order) for order in orders), ("busy", "timer again 0"))
             await until(lambda: has_fired(client, "key", "a b"))
             assert await ask(client, *[("busy", "")] * 50) == [str(n + 2) for n in range(50)]
+            start = time.monotonic()
+            await ask(client, ("key", "timer moved 3"))
             async with entities(Actor, node):
                 await until(lambda: old.entity_count == 0)
                 await until(lambda: has_fired(client, "key", "a b moved"))
@@ -134,19 +147,47 @@ def test_timers_fire_once_in_order_and_move_with_their_entity(node):
     asyncio.run(scenario())
 
 
-def test_a_cycle_of_calls_ends_by_name_and_a_chain_does_not(cluster):
-    nodes = [cluster.add() for _ in range(2)]
+def test_a_store_that_is_a_container_is_used_while_it_is_empty(node):
+    class Rows(dict):
+        async def load(self, key, epoch):
+            return 1, self.get(key)
+
+        async def save(self, key, epoch, version, state):
+            self[key] = state
+            return True
+
+        async def close(self):
+            pass
 
     async def scenario():
-        async with entities(Actor, nodes[0]) as (_, client), entities(Actor, nodes[1]):
+        async with entities(Actor, node, store=rows) as (_, client):
+            assert await ask(client, ("key", "")) == ["1"]
+
+    rows = Rows()
+    asyncio.run(scenario())
+    assert list(rows) == [b"key"]
+
+
+def test_a_cycle_of_calls_ends_by_name_and_a_chain_does_not(cluster):
+    nodes, both_run = [cluster.add() for _ in range(2)], asyncio.Barrier(2)
+
+    class Meeting(Actor):
+        async def handle(self, message):
+            if message.payload.startswith(b"meet "):
+                await both_run.wait()
+                return (await self.request(message.payload.removeprefix(b"meet "))).payload
+            return await super().handle(message)
+
+    async def scenario():
+        async with entities(Meeting, nodes[0]) as (_, client), entities(Meeting, nodes[1]):
             await asyncio.to_thread(cluster.settle)
-            assert await ask(client, ("a", "call 0 b call 0 c")) == ["1"]
-            assert await ask(client, ("a", "call 0 a")) == ["CallCycle"]
-            circle = " ".join(f"call 0 {key}" for key in "bcdefga")
+            assert await ask(client, ("a", "call b call c")) == ["1"]
+            assert await ask(client, ("a", "call a")) == ["CallCycle"]
+            circle = " ".join(f"call {key}" for key in "bcdefga")
             assert await ask(client, ("a", circle)) == ["CallCycle"]
-            crossed = await ask(client, ("a", "call 0.5 b"), ("b", "call 0.5 a"))
+            crossed = await ask(client, ("a", "meet b"), ("b", "meet a"))
             assert "CallCycle" in crossed and set(crossed) <= {"CallCycle", "1"}
-            fan_in = [(f"x{n}", "call 0 middle call 0 last sleep 0.02") for n in range(20)]
+            fan_in = [(f"x{n}", "call middle call last sleep 0.02") for n in range(20)]
             assert sorted(map(int, await ask(client, *fan_in))) == list(range(1, 21))
 
     asyncio.run(scenario())
@@ -179,8 +220,8 @@ def test_pushes_come_in_order_and_a_slow_reader_hears_of_its_loss(node, key_of):
             pushes, caller = client.pushes(), (await client.request("key")).payload
             await asyncio.gather(*(pusher.push(caller, "key", str(n)) for n in range(5000)))
             await pusher.push(caller, "large", large)
-            await client.request("key")
-            await asyncio.sleep(1)
+            # Nothing public says that the last one has arrived, short of taking them.
+            await until(lambda: pushes._driver.connection.inbox._missed >= 905)
             with pytest.raises(ringway.PushesMissed, match="905"):
                 await anext(pushes)
         return [push.payload async for push in pushes]

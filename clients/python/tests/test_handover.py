@@ -133,10 +133,14 @@ def test_an_overloaded_key_says_busy_and_answers_again(service, kind):
 @both_servers
 def test_no_call_starts_after_a_short_timeout(service, kind):
     [node] = service.start(1, kind)
+    service.stall_file(node).touch()
 
     async def ask_together():
         async with ringway.AsyncClient(node.client) as client:
-            requests = [client.request("key", f"{t}s 0", timeout=t) for t in (1, 5, 0.9)]
+            calls = (client.request("key", f"{t}s 0", timeout=t) for t in (1, 5, 0.9))
+            requests = list(map(asyncio.create_task, calls))
+            await asyncio.wait(requests[::2])
+            service.stall_file(node).unlink()
             return await asyncio.gather(*requests, return_exceptions=True)
 
     def ask():
@@ -145,7 +149,7 @@ def test_no_call_starts_after_a_short_timeout(service, kind):
         short, patient, shorter = map(outcome, asyncio.run(ask_together()))
         assert patient == node.name and {short, shorter} <= {"Busy", "Timeout"}
 
-    service.burst(node, "key", 1, 2.5, then=ask)
+    service.burst(node, "key", 1, 0, then=ask)
     assert [call.label for call in service.calls()] == ["0", "5s"]
 
 

@@ -38,6 +38,7 @@ def run(name, node, python=sys.executable):
 
 def attach(name, node):
     """Starts a handler of the manual, and waits until it answers for the node."""
+    eventually(lambda: node.get("/readyz"), "the node to be ready")
     node.cluster.spawn(command(name, node))
 
     def answers(client, key):
@@ -176,7 +177,6 @@ def test_the_wheel_works_in_a_fresh_environment(echo, tmp_path):
 def test_counters_stay_right_while_a_node_is_killed(cluster):
     nodes = [cluster.add() for _ in range(3)]
     for node in nodes:
-        eventually(lambda node=node: node.get("/readyz"), "the node to be ready")
         attach("counter.py", node)
     cluster.settle()
     victim, entry, _ = nodes
@@ -224,7 +224,6 @@ def test_counters_stay_right_while_a_node_is_killed(cluster):
 
 
 def test_a_counter_that_hands_nothing_over_loses_no_count_under_lopsided_load(steady_cluster):
-    """`cached_counter.py` is the `counter.py` of the manual of 0.1.0."""
     cluster = steady_cluster
     nodes = [cluster.add() for _ in range(3)]
     for node in nodes:

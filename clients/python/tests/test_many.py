@@ -59,7 +59,7 @@ def test_any_number_of_pairs_come_back_in_order_from_three_nodes(cluster, connec
     nodes = [cluster.add("--echo") for _ in range(3)]
     cluster.settle()
     pairs = numbered(30_000)
-    with connect(nodes[0].client, key_file=key_of(nodes[0])) as many:
+    with connect(nodes[0].client, key_file=key_of(nodes[0]), timeout=30) as many:
         assert many([]) == []
         results = many(iter(pairs), name_owner=True)
     assert_echoed(results, pairs)
@@ -98,7 +98,10 @@ def test_a_keys_requests_run_once_each_and_in_order(node, connect, key_of):
 def test_large_messages_overflow_no_buffer(echo, connect, key_of):
     large, largest = os.urandom(16_384), os.urandom(1 << 20)
     pairs = [*numbered(1000), *((key, large) for key, _ in numbered(1000)), *[("key", largest)] * 8]
-    with connect(echo.client, key_file=key_of(echo)) as many, ThreadPoolExecutor(4) as pool:
+    with (
+        connect(echo.client, key_file=key_of(echo), timeout=30) as many,
+        ThreadPoolExecutor(4) as pool,
+    ):
         for results in pool.map(many, [pairs] * 4):
             assert_echoed(results, pairs)
 
@@ -157,6 +160,11 @@ def test_no_call_of_a_batch_starts_after_its_timeout(service, connect):
     assert [call.label for call in service.calls()] == ["0", "last"]
 
 
+def carrying_requests(datagrams):
+    """Not the probes that a slow node draws. Sealed, those have 97 bytes and one request 115."""
+    return sum(b"key-" in datagram or len(datagram) > 100 for datagram in datagrams)
+
+
 def test_requests_that_are_ready_together_share_datagrams(echo, key_of):
     pairs, options = numbered(200), {"key_file": key_of(echo), "through_home": True}
 
@@ -176,12 +184,12 @@ def test_requests_that_are_ready_together_share_datagrams(echo, key_of):
     for way in (gathered, small_batches):
         with relay(echo) as (address, sent):
             assert_echoed(asyncio.run(ask(way)), pairs)
-            assert 0 < len(sent) <= 20
+            assert 0 < carrying_requests(sent) <= 20
     with relay(echo) as (address, sent), blocking(address, **options) as many:
         many(pairs)
         sent.clear()
         assert_echoed(many(pairs), pairs)
-        assert 0 < len(sent) <= 20
+        assert 0 < carrying_requests(sent) <= 20
 
 
 @pytest.mark.parametrize("as_batch", [False, True])

@@ -135,7 +135,7 @@ def test_a_mebibyte_goes_each_way_through_a_lossy_path(node, key_of):
         beside = types.SimpleNamespace(client=address)
         with (
             serving(lambda message: message.payload[::-1], beside, key_file=key_of(node)),
-            ringway.Client(node.client, key_file=key_of(node)) as client,
+            ringway.Client(node.client, key_file=key_of(node), timeout=30) as client,
         ):
             for _ in range(3):
                 assert client.request("key", payload).payload == payload[::-1]

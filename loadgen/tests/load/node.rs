@@ -1,7 +1,11 @@
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use ringway::{Builder, Node};
-use ringway_loadgen::{Ending, Hooks, Outcome, Plan, Protocol, Rate, run};
+use ringway_loadgen::{Ending, Hooks, Outcome, Plan, Progress, Protocol, Rate, run};
 use ringway_proto::seal::Keyring;
 use tempfile::TempDir;
 
@@ -42,8 +46,12 @@ fn every_request_is_echoed_plain_and_sealed_at_any_size() {
 #[test]
 fn with_a_batch_of_one_requests_do_not_wait_to_share_datagrams() {
     let (target, _node, _directory) = start(Builder::echo);
-    let plan = Plan { rate: Rate::Max, batch: Some(1), ..plan(target, 1) };
-    let report = run(&plan, Hooks::default()).unwrap();
+    // It ends by count, since in a short time one stall could hold back most of the requests.
+    let (duration, stop) = (Duration::from_secs(60), AtomicBool::new(false));
+    let plan = Plan { rate: Rate::Max, batch: Some(1), duration, ..plan(target, 1) };
+    let count = |progress: Progress| stop.store(progress.sent >= 20_000, Relaxed);
+    let hooks = Hooks { stop: Some(&stop), progress: Some(&count), outcome: None };
+    let report = run(&plan, hooks).unwrap();
     // The flow's window still packs what it holds back.
     assert!(report.datagrams_per_second > 0.5 * report.sent_per_second, "{report:?}");
 }
