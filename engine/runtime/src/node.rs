@@ -284,11 +284,13 @@ impl Node {
         all
     }
 
-    /// Replaces the cluster keys, under traffic.
+    /// Replaces the cluster keys, under traffic. They are in force when it returns.
     pub fn set_keys(&self, keys: Keyring) -> Result<(), Error> {
         crate::keys::require_cluster_keys(&keys)?;
         let count = keys.count();
         self.control.ask(|control, _| control.node.set_keys(keys))?;
+        // By the control thread's next turn the shards have them.
+        self.control.ask(|_, _| ())?;
         tracing::info!(keys = count, "replaced the cluster keys");
         Ok(())
     }
@@ -334,7 +336,7 @@ impl Node {
 
     /// Starts [`Node::leave`] and returns at once.
     pub fn start_leaving(&self) {
-        self.control.tell(|control, now| control.leave(now));
+        self.control.tell(|control, now| control.node.leave(now));
     }
 
     /// Hands the node's keys over, passes on all that it holds, and blocks until it has stopped.

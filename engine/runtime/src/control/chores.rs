@@ -8,10 +8,10 @@ use std::{
 };
 
 use crossbeam::channel::{self, Receiver, Sender};
-use ringway_proto::control::{Actions, Event, Hints};
+use ringway_proto::control::{Actions, Hints};
 
 use super::{Handle, log::log};
-use crate::{limits::EVENTS_MAX, resolver::Resolver, store::Store};
+use crate::{Event, limits::EVENTS_MAX, resolver::Resolver, store::Store};
 
 pub(crate) struct Chores {
     lookups: Sender<()>,
@@ -66,9 +66,13 @@ impl Chores {
         Ok(Chores { lookups, states, hints, unsaved, events, _joined })
     }
 
+    /// Has `event` logged, unless the log has fallen far behind.
+    pub(super) fn log(&self, event: Event) {
+        _ = self.events.try_send(event);
+    }
+
     /// Passes on what `actions` has for these threads, and waits for none of them.
     pub(super) fn take_on(&self, actions: &mut Actions) {
-        actions.events.iter().for_each(|event| _ = self.events.try_send(event.clone()));
         if actions.look_up_seeds {
             _ = self.lookups.try_send(());
         }

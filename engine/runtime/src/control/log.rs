@@ -1,9 +1,15 @@
 //! A node's events, as log lines.
 
-use ringway_proto::control::Event;
+use std::net::SocketAddr;
+
 use tracing::{info, warn};
 
+use crate::Event;
+
 pub(super) fn log(event: &Event) {
+    let party = |node: &Option<SocketAddr>| {
+        node.map_or("the application before".into(), |it| it.to_string())
+    };
     match event {
         Event::Founded(cluster) => info!(%cluster, "founded a cluster"),
         Event::Joined(id) => info!(%id, "joined the ring"),
@@ -29,28 +35,18 @@ pub(super) fn log(event: &Event) {
         }
         Event::Recovered => warn!("recovered: this node is now the only arbiter"),
         Event::RecoveryFailed(why) => warn!("recovery failed: {why}"),
-    }
-}
-
-pub(super) fn log_state(event: &crate::Event) {
-    use crate::Event::{KeyStateLost, StateGiven, StateLost, StateTaken, StateTaking};
-    let party = |node: &Option<_>| {
-        node.map_or("the application before".into(), |it: std::net::SocketAddr| it.to_string())
-    };
-    match event {
-        StateTaking { shard, from } => info!(shard, from = party(from), "taking state"),
-        StateTaken { shard, from, keys, bytes, took } => {
+        Event::StateTaking { shard, from } => info!(shard, from = party(from), "taking state"),
+        Event::StateTaken { shard, from, keys, bytes, took } => {
             info!(shard, from = party(from), keys, bytes, ?took, "took state");
         }
-        StateGiven { shard, to, keys, bytes, took } => {
+        Event::StateGiven { shard, to, keys, bytes, took } => {
             info!(shard, to = party(to), keys, bytes, ?took, "gave state");
         }
-        StateLost { shard, range, reason } => {
+        Event::StateLost { shard, range, reason } => {
             warn!(shard, start = %range.start, end = %range.end, "the state of a range is lost: {reason}");
         }
-        KeyStateLost { key, reason } => {
+        Event::KeyStateLost { key, reason } => {
             warn!(key = ?String::from_utf8_lossy(key), "the state of a key is lost: {reason}");
         }
-        _ => {}
     }
 }

@@ -1,7 +1,7 @@
 //! The thread that drives membership and leases, and publishes snapshots.
 //!
 //! It has its own socket and shares no lock, so no load on the shards can hold a lease up. It
-//! never waits for the disk.
+//! never waits for the disk or the log.
 
 mod chores;
 mod handle;
@@ -26,11 +26,11 @@ pub(crate) use self::{
     handle::{Handle, Task},
 };
 use crate::{
-    Consistency, Error, Events, Metrics,
+    Consistency, Error, Event, Events, Metrics,
     error::Doing,
     events::Subscriber,
     io::{Outgoing, Reactor, clock, socket::Group},
-    limits::CONTROL_QUEUE_MAX,
+    limits::{CONTROL_QUEUE_MAX, EVENTS_MAX},
     mailbox::{Shared, Stop},
     store::Store,
 };
@@ -103,7 +103,8 @@ impl Control {
         loop {
             self.take_datagrams();
             self.take_news()?;
-            for _ in 0..CONTROL_QUEUE_MAX {
+            // Only those that wait now, so that a caller's next task finds its last one published.
+            for _ in 0..self.tasks.len() {
                 let Ok(task) = self.tasks.try_recv() else { break };
                 task(self, clock::now());
             }
@@ -175,14 +176,13 @@ impl Control {
             traffic.add(1, transmit.datagram.len());
         }
         self.chores.take_on(&mut actions);
-        let of_state = std::iter::from_fn(|| self.shared.state_events.pop()).inspect(|event| {
-            log::log_state(event);
-            if let crate::Event::StateTaken { took, .. } = event {
+        let of_state = std::iter::from_fn(|| self.shared.state_events.pop()).take(EVENTS_MAX);
+        for event in actions.events.into_iter().map(Event::new).chain(of_state) {
+            if let Event::StateTaken { took, .. } = event {
                 self.metrics.hand_over_time.add(1, took.as_nanos() as u64);
             }
-        });
-        for event in actions.events.into_iter().map(crate::Event::new).chain(of_state) {
             self.subscribers.iter_mut().for_each(|subscriber| subscriber.offer(event.clone()));
+            self.chores.log(event);
         }
         self.exchange(&actions.transmits, actions.wake_at).doing("use the control socket")
     }
@@ -237,16 +237,10 @@ impl Control {
     pub(crate) fn subscribe(&mut self, now: Time) -> Events {
         let (mut subscriber, events) = Subscriber::new();
         for served in self.node.status(now).served {
-            subscriber
-                .offer(crate::Event::RangeGained { range: served.range, epoch: served.epoch });
+            subscriber.offer(Event::RangeGained { range: served.range, epoch: served.epoch });
         }
         self.subscribers.push(subscriber);
         events
-    }
-
-    /// Starts a graceful leave.
-    pub(crate) fn leave(&mut self, now: Time) {
-        self.node.leave(now);
     }
 }
 

@@ -12,7 +12,7 @@ use nix::{
     sys::resource::{Resource, setrlimit},
 };
 
-use super::support::{PATIENCE, TestNode, builder};
+use super::support::{PATIENCE, TestNode, builder, cluster, eventually};
 use crate::{
     Client, Io, check_host,
     io::faults::{Fault, become_ordinary_user, child_argument, inject, run_child},
@@ -96,6 +96,20 @@ fn a_failed_sync_stops_the_node_before_it_serves_and_a_restart_goes_on() {
     let node = builder("a").init(true).data_dir(node.directory.path()).start().unwrap();
     node.wait_ready(PATIENCE).unwrap();
     node.abort();
+}
+
+/// A log may block for as long as its reader likes, and leases must go on.
+#[test]
+fn no_event_is_logged_by_the_thread_that_renews_leases() {
+    if child_argument().is_none() {
+        let child = run_child("");
+        let log = String::from_utf8_lossy(&child.stdout);
+        assert!(child.status.success() && log.contains("taking state"), "{child:?}");
+        return assert!(!log.contains("ringway-control"), "{log}");
+    }
+    tracing_subscriber::fmt().with_thread_names(true).init();
+    let [_founder, joiner] = cluster(["a", "b"].map(|name| builder(name).counter()));
+    eventually("state has moved", || joiner.metrics().unwrap().hand_over_time.count() > 0);
 }
 
 #[test]
