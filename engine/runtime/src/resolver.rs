@@ -1,4 +1,4 @@
-//! Turns the names of seeds, servers and client ports into addresses, on a thread that serves neither packets nor leases.
+//! Turns the names of seeds, servers and client ports into addresses.
 
 use std::{
     collections::HashSet,
@@ -19,7 +19,7 @@ pub(crate) fn ask_system(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     Ok((host, port).to_socket_addrs()?.collect())
 }
 
-/// One such setting.
+/// A host as a setting gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Seed {
     Address(SocketAddr),

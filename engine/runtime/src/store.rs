@@ -1,25 +1,14 @@
 //! The data directory. The protocol makes and checks the bytes; this keeps them.
 
 use std::{
-    fs::{
-        DirBuilder, File, TryLockError, {self},
-    },
-    io::{
-        Read, Write, {self},
-    },
+    fs::{self, DirBuilder, File},
+    io::{self, ErrorKind::WouldBlock, Read, Write},
     net::IpAddr,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    thread,
-    time::Duration,
 };
 
-use crate::{
-    Error,
-    error::Doing,
-    io::clock,
-    limits::{FILE_BYTES_MAX, RELEASE_PATIENCE},
-};
+use crate::{Error, error::Doing, io::socket::once_released, limits::FILE_BYTES_MAX};
 
 /// Identity and arbiter state, which must survive any crash.
 const STATE: &str = "state";
@@ -50,17 +39,9 @@ impl Store {
         create(path).doing(&action)?;
         let lock =
             File::options().create(true).append(true).open(path.join("lock")).doing(&action)?;
-        // A process that has just been killed may not have let go yet.
-        let deadline = clock::now() + RELEASE_PATIENCE;
-        loop {
-            match lock.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::WouldBlock) if clock::now() < deadline => {
-                    thread::sleep(Duration::from_millis(10));
-                }
-                Err(TryLockError::WouldBlock) => return Err(Error::Locked(path.into())),
-                Err(TryLockError::Error(error)) => return Err(error).doing(&action),
-            }
+        match once_released(WouldBlock, || Ok(lock.try_lock()?)) {
+            Err(error) if error.kind() == WouldBlock => return Err(Error::Locked(path.into())),
+            locked => locked.doing(&action)?,
         }
         let directory = File::open(path).doing(&action)?;
         // The last process may have died before its rename was synced.
@@ -100,7 +81,7 @@ impl Store {
     }
 
     pub(crate) fn save_hints(&self, hints: &ringway_proto::control::Hints) -> io::Result<()> {
-        self.replace(HINTS, &[], |file| hints.write_to(file).map(drop))
+        self.replace(HINTS, |file| hints.write_to(file).map(drop))
     }
 
     pub(crate) fn address(&self) -> Option<IpAddr> {
@@ -108,7 +89,7 @@ impl Store {
     }
 
     pub(crate) fn save_address(&self, ip: IpAddr) -> Result<(), Error> {
-        self.replace(ADDRESS, format!("{ip}\n").as_bytes(), File::sync_data)
+        self.replace(ADDRESS, |mut file| writeln!(file, "{ip}").and_then(|()| file.sync_data()))
             .doing(format_args!("write to the data directory {:?}", self.path))
     }
 
@@ -118,16 +99,9 @@ impl Store {
         Ok(bytes)
     }
 
-    fn replace(
-        &self,
-        name: &str,
-        bytes: &[u8],
-        finish: impl FnOnce(&File) -> io::Result<()>,
-    ) -> io::Result<()> {
+    fn replace(&self, name: &str, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
         let (path, temporary) = (self.path.join(name), self.path.join(format!("{name}.tmp")));
-        let mut file = File::create(&temporary)?;
-        file.write_all(bytes)?;
-        finish(&file)?;
+        write(&File::create(&temporary)?)?;
         fs::rename(temporary, path)
     }
 }

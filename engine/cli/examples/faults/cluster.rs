@@ -3,9 +3,7 @@
 use std::{
     env,
     ffi::OsString,
-    fs::{
-        File, {self},
-    },
+    fs::{self, File},
     io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
     process::Stdio,
@@ -21,9 +19,7 @@ use ringway_proto::Keys;
 use ringway_testbed::{Running, poll};
 
 use crate::{
-    history::{
-        Call, {self},
-    },
+    history::{self, Call},
     network::{Network, on_host},
     node::{Line, Report},
     now,

@@ -13,12 +13,9 @@ pub struct StatusView {
     pub io: String,
     pub shards: usize,
     pub arbiter: bool,
-    #[serde(default = "one")]
     pub weight: u16,
-    #[serde(default)]
     pub drained: bool,
     /// Whether its keys may be moved for balance.
-    #[serde(default)]
     pub movable: bool,
     pub ranges: Vec<RangeView>,
     /// Zero while nothing is served, and where there are no leases.
@@ -28,17 +25,14 @@ pub struct StatusView {
     /// Why the node does not serve its share of the keys, whether or not it is ready.
     pub no_keys_reason: Option<String>,
     /// Whether it is meant to have none, or has none for only a moment.
-    #[serde(default)]
     pub no_keys_intended: bool,
     pub sick_reason: Option<String>,
     pub arbiters: Vec<SocketAddr>,
     pub failures_tolerated: usize,
     /// Empty unless too few arbiters answer.
-    #[serde(default)]
     pub missing_arbiters: Vec<String>,
     /// The cluster's lease.
     pub lease_ms: Option<u64>,
-    #[serde(default)]
     pub store_failing: bool,
     pub disk_free_bytes: Option<u64>,
     pub cluster: String,
@@ -55,11 +49,6 @@ pub struct StatusView {
 /// without any, or that is between two places, must not hold a rolling restart up.
 pub fn lack_of_keys(status: &Status) -> Option<Unready> {
     status.keyless.filter(|&why| why == Unready::NoHandler || !why.is_intended())
-}
-
-/// The weight of a node from before there were weights.
-fn one() -> u16 {
-    1
 }
 
 impl StatusView {
@@ -151,15 +140,13 @@ pub struct MemberView {
     #[serde(flatten)]
     pub node: OwnerView,
     pub share: f64,
-    #[serde(default = "one")]
     pub weight: u16,
-    #[serde(default)]
     pub drained: bool,
 }
 
 impl From<&Member> for MemberView {
     fn from(member: &Member) -> MemberView {
-        let (weight, drained) = member.role.map_or((one(), false), |it| (it.weight, it.is_drained));
+        let (weight, drained) = member.role.map_or((1, false), |it| (it.weight, it.is_drained));
         MemberView { node: member.into(), share: member.range.share(), weight, drained }
     }
 }

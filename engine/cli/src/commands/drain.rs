@@ -1,30 +1,26 @@
 //! `ringway drain` and `ringway undrain`.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
-use clap::ValueHint;
 
 use crate::{
     output,
-    settings::{NodeFile, parse},
+    settings::{OrderTarget, parse},
 };
 
 #[derive(clap::Args)]
 #[command(after_help = "Run it beside the node, as its user or root. It lasts across a restart.")]
 pub struct Args {
-    /// The data directory of the running node [default: ~/.local/state/ringway]
-    #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath)]
-    data_dir: Option<PathBuf>,
     /// Exit 1 if it has not ended by then; the node goes on all the same
     #[arg(long, value_name = "TIME", value_parser = parse::duration, default_value = "5m")]
     timeout: Duration,
     #[command(flatten)]
-    file: NodeFile,
+    target: OrderTarget,
 }
 
 pub fn run(args: &Args, drains: bool, json: bool) -> Result<()> {
-    let data_dir = args.data_dir.clone().map_or_else(ringway::default_data_dir, Ok)?;
+    let data_dir = args.target.data_dir()?;
     let waiting = output::spinner("waiting for the keys to move");
     let done = if drains {
         ringway::drain(data_dir, args.timeout)?;

@@ -2,21 +2,17 @@
 
 use std::{
     io::ErrorKind,
-    path::{Path, PathBuf},
+    path::Path,
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
-use clap::{
-    ValueHint,
-    builder::{PossibleValuesParser, TypedValueParser},
-};
 use ringway::{Consistency, Error, Init, InitOptions};
 
 use crate::{
     output,
-    settings::{NodeFile, consistency},
+    settings::{OrderTarget, consistency},
 };
 
 /// How long a node that was started a moment ago may take to listen.
@@ -29,22 +25,18 @@ It exits 0 if it founded a cluster or the node has one already, and 1 if it refu
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub struct Args {
-    /// The data directory of the running node [default: ~/.local/state/ringway]
-    #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath)]
-    data_dir: Option<PathBuf>,
     /// Whether a key never has two owners, or every side of a partition serves [default: the node's]
-    #[arg(long, value_name = "MODE")]
-    #[arg(value_parser = PossibleValuesParser::new(["exclusive", "available"]).map(consistency))]
+    #[arg(long, value_name = "MODE", value_parser = consistency())]
     consistency: Option<Consistency>,
     /// Found the cluster without being asked, even if a --join peer is silent
     #[arg(long)]
     yes: bool,
     #[command(flatten)]
-    file: NodeFile,
+    target: OrderTarget,
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
-    let data_dir = args.data_dir.clone().map_or_else(ringway::default_data_dir, Ok)?;
+    let data_dir = args.target.data_dir()?;
     let mut options = InitOptions::default();
     (options.consistency, options.despite_silent_peers) = (args.consistency, args.yes);
     let outcome = match order(&data_dir, options) {

@@ -1,16 +1,12 @@
 //! `ringway recover`.
 
-use std::{
-    io::{self, IsTerminal},
-    path::PathBuf,
-};
+use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail, ensure};
-use clap::ValueHint;
 
 use crate::{
     output,
-    settings::{BadSetting, NodeFile},
+    settings::{BadSetting, OrderTarget},
 };
 
 const PROMISE: &str = "\
@@ -22,9 +18,6 @@ If either is false, a key can have two owners.";
 #[derive(clap::Args)]
 #[command(after_help = format!("Run it once, beside one running survivor.\n\n{PROMISE}"))]
 pub struct Args {
-    /// The data directory of the running node [default: ~/.local/state/ringway]
-    #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath)]
-    data_dir: Option<PathBuf>,
     /// The cluster's last generation, if no survivor knows it
     #[arg(long, value_name = "N")]
     generation: Option<u16>,
@@ -32,11 +25,11 @@ pub struct Args {
     #[arg(long)]
     yes: bool,
     #[command(flatten)]
-    file: NodeFile,
+    target: OrderTarget,
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
-    let data_dir = args.data_dir.clone().map_or_else(ringway::default_data_dir, Ok)?;
+    let data_dir = args.target.data_dir()?;
     if !args.yes {
         confirm()?;
     }

@@ -77,7 +77,7 @@ pub struct Settings {
     name: Option<Name>,
     /// Whether a key never has two owners, or every side of a partition serves; fixed at --init
     #[arg(long, value_name = "MODE", default_value = "exclusive", help_heading = "Cluster")]
-    #[arg(value_parser = PossibleValuesParser::new(["exclusive", "available"]).map(consistency))]
+    #[arg(value_parser = consistency())]
     consistency: Consistency,
     /// About how long a failover takes; it changes once every node has the new one [default: the cluster's, or 1s]
     #[arg(long, value_name = "TIME", value_parser = parse::duration, help_heading = "Cluster")]
@@ -170,8 +170,12 @@ pub struct Settings {
     pub log_level: LevelFilter,
 }
 
-pub fn consistency(name: String) -> Consistency {
-    if name == "available" { Consistency::Available } else { Consistency::Exclusive }
+/// Reads `--consistency`.
+pub fn consistency() -> impl TypedValueParser<Value = Consistency> {
+    PossibleValuesParser::new(["exclusive", "available"]).map(|name| match name.as_str() {
+        "available" => Consistency::Available,
+        _ => Consistency::Exclusive,
+    })
 }
 
 fn rebalance(name: String) -> Rebalance {
@@ -250,10 +254,26 @@ impl Settings {
 
 /// Lets a command find its node in the node's own settings.
 #[derive(Args)]
-pub struct NodeFile {
+struct NodeFile {
     /// Take the node's addresses and paths from its settings file
     #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
     config: Option<PathBuf>,
+}
+
+/// The node that a command gives an order to.
+#[derive(Args)]
+pub struct OrderTarget {
+    /// The data directory of the running node [default: ~/.local/state/ringway]
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath)]
+    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    file: NodeFile,
+}
+
+impl OrderTarget {
+    pub fn data_dir(&self) -> Result<PathBuf> {
+        Ok(self.data_dir.clone().map_or_else(ringway::default_data_dir, Ok)?)
+    }
 }
 
 /// The node that a command asks.

@@ -2,9 +2,7 @@
 
 use std::{
     fs,
-    io::{
-        BufRead, BufReader, Write, {self},
-    },
+    io::{self, BufRead, BufReader, Write},
     net::UdpSocket,
     os::unix::net::UnixDatagram,
     path::Path,

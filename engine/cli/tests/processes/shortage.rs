@@ -1,9 +1,7 @@
 //! A host that lacks something, and input without end: the program says so, and never panics.
 
 use std::{
-    fs::{
-        File, Permissions, {self},
-    },
+    fs::{self, File, Permissions},
     io,
     net::{IpAddr, Ipv4Addr},
     os::unix::{fs::PermissionsExt, process::CommandExt},

@@ -1,4 +1,7 @@
 //! What the clones of a client and their calls share, behind one lock, and the ways to wait on it.
+//!
+//! The handlers of all shards share it too. One client's calls for a key keep their order whichever
+//! threads make them, and that takes one connection.
 
 use std::{
     cell::{Cell, RefCell},

@@ -217,8 +217,8 @@ impl Client {
         }
     }
 
-    /// Gives a message to the handler of every shard of every node, and blocks until all have handled it. A client key
-    /// does not allow it. In a handler it returns once the message is queued.
+    /// Gives a message to the handler of every shard of every node, and blocks until all have
+    /// handled it. A client key does not allow it. In a handler it returns once the message is queued.
     pub fn broadcast(
         &self,
         key: impl AsRef<[u8]>,

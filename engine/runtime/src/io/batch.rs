@@ -13,9 +13,7 @@ use nix::errno::Errno;
 use super::{
     Incoming, Outgoing,
     endpoint::Endpoint,
-    header::{
-        CONTROL_BYTES, NAME_BYTES, {self},
-    },
+    header::{self, CONTROL_BYTES, NAME_BYTES},
     sys::Pages,
 };
 use crate::limits::{RECEIVE_BATCH, SEND_BATCH, UDP_BYTES_MAX};

@@ -20,7 +20,7 @@ use super::{
     endpoint::{Endpoint, Salvage},
     socket::{self, Port},
 };
-use crate::limits::{GSO_BYTES_MAX, GSO_SEGMENTS_MAX, RECEIVE_BATCH};
+use crate::limits::RECEIVE_BATCH;
 
 // The buffers belong to the thread, so that a process may have thousands of clients. They are
 // taken out while in use, since whoever gets a datagram may use another client.
@@ -66,8 +66,7 @@ impl CallerSocket {
         let [space, salvage_space] = &mut spaces;
         let mut sends = space.begin();
         for outgoing in outgoing {
-            let fits = (GSO_BYTES_MAX / outgoing.segment).clamp(1, GSO_SEGMENTS_MAX);
-            for part in outgoing.split(if self.endpoint.gso { fits } else { 1 }) {
+            for part in outgoing.split(self.endpoint.gso) {
                 if sends.is_full() {
                     self.submit(&mut sends, salvage_space);
                 }

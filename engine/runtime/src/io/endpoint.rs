@@ -38,7 +38,7 @@ impl Salvage<'_> {
         match errno {
             Errno::EIO | Errno::EINVAL | Errno::EMSGSIZE if outgoing.count() > 1 => {
                 let mut all_went = true;
-                for single in outgoing.split(1) {
+                for single in outgoing.split(false) {
                     all_went &= self.send(endpoint, single);
                 }
                 if all_went && std::mem::take(&mut endpoint.gso) {

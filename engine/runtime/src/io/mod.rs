@@ -40,6 +40,8 @@ use std::{
 
 pub(crate) use reactor::{Reactor, Tally};
 
+use crate::limits::{GSO_BYTES_MAX, GSO_SEGMENTS_MAX};
+
 /// What one read returned: a datagram, or several from one sender that the kernel joined.
 pub(crate) struct Incoming<'a> {
     /// The socket's place in the [`Reactor`].
@@ -99,8 +101,10 @@ impl<'a> Outgoing<'a> {
         segments(self.bytes.len(), self.segment)
     }
 
-    /// The same datagrams, `count` at a time. The messages are shared out by size.
-    fn split(self, count: usize) -> impl Iterator<Item = Outgoing<'a>> {
+    /// The same datagrams in as many sends as they need, with or without segmentation offload.
+    /// The messages are shared out by size.
+    fn split(self, gso: bool) -> impl Iterator<Item = Outgoing<'a>> {
+        let count = if gso { (GSO_BYTES_MAX / self.segment).clamp(1, GSO_SEGMENTS_MAX) } else { 1 };
         let step = self.segment * count;
         let before = move |offset: usize| self.messages * offset / self.bytes.len();
         self.bytes.chunks(step).enumerate().map(move |(index, bytes)| Outgoing {

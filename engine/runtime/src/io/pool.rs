@@ -11,9 +11,7 @@ use io_uring::{
 
 use super::{
     Incoming,
-    header::{
-        CONTROL_BYTES, NAME_BYTES, {self},
-    },
+    header::{self, CONTROL_BYTES, NAME_BYTES},
     sys::Pages,
 };
 use crate::limits::{RECEIVE_BATCH, UDP_BYTES_MAX};

@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     Traffic,
-    limits::{GSO_BYTES_MAX, GSO_SEGMENTS_MAX, SEND_BATCH, xdp::SEND_RETRY},
+    limits::{SEND_BATCH, xdp::SEND_RETRY},
 };
 
 /// What a reactor has moved and lost.
@@ -287,8 +287,7 @@ impl Reactor {
                 sockets.queue(&mut sends, outgoing)?;
                 continue;
             }
-            let fits = (GSO_BYTES_MAX / outgoing.segment).clamp(1, GSO_SEGMENTS_MAX);
-            for part in outgoing.split(if endpoint.gso { fits } else { 1 }) {
+            for part in outgoing.split(endpoint.gso) {
                 sockets.queue(&mut sends, part)?;
             }
         }

@@ -140,7 +140,7 @@ impl Port {
 
 /// Tries to `take` something for a while as long as it is `held`, perhaps by a process that has
 /// just been killed.
-pub(super) fn once_released<T>(
+pub(crate) fn once_released<T>(
     held: io::ErrorKind,
     mut take: impl FnMut() -> io::Result<T>,
 ) -> io::Result<T> {

@@ -1,4 +1,7 @@
-use std::os::unix::{fs::PermissionsExt, process::ExitStatusExt};
+use std::{
+    os::unix::{fs::PermissionsExt, process::ExitStatusExt},
+    thread,
+};
 
 use nix::{errno::Errno, sys::resource};
 use tempfile::tempdir;

@@ -1,5 +1,5 @@
 //! One shard's thread: it gives the core's loop real sockets and queues, and takes no lock and
-//! allocates nothing.
+//! allocates nothing. Only a handler that calls the node's client takes that client's lock.
 
 mod host;
 mod ports;

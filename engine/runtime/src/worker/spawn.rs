@@ -10,9 +10,7 @@ use std::{
 };
 
 use arc_swap::Cache;
-use crossbeam::channel::{
-    Receiver, RecvTimeoutError, Sender, {self},
-};
+use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 use ringway_proto::data::{ShardConfig, ShardLoop};
 
 use super::{Wiring, Worker, host::Process, ports::Ports};

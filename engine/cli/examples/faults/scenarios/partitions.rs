@@ -9,9 +9,7 @@ use super::{Outcome, ensure_all_answered, form, secs};
 use crate::{
     Options,
     cluster::{Cluster, Setup},
-    history::{
-        Violation, {self},
-    },
+    history::{self, Violation},
     node::KEYS,
     now,
 };

@@ -2,14 +2,10 @@
 
 use std::{
     env, fs,
-    io::{
-        BufRead, BufReader, {self},
-    },
+    io::{self, BufRead, BufReader},
     net::SocketAddr,
     os::unix::{fs::PermissionsExt, process::CommandExt},
-    process::{
-        Child, Command, ExitStatus, Stdio, {self},
-    },
+    process::{self, Child, Command, ExitStatus, Stdio},
     thread,
 };
 

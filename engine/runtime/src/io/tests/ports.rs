@@ -7,9 +7,7 @@ use crate::{
     Error,
     io::{
         faults::{Fault, inject},
-        socket::{
-            bind_pair, {self},
-        },
+        socket::{self, bind_pair},
     },
 };
 
