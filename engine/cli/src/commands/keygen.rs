@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Result;
 use clap::ValueHint;
-use ringway::KeyFileError;
+use ringway::{Error, KeyFileError};
 
 use crate::{output, settings::BadSetting};
 
@@ -44,7 +44,11 @@ impl Args {
             );
         }
         let Some(old) = &self.renew else { return Ok(ringway::generate_client_key(&keys)?) };
-        let renewed = keys.renew_client_key(&ringway::read_keys(old)?);
+        let client_key = ringway::read_keys(old).map_err(|error| match error {
+            Error::Setting { problem, .. } => Error::Setting { setting: "renew", problem },
+            other => other,
+        })?;
+        let renewed = keys.renew_client_key(&client_key);
         Ok(renewed.map_err(|error| BadSetting(format!("--renew {old:?}: {error}")))?)
     }
 }

@@ -19,7 +19,7 @@ use clap::{
 };
 
 use super::{BadSetting, Settings};
-use crate::limits::CONFIG_BYTES_MAX;
+use crate::{limits::CONFIG_BYTES_MAX, output::printable};
 
 /// Enough to know a mistake by.
 const EXCERPT_CHARS_MAX: usize = 80;
@@ -48,10 +48,15 @@ fn excerpt(text: &str) -> String {
     }
 }
 
+/// clap repeats a bad argument whole and raw, in its message and in its tips.
 fn with_excerpts(mut error: clap::Error) -> clap::Error {
-    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue] {
-        if let Some(ContextValue::String(text)) = error.get(kind) {
-            error.insert(kind, ContextValue::String(excerpt(text)));
+    use ContextKind::{InvalidArg, InvalidSubcommand, InvalidValue, Suggested};
+    for kind in [InvalidArg, InvalidValue, InvalidSubcommand] {
+        let Some(ContextValue::String(text)) = error.get(kind) else { continue };
+        let shown = printable(&excerpt(text)).into_owned();
+        if shown != *text {
+            error.insert(kind, ContextValue::String(shown));
+            error.remove(Suggested);
         }
     }
     error

@@ -129,6 +129,8 @@ fn only_the_cluster_key_makes_or_renews_client_keys() {
     ringway(&["keygen", "--client", "--key-file", &client]).fails(2, &["needs the cluster key"]);
     ringway(&["keygen", "--client", "--key-file", &theirs, "--renew", &client])
         .fails(2, &["--renew", "not a client key"]);
+    ringway(&["keygen", "--client", "--key-file", &ours, "--renew", "/no/such/file"])
+        .fails(2, &["--renew", "cannot read"]);
 }
 
 #[test]

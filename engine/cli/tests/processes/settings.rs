@@ -130,6 +130,16 @@ fn an_error_repeats_only_the_start_of_a_long_text() {
 }
 
 #[test]
+fn a_bad_argument_cannot_act_on_a_terminal() {
+    for words in ["@", "run --name=a@", "run --io=@", "run --@", "send --@", "send k v @"] {
+        let mut command = ringway(&[]);
+        command.args(words.replace('@', "x\x1b[2J").split(' ')).env("CLICOLOR_FORCE", "1");
+        let said = String::from_utf8(command.fed(b"").stderr).unwrap();
+        assert!(said.contains(r"x\u001b[2J") && !said.contains("\x1b[2J"), "{words}: {said:?}");
+    }
+}
+
+#[test]
 fn a_taken_port_or_data_directory_exits_1_with_one_message() {
     let mut cluster = Cluster::of(1);
     let locked = cluster[0].data_dir.clone();
