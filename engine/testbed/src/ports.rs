@@ -1,11 +1,18 @@
 //! Addresses that nothing else uses.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
+    collections::HashSet,
+    fs,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    os::fd::AsRawFd,
     sync::{
         LazyLock,
         atomic::{AtomicU32, Ordering},
     },
+};
+
+use nix::sys::socket::{
+    AddressFamily, SockFlag, SockType, SockaddrStorage, bind, setsockopt, socket, sockopt,
 };
 
 /// The ports that one node takes: control, data, client and admin, and one to spare.
@@ -29,11 +36,34 @@ pub fn private_loopback() -> Ipv4Addr {
 /// lately. The kernel gives them to no client, so they stay free while a node restarts.
 pub fn free_ports(host: IpAddr) -> SocketAddr {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(random() % BLOCKS));
-    let is_free =
-        |port| UdpSocket::bind((host, port)).is_ok() && TcpListener::bind((host, port)).is_ok();
+    // Neither probe holds a port, since a child that another thread is starting has a copy of
+    // every descriptor until it runs its program.
+    let taken = udp_ports();
+    let is_free = |port| !taken.contains(&port) && may_listen(SocketAddr::new(host, port));
     let next = |_| LOWEST + (NEXT.fetch_add(1, Ordering::Relaxed) % BLOCKS) as u16 * PORTS;
     let first = (0..BLOCKS).map(next).find(|&first| (first..first + PORTS).all(is_free));
     SocketAddr::new(host, first.unwrap_or_else(|| panic!("cannot bind any port on {host}")))
+}
+
+/// The ports of this network namespace's UDP sockets, on any address.
+fn udp_ports() -> HashSet<u16> {
+    let table = |name| fs::read_to_string(format!("/proc/thread-self/net/{name}"));
+    let tables: String = ["udp", "udp6"].into_iter().flat_map(table).collect();
+    let port = |row: &str| {
+        let (_, port) = row.split_whitespace().nth(1)?.split_once(':')?;
+        u16::from_str_radix(port, 16).ok()
+    };
+    tables.lines().filter_map(port).collect()
+}
+
+/// A socket that shares its address and does not listen stands in no listener's way.
+fn may_listen(address: SocketAddr) -> bool {
+    let family = if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+    let bound = socket(family, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).and_then(|probe| {
+        setsockopt(&probe, sockopt::ReuseAddr, &true)?;
+        bind(probe.as_raw_fd(), &SockaddrStorage::from(address))
+    });
+    bound.is_ok()
 }
 
 /// The same host, so many ports higher.

@@ -187,6 +187,19 @@ impl Node {
         self.running().signal(signal).unwrap();
     }
 
+    /// Sends SIGSTOP, and waits until it has reached every thread.
+    #[track_caller]
+    pub fn freeze(&self) {
+        self.signal(Signal::SIGSTOP);
+        wait_until("the node to freeze", || {
+            let mut threads = fs::read_dir(self.proc("task")).unwrap().flatten();
+            threads.all(|thread| {
+                let status = fs::read_to_string(thread.path().join("status"));
+                status.is_ok_and(|status| status.contains("(stopped)"))
+            })
+        });
+    }
+
     pub fn kill(&mut self) {
         self.process = None;
     }

@@ -3,7 +3,6 @@
 use std::{
     fs,
     io::{self, BufRead, BufReader, Write},
-    net::UdpSocket,
     os::unix::net::UnixDatagram,
     path::Path,
     process::Stdio,
@@ -103,7 +102,7 @@ fn send_fails_unless_its_one_way_messages_are_confirmed() {
     let mut input = send.stdin.take().unwrap();
     writeln!(input, "arrives").unwrap();
     wait_until("the line to arrive", || cluster[0].metric("ringway_delivered_total") > 0.0);
-    cluster[0].signal(Signal::SIGSTOP);
+    cluster[0].freeze();
     writeln!(input, "does not").unwrap();
     drop(input);
     let output = send.wait_with_output().unwrap();
@@ -119,8 +118,7 @@ fn a_command_without_a_node_says_so() {
         node.cli(command).fails(1, &["no node answers", &node.admin.to_string()]);
     }
     node.cli(&["send", "k", "v"]).fails(1, &[&node.client.to_string()]);
-    let silent =
-        UdpSocket::bind(free_ports(node.client.ip())).unwrap().local_addr().unwrap().to_string();
+    let silent = free_ports(node.client.ip()).to_string();
     ringway(&["load", "--duration=100ms", "--timeout=100ms", "--client", &silent])
         .fails(1, &[&silent]);
 }

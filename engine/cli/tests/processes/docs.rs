@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use crate::{
     cluster::{Cluster, private_loopback},
     gateways::collect,
-    program::{Finish, PROGRAM, Running, clean, exit_of, read, repository, ringway},
+    program::{Finish, PROGRAM, Running, clean, exit_of, read, repository, ringway, wait_until},
 };
 
 fn page(name: &str) -> String {
@@ -50,11 +50,11 @@ impl Drop for Script {
     }
 }
 
-/// Moves the manual's addresses to ones that are free.
+/// Moves the manual's addresses to a site of its own, and its ports above all that `free_ports` gives.
 fn relocate(site: Ipv4Addr, text: &str) -> String {
     let [_, a, b, _] = site.octets();
     let text = text.replace("127.0.0.", &format!("127.{a}.{b}."));
-    text.replace(":74", ":274").replace("812", "2812")
+    text.replace(":74", ":304").replace("812", "3012")
 }
 
 /// Runs shell blocks as one script, and returns what it printed.
@@ -115,7 +115,10 @@ fn the_gateway_and_settings_pages_run_as_written() {
         .map(|server| UdpSocket::bind(relocate(site, server)).unwrap());
     run(site, &blocks(&page("guides/gateways"), &["sh"]));
     let mut arrived = Vec::new();
-    collect(&servers, &mut arrived);
+    wait_until("the lines to arrive", || {
+        collect(&servers, &mut arrived);
+        arrived.len() >= 2
+    });
     arrived.sort();
     let lines: Vec<_> = arrived.into_iter().map(|(line, _)| line).collect();
     assert_eq!(lines, ["latency:12|ms|#env:prod", "logins:1|c"]);

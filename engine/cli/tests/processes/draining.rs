@@ -49,7 +49,9 @@ fn a_drained_node_routes_and_stays_drained_across_a_restart_and_no_count_is_lost
             assert!(members.lines().any(is_marked), "{members}");
         }
     }
-    assert!(cluster[1].cli(&["status", "--cluster"]).text().contains("2 ready, 1 drained"));
+    wait_until("every node to say how it is", || {
+        cluster[1].cli(&["status", "--cluster"]).text().contains("2 ready, 1 drained")
+    });
     order(&cluster[0], "drain").text();
     order(&cluster[1], "drain").fails(1, &["no other node can take its keys"]);
 

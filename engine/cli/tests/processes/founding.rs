@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::{
     cluster::{Cluster, Node, private_loopback},
     program::{Finish, wait_until},
+    restarts::epochs,
 };
 
 fn init(node: &Node) -> Command {
@@ -35,11 +36,6 @@ fn after_a_power_cut() -> (Cluster, Value) {
     cluster.kill_all();
     fs::remove_dir_all(&cluster[0].data_dir).unwrap();
     (cluster, id)
-}
-
-fn epochs(entry: &Node) -> Vec<u64> {
-    let client = entry.connect();
-    (0..64).map(|n| client.request(format!("key:{n}"), "").unwrap().epoch.0).collect()
 }
 
 #[test]
@@ -110,11 +106,11 @@ fn a_lone_founder_gives_way_to_its_old_cluster_and_later_epochs_are_above_its_ow
         cluster[0].start();
         wait_until_ready(&cluster[0]);
     }
-    let highest = epochs(&cluster[0]).into_iter().max().unwrap();
+    let highest = epochs(&cluster, 0).into_iter().max().unwrap();
     assert_ne!(cluster_id(&cluster[0]), id);
     cluster.nodes[1..].iter_mut().for_each(Node::start);
     cluster.settle();
-    assert!(epochs(&cluster[1]).iter().all(|&epoch| epoch > highest));
+    assert!(epochs(&cluster, 1).iter().all(|&epoch| epoch > highest));
     for node in cluster.running() {
         assert_eq!(cluster_id(node), id);
         assert_eq!(node.metric("ringway_rival_clusters"), 0.0);

@@ -31,7 +31,7 @@ fn identities(cluster: &Cluster) -> Vec<[Value; 2]> {
 
 pub fn epochs(cluster: &Cluster, entry: usize) -> Vec<u64> {
     let client = cluster[entry].connect();
-    (0..32).map(|n| client.request(format!("key:{n}"), "").unwrap().epoch.0).collect()
+    (0..64).map(|n| client.request(format!("key:{n}"), "").unwrap().epoch.0).collect()
 }
 
 #[track_caller]
@@ -47,13 +47,12 @@ fn a_rolling_restart_loses_no_request() {
     assert_eq!(identities(&cluster), before);
 }
 
-#[test]
-fn a_cluster_that_is_killed_whole_comes_back_and_init_is_harmless() {
+/// Has `end` end three nodes at once, and checks that they come back as who they were.
+fn comes_back_after(end: impl FnOnce(&mut Cluster)) {
     let mut cluster = Cluster::of(3);
     cluster.wait_to_tolerate(1);
     let (identities_before, epochs_before) = (identities(&cluster), epochs(&cluster, 1));
-    cluster.kill_all();
-    cluster[2].flags = vec!["--echo".into(), "--init".into()];
+    end(&mut cluster);
     cluster.nodes.iter_mut().for_each(Node::start);
     cluster.settle();
     assert_eq!(identities(&cluster), identities_before);
@@ -61,16 +60,19 @@ fn a_cluster_that_is_killed_whole_comes_back_and_init_is_harmless() {
 }
 
 #[test]
+fn a_cluster_that_is_killed_whole_comes_back_and_init_is_harmless() {
+    comes_back_after(|cluster| {
+        cluster.kill_all();
+        cluster[2].flags = vec!["--echo".into(), "--init".into()];
+    });
+}
+
+#[test]
 fn a_cluster_that_is_stopped_whole_comes_back() {
-    let mut cluster = Cluster::of(3);
-    cluster.wait_to_tolerate(1);
-    let (identities_before, epochs_before) = (identities(&cluster), epochs(&cluster, 1));
-    cluster.running().for_each(|node| node.signal(Signal::SIGTERM));
-    cluster.nodes.iter_mut().for_each(Node::exits_cleanly);
-    cluster.nodes.iter_mut().for_each(Node::start);
-    cluster.settle();
-    assert_eq!(identities(&cluster), identities_before);
-    all_rose(&epochs_before, &epochs(&cluster, 1));
+    comes_back_after(|cluster| {
+        cluster.running().for_each(|node| node.signal(Signal::SIGTERM));
+        cluster.nodes.iter_mut().for_each(Node::exits_cleanly);
+    });
 }
 
 #[test]

@@ -30,8 +30,9 @@ fn agree_in_one_hop(cluster: &Cluster) {
         for owner in cluster.running() {
             for (key, _) in owner.keys(4) {
                 for (entry, client) in &clients {
-                    let named =
-                        entry.try_json(&format!("/v1/owner?key={key}")).unwrap()["name"].take();
+                    // A key that is moving has no owner for a moment.
+                    let named = entry.try_json(&format!("/v1/owner?key={key}"));
+                    let named = named.unwrap_or_default()["name"].take();
                     let reply = client.request(&key, &key).unwrap();
                     assert_eq!(reply.payload, key.as_bytes());
                     if named != *owner.name || reply.owner.as_str() != owner.name {

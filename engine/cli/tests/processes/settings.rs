@@ -148,12 +148,14 @@ fn a_taken_port_or_data_directory_exits_1_with_one_message() {
         let _holder = UdpSocket::bind(port).unwrap();
         node.command().fails(1, &[&port.to_string(), "in use"]);
     }
-    let holder = TcpListener::bind(node.admin).unwrap();
-    node.command().fails(1, &["admin", &node.admin.to_string(), "in use"]);
-    drop(holder);
-    node.data_dir = locked;
+    let own = std::mem::replace(&mut node.data_dir, locked);
     node.command().fails(1, &[node.data_dir.to_str().unwrap(), "locked"]);
 
     let said = node.command().arg("--log-format=json").fed(b"").stderr;
     assert_eq!(serde_json::from_slice::<Value>(&said).unwrap()["level"], "ERROR");
+
+    // Last, since a node does not wait for this port to be let go of.
+    node.data_dir = own;
+    let _holder = TcpListener::bind(node.admin).unwrap();
+    node.command().fails(1, &["admin", &node.admin.to_string(), "in use"]);
 }

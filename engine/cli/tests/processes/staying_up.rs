@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 
 use crate::{
     cluster::{Cluster, Load, Node, free_ports},
-    program::{Finish, repository, wait_until},
+    program::{Finish, repository, wait_for, wait_until},
     restarts::{all_rose, epochs},
 };
 
@@ -153,8 +153,10 @@ fn an_arbiter_leaves_while_every_sync_takes_seconds_and_no_request_fails() {
 fn an_arbiter_leaves_while_no_disk_takes_a_write_and_the_others_serve_on_and_say_so() {
     let (cluster, switch) = leave_on_bad_disks("FULL_DISK");
     cluster.settle();
-    let arbiter = cluster.running().find(|node| node.status()["store_failing"] == true).unwrap();
-    assert!(arbiter.log().contains("No space left on device"));
+    let arbiter = wait_for("a write to fail", || {
+        cluster.running().find(|node| node.status()["store_failing"] == true)
+    });
+    wait_until("the log to say why", || arbiter.log().contains("No space left on device"));
     assert!(doctor(arbiter).contains("cannot write to its data directory"));
     fs::remove_file(switch).unwrap();
     cluster.wait_to_tolerate(2);
@@ -265,7 +267,7 @@ fn joiners_learn_the_lease_and_it_changes_once_every_node_has_a_new_one() {
 fn a_node_that_was_only_frozen_keeps_its_epoch() {
     let cluster = Cluster::of(1);
     let before = epochs(&cluster, 0);
-    cluster[0].signal(Signal::SIGSTOP);
+    cluster[0].freeze();
     thread::sleep(Duration::from_secs(3));
     cluster[0].signal(Signal::SIGCONT);
     assert_eq!(epochs(&cluster, 0), before);

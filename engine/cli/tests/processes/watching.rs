@@ -25,16 +25,15 @@ fn any_node_shows_the_whole_cluster_and_names_a_hot_key_only_to_local_callers() 
     }
     cluster.settle();
     let (router, client) = (&cluster[2], cluster[0].connect());
-    let shows = |text: &str| {
-        wait_until("the hot key to be shown", || {
-            let keys = (0..300).map(|n| if n < 200 { HOSTILE.into() } else { vec![n as u8] });
-            client.request_many(keys.map(|key: Vec<u8>| (key, "")));
-            router.cli(&["top"]).text().contains(text)
-        });
-    };
-    shows(r"hot\u{1b}[2J\n\xff東");
-
-    let sample = router.cli(&["top", "--json"]).json();
+    // A key cools down, and a busy host makes a node miss a survey.
+    let sample = wait_for("the hot key to be shown", || {
+        let keys = (0..300).map(|n| if n < 200 { HOSTILE.into() } else { vec![n as u8] });
+        client.request_many(keys.map(|key: Vec<u8>| (key, "")));
+        let is_shown = router.cli(&["top"]).text().contains(r"hot\u{1b}[2J\n\xff東");
+        let sample = is_shown.then(|| router.cli(&["top", "--json"]).json())?;
+        let is_whole = !column(&sample, "state").contains(&"silent".into());
+        (is_whole && !sample["hot_keys"][0].is_null()).then_some(sample)
+    });
     let hottest = &sample["hot_keys"][0];
     assert_eq!(hottest["key"], *String::from_utf8_lossy(HOSTILE));
     assert_eq!(
@@ -59,8 +58,10 @@ fn any_node_shows_the_whole_cluster_and_names_a_hot_key_only_to_local_callers() 
     assert_eq!(outside["hot_keys"], Value::Array(Vec::new()));
 
     // As the node's own variable, which `status --cluster` must not take for its flag.
-    let table = router.cli(&["status", "--cluster"]).env("RINGWAY_CLUSTER", "ringway").text();
-    assert!(table.contains("3 nodes: 3 ready") && table.contains("has no handler"), "{table}");
+    wait_until("every node to say how it is", || {
+        let table = router.cli(&["status", "--cluster"]).env("RINGWAY_CLUSTER", "ringway").text();
+        table.contains("3 nodes: 3 ready") && table.contains("has no handler")
+    });
     cluster[1].signal(Signal::SIGSTOP);
     wait_until("a node to be shown as silent", || {
         let health = router.cli(&["status", "--cluster", "--json"]).json();
@@ -83,12 +84,17 @@ fn doctor_reports_a_node_that_sheds_and_names_the_key_that_is_too_hot() {
     assert!(String::from_utf8(doctor()).unwrap().contains("no node sheds"));
 
     let client = router.connect().with_timeout(Duration::from_millis(300));
+    let flood = || client.request_many((0..2000).map(|_| ("celebrity", "")));
     let said = wait_for("doctor to report the flood", || {
-        client.request_many((0..2000).map(|_| ("celebrity", "")));
-        String::from_utf8(doctor()).ok().filter(|said| said.contains("too hot"))
+        flood();
+        let said = String::from_utf8(doctor()).unwrap();
+        (said.contains("too hot") && said.contains("slow is shedding")).then_some(said)
     });
     assert!(said.contains("the key celebrity on slow is too hot"), "{said}");
-    assert!(said.contains("slow is shedding") && said.contains("--rebalance"), "{said}");
-    assert!(router.cli(&["top"]).text().contains("(too hot) celebrity"));
+    assert!(said.contains("--rebalance"), "{said}");
+    wait_until("top to mark the key", || {
+        flood();
+        router.cli(&["top"]).text().contains("(too hot) celebrity")
+    });
     slow.abort();
 }

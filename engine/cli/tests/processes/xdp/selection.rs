@@ -1,7 +1,6 @@
 //! Which frames the program takes, and which stay with the kernel.
 
 use std::{
-    fs,
     io::ErrorKind,
     net::UdpSocket,
     os::fd::{AsRawFd, OwnedFd},
@@ -23,7 +22,7 @@ use super::{
 use crate::{
     cluster::Cluster,
     gateways::collect,
-    program::{PATIENCE, read, wait_until},
+    program::{PATIENCE, wait_until},
 };
 
 const CLIENT: u16 = 7410;
@@ -123,12 +122,7 @@ fn as_root_only_the_nodes_own_plain_datagrams_are_taken_and_none_reaches_loopbac
     assert_eq!(node.metric("ringway_entered_total"), 9.0);
 
     const FLOOD: u64 = 3000;
-    node.signal(Signal::SIGSTOP);
-    wait_until("the node to stop", || {
-        let tasks = fs::read_dir(node.proc("task")).unwrap();
-        let mut states = tasks.map(|task| read(task.unwrap().path().join("status")));
-        states.all(|status| status.contains("(stopped)"))
-    });
+    node.freeze();
     (0..FLOOD).for_each(|_| wire.send(&line(far, near, "flood")));
     node.signal(Signal::SIGCONT);
     wait_until("every frame to be read or counted", || {

@@ -6,7 +6,7 @@ mod rings;
 mod sending;
 
 use std::{
-    net::{Ipv4Addr, SocketAddr, UdpSocket},
+    net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket},
     sync::Arc,
     time::Duration,
 };
@@ -19,7 +19,8 @@ use super::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(20);
-const LOOPBACK: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+/// Not the address of other tests' nodes, whose peers go on sending to a port that has been freed.
+const LOOPBACK: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 83, 0, 1)), 0);
 const PLAIN: Port = Port::plain("test");
 
 fn bell() -> Arc<Bell> {

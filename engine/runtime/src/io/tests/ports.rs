@@ -52,7 +52,8 @@ fn a_second_group_does_not_join_the_first() {
 
 #[test]
 fn a_port_that_is_about_to_be_freed_is_waited_for() {
-    let holder = UdpSocket::bind(LOOPBACK).unwrap();
+    // An address of its own, so that no other test takes the port first.
+    let holder = UdpSocket::bind("127.83.0.2:0").unwrap();
     let address = holder.local_addr().unwrap();
     let binder = thread::spawn(move || PLAIN.bind(address).map(|group| group.address));
     thread::sleep(Duration::from_millis(30));
