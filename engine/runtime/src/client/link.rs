@@ -192,7 +192,7 @@ impl Link {
             return self.flush_now();
         }
         (self.is_stopped, self.has_unsent, self.due) = (true, false, Time::NEVER);
-        self.backlog = Backlog::new();
+        // The backlog stays, since `asked` counts its calls and would hide unconfirmed sends.
         self.ends.slots.end_all(&CallError::Stopped);
         self.ends.inboxes.wake_all(&mut self.ends.slots.woken);
     }
