@@ -164,6 +164,12 @@ fn r4_a_broken_link_stays_relayed_until_it_heals() {
         net.loses = Box::new(|_, _, _| false);
         net.run(ms(1000));
         assert_eq!((net.node(0).relays(), net.node(1).relays()), (vec![], vec![]));
+
+        let is_relayed = |it: &&harness::Delivery| matches!(it.message.path, RingPath::Through(_));
+        let late = net.log.iter().filter(is_relayed).find(|it| it.to == 1).unwrap().message.clone();
+        let now = net.now;
+        net.node(1).handle(now, late, &ringway_fakenet::NoTables).unwrap();
+        assert_eq!(net.node(1).relays(), []);
     }
 }
 

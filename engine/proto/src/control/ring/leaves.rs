@@ -224,7 +224,10 @@ impl LeafSet {
         }
         if message.hears == Hears::Direct && leaf.hears(now, &pace) == Hears::Direct {
             leaf.via = None;
-        } else if let RingPath::Through(relay) = message.path {
+        } else if let RingPath::Through(relay) = message.path
+            // A late message names a relay that may by now go through this node.
+            && message.seq == leaf.seq
+        {
             leaf.via = Some(relay);
         }
         self.changes += u64::from(before != (leaf.member.range, leaf.via));
