@@ -129,6 +129,30 @@ fn twins_that_a_change_of_seats_needs_both_of_finish_it_before_one_exits() -> Ou
 }
 
 #[test]
+fn a_twin_that_is_to_exit_takes_no_keys_when_the_other_leaves_first() -> Outcome {
+    let mut world = cluster(1, 3, Settings::default())?;
+    let copy = world.add_clone(0);
+    world[copy].config.name = world[0].config.name.clone();
+    world.kill(0);
+    world.set_seeds(copy, &[1]);
+    world.start(copy);
+    world.settle(seconds(10))?;
+    // Slow writes keep the original waiting for its seat to move.
+    world.hosts().for_each(|host| world[host].sync_time = millis(500));
+    world.set_tracing(true);
+    world.start(0);
+    let is_refusal = |line: &ringway_sim::world::Line| line.to_string().contains("DuplicateId");
+    world.run_until(seconds(5), "it is refused", |world| world.trace().iter().any(is_refusal))?;
+    world.leave(copy);
+    world.run_until(seconds(30), "it exits", |world| {
+        assert!(!world.is_running(0) || world.status(0).intent.is_none());
+        !world.is_running(0)
+    })?;
+    assert!(matches!(world[0].exit, Some(Err(_))));
+    Ok(())
+}
+
+#[test]
 fn a_seat_that_has_moved_leaves_only_once_the_others_can_do_without_it() -> Outcome {
     let mut world = cluster(1, 3, Settings::default())?;
     restart_elsewhere(&mut world, &[1, 2]);

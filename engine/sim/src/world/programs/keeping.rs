@@ -1,5 +1,5 @@
 //! The flows of an application that keeps state, and its answers about that, written from
-//! `docs/internals/state.md`.
+//! `docs/reference/client-protocol.md`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
