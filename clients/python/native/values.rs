@@ -25,8 +25,13 @@ impl<'py> Data<'py> {
             Data::Bytes(bytes.clone())
         } else if let Ok(text) = value.cast::<PyString>() {
             Data::Text(text.clone())
+        } else if let Ok(view) = PyMemoryView::from(value) {
+            Data::Bytes(view.call_method0("tobytes")?.cast_into()?)
         } else {
-            Data::Bytes(PyMemoryView::from(value)?.call_method0("tobytes")?.cast_into()?)
+            let kind = value.get_type().name()?;
+            return Err(PyTypeError::new_err(format!(
+                "a key or payload is bytes or str, not {kind}"
+            )));
         })
     }
 
@@ -129,7 +134,7 @@ impl Classes {
         if error.is_instance(&self.errors.bind(py).getattr("TooLarge")?)? {
             return Ok(error);
         }
-        self.error(py, "BadPair", &format!("expected (key, payload) as bytes or text: {error}"))
+        self.error(py, "BadPair", &format!("expected (key, payload): {error}"))
     }
 
     /// A `Timeout` for a request that never left.

@@ -43,7 +43,7 @@ def test_the_limits_are_exact(echo, key_of):
         for too_large in [(key + b"!", b""), (key, payload + b"!")]:
             with pytest.raises(ringway.TooLarge):
                 client.request(*too_large)
-        with pytest.raises(TypeError):
+        with pytest.raises(TypeError, match="bytes or str, not int"):
             client.send(42)
 
 

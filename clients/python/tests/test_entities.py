@@ -110,6 +110,20 @@ def test_kinds_limits_and_expiry(node):
             ringway.EntityServer(bad)
 
 
+@pytest.mark.parametrize(
+    ("methods", "message"),
+    [
+        ({"save": Actor.save}, "both `save` and `restore`"),
+        ({"restore": Actor.restore}, "both `save` and `restore`"),
+        ({"save": Actor.save, "restore": Actor.handle}, "Room.restore` must be a plain `def`"),
+        ({"handle": Actor.restore}, "Room.handle` must be `async def`"),
+    ],
+)
+def test_a_class_that_would_fail_later_is_refused_at_once(methods, message):
+    with pytest.raises(TypeError, match=message):
+        ringway.EntityServer(type("Room", (ringway.Entity,), methods))
+
+
 def test_a_full_mailbox_refuses_by_name(node):
     release = asyncio.Event()
 

@@ -252,7 +252,7 @@ def test_keys_may_move_only_under_a_server_that_loses_nothing_by_it(cluster):
         "asyncio.run(ringway.EntityServer(Forgetful, address).run())": False,
         "asyncio.run(ringway.EntityServer(Saving, address).run())": True,
     }
-    classes = "class Forgetful(ringway.Entity): pass\nclass Saving(Forgetful): save = str"
+    classes = "class Forgetful(ringway.Entity): pass\nclass Saving(Forgetful): save = restore = str"
     nodes = [cluster.add() for _ in programs]
     for node, program in zip(nodes, programs, strict=True):
         eventually(lambda node=node: node.get("/readyz"), "the node to be ready")

@@ -41,7 +41,7 @@ def test_a_handler_gets_messages_in_order_and_its_faults_reach_the_caller(node, 
                 with pytest.raises(ringway.HandlerFailed) as failure:
                     client.request(key)
                 assert failure.value.may_have_been_handled
-            assert "KeyError" in caplog.text
+            assert "KeyError" in caplog.text and "bytes or str, not int" in caplog.text
         assert running.result() is None
 
 

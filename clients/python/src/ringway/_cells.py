@@ -70,8 +70,7 @@ class Cells(KeyMap[Cell]):
         named: Mapping[str | None, type[Entity]]
         named = kinds if isinstance(kinds, Mapping) else {None: kinds}
         for name, kind in named.items():
-            if not (isinstance(kind, type) and issubclass(kind, Entity)):
-                raise TypeError(f"a kind of entity is a subclass of `Entity`, not {kind!r}")
+            _entity.check_kind(kind)
             if name is not None and ":" in name:
                 raise ValueError(f"a kind's name ends before a key's first colon, unlike {name!r}")
         self._kinds = {None if name is None else name.encode(): named[name] for name in named}

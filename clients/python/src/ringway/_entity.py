@@ -1,6 +1,7 @@
 """The class that users derive from, and what a server holds for each key."""
 
 import asyncio
+import inspect
 import struct
 import time
 from collections.abc import Iterable
@@ -106,6 +107,19 @@ class Context:
     cycles: Cycles
     timers: dict[str, int] = field(default_factory=dict)
     has_ended: bool = False
+
+
+def check_kind(kind: object) -> None:
+    """Refuses a class whose mistake would show only at a call, or as lost state after a move."""
+    if not (isinstance(kind, type) and issubclass(kind, Entity)):
+        raise TypeError(f"a kind of entity is a subclass of `Entity`, not {kind!r}")
+    if (kind.save is Entity.save) != (kind.restore is Entity.restore):
+        raise TypeError(f"`{kind.__name__}` must define both `save` and `restore`, or neither")
+    for name in ("handle", "on_timer", "save", "restore"):
+        method, is_awaited = getattr(kind, name), name in ("handle", "on_timer")
+        if any(map(inspect.iscoroutinefunction, (method, inspect.unwrap(method)))) != is_awaited:
+            form = "`async def`" if is_awaited else "a plain `def`"
+            raise TypeError(f"`{kind.__name__}.{name}` must be {form}")
 
 
 def make(kind: type[Entity], context: Context, envelope: bytes | None) -> Entity:

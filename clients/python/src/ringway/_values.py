@@ -12,7 +12,13 @@ def to_bytes(data: Data) -> bytes:
     """Text as UTF-8, and bytes as they are. A number is an error, not that many zeros."""
     if type(data) is bytes:
         return data
-    return data.encode() if isinstance(data, str) else memoryview(data).tobytes()
+    if isinstance(data, str):
+        return data.encode()
+    try:
+        return memoryview(data).tobytes()
+    except TypeError:
+        kind = type(data).__name__
+        raise TypeError(f"a key, payload, reply or state is bytes or str, not {kind}") from None
 
 
 @dataclass(slots=True, unsafe_hash=True)
