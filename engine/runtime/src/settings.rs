@@ -99,7 +99,7 @@ impl Settings {
             builder.init || !settings.seeds.is_empty() || Store::is_used(&settings.data_dir),
             "join",
             format!(
-                "the data directory {:?} belongs to no cluster yet; name a member to join, or found a cluster with init",
+                "the data directory {:?} belongs to no cluster yet; name a member to join, or turn the init setting on to found one",
                 settings.data_dir
             ),
         )?;

@@ -5,12 +5,13 @@ mod health;
 mod shortage;
 
 use std::{
+    io::ErrorKind,
     sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::ArgMatches;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ringway::{Builder, EventError, Events, Node};
@@ -32,6 +33,7 @@ use crate::{
 
 /// Some supervisors signal both a process and its group, so only a later Ctrl-C is a second one.
 const SECOND_INTERRUPT_AFTER: Duration = Duration::from_millis(500);
+const SECOND_NODE: &str = "it is already in use; a second node on a host needs its own --admin, --listen, --client and --data-dir";
 const NO_THREAD: &str = "cannot start a thread";
 
 #[derive(clap::Args)]
@@ -81,6 +83,10 @@ fn serve(builder: Builder, settings: &Settings) -> Result<()> {
     // Both come first, so that neither an early signal nor a taken port finds a node half started.
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).context("cannot catch signals")?;
     let server = Server::bind(settings.admin)
+        .map_err(|error| match error.kind() {
+            ErrorKind::AddrInUse => anyhow!(SECOND_NODE),
+            _ => error.into(),
+        })
         .with_context(|| format!("--admin: cannot listen on {}", settings.admin))?;
     let admin = server.address()?;
 
