@@ -58,6 +58,10 @@ impl Way {
     }
 
     pub(super) fn send<T>(&mut self, connection: &mut Connection<T>) {
+        // A stopping node stays while packets pass, and confirmations of pushes may never cease.
+        if !self.takes_calls() && connection.open_calls() == 0 {
+            return connection.clear_sendings();
+        }
         let (shards, post) = match self {
             Way::Socket(socket) => return socket.send(connection),
             Way::Queues { shards, post } => (shards, post),
