@@ -313,6 +313,15 @@ impl ShardLink {
     #[inline]
     fn send(&mut self, now: Time, homes: &Homes, packer: &mut Packer) {
         let Some(gate) = self.gate(self.way, homes) else { return };
+        // A home that is about to stop stays while packets pass, and pushes may never cease. They
+        // wait in their flow for the next home.
+        let only_listens = self.duties.listens && self.duties.calls == 0;
+        if only_listens
+            && !self.has_way(homes.is_open())
+            && gate.shard.session != self.shard.session
+        {
+            return;
+        }
         let segment_bytes = self.grant.as_ref().map_or(0, |grant| {
             let around = match gate.shard.session == self.shard.session {
                 true if packer.seal.is_none() => return SEGMENT_BYTES_MAX,

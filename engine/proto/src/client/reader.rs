@@ -83,7 +83,7 @@ impl<T, L: Listener<T>> Reader<'_, T, L> {
             link.change_home();
             if link.duties.is_attached && Some(link.shard().session) != home {
                 self.porter.close_link(id, self.listener);
-            } else if link.stream.silence(self.now).1 > 0 {
+            } else if link.duties.listens || link.stream.silence(self.now).1 > 0 {
                 self.porter.links.rouse(id).stream.ask(self.now);
             }
         }

@@ -394,6 +394,30 @@ fn a_push_finds_its_client_after_the_keys_have_moved_and_fails_once_it_has_gone(
 }
 
 #[test]
+fn pushes_keep_no_stopping_home_busy_and_go_on_through_the_next() {
+    let mut site = Site::new(Net::new(3, 1), None, 0);
+    agree(&mut site.net, &[1; 3]);
+    site.callers = vec![Caller::new(9000, &[1], None), Caller::new(9001, &[0], None)];
+    site.callers[1].connection.listen();
+    site.call(1, CallKind::Request, b"room", b"join");
+    site.finish();
+    let handle = site.net.process.calls[0].caller.unwrap();
+    site.net.shards[0][0].close();
+    for number in 0..40 {
+        if number == 20 {
+            assert!(site.net.shards[0][0].is_idle(site.net.process.now));
+            site.dead.push(0);
+        }
+        site.call(0, CallKind::Push, &handle, &[0, number]);
+        assert!(site.finish()[0].result.is_ok());
+        site.run(100 * MS);
+    }
+    site.callers[1].connection.set_addresses(vec![client_port(2)]);
+    site.run(SECOND);
+    assert_eq!(site.callers[1].heard.pushes.concat(), Vec::from_iter(0..40));
+}
+
+#[test]
 fn a_broadcast_reaches_each_shard_of_each_node_once_even_by_a_stale_view() {
     let mut site = Site::new(Net::new(4, 3), Some(keys()), 0);
     agree(&mut site.net, &[0, 0, 2, 2]);
