@@ -18,12 +18,13 @@ use nix::{
     poll::{PollFd, PollFlags, poll},
     sys::socket::{self, ControlMessageOwned, MsgFlags, SockaddrIn, sockopt},
 };
+use ringway_fakenet::NoTables;
 use ringway_proto::{
-    Contact, Id, Name, Peer, Point, Range, Route, Session, Time, Timing,
+    Contact, Id, Peer, Point, Range, Route, Session, Time, Timing,
     control::{
         ControlMessage,
         lease::RosterNumber,
-        ring::{Directory, Ring, RingConfig, Standing},
+        ring::{Ring, RingConfig, Standing},
         tables::{News, Query, Response, TableMessage, Wave},
     },
     data::{Arrival, Port, Shard, ShardConfig},
@@ -98,24 +99,6 @@ struct Neighbour {
     ring: Ring,
     /// It answers the node's trials of its data port.
     shard: Shard,
-}
-
-/// The neighbours find each other by their leaf sets.
-struct NoTables;
-
-impl Directory for NoTables {
-    fn next_hop(&self, _: Id) -> Option<Peer> {
-        None
-    }
-    fn owners(&self) -> Vec<Peer> {
-        Vec::new()
-    }
-    fn whereabouts(&self, address: SocketAddr, _: &Name) -> Option<SocketAddr> {
-        Some(address)
-    }
-    fn is_whole_ring(&self) -> bool {
-        false
-    }
 }
 
 pub struct Surroundings {
