@@ -48,7 +48,7 @@ fn every_kind_of_message_has_its_golden_bytes() {
             confirmed: vec![9],
             next: Some(start),
         },
-        Response::Found(vec![peer]),
+        Response::Found(start, vec![peer]),
         Response::Referred(vec![peer]),
     ];
     let mut messages = vec![

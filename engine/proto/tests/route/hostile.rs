@@ -81,7 +81,7 @@ fn wild_message(rng: &mut fastrand::Rng, known: &[Id]) -> TableMessage {
             confirmed: vec![rng.u8(..)],
             next: Some(point),
         }),
-        15 => reply(Response::Found(vec![peer; rng.usize(..40)])),
+        15 => reply(Response::Found(Point(peer.id), vec![peer; rng.usize(..40)])),
         16 => reply(Response::Referred(vec![peer; rng.usize(..40)])),
         17 => request(Query::Watch(Digest(rng.u32(..)))),
         _ => reply(if rng.bool() { Response::Refused } else { Response::Busy }),

@@ -19,7 +19,7 @@ kinds! { Fixed:
     }
     Response {
         0 Accepted, 1 Refused, 2 Busy, 3 State(event), 4 Shape { nodes, churn, turn, wave_debt },
-        5 Recalled { filter, digests }, 6 Page { entries, confirmed, next }, 7 Found(owners),
+        5 Recalled { filter, digests }, 6 Page { entries, confirmed, next }, 7 Found(by, owners),
         8 Referred(owners),
     }
     News { 0 Gone { id, life }, 1 Online(entry), 2 Moved { tag, start, moves } }

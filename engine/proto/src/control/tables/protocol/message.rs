@@ -141,9 +141,9 @@ pub enum Response {
         /// Where to go on, unless the region ends here.
         next: Option<Point>,
     },
-    /// The owners around a position.
-    Found(Vec<Peer>),
-    /// The same from a router, which must not be taken for one of them.
+    /// The ID of the owner that answers, which may have moved, and the owners around a position.
+    Found(Point, Vec<Peer>),
+    /// Those owners from a router, which must not be taken for one of them.
     Referred(Vec<Peer>),
 }
 

@@ -91,7 +91,10 @@ pub fn answer_find(
         scene.order(Errand::Note(Sighting::Neighbour(ring, neighbour)));
         scene.probe_if_missing(neighbour);
     }
-    if atlas.is_router() { Response::Referred(found) } else { Response::Found(found) }
+    match atlas.is_router() {
+        true => Response::Referred(found),
+        false => Response::Found(Point(scene.store.my_id()), found),
+    }
 }
 
 pub fn continue_lookup(
@@ -134,14 +137,16 @@ pub fn consider_leaves(scene: &mut Scene, ring: u8, peers: &[Peer]) {
     peers.iter().for_each(|&peer| scene.probe_if_missing(peer));
 }
 
-/// Whether `asked` is an owner, and whom it names.
+/// Whether `asked` is an owner under that ID, and whom it names.
 fn read_found(
     scene: &mut Scene,
     asked: Peer,
     reply: Option<Response>,
 ) -> Option<(bool, Vec<Peer>)> {
-    let is_owner = matches!(reply, Some(Response::Found(_)));
-    let (Response::Found(mut named) | Response::Referred(mut named)) = reply? else { return None };
+    let is_owner = matches!(reply, Some(Response::Found(by, _)) if by.0 == asked.id);
+    let (Response::Found(_, mut named) | Response::Referred(mut named)) = reply? else {
+        return None;
+    };
     named.truncate(2 * LEAVES_A_SIDE);
     named.retain(is_sound);
     named.iter().for_each(|&peer| scene.order(Errand::Note(Sighting::Running(peer))));
