@@ -38,8 +38,9 @@ pub struct Pulse {
     attempts: u32,
     /// No heartbeats have been due since that grant, so only an unanswered request is silence.
     is_at_rest: bool,
-    /// The arbiters have warned of it since.
-    is_suspect: bool,
+    /// The arbiters have warned of it since, at this pace. Its death may let a longer lease begin,
+    /// which must not put the verdict off.
+    suspicion: Option<Pace>,
     /// When the next heartbeat or probe leaves.
     due: Time,
 }
@@ -57,7 +58,7 @@ impl Pulse {
     /// The node has shown that it hears this one. If it owed that, it is left alone for `period`.
     pub fn grant(&mut self, now: Time, period: Duration, pace: &Pace) {
         (self.granted, self.attempts) = (now, 0);
-        (self.is_at_rest, self.is_suspect) = (pace.is_calm, false);
+        (self.is_at_rest, self.suspicion) = (pace.is_calm, None);
         if self.asked.is_some() {
             self.rest(now + period);
         }
@@ -81,8 +82,8 @@ impl Pulse {
     }
 
     /// The node has stopped renewing its lease.
-    pub fn suspect(&mut self, now: Time) {
-        self.is_suspect = true;
+    pub fn suspect(&mut self, now: Time, pace: Pace) {
+        self.suspicion.get_or_insert(pace);
         self.ask(now);
     }
 
@@ -152,12 +153,13 @@ impl Pulse {
             self.due = now + pace.heartbeat;
             return Some(Diagnosis::Well);
         };
-        let silence = match self.is_suspect {
+        let (is_suspect, pace) = (self.suspicion.is_some(), self.suspicion.unwrap_or(*pace));
+        let silence = match is_suspect {
             _ if adjacent && !self.is_at_rest => now - self.granted,
             true => (now - self.granted).min(owed + pace.warned_after),
             false => owed,
         };
-        let (patience, resend) = match adjacent || self.is_suspect {
+        let (patience, resend) = match adjacent || is_suspect {
             true => (pace.ttl, pace.resend),
             false => (PROBE_INTERVAL.max(pace.ttl), 2 * RESEND),
         };
@@ -193,8 +195,10 @@ fn at_rest_a_verdict_follows_the_arbiters_warning_before_the_hold_ends() {
     let mut pulse = Pulse::new(Time::ZERO, Time::NEVER);
     pulse.relax();
     assert_eq!(pulse.poll(warned, true, &pace), None);
-    pulse.suspect(warned);
+    pulse.suspect(warned, pace);
+    // Even if the lease grows meanwhile.
+    let slower = Pace { ttl: 4 * pace.ttl, resend: 4 * pace.resend, ..pace };
     let mut ticks = (0..100).map(|tick| warned + pace.resend * tick);
-    let verdict = ticks.find(|&now| pulse.poll(now, true, &pace) == Some(Diagnosis::Dead));
+    let verdict = ticks.find(|&now| pulse.poll(now, true, &slower) == Some(Diagnosis::Dead));
     assert!(timing.overdue() + (verdict.unwrap() - warned) < timing.hold());
 }

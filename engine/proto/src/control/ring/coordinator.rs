@@ -432,8 +432,9 @@ impl Ring {
     /// An arbiter says that the process `holder` has stopped renewing.
     pub fn note_overdue(&mut self, now: Time, holder: Session) {
         let peer = self.leaves.get(holder).map(Leaf::peer).filter(|_| self.intent().is_some());
+        let pace = *self.leaves.pace();
         if let Some(pulse) = peer.and_then(|peer| self.leaves.pulse(peer)) {
-            pulse.suspect(now);
+            pulse.suspect(now, pace);
             self.advance(now);
         }
     }
