@@ -23,7 +23,7 @@ mod titles;
 use std::net::SocketAddr;
 
 use self::{
-    export::{Exports, Supply},
+    export::{Export, Exports, Supply, Want},
     import::{Import, ImportStage, Imports},
     link::{LinkName, counterparts, hang_up},
     report::announce,
@@ -166,6 +166,12 @@ impl Custody {
             }
             _ => None,
         };
+        if let Some((giver, UNLEASED)) = giver {
+            // Were its earlier question answered from this gain, each would wait for the other.
+            self.answer_questions(scene, |export, want| {
+                export.taker() == giver.session && !keys.intersection(&want.range.into()).is_empty()
+            });
+        }
         if giver.is_none() {
             self.discard(scene, &keys, LATEST);
             match from {
@@ -418,25 +424,35 @@ impl Custody {
             self.end_export(scene, name);
             self.due = now;
         }
-        let Custody { store, imports, exports, titles, .. } = self;
-        for place in 0..exports.open.len() {
-            let question = exports.open[place].open_question();
-            let promised = question.map(|_| exports.promised_beside(place)).unwrap_or_default();
-            let export = &mut exports.open[place];
-            if let Some(want) = question {
-                let (wanted, served) = (want.range.into(), scene.snapshot.served.iter());
-                let (keys, epoch) = match want.epoch {
-                    UNLEASED => {
-                        titles.given_up(&wanted, &served.map(|it| it.range).collect(), &promised)
-                    }
-                    epoch => (titles.among(&wanted, epoch), epoch),
-                };
-                // The taker may have heard of the epoch before this shard has.
-                if keys == wanted || now >= export.began + EPOCH_PATIENCE {
-                    export.begin(want.range, epoch, keys);
-                }
-            }
+        // The taker may have heard of the epoch before this shard has.
+        self.answer_questions(scene, |export, _| now >= export.began + EPOCH_PATIENCE);
+        let Custody { store, imports, exports, .. } = self;
+        for export in &mut exports.open {
             self.due = self.due.min(export.advance(&mut Supply { scene, store, imports }));
+        }
+    }
+
+    /// Begins the exports whose keys are all here, and those that `cannot_wait` for the rest.
+    fn answer_questions(
+        &mut self,
+        scene: &ShardScene,
+        cannot_wait: impl Fn(&Export, Want) -> bool,
+    ) {
+        let Custody { exports, titles, .. } = self;
+        for place in 0..exports.open.len() {
+            let Some(want) = exports.open[place].open_question() else { continue };
+            let wanted = want.range.into();
+            let (keys, epoch) = match want.epoch {
+                UNLEASED => {
+                    let served = scene.snapshot.served.iter().map(|it| it.range).collect();
+                    titles.given_up(&wanted, &served, &exports.promised_beside(place))
+                }
+                epoch => (titles.among(&wanted, epoch), epoch),
+            };
+            let export = &mut exports.open[place];
+            if keys == wanted || cannot_wait(export, want) {
+                export.begin(want.range, epoch, keys);
+            }
         }
     }
 }
