@@ -114,7 +114,7 @@ impl Pipeline {
         message: Message,
         is_next: bool,
     ) -> Result<(), Setback> {
-        match self.router.route(scene, message, is_next)? {
+        match self.router.route(scene, message)? {
             Way::Here(lease) => self.dispatch.deliver(scene, message, lease, is_next)?,
             Way::Across(shard) => {
                 scene.egress.pass(Destination::Shard(shard), message.from, message.pieces())?;
@@ -290,6 +290,12 @@ impl Pipeline {
                     self.send_on(scene, message, matches!(which.0, Wait::Handler | Wait::Server))
                 }
             };
+            if which.0 == Wait::Handler && matches!(sent, Err(Setback::Wait(Wait::Owner))) {
+                // Whatever waits for an owner is newer than the handler's queue, so all go behind it.
+                for wait in [Wait::Owner, Wait::Handler] {
+                    scene.waiting.release_lanes(wait, Lanes::of(message.id));
+                }
+            }
             sent.unwrap_or_else(|setback| scene.set_back(message, setback));
         });
         self.record = record;

@@ -1,9 +1,12 @@
 //! Messages while ranges change hands and views differ (M1-M4).
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use ringway_proto::{
-    DropReason, Route, data::ShardEvent, limits::shard::RELEASE_BYTES, snapshot::Routes,
+    DropReason, Id, Range, Route,
+    data::{Port, ShardEvent},
+    limits::shard::{BLOCKING_CALL, RELEASE_BYTES},
+    snapshot::Routes,
     wire::client::Failure,
 };
 
@@ -147,4 +150,26 @@ fn a_leaving_node_is_busy_until_its_replies_are_back_and_fails_the_rest_when_it_
     net.settle();
     assert_eq!(net.results(), [ok(b"x"), Err(Failure::Retry)]);
     assert_eq!(net.drops(), [(DropReason::ShuttingDown, 1)]);
+}
+
+#[test]
+fn a_held_key_keeps_its_order_beside_keys_that_wait_for_a_slow_handler() {
+    let mut net = Net::new(1, 1);
+    net.process.slow_call = BLOCKING_CALL;
+    let (all, served) =
+        (net.views[0].served.clone(), Range::new(Id::ZERO, Id::from_prefix(1 << 63)));
+    net.edit(0, |view| view.served[0].range = served);
+    let (others, held): (Vec<_>, Vec<_>) =
+        net.keys(0).take(1000).partition(|key| served.contains(Id::of_key(key)));
+
+    // So many others that some share the held key's lane.
+    let mut commands = vec![request(0, &held[0], b"first")];
+    commands.extend(others.iter().map(|key| request(1, key, b"slow")));
+    commands.push(request(2, &held[0], b"second"));
+    net.inject(0, Port::Client, caller(), &datagram(0, &commands));
+    net.process.slow_call = Duration::ZERO;
+    net.edit(0, |view| view.served = all);
+    net.advance(Duration::from_millis(100));
+    let calls = net.process.calls.iter().filter(|call| call.key == held[0]);
+    assert_eq!(Vec::from_iter(calls.map(|call| &call.payload[..])), [&b"first"[..], b"second"]);
 }

@@ -81,13 +81,11 @@ impl Router {
         }
     }
 
-    /// `is_next` says that the message heads the handler's queue.
     #[inline(always)]
     pub fn route<'a, 'scene: 'a>(
         &'a mut self,
         scene: &mut ShardScene<'scene>,
         message: Message,
-        is_next: bool,
     ) -> Result<Way<'a>, Setback> {
         let (key, lease) = (message.id, self.territory.live_lease(message.id, scene.now));
         match (lease, scene.shard_of(key)) {
@@ -101,10 +99,6 @@ impl Router {
                 None => Ok(Way::Across(shard)),
             },
             (Some(lease), _) => Ok(Way::Here(lease)),
-            // Older messages for the key come first, even if they will end up waiting too.
-            _ if !is_next && scene.waiting[Wait::Handler].has(key) => {
-                Err(Setback::Wait(Wait::Handler))
-            }
             _ => Err(Setback::Wait(Wait::Owner)),
         }
     }
