@@ -1,5 +1,7 @@
 //! Decides for how long each link may be silent, and gives it up after that.
 
+use std::time::Duration;
+
 use super::{
     Listener,
     links::LinkId,
@@ -37,7 +39,8 @@ impl Warden {
             let is_wanted = is_wanted && !link.is_usable(now, homes.is_open());
             let is_needed = is_wanted || link.duties.calls > 0 || link.duties.listens;
             let patience = match (is_needed, link.duties.is_attached) {
-                (_, true) => FLOW_IDLE,
+                // Its node may only be paused, and would take a new flow for a rival application.
+                (_, true) => Duration::MAX,
                 (false, _) => CHECK_PATIENCE,
                 _ if !link.is_doubted(now) => FLOW_IDLE,
                 _ => ring.key_of(link.shard().session).map_or(OWNER_SILENCE, |key| {
@@ -74,7 +77,8 @@ impl Warden {
         for id in porter.links.ids() {
             let link = &mut porter.links[id];
             link.stream.trim();
-            if now - link.heard() >= 2 * FLOW_IDLE && link.duties.calls == 0 {
+            let is_needed = link.duties.calls > 0 || link.duties.is_attached;
+            if now - link.heard() >= 2 * FLOW_IDLE && !is_needed {
                 porter.close_link(id, listener);
             }
         }

@@ -117,3 +117,24 @@ fn applications_keep_their_state_through_deploys_and_a_stop() -> Outcome {
     all_state_is_there(&mut world)?;
     nothing_was_lost(&mut world)
 }
+
+#[test]
+fn an_application_outlasts_a_long_pause_of_its_node_with_its_state() -> Outcome {
+    for pause in [12, 45] {
+        let mut world = World::new(1, keeping());
+        let host = world.add_host();
+        world.expect_application(host);
+        world.start_application(host, true);
+        world.start(host);
+        world.settle(seconds(30))?;
+        warm_up(&mut world)?;
+        world.set_load(None);
+        world.run_for(seconds(1))?;
+        world.pause(host, seconds(pause));
+        world.run_for(seconds(pause) + millis(500))?;
+        warm_up(&mut world)?;
+        world.histories().check_unbroken().map_err(|breach| world.violation(breach))?;
+        nothing_was_lost(&mut world)?;
+    }
+    Ok(())
+}
