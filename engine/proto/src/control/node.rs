@@ -709,13 +709,7 @@ impl Node {
             self.follow_shards(now);
         }
         self.follow_tables(now);
-        if self.fence.is_none() {
-            self.givers.follow(
-                now,
-                [self.admitted(), self.ring.intent()],
-                self.ring.awaits_drain(),
-            );
-        }
+        self.follow_givers(now);
         let heir_of = |range| self.ring.heir_of(range);
         self.pending.emit(self.serving.update(now, self.admitted(), self.fence.as_ref(), heir_of));
         while let Some((address, reason)) = self.link.poll_refusal() {
@@ -913,7 +907,16 @@ impl Node {
         let is_patient = self.health.sickness().is_none();
         self.serving.claim(now, self.admitted(), &self.shards, is_patient, self.fence.as_mut());
         if self.ring.awaits_drain() && !self.serving.release().holds_ring_back() {
+            // Keys that have only just come pass through here, and so must their state.
+            self.follow_givers(now);
             self.ring.handle_drained(now);
+        }
+    }
+
+    fn follow_givers(&mut self, now: Time) {
+        if self.fence.is_none() {
+            let keys = [self.admitted(), self.ring.intent()];
+            self.givers.follow(now, keys, self.ring.awaits_drain());
         }
     }
 

@@ -1,7 +1,10 @@
 //! State that moves with its keys. The world itself fails on stale state and on an untold loss.
 
 use ringway_proto::Consistency;
-use ringway_sim::{HostId, Settings, World, world::Load};
+use ringway_sim::{
+    HostId, Settings, World,
+    world::{Fate, Load},
+};
 
 use crate::{Outcome, cluster, millis, nothing_was_lost, seconds};
 
@@ -135,6 +138,27 @@ fn an_application_outlasts_a_long_pause_of_its_node_with_its_state() -> Outcome 
         warm_up(&mut world)?;
         world.histories().check_unbroken().map_err(|breach| world.violation(breach))?;
         nothing_was_lost(&mut world)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_joiner_that_must_leave_before_its_keys_come_passes_their_state_on() -> Outcome {
+    for consistency in [Consistency::Exclusive, Consistency::Available] {
+        let mut world = cluster(1, 2, Settings { consistency, ..keeping() })?;
+        warm_up(&mut world)?;
+        let joiner = world.add_host();
+        world.intercept(move |sent| match sent.to == joiner {
+            true => Fate::Delay(millis(30)),
+            false => Fate::Pass,
+        });
+        world.start(joiner);
+        let has_given = |world: &mut World| (0..2).any(|it| world.status(it).leaves.len() == 2);
+        world.run_until(seconds(5), "its keys are on their way", has_given)?;
+        assert_eq!(world.status(joiner).intent, None);
+        world.leave(joiner);
+        world.run_for(seconds(5))?;
+        world.histories().check_unbroken().map_err(|breach| world.violation(breach))?;
     }
     Ok(())
 }
