@@ -48,6 +48,8 @@ pub(super) struct Council {
     /// By then every lease won under the previous roster has ended (C3).
     votes_from: Time,
     next_review: Time,
+    /// By then a seat that has started knows its claimants, and may plan.
+    plans_from: Time,
     proposal: Option<Proposal>,
     untold: Option<Vote>,
     /// The highest round seen in the vote on the next roster.
@@ -62,9 +64,13 @@ pub(super) struct Council {
 impl Council {
     /// `silent_until` is when the node may first grant, and so get to know its claimants.
     pub fn new(now: Time, office: &Office, silent_until: Time, seed: u64) -> Council {
+        let plans_from = silent_until + office.timing().lately();
+        // What it accepted before a restart may be decided, so the cluster should learn of it soon.
+        let is_half_way = office.ledger.state().accepted.is_some();
         Council {
             votes_from: silent_until,
-            next_review: silent_until + office.timing().lately(),
+            next_review: if is_half_way { silent_until } else { plans_from },
+            plans_from,
             proposal: None,
             untold: None,
             round: 0,
@@ -83,7 +89,7 @@ impl Council {
 
     /// The roster is a cluster's first, so there are no earlier leases to wait for.
     pub fn open_at_once(&mut self, now: Time) {
-        (self.votes_from, self.next_review) = (now, now);
+        (self.votes_from, self.next_review, self.plans_from) = (now, now, now);
     }
 
     fn review_delay(&mut self) -> Duration {
@@ -114,7 +120,8 @@ impl Council {
         let (state, roster) = (office.ledger.state(), office.roster()?);
         // A proposal left half way is settled now, while it still fits the cluster.
         let unfinished = || state.accepted.as_ref().map(|_| Step::keeping(roster));
-        let step = plan::next_step(now, roster, &office.panel, holds).or_else(unfinished)?;
+        let planned = || plan::next_step(now, roster, &office.panel, holds);
+        let step = (now >= self.plans_from).then(planned).flatten().or_else(unfinished)?;
         let promised = state.promised.map_or(0, |ballot| ballot.round);
         self.round = self.round.max(promised).saturating_add(1);
         Some(Proposal {
