@@ -137,15 +137,16 @@ pub fn consider_leaves(scene: &mut Scene, ring: u8, peers: &[Peer]) {
     peers.iter().for_each(|&peer| scene.probe_if_missing(peer));
 }
 
-/// Whether `asked` is an owner under that ID, and whom it names.
+/// Whether `asked` is an owner, and whom it names. An answer under another ID counts as silence.
 fn read_found(
     scene: &mut Scene,
     asked: Peer,
     reply: Option<Response>,
 ) -> Option<(bool, Vec<Peer>)> {
-    let is_owner = matches!(reply, Some(Response::Found(by, _)) if by.0 == asked.id);
-    let (Response::Found(_, mut named) | Response::Referred(mut named)) = reply? else {
-        return None;
+    let (is_owner, mut named) = match reply? {
+        Response::Found(by, named) if by.0 == asked.id => (true, named),
+        Response::Referred(named) => (false, named),
+        _ => return None,
     };
     named.truncate(2 * LEAVES_A_SIDE);
     named.retain(is_sound);
