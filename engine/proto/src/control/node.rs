@@ -847,10 +847,8 @@ impl Node {
             RingEvent::Twin(at) => {
                 // A change of seats may need both twins, which could then never run together.
                 self.twin = Some(at);
-                if self.ring.intent().is_none() {
-                    // Should the other leave meanwhile, keys taken now would be lost at the exit.
-                    self.ring.leave(now);
-                }
+                // The other may leave meanwhile, and any keys here would be lost at the exit.
+                self.ring.leave(now);
                 self.fence.iter_mut().for_each(|fence| fence.set_leaving(now));
             }
         }
