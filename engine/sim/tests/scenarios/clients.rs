@@ -197,3 +197,18 @@ fn an_idle_client_sends_nothing_and_is_answered_after_any_pause() -> Outcome {
     }
     Ok(())
 }
+
+#[test]
+fn a_home_that_has_just_drained_finds_the_node_that_takes_its_place() -> Outcome {
+    let (mut world, _) = with_client(1, 4, Access::Plain)?;
+    world.drain(0);
+    world.run_for(millis(300))?;
+    let joiner = world.add_host();
+    world.start(joiner);
+    world.run_for(millis(300))?;
+    request_for(&mut world, Way::Client, (16, millis(10)), millis(100))?;
+    nothing_was_lost(&mut world)?;
+    assert!(world.messages().iter().any(|it| it.call.as_ref().unwrap().host == joiner));
+    assert!(world.messages().iter().all(|message| latency(message) < millis(200)));
+    Ok(())
+}

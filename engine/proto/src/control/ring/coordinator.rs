@@ -414,6 +414,8 @@ impl Ring {
         if desk.intent.is_some() {
             self.neighbours.overhear(desk, &[peer], informant);
             self.wake = self.wake.min(self.neighbours.spares.due());
+        } else if self.leaver.as_ref().is_some_and(|leaver| leaver.heirs.leave_room_for(peer)) {
+            desk.send(peer, RingBody::Probe);
         }
     }
 

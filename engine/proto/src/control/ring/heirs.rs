@@ -52,6 +52,14 @@ impl Heirs {
         before != range
     }
 
+    /// Whether `peer` would be a new heir, if it answered.
+    pub fn leave_room_for(&self, peer: Peer) -> bool {
+        let is_nearer =
+            |heir: &Heir| self.centre.distance(peer.id) < self.centre.distance(heir.route.peer.id);
+        self.live.iter().all(|heir| heir.route.peer != peer)
+            && (self.live.len() < LEAVES_MAX || self.live.last().is_some_and(is_nearer))
+    }
+
     /// Has these nodes asked next, should there be no heir.
     pub fn suggest(&mut self, peers: impl IntoIterator<Item = Peer>) {
         for peer in peers {
