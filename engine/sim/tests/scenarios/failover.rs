@@ -1,7 +1,7 @@
 //! How fast keys move after a crash, and what it costs to be ready for one.
 
 use ringway_proto::Timing;
-use ringway_sim::check::failover;
+use ringway_sim::{check::failover, world::Fate};
 
 use crate::*;
 
@@ -148,5 +148,23 @@ fn a_seat_that_has_restarted_proves_nothing_for_a_paused_node() -> Outcome {
     world.start(0);
     world.run_for(seconds(8))?;
     assert!(server_of(&world, &key).unwrap().1 > before);
+    Ok(())
+}
+
+#[test]
+fn late_datagrams_of_an_arbiters_last_process_lapse_no_lease() -> Outcome {
+    let lease = Timing::new(millis(250)).ok();
+    let mut world = cluster(1, 2, Settings { lease, ..Settings::default() })?;
+    world.intercept(|sent| if sent.from == 0 { Fate::Delay(seconds(3)) } else { Fate::Pass });
+    world.run_for(millis(200))?;
+    world.kill(0);
+    world.heal();
+    world.start(0);
+    world.run_for(millis(2500))?;
+    world.settle(Duration::ZERO)?;
+    let restarted = world.now();
+    world.run_for(seconds(1))?;
+    let is_loss = |(_, event): &(HostId, Event)| matches!(event, Event::RangeLost { .. });
+    assert_eq!(events_since(&world, restarted).into_iter().find(is_loss), None);
     Ok(())
 }

@@ -10,6 +10,7 @@ pub(super) struct Watched {
     pub seat: Seat,
     /// The process last heard there, and when.
     session: Option<(Session, Time)>,
+    doubted_until: Time,
     /// Its last grant, direct or relayed. Claims prove less: a node may send and not receive.
     answered: Option<Time>,
     /// That or word of one, or else when the watch began.
@@ -30,9 +31,19 @@ struct Sighting {
 }
 
 impl Watched {
+    /// Another process than the last may be a dead one, whose datagram is late. So for a `lease`
+    /// messages go to whichever has the address.
+    fn hear(&mut self, now: Time, session: Session, lease: Duration) {
+        let last = self.session.replace((session, now));
+        if last.is_some_and(|(last, _)| last != session) {
+            self.doubted_until = now + lease;
+        }
+    }
+
     /// After a silence another process may have the seat, so the session is not trusted for long.
     fn contact(&self, now: Time, trust: Duration) -> Contact {
-        let session = self.session.filter(|&(_, heard)| now < heard + trust);
+        let session =
+            self.session.filter(|&(_, heard)| (self.doubted_until..heard + trust).contains(&now));
         Contact { address: self.seat.address, session: session.map(|(session, _)| session) }
     }
 }
@@ -56,6 +67,7 @@ impl Panel {
             self.places.iter().find(|watched| watched.seat == seat).cloned().unwrap_or(Watched {
                 seat,
                 session: None,
+                doubted_until: Time::ZERO,
                 answered: None,
                 silent_since: now,
                 is_shunned: false,
@@ -85,7 +97,7 @@ impl Panel {
         let contact = Contact { address: sender.address, session };
         for watched in self.places.iter_mut().filter(|it| it.seat.disk == sender.disk) {
             if watched.seat == sender {
-                watched.session = session.map(|session| (session, now)).or(watched.session);
+                session.into_iter().for_each(|it| watched.hear(now, it, self.timing.lease()));
             } else if session.is_some()
                 || watched.away.is_none_or(|last| now >= last.at + self.timing.lease())
             {
@@ -96,7 +108,8 @@ impl Panel {
 
     /// Notes the process that speaks for these places.
     pub fn note_session(&mut self, now: Time, places: u16, session: Session) {
-        self.among(places).for_each(|watched| watched.session = Some((session, now)));
+        let lease = self.timing.lease();
+        self.among(places).for_each(|watched| watched.hear(now, session, lease));
     }
 
     pub fn note_answer(&mut self, now: Time, places: u16) {
