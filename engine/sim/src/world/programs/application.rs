@@ -160,6 +160,11 @@ impl Application {
             }
         }
         for heard in heard {
+            if heard.is_reset() {
+                // Too late to start, so they are handed back.
+                let waiting = self.waiting.iter_mut().filter(|it| it.shard == heard.shard);
+                waiting.flat_map(|it| &mut it.terms).for_each(|(_, start_by)| *start_by = 0);
+            }
             let Ok(notice) = Notice::decode(heard.frame()) else { continue };
             if let Notice::TimedDeliver { payload, .. } = notice {
                 let number = scene.ledger.identify(payload)?;

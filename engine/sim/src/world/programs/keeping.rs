@@ -42,6 +42,10 @@ impl Heard {
         Frame { kind: self.kind, small: self.small, body: &self.body }
     }
 
+    pub fn is_reset(&self) -> bool {
+        self.kind == kind::RESET
+    }
+
     /// The key in whose turn it is due, if any.
     fn key(&self) -> Option<&[u8]> {
         match (self.kind, Notice::decode(self.frame())) {
@@ -69,7 +73,7 @@ struct ShardState {
     memory: Memory,
     says_lost: bool,
     is_released: bool,
-    /// The keys whose deliveries came while it said so, or before a reset.
+    /// The keys whose deliveries came while it said so.
     doubted: BTreeSet<Vec<u8>>,
 }
 
@@ -154,8 +158,7 @@ impl Keeping {
         let (mut due, mut blocked) = (Vec::new(), BTreeSet::new());
         let mut arrived = std::mem::take(&mut self.inbox.0).into_iter();
         let mut queued = std::mem::take(&mut self.queued).into_iter();
-        while let Some(heard) =
-            queued.next().or_else(|| arrived.next().inspect(|it| self.note(it, &busy)))
+        while let Some(heard) = queued.next().or_else(|| arrived.next().inspect(|it| self.note(it)))
         {
             let is_chore = matches!(heard.kind, kind::GIVE..=kind::FORGET);
             match heard.key().map(Vec::from) {
@@ -166,7 +169,11 @@ impl Keeping {
                 }
                 Some(key) if is_chore => self.do_chore(now, &heard, &key),
                 None if heard.kind == kind::LIST => self.list(now, &heard, &busy),
-                None if heard.kind >= kind::RESET => {}
+                None if heard.is_reset() => {
+                    due.extend(self.queued.extract_if(.., |it| it.shard == heard.shard));
+                    due.push(heard);
+                }
+                None if heard.kind > kind::RESET => {}
                 key => {
                     busy.extend(key);
                     due.push(heard);
@@ -177,11 +184,11 @@ impl Keeping {
     }
 
     /// Heeds what takes effect as it arrives.
-    fn note(&mut self, heard: &Heard, busy: &BTreeSet<Vec<u8>>) {
+    fn note(&mut self, heard: &Heard) {
         let shard = self.shards.entry(heard.shard).or_default();
         match (heard.kind, heard.key()) {
             (kind::RESET, _) => {
-                *shard = ShardState { doubted: busy.clone(), ..ShardState::default() };
+                *shard = ShardState::default();
                 self.queued.retain(|it| it.shard != heard.shard || it.kind < kind::RESET);
             }
             (kind::LOST, _) => shard.says_lost = heard.small == 1,
