@@ -46,6 +46,9 @@ pub const QUESTIONS_MIN: u32 = 12;
 /// How long a giver waits for the snapshot with the epoch that it is asked for.
 pub const EPOCH_PATIENCE: Duration = Duration::from_millis(500);
 
+/// Without leases, how long a node that owes state waits for a giver that is waiting for it too.
+pub const CIRCLE_PATIENCE: Duration = Duration::from_secs(20);
+
 /// How long a node keeps the state of keys that it has given up, if nobody asks for it.
 pub const UNCLAIMED_TIME_MAX: Duration = Duration::from_secs(6);
 

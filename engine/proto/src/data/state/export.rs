@@ -10,7 +10,7 @@ use super::{
     store::Store,
 };
 use crate::{
-    DropReason, Epoch, Id, Keys, Range, Session, Time,
+    DropReason, Epoch, Id, Keys, Range, Time,
     data::{message::shard_of, scene::ShardScene},
     flow::Packet,
     limits::{
@@ -145,10 +145,6 @@ impl Export {
 
     pub fn epoch(&self) -> Epoch {
         self.out.epoch
-    }
-
-    pub fn taker(&self) -> Session {
-        self.out.link.name.0.session
     }
 
     pub fn keys(&self) -> &Keys {

@@ -23,7 +23,7 @@ mod titles;
 use std::net::SocketAddr;
 
 use self::{
-    export::{Export, Exports, Supply, Want},
+    export::{Export, Exports, Supply},
     import::{Import, ImportStage, Imports},
     link::{LinkName, counterparts, hang_up},
     report::announce,
@@ -43,7 +43,7 @@ use crate::{
     DropReason, Endpoint, Epoch, Id, Keys, Predecessor, Range, Served, Time,
     flow::Packet,
     limits::shard::ATTACH_GRACE,
-    limits::state::{EPOCH_PATIENCE, RELEASE_DELAY, TRANSFERS_MAX},
+    limits::state::{CIRCLE_PATIENCE, EPOCH_PATIENCE, RELEASE_DELAY, TRANSFERS_MAX},
     snapshot::Snapshot,
     wire::{
         frame::{Fields, Frame},
@@ -166,12 +166,6 @@ impl Custody {
             }
             _ => None,
         };
-        if let Some((giver, UNLEASED)) = giver {
-            // Were its earlier question answered from this gain, each would wait for the other.
-            self.answer_questions(scene, |export, want| {
-                export.taker() == giver.session && !keys.intersection(&want.range.into()).is_empty()
-            });
-        }
         if giver.is_none() {
             self.discard(scene, &keys, LATEST);
             match from {
@@ -385,8 +379,19 @@ impl Custody {
     }
 
     fn advance_imports(&mut self, scene: &mut ShardScene) {
-        let now = scene.now;
-        for import in self.imports.open.iter_mut().filter(|import| import.is_silent(now)) {
+        let (now, exports) = (scene.now, &self.exports.open);
+        // Without leases each of some nodes may have taken the next for the last owner.
+        let is_in_a_circle = |import: &Import| {
+            let waits_for_it = |export: &Export| {
+                export.want.is_some_and(|want| want.epoch == UNLEASED)
+                    && export.epoch() >= import.epoch
+                    && now >= export.began + CIRCLE_PATIENCE
+                    && !export.keys().intersection(&import.keys).is_empty()
+            };
+            !import.is_giver_ready() && exports.iter().any(waits_for_it)
+        };
+        let is_hopeless = |import: &&mut Import| import.is_silent(now) || is_in_a_circle(import);
+        for import in self.imports.open.iter_mut().filter(is_hopeless) {
             import.fail(scene, &mut self.store);
         }
         let is_opened = |it: &&mut Import| it.stage == ImportStage::Opening && it.is_giver_ready();
@@ -424,35 +429,25 @@ impl Custody {
             self.end_export(scene, name);
             self.due = now;
         }
-        // The taker may have heard of the epoch before this shard has.
-        self.answer_questions(scene, |export, _| now >= export.began + EPOCH_PATIENCE);
-        let Custody { store, imports, exports, .. } = self;
-        for export in &mut exports.open {
-            self.due = self.due.min(export.advance(&mut Supply { scene, store, imports }));
-        }
-    }
-
-    /// Begins the exports whose keys are all here, and those that `cannot_wait` for the rest.
-    fn answer_questions(
-        &mut self,
-        scene: &ShardScene,
-        cannot_wait: impl Fn(&Export, Want) -> bool,
-    ) {
-        let Custody { exports, titles, .. } = self;
+        let Custody { store, imports, exports, titles, .. } = self;
         for place in 0..exports.open.len() {
-            let Some(want) = exports.open[place].open_question() else { continue };
-            let wanted = want.range.into();
-            let (keys, epoch) = match want.epoch {
-                UNLEASED => {
-                    let served = scene.snapshot.served.iter().map(|it| it.range).collect();
-                    titles.given_up(&wanted, &served, &exports.promised_beside(place))
-                }
-                epoch => (titles.among(&wanted, epoch), epoch),
-            };
+            let question = exports.open[place].open_question();
+            let promised = question.map(|_| exports.promised_beside(place)).unwrap_or_default();
             let export = &mut exports.open[place];
-            if keys == wanted || cannot_wait(export, want) {
-                export.begin(want.range, epoch, keys);
+            if let Some(want) = question {
+                let (wanted, served) = (want.range.into(), scene.snapshot.served.iter());
+                let (keys, epoch) = match want.epoch {
+                    UNLEASED => {
+                        titles.given_up(&wanted, &served.map(|it| it.range).collect(), &promised)
+                    }
+                    epoch => (titles.among(&wanted, epoch), epoch),
+                };
+                // The taker may have heard of the epoch before this shard has.
+                if keys == wanted || now >= export.began + EPOCH_PATIENCE {
+                    export.begin(want.range, epoch, keys);
+                }
             }
+            self.due = self.due.min(export.advance(&mut Supply { scene, store, imports }));
         }
     }
 }
