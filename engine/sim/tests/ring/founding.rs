@@ -83,6 +83,25 @@ fn a_wiped_founder_founds_nothing_while_a_named_peer_is_silent() -> Outcome {
 }
 
 #[test]
+fn a_founder_that_was_paused_while_others_founded_joins_them() -> Outcome {
+    for paused in 0..3 {
+        let mut world = World::new(1, Settings::default());
+        let hosts = [(); 3].map(|()| world.add_host());
+        for host in hosts {
+            world[host].config.init = Some(Consistency::Exclusive);
+            world.set_seeds(host, &hosts);
+            world.start(host);
+        }
+        world.run_for(ms(800))?;
+        world.pause(paused, ms(5000));
+        world.run_for(ms(5000))?;
+        world.settle(ms(8000))?;
+        assert!(hosts.iter().all(|&host| cluster_of(&world, host) == cluster_of(&world, 0)));
+    }
+    Ok(())
+}
+
+#[test]
 fn a_name_without_an_address_counts_as_a_silent_peer() -> Outcome {
     let mut world = World::new(1, Settings::default());
     world.spawn();

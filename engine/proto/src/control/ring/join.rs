@@ -113,6 +113,9 @@ impl Joiner {
             return JoinRound::Next(Time::NEVER);
         } else if now < self.round_due {
             return JoinRound::Next(self.round_due);
+        } else if now >= self.round_due + CENSUS_ANSWER_LIFE {
+            // The node was paused, and others may have started a ring meanwhile.
+            self.election.listen_from(now);
         }
         let past = self.round as usize;
         (self.has_entry, self.round) = (false, self.round.wrapping_add(1));
