@@ -33,8 +33,9 @@ fn c1_votes_survive_a_restart() {
     desk.restart_as(0, 0);
     assert_eq!(desk.tell(2, LeaseBody::Prepare(ballot(6))), [], "it is silent after a start");
     desk.wait(HOLD);
-    assert_eq!(desk.tell(2, LeaseBody::Prepare(ballot(4))), [LeaseBody::Outbid(ballot(5))]);
-    let [LeaseBody::Promise(promise)] = &desk.tell(2, LeaseBody::Prepare(ballot(6)))[..] else {
+    // It has begun to settle the change itself, one round above its promise.
+    assert_eq!(desk.tell(2, LeaseBody::Prepare(ballot(4))), [LeaseBody::Outbid(ballot(6))]);
+    let [LeaseBody::Promise(promise)] = &desk.tell(2, LeaseBody::Prepare(ballot(7)))[..] else {
         panic!()
     };
     assert_eq!(promise.accepted, Some((ballot(5), next)));
