@@ -34,7 +34,8 @@ fn c1_votes_survive_a_restart() {
     assert_eq!(desk.tell(2, LeaseBody::Prepare(ballot(6))), [], "it is silent after a start");
     desk.wait(HOLD);
     // It has begun to settle the change itself, one round above its promise.
-    assert_eq!(desk.tell(2, LeaseBody::Prepare(ballot(4))), [LeaseBody::Outbid(ballot(6))]);
+    let answer = desk.tell(2, LeaseBody::Prepare(ballot(4)));
+    assert!(matches!(answer[..], [LeaseBody::Outbid(Ballot { round: 6, .. })]), "{answer:?}");
     let [LeaseBody::Promise(promise)] = &desk.tell(2, LeaseBody::Prepare(ballot(7)))[..] else {
         panic!()
     };

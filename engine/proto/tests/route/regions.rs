@@ -1,8 +1,8 @@
 //! Clusters that are larger than one table.
 
 use ringway_proto::{
-    Id, Point,
-    control::tables::{Response, TableConfig, TableMessage},
+    Id, Peer, Point,
+    control::tables::{Query, Response, TableConfig, TableMessage},
     limits::route::ENTRY_MEMORY_BYTES,
 };
 
@@ -124,19 +124,20 @@ fn lasting_churn_shrinks_a_table_and_calm_grows_it_back() {
     net.converge(seconds(300));
 }
 
-/// Runs `host` alone until it has compared six tables, and returns their rings. Whoever it asks
-/// answers under `id_of` its own ID, and names nobody.
-fn six_comparisons(net: &mut Net, host: usize, id_of: fn(Id) -> Id) -> Vec<u8> {
+/// Runs `host` alone until it has compared six tables, and returns their rings and whom it has
+/// asked the way. Those answer under `id_of` their own IDs, and name nobody.
+fn six_comparisons(net: &mut Net, host: usize, id_of: fn(Id) -> Id) -> (Vec<u8>, Vec<Peer>) {
     let peers: Vec<_> = net.hosts.iter().map(|host| host.me.peer).collect();
-    let (tables, mut rings) = (&mut net.hosts[host].tables, Vec::new());
+    let (tables, mut rings, mut asked) = (&mut net.hosts[host].tables, Vec::new(), Vec::new());
     while rings.len() < 6 {
         let now = tables.poll_timeout();
         tables.handle_timeout(now);
         while let Some((to, message)) = tables.poll_transmit() {
             match message {
                 TableMessage::Digests { scope, .. } => rings.push(scope.ring),
-                TableMessage::Request(ticket, _) => {
+                TableMessage::Request(ticket, query) => {
                     let by = peers.iter().find(|peer| peer.address == to.address).unwrap();
+                    asked.extend(matches!(query, Query::Find { .. }).then_some(*by));
                     let found = Response::Found(Point(id_of(by.id)), Vec::new());
                     tables.handle(now, to, TableMessage::Reply(ticket, found));
                 }
@@ -144,18 +145,20 @@ fn six_comparisons(net: &mut Net, host: usize, id_of: fn(Id) -> Id) -> Vec<u8> {
             }
         }
     }
-    rings
+    (rings, asked)
 }
 
 #[test]
 fn contacts_that_answer_under_other_ids_are_dropped() {
-    let contacts_left = |id_of: fn(Id) -> Id| {
+    let keeps_the_last_asked = |id_of: fn(Id) -> Id| {
         let mut net = Net::grown(small(), 7, 64);
         net.run(seconds(60));
-        six_comparisons(&mut net, 0, id_of);
-        net.occupancy(0, "table_contacts")
+        let last = six_comparisons(&mut net, 0, id_of).1.pop().unwrap();
+        let Host { tables, me, .. } = &net.hosts[0];
+        tables.routes(me.peer, &[], None).peers().any(|&peer| peer == last)
     };
-    assert!(contacts_left(|id| id.flip_bit(20)) < contacts_left(|id| id));
+    assert!(keeps_the_last_asked(|id| id));
+    assert!(!keeps_the_last_asked(|id| id.flip_bit(20)));
 }
 
 #[test]
@@ -163,7 +166,7 @@ fn repair_comes_to_every_ring_within_six_comparisons() {
     let mut net = Net::grown(small(), 7, 128);
     net.run(seconds(60));
     for host in 0..20 {
-        let mut rings = six_comparisons(&mut net, host, |id| id);
+        let (mut rings, _) = six_comparisons(&mut net, host, |id| id);
         rings.sort_unstable();
         assert_eq!(rings, [0, 0, 0, 1, 2, 3]);
     }
