@@ -37,7 +37,7 @@ pub struct Call {
 
 /// Fills three nodes with `cargo`, and makes one `change` under a steady load.
 pub fn watch(lab: &Lab, cargo: Cargo, change: Change) -> Result<Vec<Call>> {
-    let mut keepers = Keepers::start(lab, 3)?;
+    let mut keepers = Keepers::start(lab, 3, &[])?;
     keepers.visit(&Vec::from_iter(0..cargo.keys as u32), |number| cargo.state(number))?;
     // By then the seats are filled and the shares have evened out.
     thread::sleep(Duration::from_secs(5));

@@ -104,24 +104,26 @@ fn said(process: &Process, first: &str) -> Vec<(String, String)> {
 pub struct Keepers {
     pub nodes: Vec<Process>,
     sites: Vec<Site>,
+    flags: &'static [&'static str],
     secret: String,
     directory: TempDir,
 }
 
 impl Keepers {
-    pub fn start(lab: &Lab, count: usize) -> Result<Keepers> {
+    pub fn start(lab: &Lab, count: usize, flags: &'static [&'static str]) -> Result<Keepers> {
         let (directory, secret) = (TempDir::new()?, ringway::generate_key());
-        let mut keepers = Keepers { nodes: Vec::new(), sites: Vec::new(), secret, directory };
+        let mut keepers =
+            Keepers { nodes: Vec::new(), sites: Vec::new(), flags, secret, directory };
         (0..count).try_for_each(|_| keepers.add(lab)).map(|()| keepers)
     }
 
     /// Starts one more, and waits until it serves.
     pub fn add(&mut self, lab: &Lab) -> Result<()> {
-        let Keepers { nodes, sites, secret, directory } = self;
+        let Keepers { nodes, sites, flags, secret, directory } = self;
         let (name, host) = (format!("node-{}", nodes.len()), Ipv4Addr::LOCALHOST.into());
         let site = Site::new(name, host, directory.path(), secret, sites.first())?;
         let mut command = VisitsNode::command("keeper", &site, sites.first())?;
-        nodes.push(Process::start(&mut command, &lab.cores)?);
+        nodes.push(Process::start(command.args(*flags), &lab.cores)?);
         sites.push(site);
         wait_until("the node serves", nodes, || !said(&nodes[nodes.len() - 1], "gained").is_empty())
     }
@@ -151,7 +153,8 @@ impl Keepers {
 
 /// Fills the second of two nodes, and has it leave. Checks that every key's state has arrived.
 pub fn leave(lab: &Lab, cargo: Cargo, is_loaded: bool) -> Result<Figures> {
-    let keepers = Keepers::start(lab, 2)?;
+    // Only one node is filled, so the balancer would move some of its keys before the leave.
+    let keepers = Keepers::start(lab, 2, &["--stay-put"])?;
     let giver = &keepers.nodes[1];
     let range = |(start, end): (String, String)| Ok(Range::new(start.parse()?, end.parse()?));
     let ranges = said(giver, "gained").into_iter().map(range).collect::<Result<Vec<_>>>()?;

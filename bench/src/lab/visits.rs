@@ -3,7 +3,7 @@
 use std::{collections::HashMap, net::SocketAddr, path::PathBuf, process::Command, time::Duration};
 
 use anyhow::Result;
-use ringway::{Builder, Handler, Id, Message, Node, Range};
+use ringway::{Builder, Handler, Id, Message, Node, Range, Rebalance};
 use ringway_testbed::Site;
 
 use super::myself;
@@ -36,6 +36,9 @@ pub struct VisitsNode {
     client: SocketAddr,
     #[arg(long)]
     join: Option<SocketAddr>,
+    /// Move no key for balance
+    #[arg(long)]
+    stay_put: bool,
 }
 
 impl VisitsNode {
@@ -55,6 +58,7 @@ impl VisitsNode {
         let builder = Node::builder().key_file(self.key_file).data_dir(self.data_dir).shards(1);
         let builder = builder.listen(self.listen).advertise(self.listen).client(self.client);
         let builder = builder.name(format!("node-{}", self.listen.port()));
+        let builder = if self.stay_put { builder.rebalance(Rebalance::Never) } else { builder };
         match self.join {
             Some(member) => builder.join(member),
             None => builder.init(true),
