@@ -20,12 +20,12 @@ fn refusals(world: &World, host: HostId) -> usize {
     world[host].events.iter().filter(|(_, event)| matches!(event, Event::Refused { .. })).count()
 }
 
-/// Nodes without `--init` that all name each other.
-fn waiting(seed: u64, nodes: usize) -> World {
+/// Starts nodes that all name each other, and all have the same `--init` or none.
+fn naming_each_other(seed: u64, nodes: usize, init: Option<Consistency>) -> World {
     let mut world = World::new(seed, Settings::default());
     let hosts: Vec<_> = (0..nodes).map(|_| world.add_host()).collect();
     for &host in &hosts {
-        world[host].config.init = None;
+        world[host].config.init = init;
         world.set_seeds(host, &hosts);
         world.start(host);
     }
@@ -85,18 +85,12 @@ fn a_wiped_founder_founds_nothing_while_a_named_peer_is_silent() -> Outcome {
 #[test]
 fn a_founder_that_was_paused_while_others_founded_joins_them() -> Outcome {
     for paused in 0..3 {
-        let mut world = World::new(1, Settings::default());
-        let hosts = [(); 3].map(|()| world.add_host());
-        for host in hosts {
-            world[host].config.init = Some(Consistency::Exclusive);
-            world.set_seeds(host, &hosts);
-            world.start(host);
-        }
+        let mut world = naming_each_other(1, 3, Some(Consistency::Exclusive));
         world.run_for(ms(800))?;
         world.pause(paused, ms(5000));
         world.run_for(ms(5000))?;
         world.settle(ms(8000))?;
-        assert!(hosts.iter().all(|&host| cluster_of(&world, host) == cluster_of(&world, 0)));
+        assert!(world.hosts().all(|host| cluster_of(&world, host) == cluster_of(&world, 0)));
     }
     Ok(())
 }
@@ -114,7 +108,7 @@ fn a_name_without_an_address_counts_as_a_silent_peer() -> Outcome {
 
 #[test]
 fn init_founds_once_and_only_over_peers_that_have_no_cluster() -> Outcome {
-    let mut world = waiting(1, 3);
+    let mut world = naming_each_other(1, 3, None);
     world.kill(2);
     world.run_for(ms(5000))?;
     let silent = InitRefusal::Silent(vec![world.address(2).to_string()]);
@@ -142,7 +136,7 @@ fn init_founds_once_and_only_over_peers_that_have_no_cluster() -> Outcome {
 #[test]
 fn init_on_every_node_at_once_founds_one_cluster() -> Outcome {
     for seed in 0..40 {
-        let mut world = waiting(seed, 4);
+        let mut world = naming_each_other(seed, 4, None);
         for host in world.hosts() {
             world.call(host, |node, now| node.init(now, Consistency::Exclusive, false));
             let gap = world.up_to(ms(seed * 30));
@@ -273,15 +267,9 @@ fn a_stranger_on_the_founders_address_founds_its_own_cluster() -> Outcome {
 
 #[test]
 fn nodes_that_all_have_init_and_name_each_other_found_one_cluster() -> Outcome {
-    let mut world = World::new(4, Settings::default());
-    let hosts = [(); 5].map(|()| world.add_host());
-    for host in hosts {
-        world[host].config.init = Some(Consistency::Exclusive);
-        world.set_seeds(host, &hosts);
-        world.start(host);
-    }
+    let mut world = naming_each_other(4, 5, Some(Consistency::Exclusive));
     world.settle(ms(8000))?;
-    assert!(hosts.iter().all(|&host| cluster_of(&world, host) == cluster_of(&world, 0)));
+    assert!(world.hosts().all(|host| cluster_of(&world, host) == cluster_of(&world, 0)));
     Ok(())
 }
 
@@ -305,19 +293,13 @@ fn nodes_that_all_have_init_found_one_cluster_although_they_split_meanwhile() ->
     // Five split during their election, and two just after their first answers.
     let splits = (0..12).flat_map(|seed| [(seed, 5, 300 + seed * 100), (seed, 2, seed * 5)]);
     for (seed, count, split_at) in splits {
-        let mut world = World::new(seed, Settings::default());
-        let hosts: Vec<_> = (0..count).map(|_| world.add_host()).collect();
-        for &host in &hosts {
-            world[host].config.init = Some(Consistency::Exclusive);
-            world.set_seeds(host, &hosts);
-            world.start(host);
-        }
+        let mut world = naming_each_other(seed, count, Some(Consistency::Exclusive));
         world.run_for(ms(split_at))?;
-        world.partition(&hosts[..count / 2]);
+        world.partition(&world.hosts().take(count / 2).collect::<Vec<_>>());
         world.run_for(ms(6000))?;
         world.heal();
         world.settle(ms(8000))?;
-        assert!(hosts.iter().all(|&host| cluster_of(&world, host) == cluster_of(&world, 0)));
+        assert!(world.hosts().all(|host| cluster_of(&world, host) == cluster_of(&world, 0)));
     }
     Ok(())
 }

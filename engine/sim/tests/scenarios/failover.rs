@@ -164,7 +164,6 @@ fn late_datagrams_of_an_arbiters_last_process_lapse_no_lease() -> Outcome {
     world.settle(Duration::ZERO)?;
     let restarted = world.now();
     world.run_for(seconds(1))?;
-    let is_loss = |(_, event): &(HostId, Event)| matches!(event, Event::RangeLost { .. });
-    assert_eq!(events_since(&world, restarted).into_iter().find(is_loss), None);
+    assert_no_range_lost(&world, restarted);
     Ok(())
 }

@@ -81,6 +81,14 @@ fn events_since(world: &World, since: Duration) -> Vec<(HostId, Event)> {
     world.hosts().flat_map(of).collect()
 }
 
+/// Demands that no host has lost or given away a key since `since`.
+#[track_caller]
+fn assert_no_range_lost(world: &World, since: Duration) {
+    let mut events = events_since(world, since);
+    events.retain(|(_, event)| matches!(event, Event::RangeLost { .. }));
+    assert_eq!(events, []);
+}
+
 fn start_load(world: &mut World) {
     world.set_load(Some(Load { interval: millis(10), ..Load::default() }));
 }

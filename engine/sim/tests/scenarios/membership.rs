@@ -125,8 +125,7 @@ fn the_late_datagrams_of_a_crashed_node_get_it_no_keys() -> Outcome {
     world.settle(Duration::ZERO)?;
     let healed = world.now();
     world.run_for(seconds(5))?;
-    let is_loss = |(_, event): &(HostId, Event)| matches!(event, Event::RangeLost { .. });
-    assert_eq!(events_since(&world, healed).into_iter().find(is_loss), None);
+    assert_no_range_lost(&world, healed);
     Ok(())
 }
 

@@ -149,10 +149,6 @@ fn routers_that_were_cut_off_take_no_key_from_anyone_when_they_return() -> Outco
     world.heal();
     owned_by(&mut world, &[0, 1, 2, 3, 4])?;
     assert_eq!(ask(&mut world, routers[0])?, Ok(()));
-    let events = events_since(&world, before);
-    assert!(
-        !events.iter().any(|(_, event)| matches!(event, Event::RangeLost { .. })),
-        "{events:?}"
-    );
+    assert_no_range_lost(&world, before);
     Ok(())
 }
