@@ -16,8 +16,7 @@ use crate::{
 
 #[test]
 fn a_client_follows_its_name_to_another_node() {
-    // An address of its own, so that no other test's node takes the port that it frees.
-    let [a, b] = cluster([builder("a"), builder("b").client(([127, 83, 0, 3], 0))]);
+    let [a, b] = cluster([builder("a"), builder("b")]);
     let answer = Arc::new(Mutex::new(b.addresses().client.unwrap()));
     let known = answer.clone();
     let resolve = Arc::new(move |_: &str, _| Ok(vec![*known.lock().unwrap()]));
