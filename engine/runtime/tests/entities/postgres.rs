@@ -185,7 +185,7 @@ fn killed_and_stopped_owners_lose_no_acknowledged_write() {
     let spawn = |name| spawn_owner(name, entry.addresses().advertised, directory.path(), &server);
     let (client, keys) = (entry.client(), keys(60));
     let wait_for_owners = |count: usize| {
-        eventually("all keys have an owner", || {
+        eventually(&format!("{count} nodes answer for all keys"), || {
             let calls: Vec<_> = keys.iter().map(|key| client.request_async(key, "get")).collect();
             let owners = calls.into_iter().map(|call| Some(call.wait().ok()?.owner.to_string()));
             owners.collect::<Option<BTreeSet<_>>>().is_some_and(|owners| owners.len() == count)
@@ -206,6 +206,10 @@ fn killed_and_stopped_owners_lose_no_acknowledged_write() {
             };
             for (index, (owner, name)) in owners.iter_mut().zip(names).enumerate() {
                 settle(4);
+                // A new cluster has three arbiters at first, and one that is back at a new address
+                // serves keys before its votes count.
+                let are_seated = || entry.status().unwrap().failures_tolerated == 2;
+                eventually("all five arbiters count", are_seated);
                 if index % 2 == 0 {
                     *owner = None;
                     settle(3);
