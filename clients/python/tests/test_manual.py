@@ -231,7 +231,7 @@ def test_a_counter_that_hands_nothing_over_loses_no_count_under_lopsided_load(st
     cluster.settle()
     assert [node.json("/v1/status")["movable"] for node in nodes] == [False] * 3
     with ringway.Client(nodes[0].client, key_file=cluster.key_file) as client:
-        firsts = client.request_many([(f"k{n}", "") for n in range(900)], name_owner=True)
+        firsts = client.request_many([(f"k{n}", "") for n in range(3000)], name_owner=True)
         keys = [f"k{n}" for n, reply in enumerate(firsts) if reply.owner == nodes[0].name]
         start = time.monotonic()
         for count in itertools.count(2):
@@ -240,7 +240,7 @@ def test_a_counter_that_hands_nothing_over_loses_no_count_under_lopsided_load(st
             if time.monotonic() - start > LOPSIDED_SECONDS:
                 break
             time.sleep(0.02)
-    assert nodes[0].json("/v1/cluster")["nodes"][0]["load"]["work"] > 0.005
+    assert nodes[0].json("/v1/cluster")["nodes"][0]["load"]["work"] > 0.02
 
 
 def test_keys_may_move_only_under_a_server_that_loses_nothing_by_it(cluster):

@@ -19,8 +19,9 @@ pub const LOAD_GAIN_MIN: f64 = 0.04;
 pub const LOPSIDED_ABOVE: f64 = 1.16;
 /// The work must be this many standard errors above that.
 pub const LOAD_ERRORS: f64 = 4.0;
-/// The work, in seconds a second, from which a node's load matters: 1,000 quick messages a second.
-pub const WORK_HIGH: f64 = 0.005;
+/// The work, in seconds a second, from which a node's load matters: 4,000 quick messages a second.
+/// Below it a move would relieve nobody noticeably, and would leave the shares uneven.
+pub const WORK_HIGH: f64 = 0.02;
 /// Once keys are placed by load, it matters down to this. Otherwise to relieve a node would end the
 /// reason for it, and the keys would go back and forth.
 pub const WORK_LOW: f64 = WORK_HIGH / 8.0;

@@ -118,7 +118,8 @@ impl<'a> Storm<'a> {
         let mut load = Load { ready_only: self.plan.graceful, ..Load::default() };
         if self.plan.is_lopsided {
             load.keys = 6;
-            let handler = Handler { blocking: 1.0, deferring: 0.0, slowness: millis(2) };
+            // Slow enough for each of those keys to be a high load.
+            let handler = Handler { blocking: 1.0, deferring: 0.0, slowness: millis(8) };
             world.hosts().for_each(|host| world[host].handler = handler);
         }
         world.set_load(Some(load));
