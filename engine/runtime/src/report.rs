@@ -64,7 +64,7 @@ pub struct Status {
     pub failures_tolerated: usize,
     /// While too few arbiters answer, those that do not, each by name and address.
     pub missing_arbiters: Vec<String>,
-    /// The cluster's lease. An available cluster has none.
+    /// The cluster's lease, or the longer of the two while it changes. An available cluster has none.
     pub lease: Option<Duration>,
     /// Whether its last write to the data directory failed. It then serves on, but has no vote.
     pub is_store_failing: bool,

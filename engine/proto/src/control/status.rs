@@ -50,7 +50,7 @@ pub struct Status {
     pub failures_tolerated: usize,
     /// The arbiters that do not answer, by name and address, while too few do.
     pub missing_arbiters: Vec<String>,
-    /// The cluster's lease, if it has one.
+    /// The cluster's lease, if it has one. While that changes, it is the longer of the two.
     pub lease: Option<Duration>,
     /// Whether the last write of the state file failed.
     pub is_store_failing: bool,
@@ -121,7 +121,7 @@ impl Status {
             arbiters,
             failures_tolerated: fence.map_or(0, |fence| fence.failures_tolerated(now)),
             missing_arbiters: fence.map_or(Vec::new(), |fence| Outage::missing(now, fence)),
-            lease: roster.map(|roster| roster.timing.lease()),
+            lease: roster.map(|roster| roster.longest().lease()),
             is_store_failing: false,
             rivals: Vec::new(),
             weight: 1,

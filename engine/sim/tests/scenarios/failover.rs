@@ -30,6 +30,24 @@ fn any_of_five_fails_over_within_its_target() -> Outcome {
     Ok(())
 }
 
+#[test]
+fn a_shorter_lease_shows_only_once_failovers_go_by_it() -> Outcome {
+    let [long, short] = [2000, 250].map(|lease| Timing::new(millis(lease)).ok());
+    let mut world = cluster(1, 3, Settings { lease: long, ..Settings::default() })?;
+    for host in 0..3 {
+        world.kill(host);
+        world[host].config.seating.lease = short;
+        world.start(host);
+        world.run_until(seconds(10), "it is back", |world| world.is_ready(host))?;
+    }
+    let shows_it = |world: &World| world.status(0).lease == Some(millis(250));
+    world.run_until(seconds(10), "the new lease shows", |world| shows_it(world))?;
+    let orphaned = world.status(1).intent.unwrap();
+    world.kill(1);
+    let limit = failover::limit(Some(millis(250)));
+    world.run_until_ok(limit, |world| failover::check(orphaned, &world.statuses())).map(drop)
+}
+
 /// The bytes a second that each host sends and receives, headers included, while nothing happens.
 fn idle_traffic(world: &mut World) -> Outcome<Vec<u64>> {
     world.hosts().for_each(|host| world[host].traffic = Default::default());

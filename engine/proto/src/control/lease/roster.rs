@@ -116,7 +116,7 @@ impl Roster {
     }
 
     /// The longest lease that may be running while this roster is the newest.
-    pub(super) fn longest(&self) -> Timing {
+    pub fn longest(&self) -> Timing {
         self.timing.max(self.earlier)
     }
 
