@@ -90,6 +90,24 @@ fn tables_of_different_sizes_keep_each_other_fresh() {
 }
 
 #[test]
+fn a_small_table_among_whole_ones_finds_the_dead_in_its_rotated_regions() {
+    for seed in 0..20 {
+        let mut net = Net::grown(TableConfig { region_size: 1024, ..small() }, seed, 60);
+        net.config = small();
+        let lean = net.join();
+        net.run(seconds(60));
+        // Whole tables send their news through the base ring alone.
+        let dead = Vec::from_iter((0..15).map(|host| net.hosts[host].me.peer));
+        (0..15).for_each(|host| net.crash(host));
+        net.run(seconds(200));
+        let Host { tables, me, .. } = &net.hosts[lean];
+        assert!(!tables.is_whole_ring());
+        let routes = tables.routes(me.peer, &[], None);
+        assert_eq!(routes.peers().find(|peer| dead.contains(peer)), None, "seed {seed}");
+    }
+}
+
+#[test]
 fn a_table_holds_no_more_than_its_memory_allows() {
     let memory = 20 * ENTRY_MEMORY_BYTES;
     let mut net =

@@ -104,8 +104,14 @@ impl Repair {
             scene.look_up(ring, region.at(self.sweep), Goal::Partner);
         } else {
             let mut members = store.round_from(ring, partner_position(scene, ring));
-            let other = members.find(|entry| entry.peer.id != store.my_id());
-            other.into_iter().for_each(|other| self.compare_with(scene, ring, other.peer));
+            if let Some(other) = members.find(|entry| entry.peer.id != store.my_id()) {
+                self.compare_with(scene, ring, other.peer);
+                // Equal digests get no answer either, so a dead partner would use up turn after
+                // turn. In the base ring its neighbours find it first.
+                if ring > 0 && self.may_repair(scene, ring) {
+                    scene.probe(other.peer, None, Silence::Lost);
+                }
+            }
         }
         self.due
     }
