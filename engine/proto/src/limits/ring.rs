@@ -6,7 +6,7 @@ const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-/// Leaves on each side. The ring survives one fewer adjacent crashes at once.
+/// Leaves on each side, in any ring. The ring survives one fewer adjacent crashes at once.
 pub const LEAVES_PER_SIDE: usize = 8;
 /// The whole leaf set.
 pub const LEAVES_MAX: usize = 2 * LEAVES_PER_SIDE;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::ring::LEAVES_PER_SIDE;
+
 /// The base ring and three rotated ones resolve 40 bits, enough for 10^12 nodes.
 pub const RINGS_MAX: u8 = 4;
 
@@ -40,9 +42,6 @@ pub const REMEMBERED_KEYS_MAX: usize = 16_384;
 
 /// An entry in a table copy, with its share of the headers.
 pub const ENTRY_WIRE_BYTES: usize = 64;
-
-/// Nodes on each side in the leaf set of any ring, base or rotated.
-pub const LEAVES_A_SIDE: usize = super::ring::LEAVES_PER_SIDE;
 
 /// What sealing, the layer's tag, UDP and IPv4 add to a message.
 pub const HEADER_BYTES: usize = 38 + 1 + 28;
@@ -159,6 +158,6 @@ const _: () = {
     assert!(EVENT_AGE_MAX.as_millis() < OFFLINE_AGE_MAX.as_millis());
     assert!(REPAIR_INTERVAL_MIN.as_millis() <= REPAIR_INTERVAL_WIDE.as_millis());
     assert!(REPAIR_INTERVAL_WIDE.as_millis() <= REPAIR_INTERVAL_MAX.as_millis());
-    assert!(2 * LEAVES_A_SIDE <= TABLE_ENTRIES_MIN && TABLE_ENTRIES_MIN <= TABLE_ENTRIES_MAX);
+    assert!(2 * LEAVES_PER_SIDE <= TABLE_ENTRIES_MIN && TABLE_ENTRIES_MIN <= TABLE_ENTRIES_MAX);
     assert!(SUSPECTS_MAX <= REQUESTS_MAX && REQUESTS_MAX + HOLDERS_MAX <= OUTBOX_MAX);
 };

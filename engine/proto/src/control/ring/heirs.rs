@@ -40,10 +40,8 @@ impl Heirs {
         let known = self.live.iter().position(|heir| heir.route.peer == peer);
         let before = known.map(|place| self.live.remove(place).route.range);
         if let Some(range) = range {
-            let distance = |peer: Peer| self.centre.distance(peer.id);
-            let place =
-                self.live.partition_point(|heir| distance(heir.route.peer) < distance(peer));
-            self.live.insert(place, Heir { route: Route { range, peer }, heard: now });
+            self.live
+                .insert(self.place_of(peer), Heir { route: Route { range, peer }, heard: now });
             self.live.truncate(LEAVES_MAX);
             self.searches = 0;
         } else if known.is_some() {
@@ -54,10 +52,12 @@ impl Heirs {
 
     /// Whether `peer` would be a new heir, if it answered.
     pub fn leave_room_for(&self, peer: Peer) -> bool {
-        let is_nearer =
-            |heir: &Heir| self.centre.distance(peer.id) < self.centre.distance(heir.route.peer.id);
-        self.live.iter().all(|heir| heir.route.peer != peer)
-            && (self.live.len() < LEAVES_MAX || self.live.last().is_some_and(is_nearer))
+        self.live.iter().all(|heir| heir.route.peer != peer) && self.place_of(peer) < LEAVES_MAX
+    }
+
+    fn place_of(&self, peer: Peer) -> usize {
+        let distance = |peer: Peer| self.centre.distance(peer.id);
+        self.live.partition_point(|heir| distance(heir.route.peer) < distance(peer))
     }
 
     /// Has these nodes asked next, should there be no heir.

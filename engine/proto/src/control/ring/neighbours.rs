@@ -5,7 +5,7 @@ use super::{
     message::*, within,
 };
 use crate::{
-    Id, Member, Peer, Range, Time,
+    Id, Member, Peer, Time,
     limits::ring::{LEAVES_MAX, RESEND},
 };
 
@@ -112,27 +112,22 @@ impl Neighbours {
         }
     }
 
-    /// Forgets a node, and inherits its keys up to `cut` if it was adjacent.
-    ///
-    /// A leaver's keys are taken at once only as the range that it has `given` borders on this
-    /// node's. Any others the node across the gap might take too, so the two agree on them first.
+    /// Forgets a node. On each side where it was adjacent and its keys `are_free`, this node
+    /// inherits them up to `cut`.
     fn remove(
         &mut self,
         desk: &mut Desk,
         bounds: &mut Boundaries,
         gone: Departure,
-        (given, cut): (Option<Range>, Id),
+        (are_free, cut): ([bool; 2], Id),
     ) {
         let Departure { peer, crashed, .. } = gone;
         self.departed.record(gone);
         self.spares.forget(peer);
         desk.post.cancel(|to| to == peer);
         desk.leaves.drop_relay(peer);
-        let inherits = Side::BOTH.map(|side| {
-            let edge = desk.intent.map(|intent| side.edge(intent));
-            desk.leaves.is_adjacent_on(side, peer.session)
-                && (crashed || given.map(|range| side.opposite().edge(range)) == edge)
-        });
+        let inherits = Side::BOTH
+            .map(|side| are_free[side as usize] && desk.leaves.is_adjacent_on(side, peer.session));
         let Some(member) = desk.leaves.remove(peer) else { return };
         desk.leaves.divide(desk.now, member.range, cut);
         for side in Side::BOTH.into_iter().filter(|&side| inherits[side as usize]) {
@@ -152,7 +147,7 @@ impl Neighbours {
             desk,
             bounds,
             Departure::new(desk.now, peer, leaf.seq, true, !is_isolated),
-            (None, cut),
+            ([true; 2], cut),
         );
         if is_isolated {
             desk.post.emit(RingEvent::Crashed(peer));
@@ -177,7 +172,7 @@ impl Neighbours {
         self.spares.forget(from);
         if let Some(leaf) = desk.leaves.get(from.session).filter(|leaf| leaf.seq < message.seq) {
             let gone = Departure::new(desk.now, leaf.peer(), message.seq, false, false);
-            self.remove(desk, bounds, gone, (None, farewell::cut(desk, &leaf.member)));
+            self.remove(desk, bounds, gone, ([false; 2], farewell::cut(desk, &leaf.member)));
         }
         // A leaver's heirs may lie across a gap that is wider than a leaf set.
         self.overhear(desk, leaves, None);
@@ -205,7 +200,13 @@ impl Neighbours {
             self.insert_hearsay(desk, &table, message.from);
             if was_leaf || self.departed.get(now, who).is_none() {
                 let gone = Departure::new(now, who, seq, by_proxy, by_proxy);
-                self.remove(desk, bounds, gone, (Some(leave.range), leave.cut));
+                // A leaver's keys are free only where its range borders on this node's. Any others
+                // the node across the gap might take too, so the two agree on them first.
+                let are_free = Side::BOTH.map(|side| {
+                    let edge = desk.intent.map(|intent| side.edge(intent));
+                    by_proxy || edge == Some(side.opposite().edge(leave.range))
+                });
+                self.remove(desk, bounds, gone, (are_free, leave.cut));
             }
             if by_proxy && was_leaf {
                 let gone = Member { peer: who, name: message.name.clone(), range: leave.range };

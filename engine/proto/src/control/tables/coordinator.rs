@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Contact, Id, Member, Name, Occupancy, Peer, Point, Range, Route, Time,
-    limits::route::*,
+    limits::{ring::LEAVES_PER_SIDE, route::*},
     snapshot::{Chart, Routes},
 };
 
@@ -359,7 +359,7 @@ impl Tables {
     pub fn occupancy(&self) -> Vec<Occupancy> {
         let store = self.atlas.store();
         let (rings, size) = (usize::from(store.config().ring_count()), store.config().table_size());
-        let contacts_max = rings * (Region::BITS_MAX as usize + 2 * LEAVES_A_SIDE);
+        let contacts_max = rings * (Region::BITS_MAX as usize + 2 * LEAVES_PER_SIDE);
         [
             // This node's own entry gets in even when the table is full.
             ("table_online", store.online_len(), store.online_bound() + 1),

@@ -6,7 +6,7 @@ use super::Store;
 use crate::{
     Id, Peer,
     control::{placement::Side, tables::protocol::*},
-    limits::route::LEAVES_A_SIDE,
+    limits::ring::LEAVES_PER_SIDE,
     snapshot::nearer,
 };
 
@@ -65,15 +65,15 @@ impl Contacts {
         let me = store.my_id();
         let entries = store.owners_from(ring, store.position(ring, me)).map(|entry| entry.peer);
         let mut leaves: Vec<Peer> = match side {
-            Side::After => entries.take(LEAVES_A_SIDE + 1).collect(),
-            Side::Before => entries.rev().take(LEAVES_A_SIDE).collect(),
+            Side::After => entries.take(LEAVES_PER_SIDE + 1).collect(),
+            Side::Before => entries.rev().take(LEAVES_PER_SIDE).collect(),
         };
         leaves.extend(more.iter().filter(|peer| !store.ring_covers(ring, peer.id)));
         leaves.extend(&self.rings[ring].beyond[side as usize]);
         leaves.retain(|&leaf| leaf.id != me && bearing(store, ring, leaf).0 == side);
         leaves.sort_by_cached_key(|&leaf| bearing(store, ring, leaf).1);
         leaves.dedup_by_key(|leaf| leaf.id);
-        leaves.truncate(LEAVES_A_SIDE);
+        leaves.truncate(LEAVES_PER_SIDE);
         leaves
     }
 
@@ -118,8 +118,10 @@ impl Contacts {
             let mut outside: Vec<_> = outside.map(|&(at, peer)| (at - me, peer)).collect();
             outside.sort_by_key(|&(ahead, _)| ahead);
             outside.dedup_by_key(|&mut (ahead, _)| ahead);
-            let ends =
-                outside.iter().take(LEAVES_A_SIDE).chain(outside.iter().rev().take(LEAVES_A_SIDE));
+            let ends = outside
+                .iter()
+                .take(LEAVES_PER_SIDE)
+                .chain(outside.iter().rev().take(LEAVES_PER_SIDE));
             let leaves: Vec<Peer> = ends.filter(|_| !is_router).map(|&(_, &peer)| peer).collect();
             self.merge_leaves(store, ring, &leaves);
             for bit in 0..store.bits() {

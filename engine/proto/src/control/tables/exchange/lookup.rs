@@ -3,7 +3,7 @@
 use crate::{
     Id, Peer, Point,
     control::tables::{atlas::Atlas, protocol::*},
-    limits::route::{LEAVES_A_SIDE, LOOKUP_STEPS_MAX},
+    limits::{ring::LEAVES_PER_SIDE, route::LOOKUP_STEPS_MAX},
     snapshot::nearer,
 };
 
@@ -69,7 +69,7 @@ impl Lookup {
         let next = next.filter(|_| self.asked.len() < LOOKUP_STEPS_MAX)?;
         self.asked.push(next);
         let me = atlas.member().filter(|me| goal == Goal::Place && me.is_owner());
-        let count = if goal == Goal::Place { LEAVES_A_SIDE } else { CANDIDATES_A_SIDE } as u8;
+        let count = if goal == Goal::Place { LEAVES_PER_SIDE } else { CANDIDATES_A_SIDE } as u8;
         let (target, neighbour) = (Point(target), me.map(|me| me.peer));
         Some((next, Query::Find { ring, target, count, neighbour }))
     }

@@ -5,7 +5,10 @@ use std::{collections::VecDeque, mem};
 use crate::{
     Id, Peer, Point, Range,
     control::tables::{exchange::*, protocol::*},
-    limits::route::{LEAVES_A_SIDE, RECENT_WAVES_MAX, TAKE_OVERS_MAX, TREE_FAN_OUT},
+    limits::{
+        ring::LEAVES_PER_SIDE,
+        route::{RECENT_WAVES_MAX, TAKE_OVERS_MAX, TREE_FAN_OUT},
+    },
 };
 
 /// A node has fewer children than it might, if one wave would take over this part of its bucket.
@@ -42,7 +45,7 @@ impl Tree {
     pub fn answer_span(&mut self, scene: &mut Scene, wave: Wave, span: Range) -> Response {
         let leaves = scene.leaves().iter().filter(|leaf| span.contains(leaf.id)).count();
         let is_among_leaves =
-            wave.ring == 0 && leaves < LEAVES_A_SIDE && scene.store.routers(0) == 0;
+            wave.ring == 0 && leaves < LEAVES_PER_SIDE && scene.store.routers(0) == 0;
         let knows_all = !scene.is_copying[wave.ring] || is_among_leaves;
         if !knows_all || !scene.store.scope(wave.ring).region.range().covers(span) {
             return Response::Refused;

@@ -15,7 +15,10 @@ use crate::{
             protocol::*,
         },
     },
-    limits::route::{HOLDERS_MAX, LEAVES_A_SIDE, SLOW_PROBE_INTERVAL},
+    limits::{
+        ring::LEAVES_PER_SIDE,
+        route::{HOLDERS_MAX, SLOW_PROBE_INTERVAL},
+    },
 };
 
 /// The share of the budget for slow probes.
@@ -84,7 +87,7 @@ pub fn answer_find(
     from: Option<Peer>,
 ) -> Response {
     // Not the contacts of other rings, or a dead one could be kept alive from ring to ring.
-    let (atlas, count) = (scene.atlas, usize::from(count).min(LEAVES_A_SIDE));
+    let (atlas, count) = (scene.atlas, usize::from(count).min(LEAVES_PER_SIDE));
     let found = known_around(atlas, ring, target, count, atlas.contacts().in_ring(ring));
     if let Some(neighbour) = from.filter(is_sound) {
         scene.order(Errand::Note(Sighting::Running(neighbour)));
@@ -148,7 +151,7 @@ fn read_found(
         Response::Referred(named) => (false, named),
         _ => return None,
     };
-    named.truncate(2 * LEAVES_A_SIDE);
+    named.truncate(2 * LEAVES_PER_SIDE);
     named.retain(is_sound);
     named.iter().for_each(|&peer| scene.order(Errand::Note(Sighting::Running(peer))));
     if !is_owner {
@@ -172,7 +175,7 @@ fn check_neighbour(scene: &mut Scene, ring: u8, side: Side) {
     let leaves = scene.atlas.contacts().leaves_on(scene.store, ring, side, &[]);
     let Some(&first) = leaves.first() else { return scene.look_up(ring, home, Goal::Place) };
     let inside = leaves.iter().filter(|leaf| scene.store.ring_covers(ring, leaf.id)).count();
-    let count = if inside == LEAVES_A_SIDE { 0 } else { LEAVES_A_SIDE as u8 };
+    let count = if inside == LEAVES_PER_SIDE { 0 } else { LEAVES_PER_SIDE as u8 };
     let query = Query::Find { ring, target: Point(home), count, neighbour: me };
     scene.ask(first, query, Purpose::Neighbour(ring));
 }

@@ -6,7 +6,10 @@
 use crate::{
     Peer, Route, Time,
     control::tables::{atlas::Sighting, exchange::*, protocol::*},
-    limits::route::{HEADER_BYTES, LEAVES_A_SIDE, REPORT_INTERVAL, REVIEW_DELAY},
+    limits::{
+        ring::LEAVES_PER_SIDE,
+        route::{HEADER_BYTES, REPORT_INTERVAL, REVIEW_DELAY},
+    },
 };
 
 /// The share of the budget for following up redirects.
@@ -107,7 +110,7 @@ fn suspects(scene: &Scene) -> Vec<Peer> {
     let (me, leaves) = (scene.me(), scene.atlas.leaves());
     let owners = |arc| scene.store.within(0, arc).filter(|(_, entry)| entry.is_owner());
     let [before, after] = leaves.empty_arcs(me).map(owners);
-    let near = before.rev().take(2 * LEAVES_A_SIDE).chain(after.take(2 * LEAVES_A_SIDE));
+    let near = before.rev().take(2 * LEAVES_PER_SIDE).chain(after.take(2 * LEAVES_PER_SIDE));
     let is_suspect = |id| id != me && !leaves.has(id) && !scene.atlas.is_router();
     near.filter(|&(id, _)| is_suspect(id)).map(|(_, entry)| entry.peer).collect()
 }

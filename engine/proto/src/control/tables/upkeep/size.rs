@@ -8,7 +8,10 @@ use crate::{
         protocol::*,
         spread::{WAVE_COST_FACTOR, WAVE_SHARE},
     },
-    limits::route::{CHURN_SAMPLES, LEAVES_A_SIDE, RESIZE_INTERVAL, TABLE_ENTRIES_MIN},
+    limits::{
+        ring::LEAVES_PER_SIDE,
+        route::{CHURN_SAMPLES, RESIZE_INTERVAL, TABLE_ENTRIES_MIN},
+    },
 };
 
 /// The regions change only if they would also change for a cluster this much nearer to what
@@ -62,7 +65,7 @@ impl TableSize {
         let by_table = others as f64 / store.rings().len() as f64 * 2f64.powi(store.bits() as i32);
         // Nearly empty regions say less than the density of the leaf set.
         let reach = leaves.iter().map(|leaf| leaf.id.distance(store.my_id())).max();
-        let span = reach.filter(|_| others < LEAVES_A_SIDE).map(|reach| 2.0 * reach.fraction());
+        let span = reach.filter(|_| others < LEAVES_PER_SIDE).map(|reach| 2.0 * reach.fraction());
         let estimate = span.map_or(by_table, |span| leaves.len() as f64 / span.max(f64::EPSILON));
         estimate.max(1.0) * self.correction
     }
