@@ -289,8 +289,10 @@ impl Node {
         crate::keys::require_cluster_keys(&keys)?;
         let count = keys.count();
         self.control.ask(|control, _| control.node.set_keys(keys))?;
-        // By the control thread's next turn the shards have them.
+        // They are published by the control thread's next turn, and a shard that then reports has
+        // ended its last turn under the old ones.
         self.control.ask(|_, _| ())?;
+        drop(self.fresh_reports());
         tracing::info!(keys = count, "replaced the cluster keys");
         Ok(())
     }

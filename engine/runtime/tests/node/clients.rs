@@ -52,6 +52,20 @@ fn a_wrong_key_or_cluster_and_a_closed_port_are_named() {
 }
 
 #[test]
+fn a_key_that_has_just_been_replaced_opens_no_session() {
+    let [node] = cluster([builder("a")]);
+    let connect = |number| {
+        let options = ClientOptions { keys: Some(Keyring::new([number; 32])), ..sealed() };
+        Client::connect_with(node.addresses().client.unwrap(), options)
+    };
+    for old in 7..17 {
+        connect(old).unwrap();
+        node.set_keys(Keyring::new([old + 1; 32])).unwrap();
+        assert_eq!(connect(old).unwrap_err().name(), "refused");
+    }
+}
+
+#[test]
 fn a_client_port_that_is_not_on_loopback_takes_only_sealed_datagrams() {
     let node = TestNode::start(builder("a").init(true).client((Ipv4Addr::UNSPECIFIED, 0)));
     let port = SocketAddr::from(([127, 0, 0, 9], node.addresses().client.unwrap().port()));
