@@ -51,14 +51,8 @@ fn a_leaver_tells_those_whose_finger_it_is_and_a_crashed_one_is_found() {
     let mut net = Net::grown(small(), 5, 128);
     net.run(seconds(20));
     let holders = |net: &Net, host: usize| {
-        let holds = |other: &&Host| {
-            other
-                .tables
-                .routes(other.me.peer, &[], None)
-                .peers()
-                .any(|&peer| peer == net.hosts[host].me.peer)
-        };
-        net.members().iter().map(|&other| &net.hosts[other]).filter(holds).count()
+        let holds = |&other: &usize| routes_by(net, other, net.hosts[host].me.peer);
+        net.members().into_iter().filter(holds).count()
     };
     let before = holders(&net, 7);
     net.leave(7);
@@ -87,24 +81,6 @@ fn tables_of_different_sizes_keep_each_other_fresh() {
     net.converge(seconds(120));
     net.run(seconds(60));
     assert!(net.mean_hops(1000) < 2.0);
-}
-
-#[test]
-fn a_small_table_among_whole_ones_finds_the_dead_in_its_rotated_regions() {
-    for seed in 0..20 {
-        let mut net = Net::grown(TableConfig { region_size: 1024, ..small() }, seed, 60);
-        net.config = small();
-        let lean = net.join();
-        net.run(seconds(60));
-        // Whole tables send their news through the base ring alone.
-        let dead = Vec::from_iter((0..15).map(|host| net.hosts[host].me.peer));
-        (0..15).for_each(|host| net.crash(host));
-        net.run(seconds(200));
-        let Host { tables, me, .. } = &net.hosts[lean];
-        assert!(!tables.is_whole_ring());
-        let routes = tables.routes(me.peer, &[], None);
-        assert_eq!(routes.peers().find(|peer| dead.contains(peer)), None, "seed {seed}");
-    }
 }
 
 #[test]
@@ -142,28 +118,38 @@ fn lasting_churn_shrinks_a_table_and_calm_grows_it_back() {
     net.converge(seconds(300));
 }
 
-/// Runs `host` alone until it has compared six tables, and returns their rings and whom it has
-/// asked the way. Those answer under `id_of` their own IDs, and name nobody.
-fn six_comparisons(net: &mut Net, host: usize, id_of: fn(Id) -> Id) -> (Vec<u8>, Vec<Peer>) {
+/// Runs `host` alone until it has compared six tables, and returns their rings and holders, and whom
+/// it has asked the way. Those answer under `id_of` their own IDs, and name nobody. No probe gets a
+/// true answer.
+fn six_comparisons(
+    net: &mut Net,
+    host: usize,
+    id_of: fn(Id) -> Id,
+) -> (Vec<(u8, Peer)>, Vec<Peer>) {
     let peers: Vec<_> = net.hosts.iter().map(|host| host.me.peer).collect();
-    let (tables, mut rings, mut asked) = (&mut net.hosts[host].tables, Vec::new(), Vec::new());
-    while rings.len() < 6 {
+    let (tables, mut compared, mut asked) = (&mut net.hosts[host].tables, Vec::new(), Vec::new());
+    while compared.len() < 6 {
         let now = tables.poll_timeout();
         tables.handle_timeout(now);
         while let Some((to, message)) = tables.poll_transmit() {
+            let peer = *peers.iter().find(|peer| peer.address == to.address).unwrap();
             match message {
-                TableMessage::Digests { scope, .. } => rings.push(scope.ring),
+                TableMessage::Digests { scope, .. } => compared.push((scope.ring, peer)),
                 TableMessage::Request(ticket, query) => {
-                    let by = peers.iter().find(|peer| peer.address == to.address).unwrap();
-                    asked.extend(matches!(query, Query::Find { .. }).then_some(*by));
-                    let found = Response::Found(Point(id_of(by.id)), Vec::new());
+                    asked.extend(matches!(query, Query::Find { .. }).then_some(peer));
+                    let found = Response::Found(Point(id_of(peer.id)), Vec::new());
                     tables.handle(now, to, TableMessage::Reply(ticket, found));
                 }
                 _ => {}
             }
         }
     }
-    (rings, asked)
+    (compared, asked)
+}
+
+fn routes_by(net: &Net, host: usize, peer: Peer) -> bool {
+    let Host { tables, me, .. } = &net.hosts[host];
+    tables.routes(me.peer, &[], None).peers().any(|&known| known == peer)
 }
 
 #[test]
@@ -172,8 +158,7 @@ fn contacts_that_answer_under_other_ids_are_dropped() {
         let mut net = Net::grown(small(), 7, 64);
         net.run(seconds(60));
         let last = six_comparisons(&mut net, 0, id_of).1.pop().unwrap();
-        let Host { tables, me, .. } = &net.hosts[0];
-        tables.routes(me.peer, &[], None).peers().any(|&peer| peer == last)
+        routes_by(&net, 0, last)
     };
     assert!(keeps_the_last_asked(|id| id));
     assert!(!keeps_the_last_asked(|id| id.flip_bit(20)));
@@ -184,8 +169,24 @@ fn repair_comes_to_every_ring_within_six_comparisons() {
     let mut net = Net::grown(small(), 7, 128);
     net.run(seconds(60));
     for host in 0..20 {
-        let (mut rings, _) = six_comparisons(&mut net, host, |id| id);
+        let (compared, _) = six_comparisons(&mut net, host, |id| id);
+        let mut rings = Vec::from_iter(compared.into_iter().map(|(ring, _)| ring));
         rings.sort_unstable();
         assert_eq!(rings, [0, 0, 0, 1, 2, 3]);
     }
+}
+
+#[test]
+fn a_partner_in_a_rotated_ring_that_does_not_answer_is_dropped() {
+    let mut net = Net::grown(small(), 7, 128);
+    net.run(seconds(60));
+    let mut silent = Vec::new();
+    for host in 0..20 {
+        let (compared, asked) = six_comparisons(&mut net, host, |id| id);
+        let unheard = compared.into_iter().filter(|(ring, it)| *ring > 0 && !asked.contains(it));
+        silent.extend(unheard.map(|(_, partner)| (host, partner)));
+    }
+    assert!(silent.len() > 5, "{silent:?}");
+    silent.retain(|&(host, partner)| routes_by(&net, host, partner));
+    assert_eq!(silent, []);
 }

@@ -175,6 +175,17 @@ fn calls_in_a_node_that_stops_are_told_so() {
 }
 
 #[test]
+fn a_send_in_a_node_that_stops_is_not_confirmed_however_many_calls_wait_behind_it() {
+    let node = TestNode::start(builder("a").join("seed.test").resolver(|_, _| Ok(vec![])));
+    let client = node.client().with_timeout(PATIENCE);
+    let _send = client.send_async("key", "");
+    let calls: Vec<_> = (0..70_000).map(|_| client.request_async("key", "")).collect();
+    node.abort();
+    assert!(calls.into_iter().all(|call| call.wait() == Err(RequestError::Stopped)));
+    assert_eq!(client.confirm_sends(), Err(RequestError::Stopped));
+}
+
+#[test]
 fn a_client_takes_names_and_several_addresses_and_names_a_bad_one() {
     let node = TestNode::start(builder("a").init(true).client(([127, 0, 0, 1], 0)));
     let port = node.addresses().client.unwrap();

@@ -162,3 +162,26 @@ fn a_joiner_that_must_leave_before_its_keys_come_passes_their_state_on() -> Outc
     }
     Ok(())
 }
+
+#[test]
+fn nodes_without_leases_that_wait_for_each_others_state_still_exit() -> Outcome {
+    for seed in 0..12 {
+        let settings = Settings { consistency: Consistency::Available, ..keeping() };
+        let mut world = cluster(seed, 3, settings)?;
+        warm_up(&mut world)?;
+        world.set_load(None);
+        // Keys go to and fro while no question about their state arrives.
+        world.hosts().for_each(|host| world.cut_data_port(host, true, true));
+        for _ in 0..4 {
+            let host = world.rng().usize(..3);
+            world.drain(host);
+            world.run_for(millis(300))?;
+            world.undrain(host);
+            world.run_for(millis(100))?;
+        }
+        world.hosts().for_each(|host| world.cut_data_port(host, false, false));
+        world.hosts().for_each(|host| world.leave(host));
+        world.run_until(seconds(45), "all have left", |world| world.running().is_empty())?;
+    }
+    Ok(())
+}

@@ -153,6 +153,31 @@ fn a_twin_that_is_to_exit_takes_no_keys_when_the_other_leaves_first() -> Outcome
 }
 
 #[test]
+fn of_two_twins_that_meet_in_the_ring_one_gives_its_keys_up_before_it_exits() -> Outcome {
+    let mut world = cluster(1, 5, Settings::default())?;
+    let copy = world.add_clone(0);
+    world[copy].config.name = world[0].config.name.clone();
+    world.partition(&[copy, 1, 2, 3]);
+    world.set_seeds(copy, &[1]);
+    world.start(copy);
+    world.run_until(seconds(10), "the copy serves", |world| world.is_ready(copy))?;
+    world.heal();
+    let mut had_keys = [true; 2];
+    world.run_until(seconds(30), "one exits", |world| {
+        for (had_keys, twin) in had_keys.iter_mut().zip([0, copy]) {
+            *had_keys = if world.is_running(twin) {
+                world.status(twin).intent.is_some()
+            } else {
+                *had_keys
+            };
+        }
+        world.running().len() == 5
+    })?;
+    assert!(!had_keys[usize::from(world.is_running(0))]);
+    world.settle(seconds(10)).map(drop)
+}
+
+#[test]
 fn a_seat_that_has_moved_leaves_only_once_the_others_can_do_without_it() -> Outcome {
     let mut world = cluster(1, 3, Settings::default())?;
     restart_elsewhere(&mut world, &[1, 2]);
