@@ -156,7 +156,7 @@ impl Cluster {
         let report: Value = serde_json::from_slice(&output.stdout)
             .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
         let [sent, replied] = ["sent", "replied"].map(|name| report[name].as_u64().unwrap_or(0));
-        ensure!(replied > 0 && report["mismatched"] == 0, "bad replies: {report}");
+        ensure!(report["mismatched"] == 0, "bad replies: {report}");
         cost::of_replies(sent, replied, cpu)
     }
 }

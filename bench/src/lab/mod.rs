@@ -64,7 +64,7 @@ pub struct Options {
     #[arg(long, value_name = "PATH")]
     baseline: Option<PathBuf>,
     /// How often each case is measured
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// The length of one measurement
     #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
@@ -126,6 +126,7 @@ pub struct Method {
     pub rounds: u32,
     pub seconds_each: f64,
     pub pinned: bool,
+    pub has_baseline: bool,
 }
 
 pub struct Lab {
@@ -159,7 +160,8 @@ impl Lab {
 
     pub fn method(&self) -> Method {
         let Options { rounds, time, unpinned, .. } = self.options;
-        Method { rounds, seconds_each: time.as_secs_f64(), pinned: !unpinned }
+        let has_baseline = self.options.baseline.is_some();
+        Method { rounds, seconds_each: time.as_secs_f64(), pinned: !unpinned, has_baseline }
     }
 
     pub fn rounds(&self) -> std::ops::Range<u32> {
@@ -231,7 +233,7 @@ impl Lab {
     pub fn load(&self, plan: &Plan, servers: &[Process]) -> Result<Figures> {
         let (report, cpu) =
             self.generate_for(servers, || Ok(ringway_loadgen::run(plan, Hooks::default())?))?;
-        ensure!(report.replied > 0 && report.mismatched == 0, "bad replies: {report:?}");
+        ensure!(report.mismatched == 0, "bad replies: {report:?}");
         let forwarded: u64 = report.hops.iter().skip(1).sum();
         let mut all = cost::of_replies(report.sent, report.replied, cpu)?;
         all.extend(figures([

@@ -51,14 +51,14 @@ impl Front {
     pub fn plot(&self) -> (&'static str, Plot) {
         let rows = self.rows.iter().filter(|(work, _)| work.contains("tasks"));
         let bars = rows.flat_map(|(work, figures)| {
-            SYSTEMS.into_iter().zip(figures.clone()).map(move |(system, value)| Bar {
-                label: format!("{work}: {system}"),
+            figures.clone().into_iter().enumerate().map(move |(system, value)| Bar {
+                label: format!("{work}: {}", SYSTEMS[system]),
                 value,
                 mark: None,
-                good: system == SYSTEMS[0],
+                colour: system,
             })
         });
-        let axis = ("requests per CPU-second, client and servers together", Scale::Log);
+        let axis = ("requests per CPU-second of client and servers", Scale::Log);
         (PLOT, Plot::Bars(Bars { axis, bars: bars.collect() }))
     }
 }

@@ -58,7 +58,7 @@ impl Record {
     fn origin(&self) -> String {
         let Machine { cpu, cores, kernel, buffer_caps: [rmem, wmem], rustc, commit, date } =
             &self.machine;
-        let Method { rounds, seconds_each, pinned } = self.method;
+        let Method { rounds, seconds_each, pinned, .. } = self.method;
         let placing = if pinned { "the generator on a core of its own" } else { "nothing pinned" };
         format!(
             "Measured on {date} at commit `{commit}`: {cpu}, {cores} cores, Linux {kernel}, \
@@ -72,7 +72,7 @@ impl Record {
 pub fn write_report(out: &Path) -> Result<()> {
     let mut page = Page::default();
     let mut origin = None;
-    let mut seconds = 0.0;
+    let (mut seconds, mut has_baseline) = (0.0, false);
     for section in SECTIONS {
         let Some(record) = Record::load(out, section)? else { continue };
         record.render(section, &mut page);
@@ -81,6 +81,7 @@ pub fn write_report(out: &Path) -> Result<()> {
         }
         page.text(&format!("`--only {0}`, [raw data](raw/{0}.json)", section.name));
         seconds += record.seconds;
+        has_baseline |= record.method.has_baseline;
     }
     ensure!(origin.is_some(), "{} holds no measurements", out.display());
     page.plot_targets();
@@ -92,13 +93,14 @@ pub fn write_report(out: &Path) -> Result<()> {
     let report = format!(
         "# Benchmark report\n\n{}\
          ## About this report\n\n\
-         `cargo run --release -p ringway-bench --example report` wrote this in {:.0} minutes. {}\n\n\
+         `cargo run --release -p ringway-bench --example report{}` wrote this in {:.0} minutes. {}\n\n\
          A figure is the median of its rounds, with the lowest and highest in brackets, and ratios \
          are taken round by round. CPU time is user plus system, summed over every server process. \
          [The method](../docs/reference/benchmarks.md) says what one machine cannot show, and [the last \
          section](#targets) has each target that is met or missed.\n\n\
          {}## Targets\n\n![Each ratio against its target](plots/targets.svg)\n\n{}",
         page.front.text(),
+        if has_baseline { " -- --baseline BINARY_OF_0.1.0" } else { "" },
         seconds / 60.0,
         origin.unwrap_or_default(),
         page.body,

@@ -98,7 +98,7 @@ impl Page {
             label: series.into(),
             value: data.of(series, figure),
             mark: None,
-            good: true,
+            colour: 0,
         };
         self.text(&format!("![{}](plots/{name}.svg)", axis.0));
         let bars = data.series().into_iter().map(bar).collect();
@@ -153,7 +153,8 @@ impl Page {
                 Goal::AtMost(most) => (most, " (lower is better)"),
             };
             let label = format!("{} ÷ {}{note}", target.work, target.against).replace('`', "");
-            Bar { label, value: target.ratio.clone(), mark: Some(mark), good: target.is_met() }
+            let colour = usize::from(!target.is_met());
+            Bar { label, value: target.ratio.clone(), mark: Some(mark), colour }
         };
         let axis = ("ratio in the same run; the black mark is the target", Scale::Log);
         let bars = self.targets.iter().map(bar).collect();

@@ -49,13 +49,29 @@ impl Lines {
         let lines = data.series().into_iter().map(|name| (name.into(), data.curve(name, figure)));
         lines.filter(|(_, points)| !points.is_empty()).collect()
     }
+
+    /// Each line's colour, and whether it is dashed. The two lines of one system, such as "NATS, 3
+    /// nodes" and "NATS, 16 nodes", share a colour, and the second is dashed.
+    fn strokes(&self) -> Vec<(RGBColor, bool)> {
+        let systems = Vec::from_iter(self.series.iter().map(|(name, _)| name.split(',').next()));
+        let (mut strokes, mut colours) = (Vec::<(RGBColor, bool)>::new(), COLOURS.iter().cycle());
+        for (line, system) in systems.iter().enumerate() {
+            let same = Vec::from_iter((0..systems.len()).filter(|&it| systems[it] == *system));
+            strokes.push(match same[..] {
+                [first, second] if second == line => (strokes[first].0, true),
+                _ => (*colours.next().expect("a cycle has no end"), false),
+            });
+        }
+        strokes
+    }
 }
 
 pub(super) struct Bar {
     pub label: String,
     pub value: Rounds,
     pub mark: Option<f64>,
-    pub good: bool,
+    /// Its place in the palette.
+    pub colour: usize,
 }
 
 pub(super) struct Bars {
@@ -116,16 +132,24 @@ fn draw_lines(area: &Area<'_>, lines: &Lines) -> Result<()> {
         .x_label_formatter(&tick)
         .y_label_formatter(&tick)
         .draw()?;
-    for (((name, points), colour), row) in lines.series.iter().zip(COLOURS.iter().cycle()).zip(0..)
+    for (((name, points), (colour, is_dashed)), row) in
+        lines.series.iter().zip(lines.strokes()).zip(0..)
     {
         let medians = points.iter().map(|(x, y)| (*x, y.median()));
         let whisker =
             |(x, y): &(f64, Rounds)| PathElement::new([(*x, y.min()), (*x, y.max())], colour);
-        chart.draw_series(LineSeries::new(medians.clone(), colour.stroke_width(2)))?;
+        let stroke = colour.stroke_width(2);
+        match is_dashed {
+            true => chart.draw_series(DashedLineSeries::new(medians.clone(), 7, 5, stroke))?,
+            false => chart.draw_series(LineSeries::new(medians.clone(), stroke))?,
+        };
         chart.draw_series(medians.map(|point| Circle::new(point, 3, colour.filled())))?;
         chart.draw_series(points.iter().map(whisker))?;
         let y = 60 + 24 * row;
-        legend.draw(&PathElement::new([(0, y), (20, y)], colour.stroke_width(3)))?;
+        let dashes: &[_] = if is_dashed { &[(0, 7), (13, 20)] } else { &[(0, 20)] };
+        for &(from, to) in dashes {
+            legend.draw(&PathElement::new([(from, y), (to, y)], colour.stroke_width(3)))?;
+        }
         legend.draw_text(name, &text(HPos::Left), (26, y))?;
     }
     Ok(())
@@ -144,12 +168,12 @@ fn draw_bars(area: &Area<'_>, all @ Bars { axis, bars }: &Bars) -> Result<()> {
         .x_label_area_size(46)
         .build_cartesian_2d(x, 0.0..bars.len().max(1) as f64)?;
     (chart.configure_mesh().disable_y_mesh().bold_line_style(GRID).label_style(FONT))
-        .x_desc(axis.0)
+        .x_desc(format!("{}{}", axis.0, if axis.1 == Scale::Log { " (log scale)" } else { "" }))
         .x_label_formatter(&tick)
         .draw()?;
     for (row, bar) in bars.iter().rev().enumerate() {
         let (y, value) = (row as f64 + 0.5, bar.value.median());
-        let colour = COLOURS[usize::from(!bar.good)].mix(0.8).filled();
+        let colour = COLOURS[bar.colour].mix(0.8).filled();
         chart.draw_series([Rectangle::new([(origin, y - 0.3), (value, y + 0.3)], colour)])?;
         chart
             .draw_series([PathElement::new([(bar.value.min(), y), (bar.value.max(), y)], BLACK)])?;

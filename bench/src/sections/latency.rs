@@ -69,17 +69,18 @@ pub const LOAD: Section = Section {
     needs: &[Tool::Ringway],
     measure: |lab| {
         let (node, ring) = (Cluster::echoing(lab, 1, &[])?, Cluster::echoing(lab, 3, &[])?);
-        let echo = Echo::bare(lab)?;
+        let (echo, offloaded) = (Echo::bare(lab)?, Echo::offloaded(lab)?);
         let mut data = Data::default();
         let thousands = [10, 30, 100, 200, 300, 1000, 2000, 4000, 7000, 10_000, 15_000];
         for _ in lab.sweep_rounds() {
-            let mut keeps_up = [true; 3];
+            let mut keeps_up = [true; 4];
             for rate in thousands.map(|thousands| thousands * 1000) {
                 let plan = |plan: Plan| at(rate, Plan { duration: plan.duration / 2, ..plan });
                 let cases: [Case<'_>; _] = [
                     ("one node", &|| node.load(lab, plan)),
                     ("three nodes", &|| ring.load(lab, plan)),
                     (BARE, &|| echo.load(lab, |usual| plan(unbatched(usual)))),
+                    ("GSO and GRO echo", &|| offloaded.load(lab, plan)),
                 ];
                 for ((name, measure), keeps_up) in cases.iter().zip(&mut keeps_up) {
                     if *keeps_up {
@@ -95,7 +96,7 @@ pub const LOAD: Section = Section {
     render: |data, page| {
         page.text(
             "The generator packs the requests that are due together, except for the bare echo, and \
-             never waits to fill a datagram. Up to three rounds, each half the usual time. A line ends \
+             never waits to fill a datagram. So the floor is the other echo. Up to three rounds, each half the usual time. A line ends \
              at the first rate at which the replies fell 5% short, whether the server or the \
              generator was the limit; the raw data has the generator's lag. Where the three nodes \
              share a core, their tail is the wait for it.",

@@ -42,7 +42,7 @@ impl Way {
 
     fn name(self) -> &'static str {
         match self {
-            Way::Baseline => "the baseline, forwarded",
+            Way::Baseline => "release 0.1.0, forwarded",
             Way::Forwarded => "forwarded",
             Way::Direct => "with a key, straight to the owners",
         }
@@ -97,7 +97,7 @@ pub const SHAPES: Section = Section {
         page.text(
             "Microseconds of CPU for one echoed request, summed over all nodes, their idle work \
              included. Requests enter at one node, which forwards them, unless the client has a key. \
-             The baseline is release 0.1.0 under its own `ringway load`, which could only forward. \
+             Release 0.1.0 runs under its own `ringway load`, which could only forward. \
              It does less: its echo calls no handler, and its client repairs no loss. \
              The raw clients each have a socket and one request in flight. Up to three rounds.",
         );
