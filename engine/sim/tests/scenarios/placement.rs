@@ -72,6 +72,18 @@ fn an_even_load_leaves_the_shares_to_the_weights() -> Outcome {
 }
 
 #[test]
+fn joins_in_a_row_under_an_even_load_are_each_evened_out_as_soon_as_the_first() -> Outcome {
+    let (mut trial, keys) = (Trial::new(1, &[1])?, Popularity::zipf(5000, 0.0, 0));
+    for weight in [1, 2, 4, 8, 16] {
+        trial.join(weight)?;
+        slow_down(&mut trial.world);
+        trial.call(&keys, 200.0, seconds(30))?;
+        assert!(trial.busiest_by_share() <= 1.1, "{weight}: {:?}", trial.ranges());
+    }
+    trial.check_nothing_lost()
+}
+
+#[test]
 fn a_weight_changes_at_a_restart() -> Outcome {
     let mut trial = Trial::new(1, &[1, 1, 1, 0])?;
     assert_eq!(trial.world.status(3).keyless, Some(Unready::Weightless));

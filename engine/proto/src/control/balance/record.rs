@@ -28,7 +28,7 @@ pub struct Record {
     range: Option<Range>,
     /// When the range last changed.
     since: Time,
-    /// How often in a row it has changed under load, each time soon after the last.
+    /// How often in a row it has changed while placed by load, each time soon after the last.
     moves: u32,
     /// The oldest first.
     intervals: VecDeque<Interval>,
@@ -47,8 +47,9 @@ impl Record {
             return;
         }
         let age = now - std::mem::replace(&mut self.since, now);
-        // The shifts of one round come within moments of each other.
-        let is_again = u32::from(age > LOAD_SPANS[0]);
+        // The shifts of one round come within moments of each other. Joins and even shares cannot
+        // swing, so they make nobody wait longer.
+        let is_again = u32::from(age > LOAD_SPANS[0] && self.basis == Basis::Load);
         self.moves = if self.is_busy(now) && age < BUSY_MEMORY { self.moves + is_again } else { 0 };
         self.intervals.clear();
         self.spots.clear();
