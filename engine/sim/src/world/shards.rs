@@ -313,7 +313,7 @@ impl World {
     /// on with nobody listening, and with so long between turns that no queue keeps anything.
     pub(super) fn abandon_shards(&mut self, id: HostId) {
         self.ledger.owners.retire(id, u64::MAX);
-        self.programs.cut_off_embedded(id);
+        self.programs.cut_off(id, &mut self.ledger);
         let (host, mut at) = (&mut self.hosts[id], self.now);
         let Some(Process { workers, .. }) = host.process.as_deref_mut() else { return };
         let mut lost: Vec<_> = workers.iter_mut().flat_map(|it| it.mailbox.take_unread()).collect();

@@ -116,6 +116,10 @@ impl Application {
         self.waiting.iter().map(|delivery| delivery.number).collect()
     }
 
+    pub fn speaks_in_flows(&self) -> bool {
+        self.keeping.is_some()
+    }
+
     pub fn has_ended(&self, now: Duration) -> bool {
         let Phase::Stopping { since } = self.phase else { return false };
         (self.unconfirmed.is_empty() || now >= since + PATIENCE)

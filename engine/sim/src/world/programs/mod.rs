@@ -171,8 +171,19 @@ impl Programs {
         self.client(id).expect("the client runs").call(number, key);
     }
 
-    /// The node on `host` has ended. Its client goes on, to end the calls that it has open.
-    pub fn cut_off_embedded(&mut self, host: HostId) {
+    /// The node on `host` has ended, and with it the flows through which its applications would
+    /// hand messages back. Its client goes on, to end the calls that it has open.
+    pub fn cut_off(&mut self, host: HostId, ledger: &mut Ledger) {
+        for (_, process) in self.running.iter().filter(|(id, _)| id.host == host) {
+            if let Program::Application(application) = &process.program
+                && application.speaks_in_flows()
+            {
+                // A client learns of its own losses, so it needs no excuse.
+                let mut held = application.held();
+                held.retain(|&number| ledger.messages[number].client.is_none());
+                ledger.lose(held, Loss::ProcessEnded);
+            }
+        }
         if let Some(id) = self.embedded.remove(&host)
             && self.client(id).is_some_and(|client| client.is_idle())
         {
