@@ -741,6 +741,11 @@ impl Node {
             && self.ring.absence() != Some(Unready::Leaving)
         {
             if self.ring.intent().is_none() {
+                // Only a router with guides stays for its callers, and it is ready a moment sooner.
+                if self.ring.guides().is_empty() && self.tables.is_whole_ring() {
+                    let owner = self.tables.owner_of(self.ring.me().id);
+                    self.ring.set_guides(now, owner.into_iter().collect());
+                }
                 self.tables.leave(now);
             }
             self.ring.leave(now);

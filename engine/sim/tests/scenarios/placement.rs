@@ -5,7 +5,10 @@ use ringway_proto::{
     control::{Drain, DrainRefusal, tables::Condition},
     limits::{load::MESSAGE_WORK, placement::WORK_HIGH},
 };
-use ringway_sim::placement::{self, Popularity, Skew, Trial};
+use ringway_sim::{
+    placement::{self, Popularity, Skew, Trial},
+    world::Way,
+};
 
 use crate::*;
 
@@ -57,6 +60,21 @@ fn a_node_without_keys_answers_its_last_calls_before_it_exits() -> Outcome {
     trial.check_nothing_lost()?;
     assert_eq!(trial.world[2].exit, Some(Ok(())));
     Ok(())
+}
+
+#[test]
+fn a_node_without_keys_that_has_only_just_become_ready_does_so_too() -> Outcome {
+    let mut trial = Trial::new(1, &[1])?;
+    let router = trial.world.add_host();
+    trial.world[router].config.weight = 0;
+    trial.world.start(router);
+    while !trial.world.is_ready(router) {
+        trial.world.run_for(millis(1))?;
+    }
+    trial.world.enter_by(Way::Embedded, router, &[(b"key", true, 8)]);
+    trial.world.run_for(millis(1))?;
+    trial.world.leave(router);
+    trial.check_nothing_lost()
 }
 
 #[test]
